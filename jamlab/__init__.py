@@ -1,0 +1,10 @@
+"""A simulation bench for radar anti-jamming research."""
+
+import os
+
+__version__ = "0.1.0"
+
+# Ray and MLflow read these as they are imported, and by default report to their makers.
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")

@@ -1,0 +1,3 @@
+from jamlab.cli.app import main
+
+main()

@@ -1,0 +1,47 @@
+"""Options and output shared by the commands."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jamlab.files import to_json
+
+OutOption = Annotated[Path, typer.Option("--out", help="Output folder.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key. Repeatable.")
+]
+AddressOption = Annotated[
+    str | None, typer.Option("--address", help="Join this Ray cluster instead of starting a private one.")
+]
+DEFAULT_OUT = Path("runs")
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(to_json(result))
+
+
+def say(text: str, as_json: bool = False) -> None:
+    """Print for people: on standard error when standard output carries JSON."""
+    print(text, file=sys.stderr if as_json else sys.stdout)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], as_json: bool = False) -> None:
+    """An aligned table. Cells are plain text, never markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(Text(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    console = Console(stderr=as_json)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)

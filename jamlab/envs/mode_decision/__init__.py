@@ -1,0 +1,1 @@
+"""Choosing a working mode against a multi-function radar."""

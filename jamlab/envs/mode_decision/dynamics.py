@@ -1,0 +1,117 @@
+"""Missions against the radar, on arrays. The single and the vector environment both run this."""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.envs.mode_decision.pulses import Pulses
+from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
+from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
+
+_STATE, _RECOGNISED, _STEP = range(3)
+_ROWS_PER_DRAW = 256  # a call to the generator costs more than a step, so lone missions draw ahead
+
+
+class Outcome(NamedTuple):
+    observations: NDArray[np.float32]
+    rewards: NDArray[np.float64]  # from recognised states
+    true_rewards: NDArray[np.float64]
+    ended: NDArray[np.bool_]
+    succeeded: NDArray[np.bool_]
+    states: NDArray[np.int64]
+    recognised: NDArray[np.int64]
+
+
+class Missions:
+    """`count` missions side by side."""
+
+    def __init__(self, options: ModeDecisionOptions, count: int) -> None:
+        scenario = options.scenario
+        self.pulses = Pulses(scenario, options.noise)
+        self._count = count
+        self._status = np.zeros((3, count), np.int64)
+        self._model: tuple[Any, ...] = (
+            scenario.transition_table().cumsum(axis=2),
+            scenario.start_distribution().cumsum(),
+            scenario.process_rewards(),
+            self.pulses.centres,
+            self.pulses.half_widths,
+            fit_recogniser(self.pulses),
+            options.threshold or 0.0,
+            scenario.dropped_pulses,
+            scenario.rewards.success,
+            scenario.rewards.failure,
+            scenario.horizon,
+        )
+        self._rng: np.random.Generator | None = None
+        self._draws = np.empty((0, count, 0))
+        self._next_draw = 0
+
+    def advance(self, actions: NDArray[np.int64], restart: NDArray[np.bool_], rng: np.random.Generator) -> Outcome:
+        """One step. Missions marked in `restart` ignore their action and begin anew, without reward."""
+        if rng is not self._rng or self._next_draw == len(self._draws):
+            steps = max(1, _ROWS_PER_DRAW // self._count)
+            rows = steps * self._count
+            draws = np.hstack([rng.random((rows, 2)), self.pulses.draw_offsets(rows, rng)])
+            self._rng, self._draws, self._next_draw = rng, draws.reshape(steps, self._count, -1), 0
+        self._next_draw += 1
+        return Outcome(*_advance(self._status, actions, restart, self._draws[self._next_draw - 1], *self._model))
+
+
+@numba.njit(cache=True)
+def _advance(
+    status: NDArray[np.int64],
+    actions: NDArray[np.int64],
+    restart: NDArray[np.bool_],
+    draws: NDArray[np.float64],
+    cumulative_transitions: NDArray[np.float64],
+    cumulative_start: NDArray[np.float64],
+    process_rewards: NDArray[np.float64],
+    centres: NDArray[np.float64],
+    half_widths: NDArray[np.float64],
+    planes: NDArray[np.float64],
+    threshold: float,
+    dropped_share: float,
+    success_reward: float,
+    failure_reward: float,
+    horizon: int,
+) -> tuple[Any, ...]:
+    count, last = status.shape[1], len(centres) - 1
+    if len(actions) != count:
+        raise ValueError("give one action per environment")
+    states = np.zeros(count, np.int64)
+    observations = np.zeros((count, centres.shape[1]), np.float32)
+    for row in range(count):
+        if restart[row]:
+            cumulative = cumulative_start
+        elif 0 <= actions[row] < len(cumulative_transitions):
+            cumulative = cumulative_transitions[actions[row], status[_STATE, row]]
+        else:
+            raise ValueError("the action is outside the action space")
+        state = 0
+        while state < last and cumulative[state] <= draws[row, 0]:
+            state += 1
+        states[row] = state
+        if draws[row, 1] >= dropped_share:
+            for column in range(centres.shape[1]):
+                observations[row, column] = centres[state, column] + half_widths[state, column] * draws[row, 2 + column]
+
+    recognised = recognise(planes, observations, last + 1, threshold)
+    rewards, true_rewards = np.zeros(count), np.zeros(count)
+    ended, succeeded = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
+    for row in range(count):
+        if draws[row, 1] < dropped_share:
+            recognised[row] = DISCARDED
+        status[_STEP, row] = 0 if restart[row] else status[_STEP, row] + 1
+        if not restart[row]:
+            failed = status[_STATE, row] == last and states[row] == last
+            succeeded[row] = not failed and status[_STEP, row] >= horizon
+            ended[row] = failed or succeeded[row]
+            rewards[row] = failed * failure_reward + succeeded[row] * success_reward
+            true_rewards[row] = rewards[row] + process_rewards[status[_STATE, row], states[row]]
+            if status[_RECOGNISED, row] != DISCARDED and recognised[row] != DISCARDED:
+                rewards[row] += process_rewards[status[_RECOGNISED, row], recognised[row]]
+        status[_STATE, row], status[_RECOGNISED, row] = states[row], recognised[row]
+    return observations, rewards, true_rewards, ended, succeeded, states, recognised

@@ -1,0 +1,107 @@
+"""`jamlab/ModeDecision-v0` for `gymnasium.make` and `gymnasium.make_vec`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from jamlab.envs.mode_decision.dynamics import Missions, Outcome
+from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
+
+_YES, _NO = np.ones(1, bool), np.zeros(1, bool)
+
+
+def _spaces(options: ModeDecisionOptions) -> tuple[spaces.Box, spaces.Discrete]:
+    # Noise is not clipped. A finite bound that nothing reaches keeps Gymnasium's checker quiet.
+    bound = 1e30 if options.noise else 1.0
+    observations = spaces.Box(-bound, bound, (len(options.scenario.pulses),), np.float32)
+    return observations, spaces.Discrete(len(options.scenario.actions))
+
+
+class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):
+    """Keep a multi-function radar from resolving your range, by choosing a working mode at each step.
+
+    Observation: one pulse description, scaled so that clean pulses span [-1, 1]. Noisy ones go beyond.
+
+    Action: a working mode. It selects the table by which the radar's hidden state moves.
+
+    Reward: by the *recognised* states, +0.1 when the threat falls, -0.15 when it rises, and from 0.1
+    (least threat) to 0 (most) when it stays; 0 if either recognition was discarded.
+
+    Ending: two steps in a row in the last state fail (-10); `horizon` steps without that succeed (+10).
+    Both are `terminated`.
+
+    Arguments:
+        noise: standard deviation of pulse noise, in half ranges of the state's parameter.
+        threshold: recognitions less likely than this are discarded. 0 or None keeps all; 1 discards all.
+        scenario: a YAML path or a mapping; by default the paper's radar.
+
+    `info` is for scoring only: `state`, `recognised` (-1 when discarded), `true_reward` and `is_success`.
+    The tables are in `options.scenario.transition_table()`.
+    """
+
+    def __init__(self, render_mode: None = None, **options: Any) -> None:
+        self.options = ModeDecisionOptions.parse(options)
+        self.observation_space, self.action_space = _spaces(self.options)  # type: ignore[assignment]
+        self._missions = Missions(self.options, 1)
+        self._action = np.zeros(1, np.int64)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        super().reset(seed=seed)
+        outcome = self._missions.advance(self._action, _YES, self.np_random)
+        return outcome.observations[0], self._info(outcome)
+
+    def step(self, action: int) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
+        self._action[0] = action
+        outcome = self._missions.advance(self._action, _NO, self.np_random)
+        return outcome.observations[0], outcome.rewards.item(), outcome.ended.item(), False, self._info(outcome)
+
+    @staticmethod
+    def _info(outcome: Outcome) -> dict[str, Any]:
+        return {
+            "state": outcome.states.item(),
+            "recognised": outcome.recognised.item(),
+            "true_reward": outcome.true_rewards.item(),
+            "is_success": outcome.succeeded.item(),
+        }
+
+
+class ModeDecisionVectorEnv(VectorEnv):
+    """Many `ModeDecisionEnv` at once. An episode that ended restarts on the next step."""
+
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+
+    def __init__(self, num_envs: int = 1, render_mode: None = None, **options: Any) -> None:
+        self.options = ModeDecisionOptions.parse(options)
+        self.num_envs = num_envs
+        self.single_observation_space, self.single_action_space = _spaces(self.options)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._missions = Missions(self.options, num_envs)
+        self._ended = np.ones(num_envs, bool)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        super().reset(seed=seed)
+        self._ended = np.ones(self.num_envs, bool)
+        observations, *_, info = self.step(np.zeros(self.num_envs, np.int64))
+        return observations, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        outcome = self._missions.advance(np.asarray(actions, np.int64), self._ended, self.np_random)
+        self._ended = outcome.ended.copy()
+        info = {
+            "state": outcome.states,
+            "recognised": outcome.recognised,
+            "true_reward": outcome.true_rewards,
+            "is_success": outcome.succeeded,
+        }
+        info |= {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+        return outcome.observations, outcome.rewards, outcome.ended, np.zeros(self.num_envs, bool), info

@@ -1,0 +1,116 @@
+"""The radar, the mission and the environment's arguments, validated."""
+
+import functools
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from jamlab.envs.scenario_files import load_scenario
+from jamlab.settings import Settings, unknown
+from jamlab.yaml_input import read_yaml
+
+PAPER_SCENARIO = Path(__file__).with_name("paper.yaml")
+MAX_STATES, MAX_ACTIONS, MAX_PARAMETERS, MAX_HORIZON = 64, 128, 32, 100_000
+SUM_TOLERANCE = 1e-6
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Rewards(Settings):
+    """Equations 4 and 5 of the paper."""
+
+    success: float = 10.0
+    failure: float = -10.0
+    threat_down: float = 0.1
+    threat_up: float = -0.15
+    threat_same: list[float] | None = None  # one per state; by default from 0.1 in the first down to 0 in the last
+
+
+class Scenario(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    format: Literal[1] = 1
+    states: list[str] = Field(min_length=2, max_length=MAX_STATES)
+    transitions: dict[str, list[list[Probability]]] = Field(min_length=2, max_length=MAX_ACTIONS)
+    pulses: dict[str, list[tuple[float, float]]] = Field(min_length=1, max_length=MAX_PARAMETERS)
+    rewards: Rewards = Rewards()
+    start: str | list[Probability] | None = None  # a state's name, `uniform` or a distribution; None: the first state
+    horizon: int = Field(100, ge=1, le=MAX_HORIZON)
+    noise_degrees_of_freedom: float | None = Field(None, gt=2)  # Student's t with the same variance; None: Gaussian
+    dropped_pulses: float = Field(0.0, ge=0, lt=1)  # the share of steps that observe all zeros
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len({state.lower() for state in self.states}) < len(self.states):
+            raise ValueError("states: a name is given twice")
+        for action, table in self.transitions.items():
+            self._require_one_per_state(table, f"transitions.{action}", "rows")
+            for number, (state, row) in enumerate(zip(self.states, table, strict=True), 1):
+                self._require_distribution(row, f"transitions.{action}, row {number} ({state})")
+        for parameter, ranges in self.pulses.items():
+            self._require_one_per_state(ranges, f"pulses.{parameter}", "ranges")
+            for state, (low, high) in zip(self.states, ranges, strict=True):
+                if not low < high:
+                    raise ValueError(f"pulses.{parameter}: the range of '{state}' must rise, not [{low:g}, {high:g}]")
+        if self.rewards.threat_same is not None:
+            self._require_one_per_state(self.rewards.threat_same, "rewards.threat_same", "values")
+        if isinstance(self.start, list):
+            self._require_distribution(self.start, "start")
+        self.start_distribution()
+        return self
+
+    def _require_one_per_state(self, values: list[Any], place: str, noun: str) -> None:
+        if len(values) != len(self.states):
+            raise ValueError(f"{place}: has {len(values)} {noun}, but there are {len(self.states)} states")
+
+    def _require_distribution(self, values: list[float], place: str) -> None:
+        self._require_one_per_state(values, place, "values")
+        if abs(sum(values) - 1) > SUM_TOLERANCE:
+            raise ValueError(f"{place}: sums to {sum(values):.7g}, not 1")
+
+    @property
+    def actions(self) -> list[str]:
+        return list(self.transitions)
+
+    def transition_table(self) -> NDArray[np.float64]:
+        """Probabilities by action, state and next state."""
+        table = np.array(list(self.transitions.values()))
+        return table / table.sum(axis=2, keepdims=True)
+
+    def start_distribution(self) -> NDArray[np.float64]:
+        if isinstance(self.start, list):
+            return np.array(self.start) / sum(self.start)
+        names = [state.lower() for state in self.states]
+        start = (self.start or names[0]).lower()
+        if start in names:
+            return np.eye(len(names))[names.index(start)]
+        if start == "uniform":
+            return np.full(len(names), 1 / len(names))
+        raise ValueError(f"start: {unknown('state', self.start, [*self.states, 'uniform'])}")
+
+    def process_rewards(self) -> NDArray[np.float64]:
+        """Equation 5, by state and next state."""
+        count, rewards = len(self.states), self.rewards
+        table = np.where(np.tri(count, dtype=bool), rewards.threat_down, rewards.threat_up)
+        np.fill_diagonal(table, rewards.threat_same or np.linspace(0.1, 0, count))
+        return table
+
+
+@functools.cache
+def _paper() -> dict[str, Any]:
+    return read_yaml(PAPER_SCENARIO)
+
+
+class ModeDecisionOptions(Settings):
+    noise: float = Field(0.0, ge=0, le=1000)
+    threshold: Probability | None = None
+    filter: bool = False
+    scenario: Scenario = Field(None, validate_default=True)  # type: ignore[assignment]
+
+    @field_validator("scenario", mode="before")
+    @classmethod
+    def _load(cls, given: Any) -> Scenario:
+        return load_scenario(Scenario, given, _paper())

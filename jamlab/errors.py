@@ -1,0 +1,9 @@
+"""The two failures that users see. The command line prints them without a traceback."""
+
+
+class InputError(ValueError):
+    """Bad input, found before any work starts. The message names the file, key or row and the cause."""
+
+
+class RunError(RuntimeError):
+    """Work started and could not finish."""

@@ -1,0 +1,57 @@
+"""Writing files so that a reader, or a crash, never sees half of one."""
+
+import json
+import math
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+from jamlab.errors import InputError
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace `path` in one step. If writing fails, the old file stays."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
+    try:
+        with draft.open("wb") as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete what a killed writer left behind. Call it only while nothing writes to `folder`."""
+    for draft in folder.glob(".*.draft"):
+        draft.unlink(missing_ok=True)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON: NumPy values become plain ones, and NaN and infinities become null."""
+    return json.dumps(_plain(value), indent=indent, allow_nan=False, default=str)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def require_format(found: Any, supported: int, path: Path) -> None:
+    """Refuse a stored file that this release cannot read."""
+    if found != supported:
+        raise InputError(f"{path}: has format version {found}; this jamlab reads version {supported}")
+
+
+def slug(text: str, length: int = 60) -> str:
+    """A file name made from users' text: no separators, and never hidden or empty."""
+    return re.sub(r"[^\w.=+-]+", "_", text, flags=re.ASCII)[:length].strip("._-") or "unnamed"

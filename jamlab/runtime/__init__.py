@@ -1,0 +1,5 @@
+"""Starting or joining Ray with its outward defaults off, and the MLflow connection."""
+
+from jamlab.runtime.ray_session import start_ray
+
+__all__ = ["start_ray"]

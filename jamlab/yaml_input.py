@@ -1,0 +1,120 @@
+"""Reading YAML as people type it, within fixed limits."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jamlab.errors import InputError
+
+MAX_BYTES = 8_000_000
+MAX_VALUES = 1_000_000
+MAX_DEPTH = 32
+
+_INT, _FLOAT, _NULL = (f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "null"))
+_DATE = "tag:yaml.org,2002:timestamp"
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 reads 1e-3 as text, 010 as 8 and 1:30 as 90. This loader reads numbers as written."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [entry for entry in entries if entry[0] not in (_INT, _FLOAT, _DATE)]
+        for first, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise yaml.YAMLError(f"nested more than {MAX_DEPTH} levels deep")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+_Loader.add_implicit_resolver(_INT, re.compile(r"[-+]?\d[\d_]*$"), list("-+0123456789"))
+_Loader.add_implicit_resolver(
+    _FLOAT,
+    re.compile(r"[-+]?((\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?|\.inf|\.nan)$"),
+    list("-+.0123456789"),
+)
+_Loader.add_implicit_resolver(_NULL, re.compile(r"(none|None|NONE)$"), list("nN"))
+_Loader.add_constructor(_INT, lambda _, node: int(node.value.replace("_", "")))
+
+
+def read_yaml(path: Path) -> Any:
+    """The content of a YAML file, or an `InputError` that names the line and the cause."""
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes")
+    return parse_yaml(content, str(path))
+
+
+def parse_yaml(content: bytes | str, source: str) -> Any:
+    try:
+        loader = _Loader(content)
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _check(root, {}, 0)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        place = f", line {mark.line + 1}" if mark else ""
+        cause = ", ".join(part for part in (error.context, error.problem) if part)
+        hint = " (indent with spaces, not tabs)" if r"'\t'" in cause else ""
+        raise InputError(f"{source}{place}: broken YAML: {cause}{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{source}: not readable as text ({error.reason}); save it as UTF-8") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{source}: broken YAML: {error}") from None
+
+
+def _check(node: yaml.Node, sizes: dict[int, int], depth: int) -> int:
+    """Count values as aliases would expand them, without expanding, and refuse repeated keys."""
+    if id(node) in sizes:
+        return sizes[id(node)]
+    if depth > MAX_DEPTH:
+        raise yaml.YAMLError(f"aliases nest more than {MAX_DEPTH} levels deep")
+    children: list[yaml.Node] = []
+    if isinstance(node, yaml.SequenceNode):
+        children = node.value
+        _refuse_decimal_commas(node)
+    elif isinstance(node, yaml.MappingNode):
+        children = [child for pair in node.value for child in pair]
+        _refuse_repeated_keys(node)
+    size = sizes[id(node)] = 1 + sum(_check(child, sizes, depth + 1) for child in children)
+    if size > MAX_VALUES:
+        raise yaml.YAMLError(f"it expands to more than {MAX_VALUES:,} values")
+    return size
+
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key '{key.value}' is given twice", problem_mark=key.start_mark
+                )
+            seen.add(key.value)
+
+
+def _refuse_decimal_commas(sequence: yaml.SequenceNode) -> None:
+    """`[0, 0,75, 1,5]` is valid YAML for five integers, but was meant as three numbers."""
+    pairs = list(zip(sequence.value, sequence.value[1:], strict=False))
+    tight = [(a, b) for a, b in pairs if b.start_mark.index - a.end_mark.index == 1 and a.tag == b.tag == _INT]
+    spaced = any(b.start_mark.index - a.end_mark.index > 1 for a, b in pairs)
+    if tight and spaced:
+        whole, fraction = tight[0]
+        raise yaml.MarkedYAMLError(
+            problem=f"'{whole.value},{fraction.value}' could be one number or two; "
+            "write a decimal point, or a space after the comma",
+            problem_mark=whole.start_mark,
+        )
