@@ -1,0 +1,31 @@
+"""`jamlab reproduce`."""
+
+from typing import Annotated
+
+import typer
+
+from jamlab.cli.common import DEFAULT_OUT, AddressOption, JsonOption, OutOption, print_json, print_table, say
+
+
+def reproduce(
+    paper: Annotated[str, typer.Argument(help="mode-decision, uav-network or fusion.")],
+    quick: Annotated[bool, typer.Option("--quick", help="A short, underpowered form.")] = False,
+    out: OutOption = DEFAULT_OUT,
+    address: AddressOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a paper's studies and set each published figure beside ours. The same command resumes."""
+    from jamlab.experiments import reproduction
+    from jamlab.experiments.reproduction.claims import Estimate
+    from jamlab.pages.page import cell_text
+
+    summary = reproduction.reproduce(paper, out, quick, address)
+    rows = [
+        [c["statement"], cell_text(c["published"]), Estimate(c["ours"], c["low"], c["high"]), c["verdict"]]
+        for c in summary["claims"]
+    ]
+    print_table(["claim", "published", "ours", "verdict"], rows, as_json)
+    for line in (*summary["warnings"], f"report: {summary['report']}"):
+        say(line, as_json)
+    if as_json:
+        print_json(summary)
