@@ -21,7 +21,7 @@ ENVIRONMENTS = {
     "jamlab/UavNetwork-v0": EnvironmentEntry(
         single="jamlab.envs.uav_network.env:UavNetworkEnv",
         vector="jamlab.envs.uav_network.env:UavNetworkVectorEnv",
-        options="jamlab.envs.uav_network.scenario:UavNetworkOptions",
+        options="jamlab.envs.uav_network.options:UavNetworkOptions",
         judge="jamlab.envs.uav_network.judge:UavNetworkJudge",
     ),
 }

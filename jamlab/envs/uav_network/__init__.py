@@ -1,0 +1,1 @@
+"""Two UAV radar swarms and a relay, against two jammers."""

@@ -1,0 +1,56 @@
+"""An action is one level of each of five settings, numbered with the relay's cell as the slowest digit."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jamlab.envs.uav_network.scenario import Grid, Scenario
+
+
+@dataclass(frozen=True)
+class ActionSet:
+    relay_x: tuple[float, ...]
+    aim_x: tuple[float, ...]
+    transmit_ghz: tuple[float, ...]
+    forward_ghz: tuple[float, ...]
+    width_deg: tuple[float, ...]
+
+    @classmethod
+    def from_grid(cls, scenario: Scenario, grid: Grid) -> Self:
+        radar = scenario.radar
+        return cls(
+            relay_x=grid.relay_x,
+            aim_x=scenario.target.cells_x,
+            transmit_ghz=_even_levels(radar.transmit_ghz, grid.transmit),
+            forward_ghz=_even_levels(radar.forward_ghz, grid.forward),
+            width_deg=_even_levels(radar.width_deg, grid.width),
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(getattr(self, field.name)) for field in fields(self))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def per_cell(self) -> int:
+        """How many consecutive actions share one relay cell."""
+        return self.size // len(self.relay_x)
+
+    def levels(self, actions: ArrayLike) -> dict[str, NDArray[np.intp]]:
+        """Each setting's level number."""
+        digits = np.unravel_index(np.asarray(actions), self.shape)
+        return {field.name: digit for field, digit in zip(fields(self), digits, strict=True)}
+
+    def decode(self, actions: ArrayLike) -> dict[str, NDArray[np.float64]]:
+        """Each setting's value."""
+        return {name: np.array(getattr(self, name))[level] for name, level in self.levels(actions).items()}
+
+
+def _even_levels(span: tuple[float, float], count: int) -> tuple[float, ...]:
+    return tuple(np.linspace(*span, count).tolist()) if count > 1 else (sum(span) / 2,)

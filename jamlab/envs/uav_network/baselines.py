@@ -1,0 +1,49 @@
+"""The policies that learners are compared with. Each comes with the network that it plays in."""
+
+import numpy as np
+
+from jamlab.envs.uav_network import exact
+from jamlab.envs.uav_network.actions import ActionSet
+from jamlab.envs.uav_network.information import Indices
+from jamlab.envs.uav_network.network import Network, State, build_network
+from jamlab.envs.uav_network.player import Player
+
+
+def optimal(network: Network) -> Player:
+    return Player(network, exact.solve(network))
+
+
+def uniformly_random(network: Network) -> Player:
+    size = network.actions.size
+    return Player(unconstrained(network), lambda state: np.broadcast_to(1 / size, (len(state.relay), size)))
+
+
+def default_scan(network: Network) -> Player:
+    """Fixed frequencies, width and relay; the aim runs from right to left and back. Its settings need no grid."""
+    scenario, scan = network.scenario, network.scenario.default_scan
+    actions = ActionSet(
+        relay_x=(scenario.relay.start_x,),
+        aim_x=scenario.target.cells_x,
+        transmit_ghz=(scan.transmit_ghz,),
+        forward_ghz=(scan.forward_ghz,),
+        width_deg=(scan.ranging_width_deg if network.task == "ranging" else scan.localisation_width_deg,),
+    )
+    own = Network(scenario, network.task, actions, network.reward)
+    aims = np.arange(actions.size)
+    round_trip = np.concatenate([aims[::-1], aims])
+
+    def choose(state: State) -> Indices:
+        return round_trip[state.situation // own.per_step % len(round_trip)]
+
+    return Player(own, choose)
+
+
+def sir_only(network: Network) -> Player:
+    """The best policy for the summed SIR, which is where a learner with that reward ends up."""
+    return Player(network, exact.solve(build_network(network.scenario, network.task, network.actions, "sir")))
+
+
+def unconstrained(network: Network) -> Network:
+    """The same network, in which the relay goes wherever it is asked to."""
+    scenario = network.scenario.changed(relay={"enforced": False})
+    return build_network(scenario, network.task, network.actions, network.reward)

@@ -1,0 +1,147 @@
+"""`jamlab/UavNetwork-v0` for `gymnasium.make` and `gymnasium.make_vec`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import InvalidAction, ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from jamlab.envs.uav_network.network import Network, Outcome, State
+from jamlab.envs.uav_network.options import UavNetworkOptions
+from jamlab.envs.uav_network.player import Mission
+from jamlab.errors import InputError
+from jamlab.settings import unknown
+
+Observation = dict[str, Any]
+
+
+class UavNetworkEnv(gymnasium.Env[Observation, int]):
+    """Two UAV swarms watch a moving target and forward its echoes through a relay, while two jammers interfere.
+
+    Observation: a dictionary. `situation` numbers the step and the jammers' state; `relay` is the relay's cell;
+    `move_class` is how far it must move in this step (0: at most one cell, 1: two, 2: more); `action_mask` is 1 for
+    the actions that obey that.
+
+    Action: one number for the relay's cell, the aim, the transmit and forwarding frequencies and the beam width;
+    `network.actions.decode(action)` spells it out. A forbidden move ends at the nearest allowed cell.
+
+    Reward: the scaled logarithm of the Fisher information, over the number of steps, less any cost of motion. An
+    episode's return is therefore its mean score, about 1 at best.
+
+    Ending: `terminated` after the last step of the target's path, ten by default.
+
+    Arguments:
+        task: `ranging` or `localisation`.
+        actions: the size of one of the scenario's grids: 1125 (default), 1680, 2800, 4375, 6125 or 8575.
+        scenario: a YAML path or a mapping of the keys to change; `default.yaml` lists them.
+        reward: `information`, or `sir` for the swarms' summed signal-to-interference ratio.
+        observe_mask: False leaves `action_mask` out. `network.rules.allowed` holds the few masks that exist.
+
+    `info` holds the step's raw `information`, and whether the move was `redirected`.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
+
+    def __init__(self, render_mode: str | None = None, **options: Any) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise InputError(unknown("render_mode", render_mode, ["rgb_array"]))
+        self.render_mode = render_mode
+        self.options = UavNetworkOptions.parse(options)
+        self.network = self.options.network()
+        self.observation_space, self.action_space = _spaces(self.network, self.options)
+        self._state: State | None = None
+        self._mission: Mission = []
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, self._mission = self.network.start(1, self.np_random), []
+        return self._observe(self._state), {}
+
+    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if self._state is None:
+            raise ResetNeeded("no episode is running; call reset() first")
+        outcome, info = _step(self.network, self._state, np.reshape(action, 1), self.np_random)
+        self._mission.append((self._state, outcome))
+        ended = outcome.ended.item()
+        self._state = None if ended else outcome.state
+        return self._observe(outcome.state), outcome.reward.item(), ended, False, {k: v.item() for k, v in info.items()}
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        from jamlab.envs.uav_network.rendering import frame_pixels
+
+        return frame_pixels(self.network, self._mission)
+
+    def _observe(self, state: State) -> Observation:
+        return {name: rows[0] for name, rows in self.network.observe(state, self.options.observe_mask).items()}
+
+
+class UavNetworkVectorEnv(VectorEnv):
+    """Many `UavNetworkEnv` at once. They end together, and restart on the next step or, if asked, on the same one."""
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: None = None,
+        **options: Any,
+    ) -> None:
+        self.metadata = {"autoreset_mode": AutoresetMode(autoreset_mode)}
+        if self.metadata["autoreset_mode"] is AutoresetMode.DISABLED:
+            raise InputError("autoreset_mode: these episodes always end together; choose NextStep or SameStep")
+        self.options = UavNetworkOptions.parse(options)
+        self.network = self.options.network()
+        self.num_envs = num_envs
+        self.single_observation_space, self.single_action_space = _spaces(self.network, self.options)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._state: State | None = None
+        self._ended = False
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._restart(), {}
+
+    def step(self, actions: Any) -> tuple[Observation, Any, Any, Any, dict[str, Any]]:
+        if self._state is None:
+            raise ResetNeeded("no episode is running; call reset() first")
+        nobody = np.zeros(self.num_envs, bool)
+        if self._ended:
+            return self._restart(), np.zeros(self.num_envs), nobody.copy(), nobody, {}
+        outcome, info = _step(self.network, self._state, np.reshape(actions, self.num_envs), self.np_random)
+        info |= {f"_{key}": ~nobody for key in info}
+        self._state, self._ended = outcome.state, bool(outcome.ended[0])
+        observations = self.network.observe(outcome.state, self.options.observe_mask)
+        if self._ended and self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
+            last = [dict(zip(observations, parts, strict=True)) for parts in zip(*observations.values(), strict=True)]
+            info = {"final_obs": np.array(last), "_final_obs": ~nobody, "final_info": info, "_final_info": ~nobody}
+            observations = self._restart()
+        return observations, outcome.reward, outcome.ended, nobody, info
+
+    def _restart(self) -> Observation:
+        self._state, self._ended = self.network.start(self.num_envs, self.np_random), False
+        return self.network.observe(self._state, self.options.observe_mask)
+
+
+def _spaces(network: Network, options: UavNetworkOptions) -> tuple[spaces.Dict, spaces.Discrete]:
+    cells, classes, _ = network.rules.allowed.shape
+    sizes = zip(State._fields, (network.situations, cells, classes), strict=True)
+    parts: dict[str, spaces.Space[Any]] = {name: spaces.Discrete(size) for name, size in sizes}
+    if options.observe_mask:
+        parts["action_mask"] = spaces.MultiBinary(network.actions.size)
+    return spaces.Dict(parts), spaces.Discrete(network.actions.size)
+
+
+def _step(
+    network: Network, state: State, actions: NDArray[Any], random: np.random.Generator
+) -> tuple[Outcome, dict[str, Any]]:
+    if actions.dtype.kind not in "iu" or actions.min() < 0 or actions.max() >= network.actions.size:
+        raise InvalidAction(f"actions are whole numbers from 0 to {network.actions.size - 1}, not {actions}")
+    outcome = network.advance(state, actions.astype(np.int64, copy=False), random)
+    information = network.information.value(state.situation, outcome.action, outcome.echo)
+    return outcome, {"information": information, "redirected": outcome.action != actions}

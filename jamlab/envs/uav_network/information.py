@@ -1,0 +1,93 @@
+"""From SIR to Fisher information, and from information to a score, with or without a fluctuating echo."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import exp1, gammaincc
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+# A fluctuating echo's power is its mean times a gamma variable of mean 1 and this shape.
+GAMMA_SHAPE = {"swerling1": 1, "swerling3": 2}
+_TINY = 1e-150  # keeps logarithms and ratios finite where a pattern's null gives no echo at all
+
+
+def range_doppler_matrix(sir: float, pulse_width: float, chirp_rate: float) -> Floats:
+    """The Fisher matrix of delay and Doppler for a linear chirp: the paper's equation 15."""
+    coupling = 2 * np.pi * chirp_rate * pulse_width**2
+    delay = 1 / (2 * pulse_width**2) + 8 * (np.pi * chirp_rate * pulse_width) ** 2
+    return sir * np.array([[delay, coupling], [coupling, pulse_width**2 / 2]])
+
+
+def ranging_information(sir: ArrayLike) -> Floats:
+    """The determinant of `range_doppler_matrix`, which does not depend on the waveform (equation 16)."""
+    return np.square(sir) / 4
+
+
+def angle_information(sir: ArrayLike, width_deg: ArrayLike) -> Floats:
+    """Of a scanning beam with that half-power width, per square radian (equation 18)."""
+    return 4 * np.asarray(sir) / np.radians(width_deg) ** 2
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Information or summed SIR, by situation and action: `square · f² + linear · f` for an echo f times its mean."""
+
+    square: Floats
+    linear: Floats
+    log_floor: float
+    log_span: float
+    fluctuation: str | None
+
+    def value(self, situation: Indices, action: Indices, echo: Floats | float) -> Floats:
+        return (self.square[situation, action] * echo + self.linear[situation, action]) * echo
+
+    def select(self, situation: Indices, action: Indices) -> "Measure":
+        return replace(self, square=self.square[situation, action], linear=self.linear[situation, action])
+
+    def score(self, value: ArrayLike) -> Floats:
+        """The logarithm, scaled so that the floor gives 0 and the top of the span gives 1."""
+        return np.maximum(np.log(np.maximum(value, _TINY)) - self.log_floor, 0) / self.log_span
+
+    @cached_property
+    def mean_value(self) -> Floats:
+        second_moment = 1 + 1 / GAMMA_SHAPE[self.fluctuation] if self.fluctuation else 1
+        return self.square * second_moment + self.linear
+
+    @cached_property
+    def mean_score(self) -> Floats:
+        """Exact: the integral of P(echo > f) · d ln(value), from the echo at which the score leaves zero."""
+        if self.fluctuation is None:
+            return self.score(self.square + self.linear)
+        shape = GAMMA_SHAPE[self.fluctuation]
+        start = self._echo_needed(np.exp(self.log_floor))
+        # ln(value) = ln(f) + ln(f + linear / square) + a constant.
+        offset = self.linear / np.maximum(self.square, _TINY)
+        return (_tail_integral(shape, start, 0.0) + _tail_integral(shape, start, offset)) / self.log_span
+
+    def probability_above(self, threshold: float, echo_gain: float = 1.0) -> Floats:
+        """The chance that the value exceeds `threshold` when the mean echo is `echo_gain` times the scenario's."""
+        needed = self._echo_needed(threshold) / echo_gain
+        if self.fluctuation is None:
+            return (needed < 1).astype(float)
+        shape = GAMMA_SHAPE[self.fluctuation]
+        return gammaincc(shape, shape * needed)
+
+    def _echo_needed(self, value: float) -> Floats:
+        return 2 * value / np.maximum(self.linear + np.sqrt(self.linear**2 + 4 * self.square * value), _TINY)
+
+
+def _tail_integral(shape: int, start: Floats, offset: Floats | float) -> Floats:
+    """The integral of P(echo > f) / (f + offset) over f from `start` up, for a gamma shape of 1 or 2."""
+    scaled = _scaled_exp1(shape * (start + offset))
+    return np.exp(-shape * start) * (scaled if shape == 1 else 1 + (1 - 2 * offset) * scaled)
+
+
+def _scaled_exp1(x: Floats) -> Floats:
+    """exp(x) · E₁(x). Past 600 its factors overflow, and its asymptotic series is exact to twelve places."""
+    near, inverse = np.minimum(x, 600), 1 / np.maximum(x, 600)
+    series = inverse * (1 - inverse * (1 - 2 * inverse * (1 - 3 * inverse * (1 - 4 * inverse))))
+    return np.where(x < 600, np.exp(near) * exp1(near), series)

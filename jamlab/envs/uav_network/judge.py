@@ -1,0 +1,126 @@
+"""Exact scores for the UAV network."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.envs.judge import Judge
+from jamlab.envs.policy import Policy
+from jamlab.envs.uav_network import baselines
+from jamlab.envs.uav_network.network import State
+from jamlab.envs.uav_network.options import UavNetworkOptions
+from jamlab.envs.uav_network.player import Player
+from jamlab.envs.uav_network.transfer import familiar_situations
+from jamlab.errors import InputError
+
+
+class UavNetworkJudge(Judge):
+    def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
+        super().__init__(env_id, options)
+        self.settings = UavNetworkOptions.parse(options)
+        self.network = self.settings.network()
+
+    @cached_property
+    def optimal(self) -> Player:
+        return baselines.optimal(self.network)
+
+    def optimal_return(self) -> float:
+        return self.optimal.expected_return
+
+    def player(self, policy: Policy, greedy: bool = True) -> Player:
+        """The policy in this network. A baseline brings its own."""
+        if isinstance(policy, Player):
+            return policy
+        if not policy.memoryless:
+            raise InputError(f"{self.env_id} shows its whole state, and scores only policies without memory")
+        return Player(self.network, lambda state: policy.probabilities(self._observe(state), greedy))
+
+    def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
+        """A policy that was trained with other options, made to play here: it sees the nearest situation it knows."""
+        trained = UavNetworkOptions.parse(trained_options)
+        familiar = familiar_situations(trained.network(), self.network)
+
+        def choose(state: State) -> NDArray[Any]:
+            known = state._replace(situation=familiar[state.situation])
+            return policy.probabilities(self.network.observe(known, trained.observe_mask))
+
+        return Player(self.network, choose)
+
+    def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
+        """`information_score` is the return under the information reward, without any cost of motion."""
+        player = self.player(policy, greedy)
+        return {
+            "return": player.expected_return,
+            "episode_length": float(self.network.steps),
+            "information_score": float(player.score_curve.mean()),
+            "raw_information": player.raw_information,
+        }
+
+    def baseline_policies(self) -> dict[str, Policy]:
+        return {
+            "random": baselines.uniformly_random(self.network),
+            "default-scan": baselines.default_scan(self.network),
+            "sir-only": baselines.sir_only(self.network),
+        }
+
+    def facts(self) -> dict[str, float]:
+        clear_of_first, clear_of_second = self.optimal.clear_shares
+        return {
+            "situations": self.network.situations,
+            "actions": self.network.actions.size,
+            "optimal_raw_information": self.optimal.raw_information,
+            "optimal_usual_width_deg": self.optimal.usual_width_deg,
+            "optimal_clear_of_jammer1": clear_of_first,
+            "optimal_clear_of_jammer2": clear_of_second,
+        }
+
+    def describe(self, policy: Policy) -> list[dict[str, Any]]:
+        """The likeliest action at each step, and the step's mean score beside that of the optimal policy."""
+        player = self.player(policy)
+        occupancy, scores, best = player.occupancy, player.score_curve, self.optimal.score_curve
+        rows = []
+        for step in range(self.network.steps):
+            entries = slice(*occupancy.step.searchsorted([step, step + 1]))
+            shares = np.bincount(occupancy.action[entries], occupancy.probability[entries])
+            settings = {name: float(value) for name, value in player.network.actions.decode(shares.argmax()).items()}
+            rows.append(
+                {"step": step, **settings, "share": shares.max(), "score": scores[step], "optimal score": best[step]}
+            )
+        return rows
+
+    def render(self, policy: Policy, path: Path, seed: int = 0) -> None:
+        """One mission, as a `.png` overview or a `.gif` animation."""
+        from jamlab.envs.uav_network.rendering import render_mission
+
+        player = self.player(policy)
+        compared = {
+            "this policy, mean": player,
+            "optimum": self.optimal,
+            "random": baselines.uniformly_random(self.network),
+            "default scan": baselines.default_scan(self.network),
+        }
+        curves = {name: other.score_curve for name, other in compared.items()}
+        render_mission(player.network, player.fly(seed), curves, path)
+
+    def trials(
+        self, policy: Policy, levels: Sequence[float], count: int, seed: int, threshold: float | None = None
+    ) -> list[int]:
+        """A trial is one look, at a random step of its own mission; it succeeds with information above `threshold`.
+
+        Trials are independent and their chance is known exactly, so the counts are drawn from the binomial law.
+        """
+        if threshold is None:
+            threshold = getattr(self.network.scenario, self.network.task).success_information
+        if not 1e-30 <= threshold <= 1e30:
+            raise InputError(f"threshold: the information needed for a success must be above 0, not {threshold:g}")
+        if not all(abs(level) <= 300 for level in levels):
+            raise InputError("levels: an echo-to-jammer ratio must be between -300 and 300 dB")
+        chances = self.player(policy).success_probabilities(levels, threshold)
+        return np.random.default_rng(seed).binomial(count, chances).tolist()
+
+    def _observe(self, state: State) -> dict[str, Any]:
+        return self.network.observe(state, self.settings.observe_mask)

@@ -1,0 +1,159 @@
+"""The network's dynamics, on arrays: the single and the vector environment both call them."""
+
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.envs.uav_network import links
+from jamlab.envs.uav_network.actions import ActionSet
+from jamlab.envs.uav_network.information import (
+    GAMMA_SHAPE,
+    Floats,
+    Indices,
+    Measure,
+    angle_information,
+    ranging_information,
+)
+from jamlab.envs.uav_network.jammers import build_machine
+from jamlab.envs.uav_network.motion import build_rules
+from jamlab.envs.uav_network.scenario import Scenario
+
+
+class State(NamedTuple):
+    """One entry per mission. This is the whole Markov state, and the agent sees all of it."""
+
+    situation: Indices
+    relay: Indices
+    move_class: Indices
+
+
+class Outcome(NamedTuple):
+    state: State
+    reward: Floats
+    ended: NDArray[np.bool_]
+    action: Indices  # as carried out: a forbidden move may have been redirected
+    echo: Floats | float  # power relative to its mean
+
+
+class Network:
+    """One task in one scenario with one action set. Every table is indexed by situation and action.
+
+    A situation numbers the step and both jammers' states, with the step as the slowest digit.
+    """
+
+    def __init__(self, scenario: Scenario, task: str, actions: ActionSet, reward: str) -> None:
+        self.scenario, self.task, self.actions, self.reward = scenario, task, actions, reward
+        self.steps = scenario.steps
+        self.per_cell = actions.per_cell
+        self.start_cell = actions.relay_x.index(scenario.relay.start_x)
+        self.rules = build_rules(scenario.relay, len(actions.relay_x), self.steps)
+        self.swarms = links.place_swarms(scenario, task, actions)
+        self.jammers = first, second = (
+            build_machine(scenario.jammer1, actions.transmit_ghz, self.steps),
+            build_machine(scenario.jammer2, actions.forward_ghz, self.steps),
+        )
+        self.per_step = first.states * second.states
+        self.situations = self.steps * self.per_step
+        self.first_situations = np.add.outer(first.first * second.states, second.first).ravel()
+
+        # A cue is what the jammers hear of an action. It is all that the next situation depends on.
+        levels = actions.levels(np.arange(actions.size))
+        self.cue = (
+            levels["transmit_ghz"] % first.levels_heard * second.levels_heard
+            + levels["forward_ghz"] % second.levels_heard
+        )
+        joint = first.successors[:, None, :, None, :, None] * second.states + second.successors[:, None, :, None, :]
+        # The jammers' next joint state, by joint state, cue and equally likely branch.
+        self.successors = joint.reshape(self.per_step, first.levels_heard * second.levels_heard, -1)
+        self._class_edges = np.cumsum(self.rules.class_probabilities)[:-1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Copies and checkpoints hold the recipe, not the tables.
+        return build_network, (self.scenario, self.task, self.actions, self.reward)
+
+    @cached_property
+    def sir(self) -> tuple[Floats, ...]:
+        """Each swarm's mean SIR."""
+        frequencies = [machine.frequency_ghz for machine in self.jammers]
+        return tuple(links.sir_table(self.scenario, swarm, self.actions, *frequencies) for swarm in self.swarms)
+
+    @cached_property
+    def width_deg(self) -> Floats:
+        """The realised width of swarm 2's beam, by action."""
+        widths = [links.realised_width(self.scenario.array, count) for count in self.swarms[1].elements_on]
+        return np.resize(widths, self.actions.size)
+
+    @cached_property
+    def information(self) -> Measure:
+        """The paper's equations 19 and 20. Its Algorithm 1 contradicts the latter, which we follow."""
+        scenario, (first, second) = self.scenario, self.sir
+        if self.task == "ranging":
+            square, linear = ranging_information(first) + ranging_information(second), self._zeros()
+        else:
+            square, linear = ranging_information(first), angle_information(second, self.width_deg)
+        return Measure(square, linear, getattr(scenario, self.task).log_floor, scenario.log_span, scenario.fluctuation)
+
+    @cached_property
+    def rewarded(self) -> Measure:
+        if self.reward == "information":
+            return self.information
+        scale = self.scenario.sir_reward
+        return Measure(self._zeros(), np.add(*self.sir), scale.log_floor, scale.log_span, self.scenario.fluctuation)
+
+    def start(self, count: int, random: np.random.Generator) -> State:
+        situation = self.first_situations[random.integers(len(self.first_situations), size=count)]
+        return State(situation, np.full(count, self.start_cell), self._draw_classes(count, random))
+
+    def advance(self, state: State, asked: Indices, random: np.random.Generator) -> Outcome:
+        """One step of every mission. A mission that ends keeps its last situation."""
+        count = len(asked)
+        relay, action = self.carry_out(state.relay, state.move_class, asked)
+        echo = self._draw_echo(count, random)
+        score = self.rewarded.score(self.rewarded.value(state.situation, action, echo))
+        reward = score / self.steps - self.rules.cost[state.relay, relay]
+
+        step, jammers = np.divmod(state.situation, self.per_step)
+        branches = self.successors.shape[2]
+        branch = random.integers(branches, size=count) if branches > 1 else 0
+        ended = step == self.steps - 1
+        following = (step + 1) * self.per_step + self.successors[jammers, self.cue[action], branch]
+        situation = np.where(ended, state.situation, following)
+        return Outcome(State(situation, relay, self._draw_classes(count, random)), reward, ended, action, echo)
+
+    def carry_out(self, relay: Indices, move_class: Indices, asked: Indices) -> tuple[Indices, Indices]:
+        """The cell that the relay reaches, and the action with that cell in it."""
+        cell, settings = np.divmod(asked, self.per_cell)
+        destination = self.rules.destination[relay, move_class, cell]
+        return destination, destination * self.per_cell + settings
+
+    def observe(self, state: State, with_mask: bool) -> dict[str, NDArray[Any]]:
+        observations: dict[str, NDArray[Any]] = {name: part.copy() for name, part in state._asdict().items()}
+        if with_mask:
+            cells = self.rules.allowed[state.relay, state.move_class]
+            observations["action_mask"] = cells.view(np.int8).repeat(self.per_cell, axis=1)
+        return observations
+
+    def jammer_ghz(self, situation: Indices) -> tuple[Floats, Floats]:
+        first, second = self.jammers
+        step, first_state, second_state = np.unravel_index(situation, (self.steps, first.states, second.states))
+        return first.frequency_ghz[step, first_state], second.frequency_ghz[step, second_state]
+
+    def _draw_echo(self, count: int, random: np.random.Generator) -> Floats | float:
+        if self.scenario.fluctuation is None:
+            return 1.0
+        shape = GAMMA_SHAPE[self.scenario.fluctuation]
+        return random.gamma(shape, 1 / shape, count)
+
+    def _draw_classes(self, count: int, random: np.random.Generator) -> Indices:
+        return self._class_edges.searchsorted(random.random(count), side="right")
+
+    def _zeros(self) -> Floats:
+        return np.broadcast_to(0.0, (self.situations, self.actions.size))
+
+
+@lru_cache(maxsize=4)
+def build_network(scenario: Scenario, task: str, actions: ActionSet, reward: str) -> Network:
+    """Environments, judges and learners of one experiment share one set of tables."""
+    return Network(scenario, task, actions, reward)

@@ -1,0 +1,51 @@
+"""The environment's arguments, checked without building anything."""
+
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from jamlab.envs.scenario_files import load_scenario
+from jamlab.envs.uav_network.actions import ActionSet
+from jamlab.envs.uav_network.jammers import count_states
+from jamlab.envs.uav_network.scenario import Scenario
+from jamlab.errors import InputError
+from jamlab.settings import Settings
+
+if TYPE_CHECKING:
+    from jamlab.envs.uav_network.network import Network
+
+MAX_TABLE_ENTRIES = 16_000_000
+BYTES_PER_ENTRY = 100  # at the peak: the links, the expected rewards and a learner's tables
+
+
+class UavNetworkOptions(Settings):
+    task: Literal["ranging", "localisation"] = "ranging"
+    actions: int | None = None
+    reward: Literal["information", "sir"] = "information"
+    observe_mask: bool = True
+    scenario: Scenario = Field(None, validate_default=True)
+
+    @field_validator("scenario", mode="before")
+    @classmethod
+    def _load(cls, source: Any) -> Scenario:
+        return load_scenario(Scenario, source)
+
+    @model_validator(mode="after")
+    def _refuse_oversized_tables(self) -> Self:
+        scenario, grid = self.scenario, self.scenario.grid(self.actions)
+        jammer_states = count_states(scenario.jammer1, grid.transmit) * count_states(scenario.jammer2, grid.forward)
+        situations, actions = scenario.steps * jammer_states, scenario.size_of(grid)
+        entries = situations * actions
+        if entries > MAX_TABLE_ENTRIES:
+            raise InputError(
+                f"the scenario's table would have {situations:,} situations by {actions:,} actions: {entries:,} "
+                f"entries, about {entries * BYTES_PER_ENTRY / 1e9:,.1f} GB. The limit is {MAX_TABLE_ENTRIES:,} "
+                "entries; use fewer actions, steps or channels, or a shorter delay"
+            )
+        return self
+
+    def network(self) -> "Network":
+        from jamlab.envs.uav_network.network import build_network  # SciPy is slow to import, and checks need none
+
+        actions = ActionSet.from_grid(self.scenario, self.scenario.grid(self.actions))
+        return build_network(self.scenario, self.task, actions, self.reward)

@@ -1,0 +1,213 @@
+"""The scenario file: geometry, powers, bands, grids and schedules. `default.yaml` explains each key."""
+
+from collections.abc import Mapping
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from jamlab.errors import InputError
+from jamlab.settings import Settings, normal_key
+from jamlab.yaml_input import read_yaml
+
+MAX_STEPS = 1000
+MAX_LEVELS = 32
+
+
+def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
+    if any(later <= earlier for earlier, later in pairwise(values)):
+        raise ValueError(f"must rise from left to right, not {list(values)}")
+    return values
+
+
+def _low_then_high(values: tuple[float, float]) -> tuple[float, float]:
+    if values[0] > values[1]:
+        raise ValueError(f"give the lower value first, not {list(values)}")
+    return values
+
+
+Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
+Decibels = Annotated[float, Field(ge=-150, le=150)]
+Gigahertz = Annotated[float, Field(ge=0.001, le=300)]
+Megahertz = Annotated[float, Field(ge=0.001, le=300_000)]
+Width = Annotated[float, Field(gt=0, le=180)]
+Share = Annotated[float, Field(ge=0, le=1)]
+LogFloor = Annotated[float, Field(ge=-200, le=200)]
+LogSpan = Annotated[float, Field(ge=0.001)]
+Levels = Annotated[int, Field(ge=1, le=MAX_LEVELS)]
+Point = tuple[Coordinate, Coordinate]
+Cells = Annotated[tuple[Coordinate, ...], Field(min_length=1, max_length=MAX_LEVELS), AfterValidator(_rising)]
+Band = Annotated[tuple[Gigahertz, Gigahertz], AfterValidator(_low_then_high)]
+
+
+class Array(Settings):
+    elements: int = Field(ge=2, le=256)
+    bits: int = Field(ge=1, le=8)
+    spacing_mm: float = Field(ge=0.1, le=10_000)
+    fewest_elements: int = Field(ge=2)
+    longest_repeat: int = Field(ge=1, le=32)
+    design_ghz: Gigahertz
+    unit_gain_elements: int = Field(ge=1, le=256)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.fewest_elements > self.elements:
+            raise ValueError(f"fewest_elements is {self.fewest_elements}, but the array has only {self.elements}")
+        return self
+
+
+class Radar(Settings):
+    transmit_ghz: Band
+    forward_ghz: Band
+    width_deg: Annotated[tuple[Width, Width], AfterValidator(_low_then_high)]
+    bandwidth_mhz: Megahertz
+    echo_db: Decibels
+    forwarding_gain_db: Decibels
+    least_overlap: Share
+
+
+class Target(Settings):
+    y: Coordinate
+    cells_x: Cells
+    path_x: tuple[Coordinate, ...] = Field(min_length=1, max_length=MAX_STEPS)
+    scatterer_offsets: tuple[Coordinate, ...] = Field(min_length=1, max_length=MAX_LEVELS)
+    scatterer_strengths: tuple[Annotated[float, Field(gt=0, le=1e6)], ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        offsets, strengths = len(self.scatterer_offsets), len(self.scatterer_strengths)
+        if offsets != strengths:
+            raise ValueError(f"there are {offsets} scatterer_offsets but {strengths} scatterer_strengths")
+        return self
+
+
+class Jammer(Settings):
+    behaviour: Literal["script", "hop", "sweep", "follow"]
+    script_ghz: tuple[Gigahertz, ...] = Field(min_length=1, max_length=MAX_STEPS)
+    channels_ghz: tuple[Gigahertz, ...] = Field(min_length=1, max_length=MAX_LEVELS)
+    delay: int = Field(ge=1, le=8)
+    power_db: Decibels
+    bandwidth_mhz: Megahertz
+
+
+class ScanningJammer(Jammer):
+    position: Point
+    scan_deg: tuple[Annotated[float, Field(ge=-360, le=360)], Annotated[float, Field(ge=-360, le=360)]]
+    beam_width_deg: Width
+    sidelobe_gain: Share
+
+
+class Relay(Settings):
+    y: Coordinate
+    start_x: Coordinate
+    motion: Literal["classes", "cost"]
+    xi: Annotated[tuple[Share, Share], AfterValidator(_low_then_high)]
+    cost: float = Field(ge=0, le=1000)
+    limit: int = Field(ge=0)
+    enforced: bool
+
+
+class Ranging(Settings):
+    swarms: tuple[Point, Point]
+    log_floor: LogFloor
+    success_information: float = Field(gt=0)
+
+
+class Localisation(Ranging):
+    ranging_width_deg: Width
+
+
+class SirReward(Settings):
+    log_floor: LogFloor
+    log_span: LogSpan
+
+
+class DefaultScan(Settings):
+    transmit_ghz: Gigahertz
+    forward_ghz: Gigahertz
+    ranging_width_deg: Width
+    localisation_width_deg: Width
+
+
+class Grid(Settings):
+    relay_x: Cells
+    transmit: Levels
+    forward: Levels
+    width: Levels
+
+
+class Scenario(Settings):
+    format: Literal[1]
+    gain_exponent: float = Field(ge=0, le=2)
+    fluctuation: Literal["swerling1", "swerling3"] | None
+    array: Array
+    radar: Radar
+    target: Target
+    jammer1: Jammer
+    jammer2: ScanningJammer
+    relay: Relay
+    ranging: Ranging
+    localisation: Localisation
+    log_span: LogSpan
+    sir_reward: SirReward
+    default_scan: DefaultScan
+    grids: tuple[Grid, ...] = Field(min_length=1, max_length=MAX_LEVELS)
+
+    @property
+    def steps(self) -> int:
+        return len(self.target.path_x)
+
+    def size_of(self, grid: Grid) -> int:
+        return len(grid.relay_x) * len(self.target.cells_x) * grid.transmit * grid.forward * grid.width
+
+    def grid(self, actions: int | None) -> Grid:
+        """The grid with that many actions; the first, for None."""
+        sizes = [self.size_of(grid) for grid in self.grids]
+        if actions is not None and actions not in sizes:
+            raise InputError(
+                f"actions: the scenario has no grid of {actions}; choose from {', '.join(map(str, sizes))}"
+            )
+        grid = self.grids[0 if actions is None else sizes.index(actions)]
+        if self.relay.start_x not in grid.relay_x:
+            raise InputError(f"relay.start_x: {self.relay.start_x:g} is not in the grid's relay_x {list(grid.relay_x)}")
+        return grid
+
+    def changed(self, **changes: Any) -> "Scenario":
+        """A validated copy. A mapping changes only the keys that it names."""
+        return Scenario.parse(_overlay(self.model_dump(), changes))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Any) -> Any:
+        return _overlay(_defaults(), given)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name, jammer in (("jammer1", self.jammer1), ("jammer2", self.jammer2)):
+            needed = {"script": self.steps, "follow": min(jammer.delay, self.steps)}.get(jammer.behaviour, 0)
+            given = len(jammer.script_ghz)
+            if given < needed or (jammer.behaviour == "script" and given > needed):
+                reason = (
+                    "step of target.path_x" if jammer.behaviour == "script" else "step before it has heard anything"
+                )
+                raise ValueError(f"{name}.script_ghz: has {given} entries, but needs {needed}, one for each {reason}")
+        for name, task in (("ranging", self.ranging), ("localisation", self.localisation)):
+            if any(y == self.target.y for _, y in task.swarms):
+                raise ValueError(f"{name}.swarms: a swarm cannot lie on the target's line, y = {self.target.y:g}")
+        return self
+
+
+@cache
+def _defaults() -> Mapping[str, Any]:
+    return read_yaml(Path(__file__).with_name("default.yaml"))
+
+
+def _overlay(base: Any, changes: Any) -> Any:
+    if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
+        return changes
+    # Changed keys keep the user's spelling, so that validation can quote it and notice one given twice.
+    changed = {normal_key(key) for key in changes}
+    kept = {key: value for key, value in base.items() if key not in changed}
+    return kept | {key: _overlay(base.get(normal_key(key)), value) for key, value in changes.items()}
