@@ -1,0 +1,129 @@
+"""What jamlab's RLlib algorithms share: safe start-up, exact step counts, curves and complete state."""
+
+import copy
+import logging
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from ray.rllib.algorithms import Algorithm
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils.metrics import (
+    ENV_RUNNER_RESULTS,
+    EPISODE_LEN_MEAN,
+    EPISODE_RETURN_MEAN,
+    NUM_ENV_STEPS_SAMPLED_LIFETIME,
+)
+
+from jamlab.algorithms.policies import StoredPolicy
+from jamlab.errors import RunError
+from jamlab.runtime.ray_session import keep_on_loopback, start_ray
+
+STATE_FORMAT = 1
+
+# RLlib announces its own default, and names of its own that it has deprecated, on every build.
+for _logger in ("ray.rllib.algorithms.algorithm_config", "ray._common.deprecation"):
+    logging.getLogger(_logger).addFilter(
+        lambda record: not any(text in record.getMessage() for text in ("on the new API stack!", "RLModuleConfig"))
+    )
+
+
+class SafeStart(Algorithm):
+    """Starts Ray only if remote actors are needed, and lets Tune reuse the actor for another trial."""
+
+    def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
+        keep_on_loopback()
+        super().__init__(config, *args, **kwargs)
+
+    def setup(self, config: Any) -> None:
+        if config.num_env_runners or config.evaluation_num_env_runners or config.num_learners:
+            start_ray()
+        super().setup(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        trial_info = self._trial_info
+        type(self).__init__(self, new_config, storage=self._storage)
+        self._trial_info = trial_info
+        return True
+
+    def _setup_logdir(self) -> None:
+        if self._storage:
+            super()._setup_logdir()
+        else:  # RLlib would leave an empty folder in ~/ray_results for every run
+            self._logdir = tempfile.gettempdir()
+
+
+class BenchAlgorithm(SafeStart):
+    """A subclass writes `learn` and `export_policy`, and extends `snapshot` and `restore_snapshot` if it holds state.
+
+    The result of `train()` has `curves`: what `learn` returned, and `observed_return` and
+    `observed_episode_length` if an episode ended.
+    """
+
+    def setup(self, config: Any) -> None:
+        super().setup(config)
+        self.settings = self.config.settings
+        self.learner = self.learner_group._learner
+        self.module = self.learner.module[DEFAULT_MODULE_ID]
+        self.steps_per_iteration = self.config.steps_per_iteration
+        self.env_steps = self.updates = 0
+        self._curves: dict[str, float] = {}
+
+    def learn(self, steps: int) -> dict[str, float]:
+        """Take `steps` environment steps and learn from them; count both; return this stretch's curve values."""
+        raise NotImplementedError
+
+    def export_policy(self) -> StoredPolicy:
+        """A copy of the current policy that needs NumPy alone."""
+        raise NotImplementedError
+
+    def on_runners(self, call: Callable[[Any], Any]) -> list[Any]:
+        """`call(runner)` on every runner that samples: the remote ones if there are any, else the local one."""
+        if not self.config.num_env_runners:
+            return [call(self.env_runner)]
+        results = self.env_runner_group.foreach_env_runner(call, local_env_runner=False)
+        if not results:
+            raise RunError("every remote env runner is down")
+        return results
+
+    def training_step(self) -> None:
+        before = self.env_steps
+        self._curves = self.learn(self.steps_per_iteration)
+        episodes, total_return, total_length = sum(self.on_runners(lambda runner: runner.get_metrics()))  # type: ignore[misc]
+        if episodes:
+            self._curves["observed_return"] = total_return / episodes
+            self._curves["observed_episode_length"] = total_length / episodes
+            for name, total in ((EPISODE_RETURN_MEAN, total_return), (EPISODE_LEN_MEAN, total_length)):
+                self.metrics.log_value((ENV_RUNNER_RESULTS, name), total / episodes, reduce="mean", window=1)
+        key = (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME)
+        self.metrics.log_value(key, self.env_steps - before, reduce="lifetime_sum")
+
+    def step(self) -> dict[str, Any]:
+        return super().step() | {"curves": self._curves, "updates": self.updates}
+
+    def snapshot(self) -> dict[str, Any]:
+        """The state that RLlib's own checkpoints leave out."""
+        runners = self.on_runners(lambda runner: (runner.worker_index, runner.snapshot()))
+        return {"format": STATE_FORMAT, "env_steps": self.env_steps, "updates": self.updates, "runners": dict(runners)}
+
+    def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
+        if snapshot["format"] != STATE_FORMAT:
+            raise RunError(f"the checkpoint has format version {snapshot['format']}, not {STATE_FORMAT}")
+        self.env_steps, self.updates, runners = snapshot["env_steps"], snapshot["updates"], snapshot["runners"]
+        self.on_runners(lambda runner: runner.worker_index in runners and runner.restore(runners[runner.worker_index]))
+
+    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        state = super().get_state(components, not_components=not_components, **kwargs)
+        if components is None:
+            state["snapshot"] = self.snapshot()
+        return copy.deepcopy(state)  # Torch hands out views that the next update would change
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        # The stock method, and `restore_from_path`, would start Ray just to hand weights to a local runner.
+        super().set_state({key: value for key, value in state.items() if key != "learner_group"})
+        if "learner_group" in state:
+            self.learner_group.set_state(state["learner_group"])
+            self.env_runner.module.set_state(self.module.get_state())
+        if "snapshot" in state:
+            self.restore_snapshot(state["snapshot"])

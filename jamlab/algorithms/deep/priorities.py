@@ -1,0 +1,119 @@
+"""Drawing entries with probability ∝ priority ** exponent, for any exponent at any time.
+
+A sum tree holds priority ** exponent, so a new exponent means a new tree. Here entries are kept grouped by
+the power of two just above their priority. A draw picks a group in proportion to its size times that bound
+to the exponent, picks a member evenly, and accepts it with (priority / bound) ** exponent. That is exact,
+and nothing depends on the exponent or on the number of entries. It is the composition-rejection method of
+stochastic simulation.
+"""
+
+import math
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+_LOWEST_POWER, _GROUPS = -30, 64
+LEAST_PRIORITY, GREATEST_PRIORITY = 2.0**_LOWEST_POWER, 2.0 ** (_LOWEST_POWER + _GROUPS - 1)
+
+
+class Priorities:
+    """Priorities of the slots 0 to `len(self) - 1`."""
+
+    def __init__(self, capacity: int) -> None:
+        self.values = np.zeros(capacity)  # 0 marks a slot not yet used
+        self.members = np.zeros(capacity, np.int32)  # slots, sorted by group
+        self.places = np.zeros(capacity, np.int32)  # each slot's place in `members`
+        self.starts = np.zeros(_GROUPS + 1, np.int64)  # where each group begins; the last is the size
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def set(self, slots: NDArray[np.int64], priorities: NDArray[np.floating]) -> float:
+        """Change slots, or use the next free ones in order. Returns the greatest priority set."""
+        return _set(self.values, self.members, self.places, self.starts, slots, priorities)
+
+    def draw(self, count: int, exponent: float, rng: np.random.Generator) -> NDArray[np.int64]:
+        if exponent == 0:
+            return (rng.random(count) * len(self)).astype(np.int64)
+        slots, filled = np.empty(count, np.int64), 0
+        while filled < count:
+            uniforms = rng.random((int((count - filled) * 1.5**exponent) + 16, 2))
+            filled = _draw(self.values, self.members, self.starts, exponent, uniforms, slots, filled)
+        return slots
+
+
+@numba.njit(cache=True)
+def _group(priority: float) -> int:
+    return math.frexp(priority)[1] - 1 - _LOWEST_POWER
+
+
+@numba.njit(cache=True)
+def _set(
+    values: NDArray[np.float64],
+    members: NDArray[np.int32],
+    places: NDArray[np.int32],
+    starts: NDArray[np.int64],
+    slots: NDArray[np.int64],
+    priorities: NDArray[np.floating],
+) -> float:
+    greatest = 0.0
+    for index, slot in enumerate(slots):
+        priority = min(max(float(priorities[index]), LEAST_PRIORITY), GREATEST_PRIORITY)
+        if values[slot] == 0:  # a new slot joins at the very end, in the top group
+            group, place = _GROUPS - 1, starts[_GROUPS]
+            starts[_GROUPS] += 1
+        else:
+            group, place = _group(values[slot]), places[slot]
+        # Cross one border at a time: the member at the border fills the hole, and the border shifts.
+        target = _group(priority)
+        while group != target:
+            if group < target:
+                group += 1
+                starts[group] -= 1
+                border = starts[group]
+            else:
+                border = starts[group]
+                starts[group] += 1
+                group -= 1
+            if border != place:
+                members[place] = members[border]
+                places[members[place]] = place
+                place = border
+        values[slot], members[place], places[slot] = priority, slot, place
+        greatest = max(greatest, priority)
+    return greatest
+
+
+@numba.njit(cache=True)
+def _draw(
+    values: NDArray[np.float64],
+    members: NDArray[np.int32],
+    starts: NDArray[np.int64],
+    exponent: float,
+    uniforms: NDArray[np.float64],
+    slots: NDArray[np.int64],
+    filled: int,
+) -> int:
+    ratio = 2.0**exponent
+    heights, cumulative = np.empty(_GROUPS), np.zeros(_GROUPS + 1)
+    for group in range(_GROUPS):
+        heights[group] = heights[group - 1] * ratio if group else 1.0
+        cumulative[group + 1] = cumulative[group] + heights[group] * (starts[group + 1] - starts[group])
+    # Proposals first and tests after: the loads of one loop then overlap their cache misses.
+    proposals = np.empty(len(uniforms), np.int64)
+    for index in range(len(uniforms)):
+        mass = uniforms[index, 0] * cumulative[_GROUPS]
+        group, stride = 0, _GROUPS // 2
+        while stride:
+            group += stride * (cumulative[group + stride] <= mass)
+            stride //= 2
+        place = starts[group] + int((mass - cumulative[group]) / heights[group])
+        proposals[index] = members[min(place, starts[group + 1] - 1)]
+    proposed = values[proposals]
+    for index in range(len(uniforms)):
+        chance = uniforms[index, 1]
+        if filled < len(slots) and (chance * ratio < 1 or chance < math.frexp(proposed[index])[0] ** exponent):
+            slots[filled] = proposals[index]
+            filled += 1
+    return filled

@@ -1,0 +1,82 @@
+"""Trained policies as files: plain NumPy arrays and a JSON description, read without Ray or Torch."""
+
+import base64
+import io
+import json
+import textwrap
+import zipfile
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.catalog import POLICY_KINDS
+from jamlab.envs.policy import Policy
+from jamlab.errors import InputError
+from jamlab.files import require_format, to_json, write_atomically
+from jamlab.settings import import_object
+
+POLICY_FORMAT = 1
+POLICY_FILE = "policy.npz"
+
+
+class StoredPolicy(Policy):
+    """A policy that is all arrays. `about` holds what the trial knew: `env`, `algorithm`, `seed`, `trial`."""
+
+    kind: ClassVar[str]
+    # Python source that defines `act(observation)` from the dictionary `ARRAYS`, with NumPy alone
+    standalone_source: ClassVar[str | None] = None
+    about: dict[str, Any]
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        raise NotImplementedError
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
+        raise NotImplementedError
+
+    def attachments(self) -> dict[str, str]:
+        """Text files, by name, that explain the policy. They are stored and logged beside it."""
+        return {}
+
+    def save(self, path: Path | str, about: dict[str, Any] | None = None) -> None:
+        description = {"format": POLICY_FORMAT, "kind": self.kind, "about": about or {}}
+        write_atomically(Path(path), _packed({**self.arrays(), "description": np.array(to_json(description))}))
+
+    def export(self, path: Path | str) -> None:
+        """Write one Python file that needs NumPy alone and defines `act(observation)`."""
+        if self.standalone_source is None:
+            raise InputError(f"a '{self.kind}' policy cannot be exported")
+        packed = "\n".join(textwrap.wrap(base64.b64encode(_packed(self.arrays())).decode(), 116))
+        write_atomically(
+            Path(path),
+            '"""A policy trained with jamlab. `act(observation)` gives its greedy action."""\n\n'
+            "import base64\nimport io\n\nimport numpy as np\n\n"
+            f'{self.standalone_source}\n\nARRAYS = dict(np.load(io.BytesIO(base64.b64decode("""\n{packed}\n"""))))\n',
+        )
+
+
+def load_policy(path: Path | str) -> StoredPolicy:
+    """The policy in a trial's folder, or in a `policy.npz`. Call it on an observation to get an action."""
+    path = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            arrays = dict(stored)
+        description = json.loads(arrays.pop("description").item())
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file; give the checkpoint of a finished trial") from None
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{path}: not a jamlab policy, or damaged") from None
+    require_format(description["format"], POLICY_FORMAT, path)
+    if description["kind"] not in POLICY_KINDS:
+        raise InputError(f"{path}: holds a '{description['kind']}' policy, which this jamlab cannot read")
+    policy = import_object(POLICY_KINDS[description["kind"]]).from_arrays(arrays)
+    policy.about = description["about"]
+    return policy
+
+
+def _packed(arrays: dict[str, Any]) -> bytes:
+    stream = io.BytesIO()
+    np.savez_compressed(stream, **arrays)
+    return stream.getvalue()

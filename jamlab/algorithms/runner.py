@@ -1,0 +1,101 @@
+"""The base of jamlab's env runners. They trade in arrays; RLlib's episodes and connectors cost more than a step."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+import ray
+from ray import cloudpickle
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.env import INPUT_ENV_SPACES
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.utils.checkpoints import Checkpointable
+
+
+class ArrayEnvRunner(EnvRunner, Checkpointable):
+    """Holds an environment, a module, a generator and the episodes that ended.
+
+    A subclass writes `sample`, keeps whatever it carries from step to step in `self.ongoing`, and
+    reports ended episodes to `record_episodes`. `ongoing` is None until the environment is reset.
+    """
+
+    def __init__(self, *, config: Any, env_creator: Callable[[EnvContext], Any], **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        self.settings = config.settings
+        self._env_creator = env_creator
+        self.rng = np.random.default_rng(None if config.seed is None else [config.seed, self.worker_index or 0, 1])
+        self.ongoing: Any = None
+        self._ended = np.zeros(3)  # episodes, and the sums of their returns and lengths
+        self.make_env()
+        self.settings.check_spaces(*self.get_spaces()[DEFAULT_MODULE_ID])
+        self.make_module()
+
+    def make_env(self) -> None:
+        self.env = self.create_env()
+
+    def create_env(self) -> gymnasium.Env:
+        """One environment, from a Gymnasium id, a class or a name registered with Tune."""
+        context = EnvContext(self.config.env_config, self.worker_index or 0, num_workers=self.num_workers)
+        if isinstance(self.config.env, str) and ":" in self.config.env:  # RLlib would misread `a.b:Id`
+            return gymnasium.make(self.config.env, **context)
+        return self._env_creator(context)
+
+    def make_module(self) -> None:
+        self.module = self.config.get_rl_module_spec(spaces=self.get_spaces(), inference_only=True).build()
+
+    def get_spaces(self) -> dict[str, tuple[gymnasium.Space, gymnasium.Space]]:
+        prefix = "single_" if isinstance(self.env, gymnasium.vector.VectorEnv) else ""
+        spaces = getattr(self.env, f"{prefix}observation_space"), getattr(self.env, f"{prefix}action_space")
+        return {INPUT_ENV_SPACES: spaces, DEFAULT_MODULE_ID: spaces}
+
+    def draw_seed(self) -> int:
+        return int(self.rng.integers(2**31))
+
+    def record_episodes(self, count: int, total_return: float, total_length: int) -> None:
+        self._ended += (count, total_return, total_length)
+
+    def get_metrics(self) -> Any:
+        """Episodes that ended since the last call: their count, total return and total length."""
+        ended, self._ended = self._ended, np.zeros(3)
+        return ended
+
+    def snapshot(self) -> dict[str, Any]:
+        """Everything but the module. An environment that cannot be copied is left out, and restarts its episode."""
+        state: dict[str, Any] = {"rng": self.rng, "ended": self._ended, "env": None, "ongoing": None}
+        if not isinstance(self.env.unwrapped, gymnasium.utils.EzPickle):  # these pickle as a new environment
+            try:
+                # Pickled in one piece, so that shared generators stay shared.
+                return {"pickle": cloudpickle.dumps(state | {"env": self.env, "ongoing": self.ongoing})}
+            except (TypeError, ValueError, pickle.PicklingError):
+                pass
+        return {"pickle": cloudpickle.dumps(state)}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        state = pickle.loads(snapshot["pickle"])
+        self.rng, self._ended, self.ongoing = state["rng"], state["ended"], state["ongoing"]
+        if state["env"] is not None:
+            self.env.close()
+            self.env = state["env"]
+
+    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        if self._check_component(COMPONENT_RL_MODULE, components, not_components):
+            return {COMPONENT_RL_MODULE: self.module.get_state()}
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+
+        if (weights := state.get(COMPONENT_RL_MODULE)) is not None:
+            weights = ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
+            self.module.set_state(weights.get(DEFAULT_MODULE_ID, weights))
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[()], dict[str, Any]]:
+        return (), {"config": self.config, "env_creator": self._env_creator}
+
+    def assert_healthy(self) -> None:
+        assert self.env is not None and self.module is not None
+
+    def stop(self) -> None:
+        self.env.close()

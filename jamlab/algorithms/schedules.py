@@ -1,0 +1,49 @@
+"""Values that change over training."""
+
+import itertools
+import math
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from jamlab.settings import Settings
+
+# An exponential cannot reach its end, so it is rescaled to arrive after this many time constants.
+_TIME_CONSTANTS = 5.0
+
+
+class Schedule(Settings):
+    """From `start` to `end` over `updates` updates, then level. `piecewise` joins `points`, each [update, value]."""
+
+    shape: Literal["constant", "linear", "cosine", "exponential", "piecewise"] = "linear"
+    start: float = 0.0
+    end: float = 0.0
+    updates: int = Field(1, ge=1)
+    points: list[tuple[int, float]] | None = Field(None, min_length=1, max_length=1000)
+
+    @model_validator(mode="after")
+    def _check_points(self) -> Self:
+        if (self.shape == "piecewise") != (self.points is not None):
+            raise ValueError("`points` and `shape: piecewise` go together")
+        if any(first[0] >= second[0] for first, second in itertools.pairwise(self.points or [])):
+            raise ValueError("the updates in `points` must rise")
+        return self
+
+    @classmethod
+    def constant(cls, value: float) -> Self:
+        return cls(shape="constant", start=value, end=value)
+
+    def at(self, update: int) -> float:
+        if self.points is not None:
+            return float(np.interp(update, *zip(*self.points, strict=True)))
+        done = 0.0 if self.shape == "constant" else min(update / self.updates, 1.0)
+        if self.shape == "cosine":
+            done = (1 - math.cos(math.pi * done)) / 2
+        elif self.shape == "exponential":
+            done = math.expm1(-_TIME_CONSTANTS * done) / math.expm1(-_TIME_CONSTANTS)
+        return (1 - done) * self.start + done * self.end
+
+    def extremes(self) -> tuple[float, float]:
+        values = [value for _, value in self.points] if self.points else [self.start, self.at(self.updates)]
+        return min(values), max(values)

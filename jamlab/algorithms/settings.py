@@ -1,0 +1,13 @@
+"""What every algorithm's settings share. No Ray or Torch, so that a bad config fails at once."""
+
+from gymnasium import Space
+from pydantic import Field
+
+from jamlab.settings import Settings
+
+
+class AlgorithmSettings(Settings):
+    env_runners: int = Field(0, ge=0, le=256)  # remote env runners; 0 samples in the learner's process
+
+    def check_spaces(self, observations: Space, actions: Space) -> None:
+        """Raise `InputError` if the algorithm cannot run on an environment with these spaces."""
