@@ -1,0 +1,43 @@
+"""Draw one synthetic campaign from a design."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jamlab.errors import InputError
+from jamlab.fusion.designs import DesignSource, load_design
+from jamlab.fusion.records import Stage
+from jamlab.fusion.settings import FitSettings
+from jamlab.fusion.tables import records_table
+from jamlab.pages import csv_text, write_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Written by `jamlab generate example-2 example.csv`.
+EXAMPLE = Path(__file__).with_name("example.csv")
+
+
+def generate(design: DesignSource, seed: int = 0) -> "pd.DataFrame":
+    """Synthetic success records, as `fuse` reads them."""
+    import pandas as pd
+
+    columns, rows = records_table(_draw(design, seed))
+    return pd.DataFrame(rows, columns=columns)
+
+
+def write_generated(design: DesignSource, path: Path, seed: int = 0, overwrite: bool = False) -> list[Stage]:
+    """Write what `generate` returns as CSV. A file with other content is replaced only on request."""
+    stages = _draw(design, seed)
+    table = records_table(stages)
+    if path.suffix.lower() != ".csv" or path.is_dir():
+        raise InputError(f"{path}: records are written as CSV; give a file name that ends in .csv")
+    if path.exists() and not overwrite and path.read_bytes() != csv_text(*table).encode():
+        raise InputError(f"{path}: exists with other content; choose another name or give --overwrite")
+    write_csv(path, *table)
+    return stages
+
+
+def _draw(design: DesignSource, seed: int) -> list[Stage]:
+    return load_design(design).draw(np.random.default_rng(FitSettings.parse({"seed": seed}).seed))

@@ -1,0 +1,24 @@
+"""Fusion methods behind one interface: stages in order of trust go in, a `Fit` comes out."""
+
+from collections.abc import Callable, Sequence
+
+from jamlab.fusion.methods import offsets, paper, per_level
+from jamlab.fusion.methods.fit import Fit
+from jamlab.fusion.parallel import Executor
+from jamlab.fusion.records import Stage
+from jamlab.fusion.settings import FitSettings
+
+Method = Callable[[Sequence[Stage], FitSettings, Executor], Fit]
+
+METHODS: dict[str, Method] = {
+    "robust": offsets.robust,
+    "reference-only": offsets.reference_only,
+    "pooled": offsets.pooled,
+    "paper": paper.paper,
+    "beta": per_level.beta,
+    "ahp": per_level.ahp,
+    "bayesnet": per_level.bayesnet,
+    "kalman": per_level.kalman,
+}
+
+__all__ = ["METHODS", "Fit", "Method"]

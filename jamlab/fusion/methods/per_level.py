@@ -1,0 +1,124 @@
+"""The paper's comparison methods. Each fuses the stages' rates level by level and assumes no curve.
+
+The paper names them but gives no formulas; docs/fusion.md states the choices made here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from jamlab.errors import InputError
+from jamlab.fusion.curves import Curves, Family
+from jamlab.fusion.methods.fit import Fit
+from jamlab.fusion.parallel import Executor
+from jamlab.fusion.records import Array, Stage, pool
+from jamlab.fusion.sampling.diagnostics import Diagnostics
+from jamlab.fusion.settings import FitSettings
+
+MAX_RATE_DRAWS = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class LevelRates(Curves):
+    """Rates drawn at each level and joined by straight lines. α and β describe the nearest curve of the family."""
+
+    levels: Array
+    rate_draws: Array
+
+    def rates(self, levels: ArrayLike, stride: int = 1) -> Array:
+        place = np.interp(np.atleast_1d(levels), self.levels, np.arange(self.levels.size))
+        left = np.minimum(place.astype(int), self.levels.size - 2)
+        share = (place - left)[:, None]
+        return (1 - share) * self.rate_draws[left, ::stride] + share * self.rate_draws[left + 1, ::stride]
+
+
+def beta(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
+    """Each stage's Beta posterior is the next one's prior, starting from a uniform one."""
+    total = pool(stages)
+    mean = (total.successes + 1) / (total.trials + 2)
+    return _fit(total.levels, mean, mean * (1 - mean) / (total.trials + 3), settings, {"rate": "Beta(1, 1)"})
+
+
+def ahp(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
+    """Weights from Saaty's pairwise ratings: one step up in trust rates 3, two steps 5, and so on to 9."""
+    steps = np.subtract.outer(np.arange(len(stages)), np.arange(len(stages)))
+    values, vectors = np.linalg.eig(np.minimum(1.0 + 2 * np.abs(steps), 9) ** np.sign(steps))
+    return _weighted(stages, np.abs(vectors[:, values.real.argmax()]), settings)
+
+
+def bayesnet(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
+    """The entropy weight method: a stage whose rates vary more across its levels weighs more."""
+    weights = np.full(len(stages), 1e-9)
+    for index, stage in enumerate(stages):
+        rates = stage.successes / stage.trials
+        if rates.size > 1 and rates.any():
+            weights[index] += 1 - special.entr(rates / rates.sum()).sum() / np.log(rates.size)
+    return _weighted(stages, weights, settings)
+
+
+def kalman(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
+    """Each level's rate takes a random step from stage to stage, sized by how much the stages differ beyond noise."""
+    levels, rates, noises = _measurements(stages)
+    excess = (np.diff(rates, axis=0) ** 2 - noises[1:] - noises[:-1]).ravel()
+    excess = excess[np.isfinite(excess)]
+    step_variance = max(float(excess.mean()), 0.0) if excess.size else 0.0
+    mean, variance = np.full(levels.size, 0.5), np.full(levels.size, 1e6)
+    for stage, rate, noise in zip(stages, rates, noises, strict=True):
+        variance = variance + step_variance
+        noise = noise / stage.weight
+        mean = mean + variance / (variance + noise) * (rate - mean)
+        variance = 1 / (1 / variance + 1 / noise)
+    return _fit(levels, mean, variance, settings, {"step_variance": step_variance})
+
+
+def _measurements(stages: Sequence[Stage]) -> tuple[Array, Array, Array]:
+    """All levels, and each stage's rate and its variance there. The variance is infinite where it has no trials."""
+    levels = pool(stages).levels
+    rates, noises = np.zeros((len(stages), levels.size)), np.full((len(stages), levels.size), np.nan)
+    for row, stage in enumerate(stages):
+        columns = np.searchsorted(levels, stage.levels)
+        smoothed = (stage.successes + 0.5) / (stage.trials + 1)
+        rates[row, columns] = stage.successes / stage.trials
+        noises[row, columns] = smoothed * (1 - smoothed) / stage.trials
+    return levels, rates, np.nan_to_num(noises, nan=np.inf)
+
+
+def _weighted(stages: Sequence[Stage], weights: Array, settings: FitSettings) -> Fit:
+    levels, rates, noises = _measurements(stages)
+    weights = weights * [stage.weight for stage in stages]
+    shares = weights[:, None] * np.isfinite(noises)
+    shares /= shares.sum(axis=0)
+    variance = (shares**2 * np.nan_to_num(noises, posinf=0)).sum(axis=0)
+    named = {stage.name: float(weight / weights.sum()) for stage, weight in zip(stages, weights, strict=True)}
+    return _fit(levels, (shares * rates).sum(axis=0), variance, settings, {"weights": named})
+
+
+def _fit(levels: Array, mean: Array, variance: Array, settings: FitSettings, priors: dict[str, object]) -> Fit:
+    """Independent draws from the Beta distribution with this mean and variance at each level."""
+    shape = (settings.chains, settings.draws)
+    count = settings.chains * settings.draws
+    if levels.size * count > MAX_RATE_DRAWS:
+        raise InputError(
+            f"a level-by-level method takes at most {MAX_RATE_DRAWS // count:,} distinct levels at {count:,} draws, "
+            f"and the data have {levels.size:,}; round the levels or lower --draws"
+        )
+    family = Family.of(settings)
+    mean = np.clip(mean, 1e-6, 1 - 1e-6)
+    strength = np.maximum(mean * (1 - mean) / variance - 1, 1)[:, None]
+    random = np.random.default_rng(settings.seed)
+    draws = random.beta(mean[:, None] * strength, (1 - mean[:, None]) * strength, (levels.size, count))
+    # Weighted least squares on the link's scale, where rates near the floor or the ceiling say least.
+    margin = 0.01 * (family.ceiling - family.floor)
+    bounds = family.floor + margin, family.ceiling - margin
+    inner = np.clip(mean, *bounds)
+    weights = (inner - family.floor) * (family.ceiling - inner)
+    centred = levels - np.average(levels, weights=weights)
+    scores = family.score(np.clip(draws, *bounds))
+    slope = (weights * centred) @ scores / (weights @ centred**2)
+    slope[slope == 0] = 1e-12 / np.ptp(levels)  # a flat draw has its inflection far away, not nowhere
+    intercept = np.average(scores, axis=0, weights=weights) - slope * np.average(levels, weights=weights)
+    curves = LevelRates(-intercept.reshape(shape), -slope.reshape(shape), family, levels, draws)
+    return Fit(curves, Diagnostics(r_hat=1.0, ess=count), priors)  # the draws are exact and independent

@@ -1,0 +1,141 @@
+"""Plots of a fusion. Each draws on the axes that it is given."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from scipy import ndimage
+
+from jamlab.fusion import answers
+from jamlab.fusion.curves import Curves
+from jamlab.fusion.records import Array, Stage
+from jamlab.fusion.result import FusionResult
+from jamlab.fusion.sampling.diagnostics import autocovariance
+from jamlab.pages import COLOURS, plain_label
+
+LEVEL, RATE = "Level (SIR)", "Success rate"
+_MOST_MARKERS = 25
+_MOST_TRACE_POINTS = 400
+_MOST_DRAWS = 2500  # more would not change a picture
+
+
+def stage_colour(result: FusionResult, stage: Stage) -> str:
+    return COLOURS[result.stages[::-1].index(stage) % len(COLOURS)]
+
+
+def curve(axes: Axes, curves: Curves, levels: Array, label: str, colour: str, *, shaded: bool = True) -> None:
+    band = answers.band(curves, levels, _MOST_DRAWS)
+    axes.plot(levels, band["mean"], color=colour, label=plain_label(label), linestyle="-" if shaded else "--")
+    if shaded:
+        axes.fill_between(levels, band["low"], band["high"], color=colour, alpha=0.18, linewidth=0)
+    axes.set(xlabel=LEVEL, ylabel=RATE, ylim=(-0.04, 1.04))
+
+
+def observed(axes: Axes, stage: Stage, colour: str, label: str | None = None) -> None:
+    shown = stage.coarsened(_MOST_MARKERS)
+    sizes = 8 + 14 * np.sqrt(shown.trials / shown.trials.max())
+    axes.scatter(shown.levels, shown.successes / shown.trials, sizes, color=colour, label=label, zorder=3)
+
+
+def methods(axes: Axes, result: FusionResult) -> None:
+    """The chosen method's curve with its band, the other methods, and the reference's data."""
+    drawn = set()
+    for (name, fit), colour in zip(result.fits.items(), COLOURS, strict=False):
+        if id(fit) not in drawn:
+            curve(axes, fit.curves, result.levels, name, colour, shaded=fit is result.fit)
+        drawn.add(id(fit))
+    observed(axes, result.reference, "black", plain_label(f"{result.reference.name[:20]} data"))
+    if result.settings.require is not None:
+        axes.plot(result.settings.require, result.settings.rate, "X", color="#c2410c", ms=9, label="requirement")
+    legend(axes, result.direction)
+
+
+def stages(axes: Axes, result: FusionResult, by_stage: Mapping[str, Curves]) -> None:
+    for stage in result.stages:
+        curve(axes, by_stage[stage.name], result.levels, stage.name[:20], stage_colour(result, stage))
+        observed(axes, stage, stage_colour(result, stage))
+    legend(axes, result.direction)
+
+
+def legend(axes: Axes, direction: int = 1) -> None:
+    """In the corner that a success curve leaves empty."""
+    count = len(axes.get_legend_handles_labels()[1])
+    corner = "upper left" if direction > 0 else "upper right"
+    axes.legend(loc=corner, fontsize=8 if count < 8 else 6, ncols=1 + count // 11, frameon=False)
+
+
+def trace(axes: Axes, draws: Array, name: str) -> None:
+    stride = -(-draws.shape[1] // _MOST_TRACE_POINTS)
+    axes.plot(np.arange(draws.shape[1])[::stride], draws[:, ::stride].T, linewidth=0.5, alpha=0.8)
+    axes.set(xlabel="Draw", ylabel=name)
+
+
+def autocorrelation(axes: Axes, draws: Mapping[str, Array]) -> None:
+    for name, chains in draws.items():
+        covariance = autocovariance(chains)[:31]
+        axes.plot(covariance / (covariance[0] or 1), marker=".", label=name)
+    axes.set(xlabel="Lag", ylabel="Autocorrelation")
+    axes.legend(loc="upper right", fontsize=8, frameon=False)
+
+
+def joint_posterior(axes: Axes, result: FusionResult, by_stage: Mapping[str, Curves]) -> None:
+    """Regions that hold 50% and 90% of each curve's inflection and growth rate."""
+    handles = []
+    for stage in result.stages:
+        if curves := by_stage.get(stage.name):
+            colour = stage_colour(result, stage)
+            _contours(axes, curves.inflection.ravel(), curves.beta.ravel(), colour)
+            handles.append(Line2D([], [], color=colour, label=plain_label(stage.name[:20])))
+    axes.use_sticky_edges = False
+    axes.set(xlabel="Inflection", ylabel="Growth rate β")
+    axes.legend(handles=handles, loc="lower right", fontsize=8, frameon=False, ncols=1 + len(handles) // 11)
+
+
+def rate_density(axes: Axes, curves: Curves, levels: Array) -> None:
+    """The success rate's distribution at every level; darker is more probable."""
+    rates = answers.thinned_rates(curves, levels, 4 * _MOST_DRAWS)
+    counts = np.array([np.bincount(np.minimum(row * 50, 49).astype(int), minlength=50) for row in rates])
+    extent = (levels[0], levels[-1], 0, 1)
+    axes.imshow(np.sqrt(counts.T), origin="lower", aspect="auto", extent=extent, cmap="Blues")
+    axes.grid(False)
+    axes.set(xlabel=LEVEL, ylabel=RATE)
+
+
+def rate_histograms(axes: Axes, curves: Mapping[str, Curves], level: float) -> None:
+    rates = {name: each.rates([level]).ravel() for name, each in curves.items()}
+    edges = np.histogram_bin_edges(np.concatenate(list(rates.values())).round(9), 40)
+    for name, draws in rates.items():
+        axes.stairs(np.histogram(draws.round(9), edges)[0] / draws.size, edges, label=plain_label(name), linewidth=1.5)
+    axes.set(xlabel=f"Success rate at level {level:.4g}", ylabel="Share of draws")
+    axes.legend(loc="upper left", fontsize=8, frameon=False)
+
+
+def roc(axes: Axes, result: FusionResult) -> None:
+    for stage in result.stages:
+        false, true, area = answers.roc(result.curves, stage)
+        if false.size:
+            label = plain_label(f"{stage.name[:20]}: AUC {area:.3f}")
+            axes.plot(false, true, color=stage_colour(result, stage), label=label)
+    axes.plot([0, 1], [0, 1], ":", color="grey", label="chance")
+    axes.set(xlabel="False positive rate", ylabel="True positive rate")
+    axes.legend(loc="lower right", fontsize=8, frameon=False, ncols=1 + len(result.stages) // 11)
+
+
+def next_trials(axes: Axes, levels: Array, shares: list[float]) -> None:
+    axes.plot(levels, 100 * np.array(shares))
+    axes.set(xlabel=LEVEL, ylabel="Variance removed (%)", ylim=(0, None))
+
+
+def _contours(axes: Axes, horizontal: Array, vertical: Array, colour: str) -> None:
+    ranges = [np.quantile(draws, [0.005, 0.995]) for draws in (horizontal, vertical)]
+    if not all(high > low for low, high in ranges):
+        axes.plot(horizontal[0], vertical[0], "o", color=colour)
+        return
+    padded = [(low - 0.1 * (high - low), high + 0.1 * (high - low)) for low, high in ranges]
+    counts, columns, rows = np.histogram2d(horizontal, vertical, 48, padded)
+    density = ndimage.gaussian_filter(counts, 1.5)
+    ordered = np.sort(density, axis=None)[::-1]
+    heights = np.unique(np.interp(np.array([0.9, 0.5]) * horizontal.size, ordered.cumsum(), ordered))
+    centres = [(edges[1:] + edges[:-1]) / 2 for edges in (columns, rows)]
+    axes.contour(*centres, density.T, heights, colors=colour, linewidths=[0.8, 1.6])

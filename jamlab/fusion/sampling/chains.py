@@ -1,0 +1,98 @@
+"""Run several chains: tune them during burn-in, and extend them until the diagnostics pass."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jamlab.fusion.parallel import Executor, process_name
+from jamlab.fusion.records import Array
+from jamlab.fusion.sampling.diagnostics import Diagnostics, diagnose
+from jamlab.fusion.sampling.slice_sampler import slice_sample
+from jamlab.fusion.settings import FitSettings
+from jamlab.settings import import_object
+
+_TUNING_WINDOWS = (0.1, 0.1, 0.15, 0.25, 0.4)  # shares of the burn-in
+_DRAWS_KEPT_WHEN_EXTENDING = 10_000  # per chain; a longer run is thinned
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A posterior. The density goes by name, `module:function`, so that workers load it from numba's cache."""
+
+    density: str
+    counts: Array
+    table: Array
+    constants: Array
+    start: Array
+    directions: Array  # a first guess at the posterior's axes, one a row
+    scatter: float = 1.0  # how far apart the chains start, in lengths of those directions
+
+
+class _Chain(NamedTuple):
+    position: Array
+    directions: Array
+    random: np.random.Generator
+
+
+def sample(
+    target: Target,
+    settings: FitSettings,
+    executor: Executor,
+    stream: int = 0,
+    reported: Callable[[Array], Array] = np.asarray,
+) -> tuple[Array, Diagnostics]:
+    """Draws of `reported(position)`, shaped (chain, draw, parameter). `stream` separates fits that share a seed."""
+    chains = []
+    for index in range(settings.chains):
+        random = np.random.default_rng([settings.seed, stream, index])
+        start = target.start + target.scatter * random.standard_normal(len(target.directions)) @ target.directions
+        chains.append(_Chain(start, target.directions, random))
+    kept = np.empty((settings.chains, 0, target.start.size))
+    burn_in, count, thin = settings.burn_in, settings.draws, settings.thin
+    workers: set[str] = set()
+    for extensions in range(settings.extensions + 1):
+        seconds = settings.chains * (burn_in + count * thin) * sweep_seconds(target.start.size, target.counts.shape[1])
+        results = executor.map(_advance, [(target, chain, burn_in, count, thin) for chain in chains], seconds)
+        chains = [chain for chain, _, _ in results]
+        workers.update(worker for _, _, worker in results)
+        kept = np.concatenate([kept, reported(np.array([draws for _, draws, _ in results]))], axis=1)
+        if kept.shape[1] > max(settings.draws, _DRAWS_KEPT_WHEN_EXTENDING):
+            kept, thin = kept[:, 1::2], 2 * thin
+        diagnostics = replace(diagnose(kept), extensions=extensions, workers=frozenset(workers))
+        if diagnostics.passed:
+            break
+        burn_in, count = 0, kept.shape[1]
+    return kept, diagnostics
+
+
+def sweep_seconds(dimensions: int, levels: int) -> float:
+    """A rough cost of one sweep. It decides only where the work runs."""
+    return dimensions * (1e-7 * dimensions + 5e-9 * levels)
+
+
+def _advance(target: Target, chain: _Chain, burn_in: int, count: int, thin: int) -> tuple[_Chain, Array, str]:
+    density = import_object(target.density)
+    # Copies, because Ray hands over read-only arrays and a density may write to its table.
+    model = [np.array(part, dtype=float, order="C") for part in (target.counts, target.table, target.constants)]
+    position, directions, random = chain.position.copy(), chain.directions.copy(), copy.deepcopy(chain.random)
+    for share in _TUNING_WINDOWS:
+        if length := round(share * burn_in):
+            window = slice_sample(density, *model, position, directions, length, 1, random)
+            position, directions = window[-1], _tuned(directions, window[length // 4 :])
+    draws = slice_sample(density, *model, position, directions, count, thin, random)
+    return _Chain(draws[-1], directions, random), draws, process_name()
+
+
+def _tuned(directions: Array, window: Array) -> Array:
+    """Directions along which the window's draws are uncorrelated and have unit variance."""
+    if len(window) < 10:
+        return directions
+    # In the present basis the covariance is well conditioned, whatever the parameters' units.
+    coordinates = np.linalg.solve(directions.T, (window - window.mean(axis=0)).T)
+    covariance = coordinates @ coordinates.T / len(window)
+    shrinkage = len(directions) / (len(directions) + len(window))
+    covariance = (1 - shrinkage) * covariance + np.diag(shrinkage * covariance.diagonal() + 1e-12)
+    return np.linalg.cholesky(covariance).T @ directions
