@@ -22,9 +22,26 @@ ALGORITHMS = {
     ),
     "ddqn": AlgorithmEntry(f"{_DEEP}.settings:DDQNSettings", f"{_DEEP}.ddqn:DDQNConfig", "double DQN"),
     "ppo": AlgorithmEntry(f"{_DEEP}.settings:PPOSettings", f"{_DEEP}.ppo:PPOConfig", "RLlib's PPO"),
+    "belief": AlgorithmEntry(
+        f"{_BELIEF}.settings:BeliefSettings", f"{_BELIEF}.algorithm:BeliefConfig", "learns the radar, plans on a belief"
+    ),
+    "dgql": AlgorithmEntry(
+        f"{_TABULAR}.settings:DGQLSettings", f"{_TABULAR}.algorithms:DGQLConfig", "a Q table, within the move class"
+    ),
+    "q-learning": AlgorithmEntry(
+        f"{_TABULAR}.settings:QLearningSettings", f"{_TABULAR}.algorithms:QLearningConfig", "plain ε-greedy Q-learning"
+    ),
+    "factored-q": AlgorithmEntry(
+        f"{_TABULAR}.settings:FactoredQSettings",
+        f"{_TABULAR}.algorithms:FactoredQConfig",
+        "predicts untried UAV actions, and plans",
+    ),
 }
 
 # The `kind` in a policy file, and the class that reads it
 POLICY_KINDS = {
+    "module": "jamlab.algorithms.stock:ModulePolicy",
     "network": "jamlab.algorithms.deep.policy:NetworkPolicy",
+    "belief": "jamlab.algorithms.belief.policy:BeliefPolicy",
+    "table": "jamlab.algorithms.tabular.policy:TablePolicy",
 }

@@ -7,8 +7,6 @@ from numpy.typing import NDArray
 
 from jamlab.envs.uav_network.scenario import Relay
 
-MOVE_CLASSES = ("at most one cell", "two cells", "more than two cells")
-
 
 @dataclass(frozen=True)
 class MoveRules:
@@ -42,3 +40,7 @@ def build_rules(relay: Relay, cells: int, steps: int) -> MoveRules:
     nearest_allowed = np.where(allowed[:, :, None, :], distance, cells).argmin(axis=-1)
     destination = nearest_allowed if relay.enforced else np.broadcast_to(index, allowed.shape)
     return MoveRules(probabilities, allowed, destination, cost)
+
+
+# One cell and one class: the rules of an environment that has no relay.
+NO_MOTION = MoveRules(np.ones(1), np.ones((1, 1, 1), bool), np.zeros((1, 1, 1), np.int64), np.zeros((1, 1)))

@@ -1,13 +1,13 @@
 """The environment's arguments, checked without building anything."""
 
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from jamlab.envs.scenario_files import load_scenario
 from jamlab.envs.uav_network.actions import ActionSet
 from jamlab.envs.uav_network.jammers import count_states
-from jamlab.envs.uav_network.scenario import Scenario
+from jamlab.envs.uav_network.scenario import ANY_CASE, Scenario
 from jamlab.errors import InputError
 from jamlab.settings import Settings
 
@@ -19,9 +19,9 @@ BYTES_PER_ENTRY = 100  # at the peak: the links, the expected rewards and a lear
 
 
 class UavNetworkOptions(Settings):
-    task: Literal["ranging", "localisation"] = "ranging"
+    task: Annotated[Literal["ranging", "localisation"], ANY_CASE] = "ranging"
     actions: int | None = None
-    reward: Literal["information", "sir"] = "information"
+    reward: Annotated[Literal["information", "sir"], ANY_CASE] = "information"
     observe_mask: bool = True
     scenario: Scenario = Field(None, validate_default=True)
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from jamlab.errors import InputError
 from jamlab.settings import Settings, normal_key
@@ -28,6 +28,7 @@ def _low_then_high(values: tuple[float, float]) -> tuple[float, float]:
     return values
 
 
+ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
 Decibels = Annotated[float, Field(ge=-150, le=150)]
 Gigahertz = Annotated[float, Field(ge=0.001, le=300)]
@@ -84,7 +85,7 @@ class Target(Settings):
 
 
 class Jammer(Settings):
-    behaviour: Literal["script", "hop", "sweep", "follow"]
+    behaviour: Annotated[Literal["script", "hop", "sweep", "follow"], ANY_CASE]
     script_ghz: tuple[Gigahertz, ...] = Field(min_length=1, max_length=MAX_STEPS)
     channels_ghz: tuple[Gigahertz, ...] = Field(min_length=1, max_length=MAX_LEVELS)
     delay: int = Field(ge=1, le=8)
@@ -102,7 +103,7 @@ class ScanningJammer(Jammer):
 class Relay(Settings):
     y: Coordinate
     start_x: Coordinate
-    motion: Literal["classes", "cost"]
+    motion: Annotated[Literal["classes", "cost"], ANY_CASE]
     xi: Annotated[tuple[Share, Share], AfterValidator(_low_then_high)]
     cost: float = Field(ge=0, le=1000)
     limit: int = Field(ge=0)
@@ -139,9 +140,9 @@ class Grid(Settings):
 
 
 class Scenario(Settings):
-    format: Literal[1]
+    format: Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)]
     gain_exponent: float = Field(ge=0, le=2)
-    fluctuation: Literal["swerling1", "swerling3"] | None
+    fluctuation: Annotated[Literal["swerling1", "swerling3"] | None, ANY_CASE]
     array: Array
     radar: Radar
     target: Target

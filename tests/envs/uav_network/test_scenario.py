@@ -15,7 +15,7 @@ from jamlab.errors import InputError
 def test_a_file_changes_only_the_keys_that_it_names(tmp_path):
     path = tmp_path / "loud.yaml"
     path.write_text("Jammer1:\r\n  Power dB: 3e1\r\n", encoding="utf-8-sig")
-    scenario = UavNetworkOptions.parse({"scenario": {"file": path, "jammer1": {"behaviour": "hop"}}}).scenario
+    scenario = UavNetworkOptions.parse({"scenario": {"file": path, "jammer1": {"behaviour": "Hop"}}}).scenario
     assert (scenario.jammer1.power_db, scenario.jammer1.behaviour, scenario.jammer1.bandwidth_mhz) == (30, "hop", 400)
     assert scenario.jammer2 == UavNetworkOptions().scenario.jammer2
 

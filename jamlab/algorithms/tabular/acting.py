@@ -1,0 +1,71 @@
+"""Double-greedy acting: one draw decides between exploring and exploiting, and the move class limits both."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+
+class Transitions(NamedTuple):
+    rows: Indices
+    contexts: Indices
+    actions: Indices
+    rewards: Floats
+    next_rows: Indices
+    next_contexts: Indices
+    terminated: NDArray[np.bool_]
+
+    @classmethod
+    def join(cls, batches: list["Transitions"]) -> "Transitions":
+        return batches[0] if len(batches) == 1 else cls(*map(np.concatenate, zip(*batches, strict=True)))
+
+    def part(self, which: slice | NDArray[np.bool_]) -> "Transitions":
+        return Transitions._make(column[which] for column in self)
+
+
+class Actor(NamedTuple):
+    """All that acting needs of a table. It is small, so it is cheap to send to remote runners."""
+
+    best_values: Floats  # [row, block]
+    best_actions: Indices  # [row, block]
+    penalty: Floats  # [context, block]: the cost of a block, infinite where it is closed
+    explorable: NDArray[np.bool_]  # [context, block]
+    block_size: int
+    exploit_probability: float
+
+    def act(self, rows: Indices, contexts: Indices, rng: np.random.Generator) -> Indices:
+        return _act(*self, rows, contexts, rng.random(len(rows)))
+
+
+@numba.njit(cache=True)
+def _act(
+    best_values: Floats,
+    best_actions: Indices,
+    penalty: Floats,
+    explorable: NDArray[np.bool_],
+    block_size: int,
+    exploit_probability: float,
+    rows: Indices,
+    contexts: Indices,
+    draws: Floats,
+) -> Indices:
+    actions = np.zeros(len(rows), np.int64)
+    for index in range(len(rows)):
+        row, context = rows[index], contexts[index]
+        if draws[index] < exploit_probability:
+            best = -np.inf
+            for block in range(penalty.shape[1]):
+                value = best_values[row, block] - penalty[context, block]
+                if value > best:
+                    best, actions[index] = value, best_actions[row, block]
+        else:
+            # What is left of the draw is uniform again, and picks among the open actions.
+            blocks = np.flatnonzero(explorable[context])
+            count = len(blocks) * block_size
+            pick = min(int((draws[index] - exploit_probability) / (1 - exploit_probability) * count), count - 1)
+            actions[index] = blocks[pick // block_size] * block_size + pick % block_size
+    return actions

@@ -1,0 +1,132 @@
+"""The RLlib algorithms `dgql`, `q-learning` and `factored-q`: one loop, and three ways to update a table."""
+
+import math
+from typing import Any, ClassVar
+
+from jamlab.algorithms.base import BenchAlgorithm
+from jamlab.algorithms.config import BenchConfig
+from jamlab.algorithms.tabular.acting import Transitions
+from jamlab.algorithms.tabular.factored import FactoredTable
+from jamlab.algorithms.tabular.module import TableLearner, TableModule
+from jamlab.algorithms.tabular.policy import TablePolicy
+from jamlab.algorithms.tabular.q_table import QTable, corrected_rules, paper_rules, plain_rules
+from jamlab.algorithms.tabular.runner import TableRunner
+from jamlab.algorithms.tabular.settings import DGQLSettings, FactoredQSettings, QLearningSettings, TabularSettings
+from jamlab.envs.uav_network.motion import NO_MOTION, MoveRules
+from jamlab.errors import InputError, RunError
+
+REMOTE_FRAGMENT = 11  # joint steps of a remote runner per call: one default mission and its restart
+
+
+class TabularAlgorithm(BenchAlgorithm):
+    def setup(self, config: Any) -> None:
+        super().setup(config)
+        self.table = self.learner.table = self.make_table()
+        self.module.penalty[:] = self.table.actor.penalty
+        self.env_runner.module = self.module
+        self._waiting: Transitions | None = None
+
+    def make_table(self) -> QTable | FactoredTable:
+        raise NotImplementedError
+
+    @property
+    def move_rules(self) -> MoveRules:
+        return self.env_runner.network.rules if self.env_runner.network else NO_MOTION
+
+    def learn(self, steps: int) -> dict[str, float]:
+        """Transitions beyond `steps` wait for the next call, so results do not depend on how training is cut up."""
+        left, total_error = steps, 0.0
+        while left:
+            batch, self._waiting = self._waiting or self._collect(), None
+            if len(batch.rows) > left:
+                batch, self._waiting = batch.part(slice(left)), batch.part(slice(left, None))
+            total_error += self.table.update(batch)
+            if not math.isfinite(total_error):
+                raise RunError(f"diverged: a reward or a value is not finite near step {self.env_steps + steps - left}")
+            left -= len(batch.rows)
+        self.env_steps = self.updates = self.env_steps + steps
+        self.table.publish()
+        return {"td_error": float(total_error) / steps, "entries_tried": float(self.table.visits.astype(bool).mean())}
+
+    def _collect(self) -> Transitions:
+        actor = self.table.actor
+        joint_steps = self.config.rollout_fragment_length if self.config.num_env_runners else 1
+        return Transitions.join(self.on_runners(lambda runner: runner.sample(actor, joint_steps)))
+
+    def export_policy(self) -> TablePolicy:
+        return self.module.numpy_policy()
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"waiting": self._waiting}
+
+    def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
+        super().restore_snapshot(snapshot)
+        self._waiting = snapshot["waiting"]
+
+
+class DGQL(TabularAlgorithm):
+    """Double-greedy Q-learning: one row per situation, and the relay's move class as a mask on it."""
+
+    @classmethod
+    def get_default_config(cls) -> "DGQLConfig":
+        return DGQLConfig()
+
+    def make_table(self) -> QTable:
+        rules = paper_rules if self.settings.variant == "paper" else corrected_rules
+        return QTable(self.module.values, self.module.shape, rules(self.move_rules), self.settings)
+
+
+class QLearning(TabularAlgorithm):
+    """Textbook ε-greedy Q-learning: one row per observation."""
+
+    @classmethod
+    def get_default_config(cls) -> "QLearningConfig":
+        return QLearningConfig()
+
+    def make_table(self) -> QTable:
+        return QTable(self.module.values, self.module.shape, plain_rules(self.move_rules), self.settings)
+
+
+class FactoredQ(TabularAlgorithm):
+    """DGQL's table, filled by an additive model of the rewards and by planning."""
+
+    @classmethod
+    def get_default_config(cls) -> "FactoredQConfig":
+        return FactoredQConfig()
+
+    def make_table(self) -> FactoredTable:
+        return FactoredTable(self.module.values, self.env_runner.network, self.settings)
+
+
+class TabularConfig(BenchConfig):
+    module_type, learner_type, runner_type = TableModule, TableLearner, TableRunner
+    settings_model: ClassVar[type[TabularSettings]]
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class)
+        self.rollout_fragment_length = REMOTE_FRAGMENT
+
+    def validate(self) -> None:
+        super().validate()
+        if self.num_envs_per_env_runner != 1 or not isinstance(self.rollout_fragment_length, int):
+            raise InputError("set parallel_envs, not num_envs_per_env_runner; rollout_fragment_length must be a number")
+
+    @property
+    def _model_config_auto_includes(self) -> dict[str, Any]:
+        return {"share_rows": self.settings_model.share_rows}
+
+
+class DGQLConfig(TabularConfig):
+    settings_model, algorithm_type = DGQLSettings, DGQL
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class)
+        self.steps_per_iteration = 25_000  # RLlib's bookkeeping for one `train()` costs as much as thousands of steps
+
+
+class QLearningConfig(TabularConfig):
+    settings_model, algorithm_type = QLearningSettings, QLearning
+
+
+class FactoredQConfig(TabularConfig):
+    settings_model, algorithm_type = FactoredQSettings, FactoredQ

@@ -1,0 +1,51 @@
+"""A trained table as a NumPy policy."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.policies import StoredPolicy
+from jamlab.algorithms.tabular.indexing import Indexer
+
+
+class TablePolicy(StoredPolicy):
+    """The action of highest value, once each block's `penalty` in the observed context is taken off."""
+
+    kind = "table"
+    standalone_source = """
+def act(observation):
+    parts = [observation[key] for key in ARRAYS["keys"]] if len(ARRAYS["keys"]) else np.ravel(observation)
+    row, context = ARRAYS["strides"] @ (np.array(parts) - ARRAYS["starts"])
+    penalty = ARRAYS["penalty"][context]
+    return int((ARRAYS["values"][row].reshape(len(penalty), -1) - penalty[:, None]).argmax())
+"""
+
+    def __init__(self, values: NDArray[np.float64], penalty: NDArray[np.float64], indexer: Indexer) -> None:
+        self.values, self.penalty, self.indexer = values, penalty, indexer
+        blocks = values.reshape(len(values), penalty.shape[1], -1)
+        self._best_values = blocks.max(axis=2)
+        self._best_actions = blocks.argmax(axis=2) + np.arange(0, values.shape[1], blocks.shape[2])
+
+    def act(self, observations: Any, rng: np.random.Generator | None = None, greedy: bool = True) -> NDArray[np.int64]:
+        rows, contexts = self.indexer.locate(observations)
+        return self._best_actions[rows, (self._best_values[rows] - self.penalty[contexts]).argmax(axis=1)]
+
+    def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
+        actions = self.act(observations)
+        probabilities = np.zeros((len(actions), self.values.shape[1]), np.float32)
+        probabilities[np.arange(len(actions)), actions] = 1
+        return probabilities
+
+    def unconstrained(self) -> "TablePolicy":
+        """The same table, read without regard to the move class."""
+        return TablePolicy(self.values, np.zeros_like(self.penalty), self.indexer)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        keys = np.array(self.indexer.keys, str)
+        return {"values": self.values, "penalty": self.penalty, **vars(self.indexer), "keys": keys}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
+        indexer = Indexer(tuple(arrays["keys"].tolist()), arrays["starts"], arrays["sizes"], arrays["strides"])
+        return cls(arrays["values"], arrays["penalty"], indexer)

@@ -1,0 +1,162 @@
+"""Q-learning's update, applied in order to a batch. DGQL and plain Q-learning differ only in the arrays given to it."""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.tabular.acting import Actor, Floats, Indices, Transitions
+from jamlab.algorithms.tabular.indexing import TableShape
+from jamlab.envs.uav_network.motion import MoveRules
+
+# By default, visit n moves an entry's future by (MEMORY + 1) / (MEMORY + n) of its error, and its reward by 1 / n.
+MEMORY = 10.0
+
+
+class Rules(NamedTuple):
+    """How the relay's motion enters acting and learning. Arrays are indexed by context first and by block last."""
+
+    penalty: Floats
+    explorable: NDArray[np.bool_]
+    refund: Floats  # the part of the reward that is the cost of the move, and stays out of the table
+    outlooks: Floats  # [context, case, block]: the backup averages, over cases, the best value less this penalty
+    outlook_weights: Floats
+
+
+def corrected_rules(moves: MoveRules) -> Rules:
+    """Exploration stays in the move class, and the backup averages the best action of each class."""
+    cells, classes, _ = moves.allowed.shape
+    penalty = moves.penalty.reshape(-1, cells)
+    refund, outlooks = (table.repeat(classes, axis=0) for table in (moves.cost, moves.penalty))
+    return Rules(penalty, np.isfinite(penalty), refund, outlooks, moves.class_probabilities)
+
+
+def paper_rules(moves: MoveRules) -> Rules:
+    """Algorithm 1 as printed: only the greedy choice heeds the move class."""
+    rules = corrected_rules(moves)
+    free = np.zeros_like(rules.penalty)
+    return rules._replace(explorable=free == 0, outlooks=free[:, None], outlook_weights=np.ones(1))
+
+
+def plain_rules(moves: MoveRules) -> Rules:
+    """Textbook Q-learning with a mask: the backup is the best open action of the state that was reached."""
+    allowed = moves.allowed.reshape(-1, len(moves.cost))
+    mask = np.where(allowed, 0.0, np.inf)
+    return Rules(mask, allowed, np.zeros_like(mask), mask[:, None], np.ones(1))
+
+
+class QTable:
+    """Each block keeps a knockout tournament of its actions, so its best is known without a pass over them."""
+
+    def __init__(self, values: Floats, shape: TableShape, rules: Rules, settings: Any) -> None:
+        self.values, self.rules, self.settings, self._classes = values, rules, settings, shape.classes
+        self.visits = np.zeros(values.shape, np.int64)
+        self.mean_rewards = np.zeros(values.shape)
+        size = shape.actions // shape.blocks
+        # Node 1 is the winner; node n has the children 2n and 2n + 1; the second half are the actions themselves.
+        self._winners = np.zeros((shape.rows, shape.blocks, 2 * size), np.int32)
+        self._winners[..., size:] = np.arange(shape.actions).reshape(-1, size)
+        best = np.zeros((shape.rows, shape.blocks)), np.zeros((shape.rows, shape.blocks), np.int64)
+        self.actor = Actor(*best, rules.penalty, rules.explorable, size, settings.exploit_probability)
+        self._replay_tournaments()
+
+    def update(self, batch: Transitions) -> float:
+        """Returns the sum of the absolute TD errors."""
+        tables = self.values, self.mean_rewards, self.visits, self._winners, *self.actor[:2]
+        rate = self.settings.learning_rate or 0.0
+        return _update(*tables, *self.rules[2:], self._classes, self.settings.gamma, rate, *batch)
+
+    def publish(self) -> None:
+        """`values` is always up to date."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {"visits": self.visits, "mean_rewards": self.mean_rewards}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Call it after `values` is restored."""
+        self.visits[:], self.mean_rewards[:] = state["visits"], state["mean_rewards"]
+        self._replay_tournaments()
+
+    def _replay_tournaments(self) -> None:
+        _play_all(self.values, self.visits, self._winners)
+        self.actor.best_actions[:] = self._winners[..., 1]
+        self.actor.best_values[:] = np.take_along_axis(self.values, self.actor.best_actions, axis=1)
+
+
+@numba.njit(cache=True, inline="always")
+def _winner(values: Floats, visits: Indices, row: int, first: int, second: int) -> int:
+    """A tie goes to the action that was tried less, so that a table of zeros does not repeat one action."""
+    if values[row, first] != values[row, second]:
+        return first if values[row, first] > values[row, second] else second
+    return first if visits[row, first] <= visits[row, second] else second
+
+
+@numba.njit(cache=True)
+def _play_all(values: Floats, visits: Indices, winners: NDArray[np.int32]) -> None:
+    for row in range(winners.shape[0]):
+        for block in range(winners.shape[1]):
+            nodes = winners[row, block]
+            for node in range(len(nodes) // 2 - 1, 0, -1):
+                nodes[node] = _winner(values, visits, row, nodes[2 * node], nodes[2 * node + 1])
+
+
+@numba.njit(cache=True)
+def _update(
+    values: Floats,
+    mean_rewards: Floats,
+    visits: Indices,
+    winners: NDArray[np.int32],
+    best_values: Floats,
+    best_actions: Indices,
+    refund: Floats,
+    outlooks: Floats,
+    outlook_weights: Floats,
+    classes: int,
+    gamma: float,
+    fixed_rate: float,
+    rows: Indices,
+    contexts: Indices,
+    actions: Indices,
+    rewards: Floats,
+    next_rows: Indices,
+    next_contexts: Indices,
+    terminated: NDArray[np.bool_],
+) -> float:
+    size, total_error = winners.shape[2] // 2, 0.0
+    for index in range(len(rows)):
+        row, following, context = rows[index], next_rows[index], next_contexts[index]
+        block = context // classes  # where the relay really went, which a forbidden action does not say
+        place = actions[index] % size
+        action, reward = block * size + place, rewards[index] + refund[contexts[index], block]
+
+        future = 0.0
+        if not terminated[index]:
+            for case in range(len(outlook_weights)):
+                best = -np.inf
+                for other in range(best_values.shape[1]):
+                    best = max(best, best_values[following, other] - outlooks[context, case, other])
+                future += gamma * outlook_weights[case] * best
+
+        error = reward + future - values[row, action]
+        total_error += abs(error)
+        visits[row, action] += 1
+        if fixed_rate:
+            values[row, action] += fixed_rate * error
+        else:
+            # Rewards are noisy but do not drift, so all count alike. Early futures are too low, and must fade.
+            count, surprise = visits[row, action], reward - mean_rewards[row, action]
+            mean_rewards[row, action] += surprise / count
+            values[row, action] += surprise / count + (error - surprise) * (MEMORY + 1) / (MEMORY + count)
+
+        node = (size + place) // 2
+        while node:
+            before = winners[row, block, node]
+            after = _winner(values, visits, row, winners[row, block, 2 * node], winners[row, block, 2 * node + 1])
+            if before == after and after != action:
+                break
+            winners[row, block, node] = after
+            node //= 2
+        best_actions[row, block] = winners[row, block, 1]
+        best_values[row, block] = values[row, winners[row, block, 1]]
+    return total_error

@@ -1,0 +1,71 @@
+"""The env runner of the tabular algorithms: many environments at once, and transitions as arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.runner import ArrayEnvRunner
+from jamlab.algorithms.tabular.acting import Actor, Floats, Indices, Transitions
+from jamlab.algorithms.tabular.indexing import has_relay
+from jamlab.envs.uav_network.network import Network
+from jamlab.errors import InputError
+
+UAV_NETWORK = "jamlab/UavNetwork-v0"
+
+
+@dataclass
+class _Ongoing:
+    places: Indices  # [row or context, environment]
+    returns: Floats
+    lengths: Indices
+    restarting: NDArray[np.bool_] | None = None  # Gymnasium spends the step after an ending on the restart
+
+
+class TableRunner(ArrayEnvRunner):
+    env: Any
+
+    def make_env(self) -> None:
+        count = self.settings.parallel_envs
+        if self.config.env == UAV_NETWORK:
+            # Tables take the few masks that exist from the network, so none is built per step.
+            options: dict[str, Any] = {**self.config.env_config, "observe_mask": False}
+            self.env = gymnasium.make_vec(UAV_NETWORK, count, **options)
+            first = self.env
+        else:
+            envs = [self.create_env() for _ in range(count)]
+            self.env = gymnasium.vector.SyncVectorEnv([lambda env=env: env for env in envs], copy=False)
+            first = envs[0]
+        self.network: Network | None = None
+        if has_relay(self.env.single_observation_space):
+            self.network = getattr(first.unwrapped, "network", None)
+            if self.network is None:
+                raise InputError(f"observations of a situation, relay and move class must come from {UAV_NETWORK}")
+
+    def sample(self, actor: Actor, joint_steps: int = 1, **_: Any) -> Transitions:
+        """Step every environment `joint_steps` times."""
+        if self.ongoing is None:
+            places = self.module.shape.indexer.locate(self.env.reset(seed=self.draw_seed())[0])
+            self.ongoing = _Ongoing(places, np.zeros(self.env.num_envs), np.zeros(self.env.num_envs, np.int64))
+        return Transitions.join([self._step(actor, self.ongoing) for _ in range(joint_steps)])
+
+    def _step(self, actor: Actor, ongoing: _Ongoing) -> Transitions:
+        shape, before = self.module.shape, ongoing.places
+        rows, contexts = before[0], before[1]
+        actions = actor.act(rows, contexts, self.rng)
+        observations, rewards, terminated, truncated, _ = self.env.step(actions + shape.first_action)
+        after = ongoing.places = shape.indexer.locate(observations)
+        batch = Transitions(rows, contexts, actions, rewards, after[0], after[1], terminated)
+        ongoing.returns += rewards
+        ongoing.lengths += 1
+        if (restarted := ongoing.restarting) is not None:
+            ongoing.returns[restarted], ongoing.lengths[restarted] = 0, 0
+            batch = batch.part(~restarted)
+        ended = terminated | truncated
+        count = int(np.count_nonzero(ended))
+        ongoing.restarting = ended if count else None
+        if count:
+            self.record_episodes(count, ongoing.returns[ended].sum(), ongoing.lengths[ended].sum())
+        return batch
