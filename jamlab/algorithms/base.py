@@ -17,7 +17,7 @@ from ray.rllib.utils.metrics import (
 
 from jamlab.algorithms.policies import StoredPolicy
 from jamlab.errors import RunError
-from jamlab.runtime.ray_session import keep_on_loopback, start_ray
+from jamlab.runtime.ray_session import start_ray
 
 STATE_FORMAT = 1
 
@@ -29,16 +29,11 @@ for _logger in ("ray.rllib.algorithms.algorithm_config", "ray._common.deprecatio
 
 
 class SafeStart(Algorithm):
-    """Starts Ray only if remote actors are needed, and lets Tune reuse the actor for another trial."""
+    """Starts Ray with its outward defaults off, and lets Tune reuse the actor for another trial."""
 
     def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
-        keep_on_loopback()
+        start_ray()
         super().__init__(config, *args, **kwargs)
-
-    def setup(self, config: Any) -> None:
-        if config.num_env_runners or config.evaluation_num_env_runners or config.num_learners:
-            start_ray()
-        super().setup(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
@@ -102,6 +97,11 @@ class BenchAlgorithm(SafeStart):
     def step(self) -> dict[str, Any]:
         return super().step() | {"curves": self._curves, "updates": self.updates}
 
+    def train_until(self, env_steps: int) -> dict[str, float]:
+        """One `train()` that ends at `env_steps`. Returns its curves."""
+        self.steps_per_iteration = env_steps - self.env_steps
+        return self.train()["curves"]
+
     def snapshot(self) -> dict[str, Any]:
         """The state that RLlib's own checkpoints leave out."""
         runners = self.on_runners(lambda runner: (runner.worker_index, runner.snapshot()))
@@ -120,10 +120,6 @@ class BenchAlgorithm(SafeStart):
         return copy.deepcopy(state)  # Torch hands out views that the next update would change
 
     def set_state(self, state: dict[str, Any]) -> None:
-        # The stock method, and `restore_from_path`, would start Ray just to hand weights to a local runner.
-        super().set_state({key: value for key, value in state.items() if key != "learner_group"})
-        if "learner_group" in state:
-            self.learner_group.set_state(state["learner_group"])
-            self.env_runner.module.set_state(self.module.get_state())
+        super().set_state(state)
         if "snapshot" in state:
             self.restore_snapshot(state["snapshot"])

@@ -56,6 +56,9 @@ class BenchConfig(AlgorithmConfig):
             setattr(self, "num_env_runners" if name == "env_runners" else name, value)
         return self
 
+    def with_settings(self, settings: AlgorithmSettings) -> Self:
+        return self.training(**settings.model_dump())
+
     @property
     def settings(self) -> Any:
         values = {name: getattr(self, name) for name in self.settings_model.model_fields}

@@ -27,6 +27,7 @@ class StoredPolicy(Policy):
     kind: ClassVar[str]
     # Python source that defines `act(observation)` from the dictionary `ARRAYS`, with NumPy alone
     standalone_source: ClassVar[str | None] = None
+    pickled = False  # whether loading runs code from the file
     about: dict[str, Any]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -57,7 +58,7 @@ class StoredPolicy(Policy):
         )
 
 
-def load_policy(path: Path | str) -> StoredPolicy:
+def load_policy(path: Path | str, trusted: bool = False) -> StoredPolicy:
     """The policy in a trial's folder, or in a `policy.npz`. Call it on an observation to get an action."""
     path = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
     try:
@@ -71,7 +72,13 @@ def load_policy(path: Path | str) -> StoredPolicy:
     require_format(description["format"], POLICY_FORMAT, path)
     if description["kind"] not in POLICY_KINDS:
         raise InputError(f"{path}: holds a '{description['kind']}' policy, which this jamlab cannot read")
-    policy = import_object(POLICY_KINDS[description["kind"]]).from_arrays(arrays)
+    policy_type = import_object(POLICY_KINDS[description["kind"]])
+    if policy_type.pickled and not trusted:
+        raise InputError(
+            f"{path}: holds an imported algorithm's module as a pickle, and opening a pickle runs its code. "
+            "If you trust the file, pass --trust, or trusted=True in Python"
+        )
+    policy = policy_type.from_arrays(arrays)
     policy.about = description["about"]
     return policy
 

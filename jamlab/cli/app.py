@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from jamlab.cli import experiments, fuse, outputs, reproduce
 from jamlab.errors import InputError, RunError
 
 app = typer.Typer(
@@ -15,9 +16,20 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _root() -> None:
-    pass
+for _name, _command in {
+    "train": experiments.train,
+    "sweep": experiments.sweep,
+    "solve": experiments.solve,
+    "list": experiments.list_shipped,
+    "report": outputs.report,
+    "export": outputs.export,
+    "ui": outputs.ui,
+    "fuse": fuse.fuse,
+    "generate": fuse.generate,
+    "study": fuse.study,
+    "reproduce": reproduce.reproduce,
+}.items():
+    app.command(_name)(_command)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,11 @@ DEFAULT_OUT = Path("runs")
 
 def print_json(result: dict[str, Any]) -> None:
     print(to_json(result))
+
+
+def quiet_stdout(as_json: bool) -> AbstractContextManager[Any]:
+    """Keep what libraries and users' environments print out of the JSON."""
+    return redirect_stdout(sys.stderr) if as_json else nullcontext()
 
 
 def say(text: str, as_json: bool = False) -> None:

@@ -22,20 +22,25 @@ def start_ray(address: str | None = None, cpus: int | None = None) -> None:
     loopback, needs a fresh token and contacts nothing. `cpus` caps the cores of a private Ray.
     """
     import ray
+    from ray._private import ray_constants
 
     if ray.is_initialized():
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    # With this on, Ray finds the machine's address by a route probe to a public DNS server, and listens on it.
+    ray_constants.ENABLE_RAY_CLUSTER = not address.startswith(("localhost:", "127.", "[::1]")) and address != "local"
     if address != "local":
-        _join(address, quiet)
+        try:
+            ray.init(address=address, **quiet)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"cannot join Ray at '{address}': {error}") from None
         return
-    keep_on_loopback()
     # Under the private HOME below, workers could not find a token file.
     os.environ["RAY_AUTH_MODE"] = "token"
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     real_home = str(Path.home())
-    with _environment(
+    with environment(
         HOME=_private_home(),
         PYTHONUSERBASE=site.getuserbase(),  # or that HOME would hide `pip install --user` packages
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
@@ -52,13 +57,11 @@ def start_ray(address: str | None = None, cpus: int | None = None) -> None:
         )
 
 
-def keep_on_loopback() -> None:
-    """Stop Ray from finding this machine's address by a route probe to a public DNS server."""
-    import ray
-    from ray._private import ray_constants
+def is_private() -> bool:
+    """Whether this process started the Ray that it uses, which is then one machine and cannot grow."""
+    from ray._private import worker
 
-    if not ray.is_initialized():
-        ray_constants.ENABLE_RAY_CLUSTER = False
+    return worker._global_node is not None and worker._global_node.head
 
 
 def guard_implicit_start() -> None:
@@ -68,17 +71,6 @@ def guard_implicit_start() -> None:
 
     auto_init_hook.auto_init_ray = start_ray
     tune._ray_auto_init = lambda entrypoint: start_ray()
-
-
-def _join(address: str, options: dict[str, object]) -> None:
-    import ray
-    from ray._private import ray_constants
-
-    ray_constants.ENABLE_RAY_CLUSTER = not address.startswith(("127.", "localhost", "[::1]"))
-    try:
-        ray.init(address=address, **options)
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"cannot join Ray at '{address}': {error}") from None
 
 
 _homes: list[tempfile.TemporaryDirectory[str]] = []
@@ -95,7 +87,8 @@ def _private_home() -> str:
 
 
 @contextmanager
-def _environment(**variables: str) -> Iterator[None]:
+def environment(**variables: str) -> Iterator[None]:
+    """Set environment variables for a while."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

@@ -1,0 +1,112 @@
+"""The commands that take an experiment."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from jamlab.cli.common import (
+    DEFAULT_OUT,
+    AddressOption,
+    JsonOption,
+    OutOption,
+    SetOption,
+    print_json,
+    print_table,
+    quiet_stdout,
+    say,
+)
+from jamlab.errors import RunError
+
+ExperimentArgument = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="A YAML file or a shipped name.")]
+
+
+def train(
+    experiment: ExperimentArgument,
+    seed: Annotated[int | None, typer.Option(help="By default the experiment's first seed.")] = None,
+    overrides: SetOption = None,
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Run one trial."""
+    from jamlab import experiments
+
+    with quiet_stdout(as_json):
+        result = experiments.train(experiment, overrides, seed=seed, out=out)
+    shown = {key: value for key, value in result.items() if isinstance(value, int | float | str) and value is not False}
+    print_table(["", "value"], [[key.replace("_", " "), _number(value)] for key, value in shown.items()], as_json)
+    _close(result, as_json)
+
+
+def sweep(
+    experiment: ExperimentArgument,
+    address: AddressOption = None,
+    overrides: SetOption = None,
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Run every setting and seed on Ray Tune. The same command resumes."""
+    from jamlab import experiments
+
+    with quiet_stdout(as_json):
+        result = experiments.sweep(experiment, overrides, out=out, address=address)
+    from jamlab.experiments.results import closing_table
+
+    headings, rows, notes = closing_table(result["groups"])
+    if result.get("winner"):
+        say("Finalists, on fresh seeds:", as_json)
+        notes.append(f"Winner: {result['winner']}")
+    print_table(headings, rows, as_json)
+    where = "" if out == DEFAULT_OUT else f" --out '{out}'"
+    for line in (*notes, f"Report: {result['report']}", f"Compare runs: jamlab ui{where}"):
+        say(line, as_json)
+    _close(result, as_json)
+    if failed := [trial for trial in result["trials"] if trial["status"] == "failed"]:
+        raise RunError(
+            f"{len(failed)} of {len(result['trials'])} trials failed. "
+            f"The first: {failed[0]['error']} ({failed[0]['checkpoint']})"
+        )
+
+
+def solve(experiment: ExperimentArgument, overrides: SetOption = None, as_json: JsonOption = False) -> None:
+    """Show the exact optimum and the baseline policies."""
+    from jamlab import experiments
+    from jamlab.experiments.plan import label
+
+    with quiet_stdout(as_json):
+        result = experiments.solve(experiment, overrides)
+    columns = [
+        {"optimum": _number(case["optimal_return"]) + " (upper bound)" * case["optimum_is_upper_bound"]}
+        | {name.replace("_", " "): _number(value) for name, value in (case["baselines"] | case["facts"]).items()}
+        for case in result["cases"]
+    ]
+    names = dict.fromkeys(name for column in columns for name in column)
+    headings = ["", *(label(case["params"]) or "value" for case in result["cases"])]
+    print_table(headings, [[name, *(column.get(name, "-") for column in columns)] for name in names], as_json)
+    _close(result, as_json)
+
+
+def list_shipped(as_json: JsonOption = False) -> None:
+    """List the shipped experiments."""
+    from jamlab.experiments.shipped import shipped_experiments
+    from jamlab.yaml_input import read_yaml
+
+    paths = shipped_experiments()
+    entries = [
+        {"name": name, "description": read_yaml(path)["description"], "path": path} for name, path in paths.items()
+    ]
+    for entry in entries:
+        say(f"{entry['name']:{max(map(len, paths))}}  {entry['description']}", as_json)
+    say(f"\nTo start your own, copy one from {entries[0]['path'].parent}", as_json)
+    _close({"experiments": entries}, as_json)
+
+
+def _number(value: Any) -> str:
+    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
+def _close(result: dict[str, Any], as_json: bool) -> None:
+    for warning in result.get("warnings", ()):
+        print(f"warning: {warning}", file=sys.stderr)
+    if as_json:
+        print_json(result)

@@ -1,0 +1,45 @@
+"""The commands that work on what a run left behind."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, print_json, say
+from jamlab.errors import InputError
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder, or the output folder.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Rebuild the HTML report of a sweep."""
+    from jamlab import experiments
+
+    pages = experiments.report(folder)
+    for page in pages:
+        say(f"Report: {page}", as_json)
+    if as_json:
+        print_json({"report": pages[0], "reports": pages})
+
+
+def export(
+    checkpoint: Annotated[Path, typer.Argument(help="A trial's folder, or its policy.npz.")],
+    file: Annotated[Path, typer.Argument(help="The Python file to write.")],
+) -> None:
+    """Write a policy as one Python file that needs NumPy alone."""
+    from jamlab.algorithms import load_policy
+
+    if file.exists():
+        raise InputError(f"{file}: exists already; choose another name")
+    load_policy(checkpoint).export(file)
+    say(f"Wrote {file}. Import it and call act(observation).")
+
+
+def ui(
+    out: OutOption = DEFAULT_OUT, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
+) -> None:
+    """Open the MLflow UI on an output folder."""
+    from jamlab.runtime.ui import serve
+
+    serve(out, port)

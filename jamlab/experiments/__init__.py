@@ -1,0 +1,23 @@
+"""Experiment files, Tune sweeps, tracking, statistics and reports. Each function loads on first use."""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "load_experiment": "experiment",
+    "shipped_experiments": "shipped",
+    "train": "training",
+    "sweep": "sweeping",
+    "solve": "solving",
+    "report": "reporting",
+    "evaluate": "evaluation",
+    "trials": "trial_records",
+    "reproduce": "reproduction",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

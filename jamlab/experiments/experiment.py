@@ -1,0 +1,209 @@
+"""The experiment file."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
+
+from jamlab.errors import InputError
+from jamlab.experiments.overrides import Overrides, apply_overrides, parse_overrides
+from jamlab.experiments.shipped import shipped_experiments
+from jamlab.settings import Settings, normal_key, unknown
+from jamlab.yaml_input import read_yaml
+
+MAX_TRIALS = 20_000
+MAX_SEED = 2**31 - 1
+_VARIABLE_KEYS = ("env", "algorithm", "steps")
+
+
+class Range(Settings):
+    low: float
+    high: float
+    log: bool = False
+    integer: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.low < self.high:
+            raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g})")
+        if self.log and self.low <= 0:
+            raise ValueError("a log range must be above 0")
+        return self
+
+
+class Search(Settings):
+    ranges: dict[str, Any] = Field(min_length=1)  # a `Range`, or a list of choices
+    method: Literal["optuna", "random"] = "optuna"
+    samples: int = Field(20, ge=1)
+    early_stopping: Literal["asha"] | None = None
+    finalists: int = Field(3, ge=1)
+    final_seeds: int = Field(10, ge=1)
+
+    @field_validator("ranges")
+    @classmethod
+    def _parse_ranges(cls, ranges: dict[str, Any]) -> dict[str, Any]:
+        return {
+            _variable(key): values if isinstance(values, list) and values else Range.parse(values, prefix=key)
+            for key, values in ranges.items()
+        }
+
+
+class Experiment(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    format: Literal[1] = 1
+    name: str = Field("experiment", min_length=1, max_length=200)
+    description: str = ""
+    env: dict[str, Any] = Field(default_factory=dict)
+    algorithm: dict[str, Any] = Field(default_factory=dict)
+    steps: int | None = Field(None, ge=1, le=10**10)
+    seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field([0, 1, 2, 3, 4], min_length=1)
+    score_every: int | None = Field(None, ge=1)
+    gpus_per_trial: float = Field(0, ge=0, le=1)
+    sweep: dict[str, list[Any]] = Field(default_factory=dict)
+    search: Search | None = None
+
+    _source: str = PrivateAttr("experiment")
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def source(self) -> str:
+        """What error messages call this experiment."""
+        return self._source
+
+    @property
+    def folder(self) -> Path:
+        """Where its scenario files and Python modules are looked for."""
+        return self._folder
+
+    @field_validator("env", "algorithm", mode="before")
+    @classmethod
+    def _id_alone(cls, given: Any) -> Any:
+        return {"id": given} if isinstance(given, str) else given
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_or_list(cls, given: Any) -> Any:
+        if isinstance(given, int) and not isinstance(given, bool):
+            if not 1 <= given <= MAX_TRIALS:
+                raise ValueError(f"should be between 1 and {MAX_TRIALS:,}, not {given}")
+            return list(range(given))
+        if not isinstance(given, list | tuple | range):
+            raise ValueError(f"should be a count or a list, not {given!r}")
+        return given
+
+    @field_validator("sweep", mode="before")
+    @classmethod
+    def _parse_axes(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return {} if given is None else given
+        axes = {}
+        for name, values in given.items():
+            if not isinstance(values, list | tuple) or not values:
+                raise ValueError(f"{name}: should be a list of values, not {values!r}")
+            if _names_cases(name, values):
+                axes[name] = [{_variable(key): value for key, value in case.items()} for case in values]
+            else:
+                axes[_variable(name)] = list(values)
+        return axes
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("seeds: a seed is listed twice")
+        if self.sweep and self.search:
+            raise ValueError("give `sweep` or `search`, not both; a list under search.ranges is a set of choices")
+        settings = self.search.samples if self.search else math.prod(map(len, self.sweep.values()))
+        finals = self.search.finalists * self.search.final_seeds if self.search else 0
+        if (count := settings * len(self.seeds) + finals) > MAX_TRIALS:
+            raise ValueError(f"asks for {count:,} trials; the limit is {MAX_TRIALS:,}")
+        keys = [key for cases in self.axes().values() for key in {key for case in cases for key in case}]
+        if twice := next((key for key in keys if keys.count(key) > 1), None):
+            raise ValueError(f"sweep: {twice} is varied in two places")
+        return self
+
+    def axes(self) -> dict[str, list[dict[str, Any]]]:
+        """Each axis of the grid as its cases; a case maps dotted keys to values."""
+        return {
+            name: values if _names_cases(name, values) else [{name: value} for value in values]
+            for name, values in self.sweep.items()
+        }
+
+    def grid(self) -> list[dict[str, Any]]:
+        """Every combination of cases."""
+        combinations = itertools.product(*self.axes().values())
+        return [{key: value for case in cases for key, value in case.items()} for cases in combinations]
+
+
+def _names_cases(name: Any, values: Any) -> bool:
+    """An axis under a name of the user's own lists cases whose keys vary together."""
+    return (
+        "." not in str(name) and normal_key(name) not in _VARIABLE_KEYS and all(isinstance(v, Mapping) for v in values)
+    )
+
+
+def _variable(key: Any) -> str:
+    first, dot, rest = str(key).strip().partition(".")
+    if normal_key(first) not in _VARIABLE_KEYS:
+        raise ValueError(f"cannot vary '{key}': keys start with `env.` or `algorithm.`, or are `steps`")
+    return normal_key(first) + dot + ("id" if normal_key(rest) == "id" else rest)
+
+
+ExperimentSource = str | Path | Mapping[str, Any] | Experiment
+
+
+def load_experiment(source: ExperimentSource, overrides: Overrides = None) -> Experiment:
+    """An experiment from a YAML path, a shipped name or a mapping. An override pins a key that was varied."""
+    if isinstance(source, Experiment):
+        values, label, folder = source.model_dump(), source.source, source.folder
+    elif isinstance(source, Mapping):
+        values, label, folder = dict(source), "experiment", Path.cwd()
+    else:
+        path = _find(source)
+        values, label, folder = read_yaml(path), str(source), path.resolve().parent
+        if not isinstance(values, dict):
+            raise InputError(f"{source}: should be a mapping with the keys env, algorithm and steps")
+        if "name" not in map(normal_key, values):
+            values["name"] = path.stem
+    changes = parse_overrides(overrides)
+    if scenario := next(
+        (key for key in ("env.scenario", "env.scenario.file") if isinstance(changes.get(key), str)), None
+    ):
+        changes[scenario] = str(Path(changes[scenario]).expanduser().resolve())  # typed here, not in the file
+    for key, value in values.items():
+        if normal_key(key) in ("env", "algorithm") and isinstance(value, str):
+            values[key] = {"id": value}
+    experiment = _unvary(Experiment.parse(apply_overrides(values, changes), label), changes)
+    experiment._source, experiment._folder = label, folder
+    return experiment
+
+
+def _unvary(experiment: Experiment, pinned: Mapping[str, Any]) -> Experiment:
+    sweep = {}
+    for name, values in experiment.sweep.items():
+        if _names_cases(name, values):
+            for key in {key for case in values for key in case} & set(pinned):
+                values = [case for case in values if case.get(key, pinned[key]) == pinned[key]]
+                if not values:
+                    raise InputError(f"--set {key}: it varies under sweep.{name}, where no case has this value")
+        if name not in pinned:
+            sweep[name] = values
+    search = experiment.search
+    if search:
+        ranges = {key: values for key, values in search.ranges.items() if key not in pinned}
+        search = search.model_copy(update={"ranges": ranges}) if ranges else None
+    return experiment.model_copy(update={"sweep": sweep, "search": search})
+
+
+def _find(source: str | Path) -> Path:
+    path, shipped = Path(source).expanduser(), shipped_experiments()
+    if path.is_file():
+        return path
+    if str(source).lower() in shipped:
+        return shipped[str(source).lower()]
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"{source}: no such file")
+    raise InputError(f"{source}: no such file, and {unknown('shipped experiment', source, shipped)}")

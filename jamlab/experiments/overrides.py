@@ -1,0 +1,55 @@
+"""Setting dotted keys in nested settings."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from jamlab.errors import InputError
+from jamlab.settings import normal_key
+from jamlab.yaml_input import parse_yaml
+
+Overrides = Mapping[str, Any] | Iterable[str] | None
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """`KEY=VALUE` texts, with YAML values, as a mapping. A mapping passes through."""
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
+    parsed = {}
+    for text in overrides or ():
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set {text}: write KEY=VALUE, such as env.noise=0.75")
+        parsed[key.strip()] = parse_yaml(value, f"--set {key}")
+    return parsed
+
+
+def apply_overrides(values: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    """A copy of `values` with each dotted key set."""
+    result = copy.deepcopy(dict(values))
+    for key, value in parse_overrides(overrides).items():
+        *parents, last = _split(key)
+        section = result
+        for name in parents:
+            name = _as_written(section, name)
+            inner = section.get(name)
+            if name == "scenario" and isinstance(inner, str):
+                inner = {"file": inner}
+            if not isinstance(inner, Mapping | None):
+                raise InputError(f"{key}: cannot be set, because '{name}' is {inner!r} and has no keys")
+            section[name] = dict(inner or {})
+            section = section[name]
+        section[_as_written(section, last)] = copy.deepcopy(value)
+    return result
+
+
+def _split(key: str) -> list[str]:
+    """The keys under `sweep` and `search.ranges` are themselves dotted."""
+    for prefix in ("sweep.", "search.ranges."):
+        if key.startswith(prefix):
+            return [*prefix.split(".")[:-1], key.removeprefix(prefix)]
+    return key.split(".")
+
+
+def _as_written(section: Mapping[str, Any], name: str) -> str:
+    return next((key for key in section if normal_key(key) == normal_key(name)), name)

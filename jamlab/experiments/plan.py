@@ -1,0 +1,187 @@
+"""From an experiment to trials that are fully resolved and checked, before Ray starts."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from jamlab.errors import InputError
+from jamlab.experiments.components import algorithm_keys, check_pairing, resolve_algorithm, resolve_env, split_id
+from jamlab.experiments.experiment import Experiment, Range
+from jamlab.experiments.overrides import apply_overrides
+from jamlab.files import slug, to_json
+from jamlab.settings import normal_key
+from jamlab.yaml_input import read_yaml
+
+CURVE_POINTS, MAX_CURVE_POINTS = 25, 100_000
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(to_json(value).encode()).hexdigest()[:10]
+
+
+def label(params: Mapping[str, Any], among: Iterable[str] = ()) -> str:
+    """A setting in few words, such as `noise=0.75 sac-adper`. Keys lose their section unless that would confuse."""
+    keys = {*params, *among}
+    words = []
+    for key, value in params.items():
+        short = key.partition(".")[2] or key
+        text = value_text(value)
+        if short == "id":
+            words.append(text)
+        else:
+            words.append(f"{key if {f'env.{short}', f'algorithm.{short}'} <= keys else short}={text}")
+    return " ".join(words)
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{value_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(value_text, value)) + "]"
+    return "none" if value is None else str(value)
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    """All that decides a trial's result, with defaults filled in and files read. `params` is what was varied."""
+
+    env: dict[str, Any]
+    algorithm: dict[str, Any]
+    steps: int
+    score_every: int
+    seed: int
+    params: dict[str, Any]
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.env, self.algorithm, self.steps, self.score_every, self.seed])
+
+    @property
+    def name(self) -> str:
+        return f"{label(self.params) or self.algorithm['id']} seed={self.seed}"
+
+    @property
+    def folder_name(self) -> str:
+        return f"{slug(label(self.params) or self.algorithm['id'])}-seed{self.seed}-{self.key}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Planner:
+    """Resolves settings of one experiment. Every fault raises `InputError`."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        # `module:Name` ids may name modules beside the experiment file or in the working folder.
+        self.import_paths = list(dict.fromkeys(map(str, (experiment.folder, Path.cwd()))))
+        sys.path.extend(path for path in self.import_paths if path not in sys.path)
+        self._envs: dict[str, dict[str, Any]] = {}
+        self._checked: set[str] = set()
+        varied = experiment.search.ranges.get("algorithm.id", []) if experiment.search else []
+        cases = [case for cases in experiment.axes().values() for case in cases]
+        self._algorithm_ids = [*varied, *(case["algorithm.id"] for case in cases if "algorithm.id" in case)]
+
+    def trials(self, params: Mapping[str, Any], seeds: Iterable[int]) -> list[TrialSpec]:
+        experiment = self.experiment
+        try:
+            values = apply_overrides(experiment.model_dump(include={"env", "algorithm", "steps"}), params)
+            env, algorithm = self._env(values["env"]), resolve_algorithm(self._own_keys(values["algorithm"]))
+            steps = Experiment.parse({"steps": values["steps"]}).steps
+            if steps is None:
+                raise InputError("steps: is required")
+            score_every = experiment.score_every or -(-steps // CURVE_POINTS)
+            if steps / score_every > MAX_CURVE_POINTS:
+                raise InputError(f"score_every: gives more than {MAX_CURVE_POINTS:,} points on a curve")
+            if steps <= algorithm.get("warmup", 0):
+                raise InputError(f"steps: {steps} would end within algorithm.warmup ({algorithm['warmup']}), untrained")
+            if (pair := digest([env, algorithm])) not in self._checked:
+                check_pairing(env, algorithm)
+                self._checked.add(pair)
+        except InputError as error:
+            raise InputError(f"{experiment.source}: {error}") from None
+        plain_params = json.loads(to_json(dict(params)))
+        return [TrialSpec(env, algorithm, steps, score_every, seed, plain_params) for seed in seeds]
+
+    def grid_trials(self) -> list[TrialSpec]:
+        """Seed by seed, so that a sweep cut short has tried every setting."""
+        settings = [self.trials(params, self.experiment.seeds) for params in self.experiment.grid()]
+        seen: dict[str, TrialSpec] = {}
+        for first, *_ in settings:
+            if (other := seen.setdefault(to_json(first.params), first)) is not first:
+                raise InputError(f"{self.experiment.source}: sweep: '{label(other.params)}' is listed twice")
+        return [trial for same_seed in zip(*settings, strict=True) for trial in same_seed]
+
+    def check_ranges(self) -> list[TrialSpec]:
+        """Try both ends of every range and every choice, with the other keys at their first."""
+        assert self.experiment.search
+        options = {key: _extremes(values) for key, values in self.experiment.search.ranges.items()}
+        first = {key: values[0] for key, values in options.items()}
+        return [self.trials(first | {key: value}, [0])[0] for key, values in options.items() for value in values]
+
+    def base_params(self) -> dict[str, Any]:
+        """For one run of an experiment that varies keys: the first value of each key that has no plain value."""
+        experiment = self.experiment
+        ranges = experiment.search.ranges if experiment.search else {}
+        first = experiment.grid()[0] | {key: values[0] for key, values in ranges.items() if isinstance(values, list)}
+        plain = experiment.model_dump(include={"env", "algorithm", "steps"}, exclude_none=True)
+        return {key: value for key, value in first.items() if not _is_set(plain, key)}
+
+    def fingerprint(self) -> str:
+        """Changes with everything but the seeds, the swept values and the size of a search."""
+        experiment = self.experiment
+        fixed = experiment.model_dump(include={"env", "algorithm", "steps", "score_every"})
+        if file := self._scenario_file(fixed["env"]):
+            fixed = apply_overrides(fixed, {"env.scenario.file": digest(read_yaml(file))})
+        search = experiment.search and experiment.search.model_dump(exclude={"samples", "finalists", "final_seeds"})
+        for section in ("env", "algorithm"):
+            fixed[section] = sorted(fixed[section].items())
+        return digest([fixed, sorted(experiment.sweep), search])
+
+    def env(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return self._env(apply_overrides(self.experiment.model_dump(include={"env"}), params)["env"])
+        except InputError as error:
+            raise InputError(f"{self.experiment.source}: {error}") from None
+
+    def _env(self, given: Any) -> dict[str, Any]:
+        if (key := to_json(given)) not in self._envs:
+            if file := self._scenario_file(given):
+                given = apply_overrides(given, {"scenario.file": str(file)})
+            self._envs[key] = resolve_env(given)
+        return self._envs[key]
+
+    def _scenario_file(self, env: Any) -> Path | None:
+        env_id, options = split_id(env, "env", required=False)
+        scenario = next((value for key, value in options.items() if normal_key(key) == "scenario"), None)
+        file = scenario.get("file") if isinstance(scenario, Mapping) else scenario
+        if isinstance(file, str | Path) and env_id.lower().startswith("jamlab/"):
+            return self.experiment.folder / Path(file).expanduser()
+        return None
+
+    def _own_keys(self, given: Any) -> Any:
+        """Where the id is varied, a key that only the other algorithms have is theirs."""
+        algorithm_id, settings = split_id(given, "algorithm")
+        others = {key for other in self._algorithm_ids for key in algorithm_keys(other)} - algorithm_keys(algorithm_id)
+        return {"id": algorithm_id} | {key: value for key, value in settings.items() if normal_key(key) not in others}
+
+
+def _extremes(values: Range | list[Any]) -> list[Any]:
+    if isinstance(values, list):
+        return values
+    return [int(end) if values.integer else end for end in (values.low, values.high)]
+
+
+def _is_set(values: Any, key: str) -> bool:
+    for name in key.split("."):
+        if not isinstance(values, Mapping) or name not in values:
+            return False
+        values = values[name]
+    return True

@@ -1,0 +1,93 @@
+"""The figures of a sweep's report."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.experiments.plan import value_text
+from jamlab.experiments.results import Group
+from jamlab.experiments.statistics import interval, iqm
+from jamlab.pages import COLOURS, new_figure, plain_label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_POINTS = 200
+
+
+def curve_matrix(group: Group, name: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Steps, and a curve's values by step and seed: over the seeds that got furthest, at steps that all of them have."""
+    curves = [
+        {row["step"]: row[name] for row in f.record()["curve"] if row.get(name) is not None} for f in group.folders
+    ]
+    furthest = max(max(curve, default=0) for curve in curves)
+    curves = [curve for curve in curves if max(curve, default=0) >= 0.9 * furthest]
+    steps = sorted(set.intersection(*map(set, curves)))
+    steps = steps[:: -max(1, len(steps) // _MOST_POINTS)][::-1]
+    return np.array(steps), np.array([[curve[step] for curve in curves] for step in steps]).reshape(-1, len(curves))
+
+
+def draw_curves(axes: "Axes", groups: Sequence[tuple[str, Group]], name: str = "return") -> None:
+    """The interquartile mean over seeds with its 95% band, and for the return the optimum as a line."""
+    for text, group in groups:
+        steps, values = curve_matrix(group, name)
+        if len(steps):
+            [line] = axes.plot(steps, iqm(values), label=plain_label(text[:60]), linewidth=1.5)
+            axes.fill_between(
+                steps, *interval(iqm, values, resamples=400), color=line.get_color(), alpha=0.16, linewidth=0
+            )
+    optima = {trial["optimal_return"] for _, group in groups for trial in group.trials} - {None}
+    bound = any(trial.get("optimum_is_upper_bound") for _, group in groups for trial in group.trials)
+    for index, optimum in enumerate(optima if name == "return" else ()):
+        text = "optimum (upper bound)" if bound else "optimum"
+        axes.axhline(optimum, color="black", linestyle="--", linewidth=0.9, label=None if index else text)
+    axes.set(xlabel="environment steps", ylabel="true return" if name == "return" else name.replace("_", " "))
+
+
+def learning_curves(title: str, groups: Sequence[tuple[str, Group]]) -> "Figure":
+    figure, [axes] = new_figure(tight=False)
+    draw_curves(axes, groups)
+    axes.set_title(plain_label(title[:70]), fontsize=10)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize=7, frameon=False, loc="lower right")
+    return figure
+
+
+def final_scores(groups: Sequence[Group]) -> "Figure":
+    figure, [axes] = new_figure(width=7.5, height=1.1 + 0.28 * len(groups))
+    for row, group in enumerate(groups):
+        axes.plot(group.returns, np.full(len(group.returns), row), "|", color="#888888", markersize=9)
+        axes.plot(interval(iqm, group.returns), [row, row], color=COLOURS[0], linewidth=2.5)
+        axes.plot(iqm(group.returns), row, "o", color=COLOURS[0])
+    axes.set_yticks(range(len(groups)), [plain_label(group.label[:60]) for group in groups], fontsize=8)
+    axes.set(xlabel="final true return", ylim=(len(groups) - 0.5, -0.5))
+    return figure
+
+
+def heat_map(groups: Sequence[Group], rows: tuple[str, list[Any]], columns: tuple[str, list[Any]]) -> "Figure":
+    """Each axis is a name and its cases. Where other keys vary too, a cell shows their best setting."""
+    cells = np.full((len(rows[1]), len(columns[1])), np.nan)
+    for group in groups:
+        place = tuple(_case_of(group, cases) for _, cases in (rows, columns))
+        cells[place] = np.fmax(cells[place], iqm(group.returns))
+    figure, [axes] = new_figure()
+    axes.grid(False)
+    image = axes.imshow(cells, cmap="viridis", aspect="auto")
+    figure.colorbar(image, label="return (IQM)")
+    for (name, cases), axis in ((rows, axes.yaxis), (columns, axes.xaxis)):
+        texts = [plain_label(", ".join(map(value_text, case.values()))[:24]) for case in cases]
+        axis.set_ticks(range(len(cases)), texts, fontsize=8)
+        axis.set_label_text(plain_label(name))
+    for (row, column), value in np.ndenumerate(cells):
+        if cells.size <= 100 and not np.isnan(value):
+            colour = "black" if image.norm(value) > 0.55 else "white"
+            axes.text(column, row, f"{value:.3g}", ha="center", va="center", color=colour, fontsize=8)
+    return figure
+
+
+def _case_of(group: Group, cases: list[dict[str, Any]]) -> int:
+    keys = {key for case in cases for key in case}
+    return cases.index({key: value for key, value in group.params.items() if key in keys})

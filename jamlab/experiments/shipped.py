@@ -1,0 +1,7 @@
+"""The experiments that come with the package."""
+
+from pathlib import Path
+
+
+def shipped_experiments() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((Path(__file__).parent.parent / "tune_configs").glob("*.yaml"))}

@@ -1,0 +1,35 @@
+"""`solve`: the exact optimum and the baselines of an experiment's environments."""
+
+from typing import Any
+
+from jamlab.envs.judge import make_judge
+from jamlab.experiments.components import split_id
+from jamlab.experiments.experiment import ExperimentSource, load_experiment
+from jamlab.experiments.overrides import Overrides
+from jamlab.experiments.plan import Planner
+from jamlab.files import to_json
+
+
+def solve(experiment: ExperimentSource, overrides: Overrides = None) -> dict[str, Any]:
+    """What `jamlab solve --json` prints: the environment of a single run, and under `cases` each swept one."""
+    planner = Planner(load_experiment(experiment, overrides))
+    settings = [planner.base_params(), *planner.experiment.grid()]
+    envs = [planner.env(params) for params in settings]
+    solved = {key: _solve(env) for key, env in {to_json(env): env for env in envs}.items()}
+    cases = {
+        to_json(env): {"params": {key: params[key] for key in params if key.startswith("env")}, **solved[to_json(env)]}
+        for params, env in zip(settings[1:], envs[1:], strict=True)
+    }
+    return solved[to_json(envs[0])] | {"cases": list(cases.values())}
+
+
+def _solve(env: dict[str, Any]) -> dict[str, Any]:
+    judge = make_judge(*split_id(env, "env"))
+    scores = judge.baselines()
+    return {
+        "optimal_return": judge.optimal_return(),
+        "optimum_is_upper_bound": judge.optimum_is_upper_bound,
+        "baselines": {name: score["return"] for name, score in scores.items()},
+        "baseline_scores": scores,
+        "facts": judge.facts(),
+    }

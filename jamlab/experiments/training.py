@@ -1,0 +1,58 @@
+"""`train`: one run, in this process."""
+
+from pathlib import Path
+from typing import Any
+
+from jamlab.errors import RunError
+from jamlab.experiments.experiment import ExperimentSource, load_experiment
+from jamlab.experiments.overrides import Overrides, parse_overrides
+from jamlab.experiments.plan import Planner, TrialSpec
+from jamlab.files import slug
+
+
+def train(
+    experiment: ExperimentSource,
+    overrides: Overrides = None,
+    *,
+    seed: int | None = None,
+    out: Path | str = "runs",
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Run or resume one trial, and return what `jamlab train --json` prints.
+
+    The seed is by default the experiment's first. A varied key that has no plain value takes its first.
+    """
+    seeds = {} if seed is None else {"seeds": [seed]}
+    planner = Planner(load_experiment(experiment, parse_overrides(overrides) | seeds))
+    [spec] = planner.trials(planner.base_params(), planner.experiment.seeds[:1])
+    return _run(planner, spec, Path(out), progress)
+
+
+def _run(planner: Planner, spec: TrialSpec, out: Path, progress: bool) -> dict[str, Any]:
+    # Imported only now, so that bad input fails at once.
+    from jamlab.experiments.monitor import Monitor
+    from jamlab.experiments.publisher import Publisher
+    from jamlab.experiments.sweep_folder import SweepFolder
+    from jamlab.experiments.trial_folder import FAILED, FINISHED
+    from jamlab.runtime import start_ray
+    from jamlab.runtime.tracking import make_output_folder
+
+    experiment, out = planner.experiment, make_output_folder(out)
+    home = SweepFolder(out / f"{slug(experiment.name)}-run-{spec.key}")
+    with home.claim():
+        [folder] = home.prepare([spec])
+        home.update(experiment=experiment.model_dump(exclude={"sweep", "search"}), trials=[folder.path.name])
+        with Monitor(Publisher(out, experiment.name, home.manifest["id"], None), 1, progress) as monitor:
+            monitor.watch(folder)
+            if folder.record()["status"] != FINISHED:
+                from jamlab.experiments.trial import run_trial
+                from jamlab.experiments.tuning import require_resources
+
+                start_ray()
+                require_resources(spec.algorithm.get("env_runners", 0), experiment.gpus_per_trial)
+                run_trial(folder, gpus=experiment.gpus_per_trial)
+        warning = monitor.deliver()
+        result = folder.summary() | {"warnings": [warning] if warning else []}
+    if result["status"] == FAILED:
+        raise RunError(f"{result['error']} (details in {folder.path / 'error.txt'})")
+    return result
