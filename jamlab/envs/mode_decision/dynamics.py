@@ -1,11 +1,14 @@
 """Missions against the radar, on arrays. The single and the vector environment both run this."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from jamlab.envs.mode_decision.briefing import Briefing
+from jamlab.envs.mode_decision.filter import FAILED, STARTED, SURVIVED, Filter, RadarModel
 from jamlab.envs.mode_decision.pulses import Pulses
 from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
@@ -16,7 +19,7 @@ _ROWS_PER_DRAW = 256  # a call to the generator costs more than a step, so lone 
 
 class Outcome(NamedTuple):
     observations: NDArray[np.float32]
-    rewards: NDArray[np.float64]  # from recognised states
+    rewards: NDArray[np.float64]  # from recognised states, or expected under the belief
     true_rewards: NDArray[np.float64]
     ended: NDArray[np.bool_]
     succeeded: NDArray[np.bool_]
@@ -28,26 +31,30 @@ class Missions:
     """`count` missions side by side."""
 
     def __init__(self, options: ModeDecisionOptions, count: int) -> None:
-        scenario = options.scenario
-        self.pulses = Pulses(scenario, options.noise)
-        self._count = count
+        self.pulses = Pulses(options.scenario, options.noise)
+        self._options, self._count = options, count
         self._status = np.zeros((3, count), np.int64)
-        self._model: tuple[Any, ...] = (
+        self._rng: np.random.Generator | None = None
+        self._draws = np.empty((0, count, 0))
+        self._next_draw = 0
+
+    @functools.cached_property
+    def _model(self) -> tuple[Any, ...]:
+        """Built at the first step: an environment made only for its spaces need not fit the recogniser."""
+        scenario = self._options.scenario
+        return (
             scenario.transition_table().cumsum(axis=2),
             scenario.start_distribution().cumsum(),
             scenario.process_rewards(),
             self.pulses.centres,
             self.pulses.half_widths,
             fit_recogniser(self.pulses),
-            options.threshold or 0.0,
+            self._options.threshold or 0.0,
             scenario.dropped_pulses,
             scenario.rewards.success,
             scenario.rewards.failure,
             scenario.horizon,
         )
-        self._rng: np.random.Generator | None = None
-        self._draws = np.empty((0, count, 0))
-        self._next_draw = 0
 
     def advance(self, actions: NDArray[np.int64], restart: NDArray[np.bool_], rng: np.random.Generator) -> Outcome:
         """One step. Missions marked in `restart` ignore their action and begin anew, without reward."""
@@ -58,6 +65,26 @@ class Missions:
             self._rng, self._draws, self._next_draw = rng, draws.reshape(steps, self._count, -1), 0
         self._next_draw += 1
         return Outcome(*_advance(self._status, actions, restart, self._draws[self._next_draw - 1], *self._model))
+
+
+class FilteredMissions(Missions):
+    """The same missions, seen through the filter: beliefs for pulses, and expected rewards."""
+
+    def __init__(self, options: ModeDecisionOptions, count: int) -> None:
+        super().__init__(options, count)
+        self._briefing = Briefing.of(options.scenario)
+
+    @functools.cached_property
+    def filter(self) -> Filter:
+        return Filter(self._briefing, RadarModel.generic(self._briefing), self._count)
+
+    def advance(self, actions: NDArray[np.int64], restart: NDArray[np.bool_], rng: np.random.Generator) -> Outcome:
+        outcome = super().advance(actions, restart, rng)
+        failed = outcome.ended & ~outcome.succeeded
+        events = np.where(restart, STARTED, np.where(failed, FAILED, SURVIVED))
+        rewards = self.filter.update(outcome.observations, actions, events)
+        rewards += self._briefing.failure_reward * failed + self._briefing.success_reward * outcome.succeeded
+        return outcome._replace(observations=self.filter.beliefs.astype(np.float32), rewards=rewards)
 
 
 @numba.njit(cache=True)

@@ -9,17 +9,25 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from jamlab.envs.mode_decision.dynamics import Missions, Outcome
+from jamlab.envs.mode_decision.briefing import BriefedBox, Briefing
+from jamlab.envs.mode_decision.dynamics import FilteredMissions, Missions, Outcome
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
 
 _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
 
 
 def _spaces(options: ModeDecisionOptions) -> tuple[spaces.Box, spaces.Discrete]:
+    briefing = Briefing.of(options.scenario)
+    (states, parameters), actions = briefing.centres.shape, spaces.Discrete(len(briefing.actions))
+    if options.filter:
+        return BriefedBox(0.0, 1.0, states, briefing), actions
     # Noise is not clipped. A finite bound that nothing reaches keeps Gymnasium's checker quiet.
     bound = 1e30 if options.noise else 1.0
-    observations = spaces.Box(-bound, bound, (len(options.scenario.pulses),), np.float32)
-    return observations, spaces.Discrete(len(options.scenario.actions))
+    return BriefedBox(-bound, bound, parameters, briefing), actions
+
+
+def _missions(options: ModeDecisionOptions, count: int) -> Missions:
+    return (FilteredMissions if options.filter else Missions)(options, count)
 
 
 class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):
@@ -38,6 +46,8 @@ class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):
     Arguments:
         noise: standard deviation of pulse noise, in half ranges of the state's parameter.
         threshold: recognitions less likely than this are discarded. 0 or None keeps all; 1 discards all.
+        filter: observe a probability for each state instead, and get the reward expected under that belief.
+            The filter is told the pulse ranges and the reward rule; it is told no table and no noise level.
         scenario: a YAML path or a mapping; by default the paper's radar.
 
     `info` is for scoring only: `state`, `recognised` (-1 when discarded), `true_reward` and `is_success`.
@@ -47,7 +57,7 @@ class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):
     def __init__(self, render_mode: None = None, **options: Any) -> None:
         self.options = ModeDecisionOptions.parse(options)
         self.observation_space, self.action_space = _spaces(self.options)  # type: ignore[assignment]
-        self._missions = Missions(self.options, 1)
+        self._missions = _missions(self.options, 1)
         self._action = np.zeros(1, np.int64)
 
     def reset(
@@ -83,7 +93,7 @@ class ModeDecisionVectorEnv(VectorEnv):
         self.single_observation_space, self.single_action_space = _spaces(self.options)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self._missions = Missions(self.options, num_envs)
+        self._missions = _missions(self.options, num_envs)
         self._ended = np.ones(num_envs, bool)
 
     def reset(

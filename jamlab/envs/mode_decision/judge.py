@@ -1,23 +1,34 @@
-"""Exact scores for the mode-decision environment."""
+"""Scores for the mode-decision environment: exact where that is possible, else from simulated missions."""
 
-from collections.abc import Mapping
-from typing import Any
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.envs.judge import Judge
+from jamlab.envs.episodes import Episodes, run_episodes
+from jamlab.envs.judge import SCORING_SEED, Judge
 from jamlab.envs.mode_decision.exact import HiddenChain
+from jamlab.envs.mode_decision.filter import RadarModel
+from jamlab.envs.mode_decision.planner import Planner
 from jamlab.envs.mode_decision.pulses import Pulses
 from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
+from jamlab.envs.mode_decision.simulation import Ledger
 from jamlab.envs.policy import FixedPolicy, Policy
+from jamlab.errors import InputError
 
 QUICK_PULSES, FINAL_PULSES = 512, 8192  # per state
+LOWEST_LEVEL, HIGHEST_LEVEL = -60.0, 300.0  # dB; the first is the largest noise that the environment accepts
+MISSIONS_AT_ONCE = 4096
 
 
 class ModeDecisionJudge(Judge):
-    """A policy without memory is valued through its mean action probabilities in each state."""
+    """A policy that maps one pulse to an action is valued through its mean action probabilities in each state."""
 
     quick_episodes, final_episodes = 128, 2048
 
@@ -25,21 +36,32 @@ class ModeDecisionJudge(Judge):
         super().__init__(env_id, options)
         self.settings = ModeDecisionOptions.parse(options)
         self.scenario = self.settings.scenario
-        self.chain = HiddenChain(self.scenario)
+        self.chain = HiddenChain.of(self.scenario)
         self.pulses = Pulses(self.scenario, self.settings.noise)
         self.optimum_is_upper_bound = self.settings.noise > 0 or self.scenario.dropped_pulses > 0
-        self._observations = self.pulses.quasi_random(FINAL_PULSES)
+
+    @cached_property
+    def _observations(self) -> NDArray[np.float32]:
+        return self.pulses.quasi_random(FINAL_PULSES)
+
+    @cached_property
+    def _optimal_values(self) -> NDArray[np.float64]:
+        return self.chain.optimal_values()
 
     def optimal_return(self) -> float:
-        return self.chain.optimal_return()
+        return float(self.chain.start @ self._optimal_values[0])
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
-        if not policy.memoryless:
-            return super().score(policy, greedy, final)
-        return self.chain.value(self.action_shares(policy, greedy, final))
+        if self._has_exact_value(policy):
+            return self.chain.value(self.action_shares(policy, greedy, final))
+        episodes, ledger = self._simulate(policy, greedy, final)
+        return ledger.without_luck(episodes).summary()
 
     def action_shares(self, policy: Policy, greedy: bool = True, final: bool = True) -> NDArray[np.float64]:
-        """How often a policy without memory takes each action in each state."""
+        """How often the policy takes each action in each state. A state that it never reached has a row of zeros."""
+        if not self._has_exact_value(policy):
+            choices = self._simulate(policy, greedy, final)[1].choices
+            return choices / np.maximum(choices.sum(axis=1, keepdims=True), 1)
         observations = self._observations[:, : FINAL_PULSES if final else QUICK_PULSES]
         shares = np.array([policy.probabilities(rows, greedy).mean(axis=0, dtype=float) for rows in observations])
         if dropped := self.scenario.dropped_pulses:
@@ -54,7 +76,20 @@ class ModeDecisionJudge(Judge):
             "random": FixedPolicy(constants.mean(axis=0)),
             "best-constant": FixedPolicy(best),
             "trust-recogniser": _TrustRecogniser(self.pulses, constants[self._best_actions()]),
+            "known-model": _KnownModel(self),
         }
+
+    def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
+        """Refuse a policy that would misread this environment's observations or actions."""
+        trained = ModeDecisionOptions.parse(trained_options)
+        filtered = self._sees_beliefs(policy)
+        if trained.filter != self.settings.filter and not isinstance(policy, Planner):
+            raise InputError(f"env.filter: the policy was trained with {str(trained.filter).lower()}; keep that")
+        for key in ("actions", "states" if filtered else "pulses"):
+            before, now = len(getattr(trained.scenario, key)), len(getattr(self.scenario, key))
+            if before != now:
+                raise InputError(f"env.scenario: has {now} {key}, but the policy was trained on {before}")
+        return policy
 
     def facts(self) -> dict[str, float]:
         """How well the recogniser does on pulses that it was not fitted on, all states equally often."""
@@ -66,18 +101,69 @@ class ModeDecisionJudge(Judge):
         return facts | ({"kept_accuracy": float(right[kept].mean())} if kept.any() else {})
 
     def describe(self, policy: Policy) -> list[dict[str, Any]]:
-        if not policy.memoryless:
-            return []
         actions = self.scenario.actions
         return [
-            {"state": state, "usual action": actions[row.argmax()], "share": row.max(), "best action": actions[best]}
+            {
+                "state": state,
+                "usual action": actions[row.argmax()] if row.any() else "never reached",
+                "share": row.max(),
+                "best action": actions[best],
+            }
             for state, row, best in zip(
                 self.scenario.states, self.action_shares(policy), self._best_actions(), strict=True
             )
         ]
 
+    def render(self, policy: Policy, path: Path, seed: int = 0) -> None:
+        """One mission, as a `.png`."""
+        from jamlab.envs.mode_decision.rendering import record_mission, render_mission
+
+        if path.suffix.lower() != ".png":
+            raise InputError(f"{path}: a mission is drawn as a .png file")
+        filtered = self._sees_beliefs(policy)
+        mission = record_mission(self._make(policy, 1), policy, filtered, seed)
+        render_mission(mission, self.chain.briefing, self._best_actions(), path)
+
+    def trials(
+        self, policy: Policy, levels: Sequence[float], count: int, seed: int, threshold: float | None = None
+    ) -> list[int]:
+        """A trial is a mission, and succeeds by surviving. A level of L dB is a noise of 10 ** (-L / 20)."""
+        if threshold is not None:
+            raise InputError("threshold: a mission succeeds by surviving, so there is no threshold to set")
+        if not all(LOWEST_LEVEL <= level <= HIGHEST_LEVEL for level in levels):
+            raise InputError(f"levels: a signal-to-noise ratio must be from {LOWEST_LEVEL:g} to {HIGHEST_LEVEL:g} dB")
+        rng = np.random.default_rng(seed)
+        return [self._at_noise(10 ** (-level / 20))._count_successes(policy, count, rng) for level in levels]
+
+    def _at_noise(self, noise: float) -> Self:
+        return type(self)(self.env_id, {**dict(self.settings), "noise": noise})
+
+    def _count_successes(self, policy: Policy, count: int, rng: np.random.Generator) -> int:
+        if self._has_exact_value(policy):
+            return int(rng.binomial(count, self.score(policy)["success"]))
+        policy = _KnownModel(self) if isinstance(policy, _KnownModel) else policy  # it knows this level's noise
+        sizes = [min(MISSIONS_AT_ONCE, count - done) for done in range(0, count, MISSIONS_AT_ONCE)]
+        batches = (run_episodes(self._make(policy, size), policy, int(rng.integers(2**62))) for size in sizes)
+        return sum(int(np.count_nonzero(batch.successes)) for batch in batches)  # type: ignore[arg-type]
+
+    def _sees_beliefs(self, policy: Policy) -> bool:
+        """Baselines and planners read raw pulses whatever `filter` says."""
+        return self.settings.filter and not isinstance(policy, Planner | FixedPolicy | _TrustRecogniser)
+
+    def _has_exact_value(self, policy: Policy) -> bool:
+        return policy.memoryless and not self._sees_beliefs(policy)
+
+    def _make(self, policy: Policy, count: int) -> gymnasium.vector.VectorEnv:
+        return gymnasium.make_vec(self.env_id, count, **{**dict(self.settings), "filter": self._sees_beliefs(policy)})
+
+    def _simulate(self, policy: Policy, greedy: bool, final: bool) -> tuple[Episodes, Ledger]:
+        envs = self._make(policy, self.final_episodes if final else self.quick_episodes)
+        ledger = Ledger(envs, self.chain, self._optimal_values)
+        # A copy takes the batch's memory, so that the caller's policy stays ready for one mission.
+        return run_episodes(ledger, copy.copy(policy), SCORING_SEED, greedy), ledger
+
     def _best_actions(self) -> NDArray[np.int64]:
-        return self.chain.optimal_action_values().argmax(axis=0)
+        return self.chain.action_values(self._optimal_values[1]).argmax(axis=0)
 
 
 class _TrustRecogniser(Policy):
@@ -88,3 +174,13 @@ class _TrustRecogniser(Policy):
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.float64]:
         return self._choices[recognise(self._planes, observations, len(self._choices), 0.0)]
+
+
+class _KnownModel(Planner):
+    """The planner that is given the true tables, start and noise."""
+
+    def __init__(self, judge: ModeDecisionJudge) -> None:
+        scenario, noise = judge.scenario, (judge.settings.noise,)
+        tables, start = scenario.transition_table(), scenario.start_distribution()
+        model = RadarModel(tables, start, noise, np.ones(1), scenario.noise_degrees_of_freedom)
+        super().__init__(judge.chain.briefing, model)

@@ -1,6 +1,7 @@
 """The radar, the mission and the environment's arguments, validated."""
 
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from jamlab.envs.mode_decision.generator import Recipe
 from jamlab.envs.scenario_files import load_scenario
 from jamlab.settings import Settings, unknown
 from jamlab.yaml_input import read_yaml
@@ -17,6 +19,11 @@ MAX_STATES, MAX_ACTIONS, MAX_PARAMETERS, MAX_HORIZON = 64, 128, 32, 100_000
 SUM_TOLERANCE = 1e-6
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+def neighbours(states: int) -> NDArray[np.bool_]:
+    """By state and next state: whether the move is by one threat level at most."""
+    return abs(np.subtract.outer(range(states), range(states))) <= 1
 
 
 class Rewards(Settings):
@@ -41,6 +48,8 @@ class Scenario(Settings):
     horizon: int = Field(100, ge=1, le=MAX_HORIZON)
     noise_degrees_of_freedom: float | None = Field(None, gt=2)  # Student's t with the same variance; None: Gaussian
     dropped_pulses: float = Field(0.0, ge=0, lt=1)  # the share of steps that observe all zeros
+    perturbation: Probability = 0.0  # the share of each table row that is replaced by random moves to neighbours
+    perturbation_seed: int = Field(0, ge=0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -78,6 +87,10 @@ class Scenario(Settings):
     def transition_table(self) -> NDArray[np.float64]:
         """Probabilities by action, state and next state."""
         table = np.array(list(self.transitions.values()))
+        if self.perturbation:
+            moves = np.random.default_rng(self.perturbation_seed).exponential(size=table.shape)
+            moves *= neighbours(len(self.states))
+            table += self.perturbation * (moves / moves.sum(axis=2, keepdims=True) - table)
         return table / table.sum(axis=2, keepdims=True)
 
     def start_distribution(self) -> NDArray[np.float64]:
@@ -113,4 +126,7 @@ class ModeDecisionOptions(Settings):
     @field_validator("scenario", mode="before")
     @classmethod
     def _load(cls, given: Any) -> Scenario:
+        if isinstance(given, Mapping) and "generate" in given:
+            changes = {key: value for key, value in given.items() if key != "generate"}
+            return load_scenario(Scenario, changes, Recipe.parse(given["generate"], prefix="generate").generate())
         return load_scenario(Scenario, given, _paper())

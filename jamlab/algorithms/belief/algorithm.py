@@ -1,0 +1,122 @@
+"""`belief` on RLlib: the module holds the posterior, the runners fly by draws from it, and the learner refits it."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.core.rl_module.torch import TorchRLModule
+
+from jamlab.algorithms.base import BenchAlgorithm
+from jamlab.algorithms.belief.estimator import Estimator, Steps
+from jamlab.algorithms.belief.explorer import Explorer
+from jamlab.algorithms.belief.policy import BeliefPolicy
+from jamlab.algorithms.belief.posterior import Posterior
+from jamlab.algorithms.belief.settings import BeliefSettings
+from jamlab.algorithms.config import BenchConfig
+from jamlab.algorithms.runner import ArrayEnvRunner
+from jamlab.errors import InputError
+
+
+class BeliefModule(TorchRLModule):
+    """Its state is plain arrays: RLlib would round tensors through float32."""
+
+    def setup(self) -> None:
+        self.briefing = self.observation_space.briefing
+        self.posterior = Posterior.blank(self.briefing, self.model_config["prior_weight"])
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return dict(vars(self.posterior))
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.posterior = Posterior(**state)
+
+
+class BeliefLearner(TorchLearner):
+    """No optimizer: an update is a few rounds of expectation-maximisation."""
+
+    def configure_optimizers(self) -> None:
+        self.estimator = Estimator(self.module[DEFAULT_MODULE_ID].briefing, self.config.settings)
+
+    def refit(self) -> None:
+        module = self.module[DEFAULT_MODULE_ID]
+        module.posterior = self.estimator.improve(module.posterior)
+
+    def compute_loss_for_module(self, **kwargs: Any) -> Any:
+        raise NotImplementedError("the model is fitted without a loss to differentiate; call `refit`")
+
+
+class BeliefRunner(ArrayEnvRunner):
+    def sample(self, num_timesteps: int = 1, redraw: bool = True, **_: Any) -> Steps:
+        if self.ongoing is None:
+            self.ongoing, redraw = Explorer(self.module.briefing, self.draw_seed()), True
+        if redraw:
+            self.ongoing.redraw(self.module.posterior, self.settings.posterior_weight, self.rng)
+        steps, ended = self.ongoing.fly(self.env, num_timesteps)
+        for total_reward, length in ended:
+            self.record_episodes(1, total_reward, length)
+        return steps
+
+
+class Belief(BenchAlgorithm):
+    @classmethod
+    def get_default_config(cls) -> "BeliefConfig":
+        return BeliefConfig()
+
+    def learn(self, steps: int) -> dict[str, float]:
+        interval, end = self.settings.update_interval, self.env_steps + steps
+        while self.env_steps < end:
+            self._collect(min(end - self.env_steps, interval - self.env_steps % interval))
+            if self.env_steps % interval == 0:
+                self.learner.refit()
+                self.updates += 1
+        self.env_runner.module.set_state(self.module.get_state())
+        if not self.updates:
+            return {}
+        policy = self.export_policy()
+        return {
+            "estimated_noise": policy.posterior.noise,
+            # What the agent thinks that it could get with the state in view
+            "model_optimum": float(policy.model.start @ policy.action_values.max(axis=0)),
+            "least_tried": float(np.min(policy.posterior.moves.sum(axis=2))),
+        }
+
+    def _collect(self, steps: int) -> None:
+        state, redraw = self.module.get_state(), self.env_steps % self.settings.update_interval == 0
+        working = self.env_runner_group.healthy_worker_ids() if self.config.num_env_runners else [0]
+
+        def sample(runner: BeliefRunner) -> tuple[int, Steps]:
+            runner.module.set_state(state)
+            share = len(range(working.index(runner.worker_index), steps, len(working)))
+            return runner.worker_index, runner.sample(share, redraw)
+
+        for runner, flown in sorted(self.on_runners(sample), key=lambda result: result[0]):
+            self.learner.estimator.add(runner, flown)
+        self.env_steps += steps
+
+    def export_policy(self) -> BeliefPolicy:
+        return BeliefPolicy(self.module.briefing, self.module.posterior)
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"estimator": self.learner.estimator}
+
+    def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
+        super().restore_snapshot(snapshot)
+        self.learner.estimator = copy.deepcopy(snapshot["estimator"])
+
+
+class BeliefConfig(BenchConfig):
+    settings_model = BeliefSettings
+    algorithm_type, module_type, learner_type, runner_type = Belief, BeliefModule, BeliefLearner, BeliefRunner
+
+    def validate(self) -> None:
+        if self.env_config.get("filter"):  # it runs a filter of its own, on the raw pulses
+            self.env_config = {**self.env_config, "filter": False}
+        super().validate()
+        if self.num_envs_per_env_runner != 1:
+            raise InputError("num_envs_per_env_runner must be 1")
+        if self.evaluation_interval:
+            raise InputError(
+                "evaluation_interval: RLlib's runner keeps no belief; score `export_policy()` with a judge"
+            )

@@ -1,0 +1,97 @@
+"""Expectation-maximisation over the agent's own pulses, actions and mission endings."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.belief.posterior import Posterior
+from jamlab.algorithms.belief.settings import BeliefSettings
+from jamlab.algorithms.belief.smoothing import TIMED_OUT, smooth
+from jamlab.envs.mode_decision.briefing import Briefing
+from jamlab.envs.mode_decision.likelihood import FINE_NOISE_LEVELS, pulse_model, weigh_pulses
+
+_PULSES_AT_ONCE = 1024  # when weighing every noise level
+
+
+class Steps(NamedTuple):
+    """Consecutive pulses, each with the action and the event that led to it."""
+
+    pulses: NDArray[np.float32]
+    actions: NDArray[np.int64]
+    events: NDArray[np.int64]
+
+    def then(self, later: Self) -> Self:
+        return type(self)(*map(np.concatenate, zip(self, later, strict=True)))
+
+    def after(self, skipped: int) -> Self:
+        return type(self)(*(column[skipped:] for column in self))
+
+
+class _Stream:
+    """One runner's recent steps. `likelihoods` covers those that an update has seen, at the level `noise`."""
+
+    def __init__(self, steps: Steps, states: int) -> None:
+        self.steps = steps
+        self.likelihoods, self.noise = np.empty((0, states)), -1.0
+
+
+class Estimator:
+    """Refits the last `memory` steps at each update, so that an update's cost stops growing."""
+
+    def __init__(self, briefing: Briefing, settings: BeliefSettings) -> None:
+        self._briefing, self._settings = briefing, settings
+        self._streams: dict[int, _Stream] = {}
+        self._settled = Posterior.blank(briefing, settings.prior_weight)  # the counts of forgotten steps
+        self._noise_evidence = np.zeros(len(FINE_NOISE_LEVELS))
+
+    def add(self, runner: int, steps: Steps) -> None:
+        if runner in self._streams:
+            self._streams[runner].steps = self._streams[runner].steps.then(steps)
+        else:
+            self._streams[runner] = _Stream(steps, len(self._briefing.states))
+
+    def improve(self, posterior: Posterior) -> Posterior:
+        streams = list(self._streams.values())
+        fresh = [self._weigh(stream, posterior.noise) for stream in streams]
+        for _ in range(self._settings.sweeps):
+            model = posterior.mean()
+            passes = [
+                smooth(stream.likelihoods, *stream.steps[1:], model.transitions, model.start, len(stream.likelihoods))
+                for stream in streams
+            ]
+            moves, starts, contexts = zip(*passes, strict=True)
+            posterior = replace(
+                posterior, moves=sum(moves, self._settled.moves), starts=sum(starts, self._settled.starts)
+            )
+        for stream, first, context in zip(streams, fresh, contexts, strict=True):
+            self._add_noise_evidence(stream.steps.pulses[first:], context[first:])
+            self._forget(stream, posterior)
+        return replace(posterior, noise=FINE_NOISE_LEVELS[self._noise_evidence.argmax()])
+
+    def _weigh(self, stream: _Stream, noise: float) -> int:
+        """Bring the stream's likelihoods up to date, and return its first new row."""
+        first_new = len(stream.likelihoods)
+        kept = first_new if noise == stream.noise else 0
+        added = weigh_pulses(stream.steps.pulses[kept:], *pulse_model(self._briefing, (noise,)))[:, :, 0]
+        stream.likelihoods, stream.noise = np.concatenate([stream.likelihoods[:kept], added]), noise
+        return first_new
+
+    def _add_noise_evidence(self, pulses: NDArray[np.float32], context: NDArray[np.float64]) -> None:
+        """Each pulse votes once, with its state weighed by the other pulses of its mission."""
+        for first in range(0, len(pulses), _PULSES_AT_ONCE):
+            rows = slice(first, first + _PULSES_AT_ONCE)
+            likelihoods = weigh_pulses(pulses[rows], *pulse_model(self._briefing, FINE_NOISE_LEVELS))
+            self._noise_evidence += np.log(np.einsum("ps,psl->pl", context[rows], likelihoods)).sum(axis=0)
+
+    def _forget(self, stream: _Stream, posterior: Posterior) -> None:
+        """Past its share of the memory, settle a stream's older half. The last settled pulse stays, to go on from."""
+        share = max(self._settings.memory // len(self._streams), 2)
+        if len(stream.likelihoods) <= share:
+            return
+        cut, model, settled = len(stream.likelihoods) - share // 2, posterior.mean(), self._settled
+        moves, starts, _ = smooth(stream.likelihoods, *stream.steps[1:], model.transitions, model.start, cut + 1)
+        self._settled = replace(settled, moves=settled.moves + moves, starts=settled.starts + starts)
+        stream.steps, stream.likelihoods = stream.steps.after(cut), stream.likelihoods[cut:]
+        stream.steps.events[0] = TIMED_OUT  # or a start would be counted again

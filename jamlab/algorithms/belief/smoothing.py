@@ -1,0 +1,75 @@
+"""Which moves the radar made, in expectation, given all of a mission's pulses: the forward-backward pass."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.envs.mode_decision.filter import FAILED, LEAST_CHANCE, STARTED, SURVIVED
+
+# A mission that ends on its last step may have failed or not, and an agent need not be able to tell.
+TIMED_OUT = 3
+
+
+@numba.njit(cache=True, fastmath=True)
+def smooth(
+    likelihoods: NDArray[np.float64],
+    actions: NDArray[np.int64],
+    events: NDArray[np.int64],
+    transitions: NDArray[np.float64],
+    start: NDArray[np.float64],
+    counted: int,
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """Rows are consecutive pulses, each with the action and the event that led to it.
+
+    Returns the expected moves (by action, state and next state) and starts in the first `counted` rows, and for
+    every row the state's probabilities given all pulses but its own. A first row in mid-mission could be any state.
+    """
+    steps, states = likelihoods.shape
+    allowed = np.ones((TIMED_OUT + 1, states, states))
+    allowed[SURVIVED, -1, -1] = 0.0
+    allowed[FAILED] = 1 - allowed[SURVIVED]
+
+    context, filtered = np.full((steps, states), LEAST_CHANCE), np.empty((steps, states))
+    for step in range(steps):
+        action, event = actions[step], events[step]
+        if event == STARTED:
+            context[step] += start
+        elif step > 0:
+            for state in range(states):
+                for after in range(states):
+                    chance = transitions[action, state, after] * allowed[event, state, after]
+                    context[step, after] += filtered[step - 1, state] * chance
+        for state in range(states):
+            filtered[step, state] = context[step, state] * likelihoods[step, state]
+        _normalise(filtered[step])
+
+    moves, starts = np.zeros_like(transitions), np.zeros(states)
+    future, ahead = np.ones(states), np.empty(states)
+    for step in range(steps - 1, -1, -1):
+        action, event, total = actions[step], events[step], 0.0
+        for state in range(states):
+            ahead[state] = future[state] * likelihoods[step, state]
+            total += context[step, state] * ahead[state]
+            context[step, state] *= future[state]
+        _normalise(context[step])
+        weight = (step < counted) / total
+        if event == STARTED:
+            starts += weight * start * ahead
+        if event == STARTED or step == 0:
+            future[:] = 1.0
+            continue
+        for state in range(states):
+            future[state] = 0.0
+            for after in range(states):
+                onward = transitions[action, state, after] * allowed[event, state, after] * ahead[after]
+                future[state] += onward
+                moves[action, state, after] += weight * filtered[step - 1, state] * onward
+        _normalise(future)
+    return moves, starts, context
+
+
+@numba.njit(cache=True, fastmath=True, inline="always")
+def _normalise(values: NDArray[np.float64]) -> None:
+    scale = 1 / values.sum()
+    for index in range(len(values)):
+        values[index] *= scale

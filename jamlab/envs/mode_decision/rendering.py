@@ -1,0 +1,85 @@
+"""One mission as a picture: the radar's state and the agent's view of it, the actions, and the return."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
+from numpy.typing import NDArray
+
+from jamlab.envs.episodes import run_episodes
+from jamlab.envs.mode_decision.briefing import Briefing
+from jamlab.envs.mode_decision.planner import Planner
+from jamlab.envs.policy import Policy
+from jamlab.files import write_atomically
+from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
+
+
+class Mission(NamedTuple):
+    """One entry per step. The view is a belief, or the recognised state as a row of zeros and a one."""
+
+    states: NDArray[np.int64]
+    views: NDArray[np.float64]
+    actions: NDArray[np.int64]
+    rewards: NDArray[np.float64]
+    last_state: int
+    succeeded: bool
+    view_name: str
+
+
+class _Recorder(VectorWrapper):
+    def __init__(self, envs: VectorEnv, policy: Policy, filtered: bool) -> None:
+        super().__init__(envs)
+        self._policy, self._filtered = policy, filtered
+        self.rows: list[tuple[Any, ...]] = []
+
+    def reset(self, **arguments: Any) -> Any:  # type: ignore[override]
+        self._observations, self.info = self.env.reset(**arguments)
+        return self._observations, self.info
+
+    def step(self, actions: Any) -> Any:
+        if isinstance(self._policy, Planner):
+            view = self._policy.filter.beliefs[0].copy()
+        elif self._filtered:
+            view = self._observations[0]
+        else:
+            view = np.arange(len(self.single_observation_space.briefing.states)) == self.info["recognised"]  # type: ignore[attr-defined]
+        state = self.info["state"][0]
+        self._observations, *_, self.info = result = self.env.step(actions)
+        self.rows.append((state, view, actions[0], self.info["true_reward"][0]))
+        return result
+
+
+def record_mission(envs: VectorEnv, policy: Policy, filtered: bool, seed: int) -> Mission:
+    recorder = _Recorder(envs, policy, filtered)
+    run_episodes(recorder, policy, seed)
+    states, views, actions, rewards = map(np.array, zip(*recorder.rows, strict=True))
+    name = "belief" if filtered or isinstance(policy, Planner) else "recognised state"
+    return Mission(states, views, actions, rewards, recorder.info["state"][0], recorder.info["is_success"][0], name)
+
+
+def render_mission(mission: Mission, briefing: Briefing, best_actions: NDArray[np.int64], path: Path) -> None:
+    rows = max(len(briefing.states), len(briefing.actions))
+    figure, (states, actions, returns) = new_figure(3, 1, width=9, height=max(6.0, 0.5 * rows))
+    steps = np.arange(len(mission.states) + 1)
+
+    states.imshow(mission.views.T, origin="lower", aspect="auto", cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    states.step(steps, [*mission.states, mission.last_state], where="mid", color=COLOURS[1], linewidth=1.3)
+    states.set_title(f"true state (line) and {mission.view_name} (shade)", loc="left", fontsize=10)
+    states.grid(False)
+
+    best = mission.actions == best_actions[mission.states]
+    actions.plot(steps[:-1][best], mission.actions[best], "o", markersize=3.5)
+    actions.plot(steps[:-1][~best], mission.actions[~best], "x", markersize=5)
+    actions.set_title("action: the best for the true state (dot) or another (cross)", loc="left", fontsize=10)
+    for axes, names in ((states, briefing.states), (actions, briefing.actions)):
+        axes.set_yticks(range(len(names)), map(plain_label, names))
+        axes.set_ylim(-0.5, len(names) - 0.5)
+
+    returns.plot(steps, np.append(0, mission.rewards.cumsum()))
+    ending = "survived" if mission.succeeded else "failed"
+    returns.set_title(f"true return: {mission.rewards.sum():.2f}, {ending}", loc="left", fontsize=10)
+    returns.set_xlabel("step")
+    for axes in (states, actions, returns):
+        axes.set_xlim(-0.5, steps[-1] + 0.5)
+    write_atomically(path, png_bytes(figure))

@@ -1,0 +1,45 @@
+"""Simulated missions, for policies whose value has no closed form: those with memory, or behind the filter."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
+from numpy.typing import NDArray
+
+from jamlab.envs.episodes import Episodes
+from jamlab.envs.mode_decision.exact import HiddenChain
+
+
+class Ledger(VectorWrapper):
+    """Books the first mission of each environment: which action met which state, and how lucky the moves were.
+
+    Luck is how much more the radar's moves were worth than expected, by the optimal values. Its mean is zero
+    under any policy, so it serves as a control variate.
+    """
+
+    def __init__(self, envs: VectorEnv, chain: HiddenChain, optimal_values: NDArray[np.float64]) -> None:
+        super().__init__(envs)
+        self._chain, self._values = chain, optimal_values
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+        observations, info = self.env.reset(**arguments)
+        self._states, self._step, self._running = info["state"], 0, np.ones(self.num_envs, bool)
+        self.luck = self._values[0, self._states] - self._chain.start @ self._values[0]
+        self.choices = np.zeros(self._chain.expected_rewards.T.shape)  # by state and action
+        return observations, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        _, _, ended, _, info = result = self.env.step(actions)
+        self._step += 1
+        later = self._values[self._step]
+        expected = self._chain.action_values(later)[actions, self._states]
+        self.luck += self._running * (info["true_reward"] + ~ended * later[info["state"]] - expected)
+        np.add.at(self.choices, (self._states, actions), self._running)
+        self._states, self._running = info["state"], self._running & ~ended
+        return result
+
+    def without_luck(self, episodes: Episodes) -> Episodes:
+        """The same mean return, with the part of its spread that luck explains taken out."""
+        (luck_variance, covariance), _ = np.cov(self.luck, episodes.returns)
+        slope = covariance / luck_variance if luck_variance > 1e-12 else 0.0
+        return Episodes(episodes.returns - slope * self.luck, episodes.lengths, episodes.successes)
