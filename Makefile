@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test test-cluster lint bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+# Needs root, iproute2, openssh-server and rsync.
+test-cluster: $(INSTALLED)
+	$(BIN)/python -m pytest -m cluster
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# ROWS picks modules, such as ROWS="deep replay".
+bench: $(INSTALLED)
+	$(PIP) --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(ROWS)

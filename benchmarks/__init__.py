@@ -1,0 +1,1 @@
+"""jamlab against what users would pick instead. Run `make bench` while nothing else runs."""
