@@ -10,7 +10,7 @@ from jamlab.errors import InputError
 class BeliefSettings(AlgorithmSettings):
     update_interval: int = Field(25, ge=1, le=100_000)  # steps between refitting the model and drawing a new one
     sweeps: int = Field(2, ge=1, le=100)  # rounds of expectation-maximisation per update
-    prior_weight: float = Field(1.0, ge=0.01, le=1000)  # imagined moves to each neighbour, per state and action
+    prior_weight: float = Field(0.5, ge=0.01, le=1000)  # imagined moves to each neighbour, per state and action
     posterior_weight: float = Field(0.1, ge=0, le=1000)  # what a move counts for in a draw; less explores more
     memory: int = Field(10_000, ge=100, le=1_000_000)  # recent steps that are refitted; older ones keep their counts
 

@@ -1,0 +1,73 @@
+"""`jamlab evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, SetOption, print_json, print_table, quiet_stdout, say
+
+PolicyArgument = Annotated[str, Argument(help="A trial's folder, its policy.npz, or a baseline that `solve` lists.")]
+EnvOfOption = Annotated[
+    str | None,
+    Option(metavar="SOURCE", help="For a baseline: the checkpoint or experiment whose environment it plays."),
+]
+OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
+
+
+def evaluate(
+    checkpoint: PolicyArgument,
+    overrides: SetOption = None,
+    over: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B,C", help="Vary an environment key, and plot. Repeatable.")
+    ] = None,
+    robustness: Annotated[bool, Option("--robustness", help="Vary the environment's standard keys.")] = False,
+    render: Annotated[Path | None, Option(metavar="FILE", help="Draw one episode to this file.")] = None,
+    seed: Annotated[int, Option(help="Of the drawn episode.")] = 0,
+    env_of: EnvOfOption = None,
+    overwrite: OverwriteOption = False,
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Score or draw a saved policy, also under conditions that it was not trained on."""
+    from jamlab.experiments import evaluation
+    from jamlab.experiments.plan import value_text
+
+    with quiet_stdout(as_json):
+        result = evaluation.evaluate(
+            checkpoint,
+            overrides,
+            over=over,
+            robustness=robustness,
+            render=render,
+            seed=seed,
+            env_of=env_of,
+            overwrite=overwrite,
+            out=out,
+        )
+    scores = {key.replace("_", " "): value for key, value in result.items() if isinstance(value, float)}
+    if result["optimum_is_upper_bound"]:
+        scores["optimal return (upper bound)"] = scores.pop("optimal return")
+    scores |= {f"baseline {name}": value for name, value in result["baselines"].items()}
+    _print_rows([{"": name, result["policy"]: value} for name, value in scores.items()], as_json)
+    _print_rows(result["behaviour"], as_json)
+    shown = [key for key in ("return", "success", "optimal_return") if result.get(key) is not None]
+    conditions = [
+        {"condition": f"{each['key']}={value_text(each['value'])}"}
+        | {key.replace("_", " "): each[key] for key in shown}
+        | each["baselines"]
+        for each in result["conditions"]
+    ]
+    _print_rows(conditions, as_json)
+    for label, key in (("Picture", "render"), ("Plot", "plot")):
+        if result.get(key):
+            say(f"{label}: {result[key]}", as_json)
+    if as_json:
+        print_json(result)
+
+
+def _print_rows(rows: list[dict[str, Any]], as_json: bool) -> None:
+    if rows:
+        cells = [[f"{cell:.3f}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows]
+        print_table(list(rows[0]), cells, as_json)
+        say("", as_json)

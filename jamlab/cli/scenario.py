@@ -1,0 +1,32 @@
+"""`jamlab scenario`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jamlab.cli.common import say
+from jamlab.cli.evaluate import OverwriteOption
+from jamlab.errors import InputError
+
+
+def scenario(
+    file: Annotated[Path, Argument(help="The YAML file to write.")],
+    seed: Annotated[int | None, Option(help="Generate a radar from this seed. Without it: the paper's.")] = None,
+    states: Annotated[int | None, Option(help="3 to 20; by default the seed chooses.")] = None,
+    actions: Annotated[int | None, Option(help="2 to 20; 5 unless given.")] = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Write a mode-decision scenario file to edit or to train on."""
+    from jamlab.envs.mode_decision.generator import Recipe
+    from jamlab.envs.mode_decision.scenario import PAPER_SCENARIO
+    from jamlab.files import write_atomically
+
+    given = {
+        key: value for key, value in (("seed", seed), ("states", states), ("actions", actions)) if value is not None
+    }
+    text = Recipe.parse({"seed": 0, **given}).file_text() if given else PAPER_SCENARIO.read_bytes()
+    if file.is_dir() or (file.exists() and not overwrite):
+        raise InputError(f"{file}: exists already; choose another name or give --overwrite")
+    write_atomically(file, text)
+    say(f"Wrote {file}. Use it with --set env.scenario={file}")

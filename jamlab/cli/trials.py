@@ -1,0 +1,103 @@
+"""`jamlab trials` and `jamlab compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, SetOption, print_json, print_table, quiet_stdout, say
+from jamlab.cli.evaluate import EnvOfOption, OverwriteOption, PolicyArgument
+
+LevelsOption = Annotated[
+    str | None, Option(metavar="FIRST:LAST:STEP", help="Input levels in dB, or a list A,B,C. Each task has a default.")
+]
+CountOption = Annotated[int, Option(help="Trials per level.")]
+SeedOption = Annotated[int, Option(help="The same seed gives the same counts.")]
+ThresholdOption = Annotated[
+    float | None, Option(help="UAV network: the information that a success needs; by default the scenario's.")
+]
+
+
+def trials(
+    checkpoint: PolicyArgument,
+    file: Annotated[Path | None, Option(help="The CSV file to write; by default one under OUT/trials.")] = None,
+    levels: LevelsOption = None,
+    count: CountOption = 200,
+    seed: SeedOption = 0,
+    threshold: ThresholdOption = None,
+    stage: Annotated[str, Option(help="The stage's name in the file.")] = "simulation",
+    overrides: SetOption = None,
+    env_of: EnvOfOption = None,
+    overwrite: OverwriteOption = False,
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a policy's success records over a range of input levels, for `fuse`."""
+    from jamlab.experiments import trial_records
+
+    with quiet_stdout(as_json):
+        result = trial_records.trials(
+            checkpoint,
+            overrides,
+            file=file,
+            levels=levels,
+            count=count,
+            seed=seed,
+            threshold=threshold,
+            stage=stage,
+            env_of=env_of,
+            overwrite=overwrite,
+            out=out,
+        )
+    rows = [[f"{level:g}", won] for level, won in zip(result["levels"], result["successes"], strict=True)]
+    print_table(["level (dB)", f"successes in {count:,}"], rows, as_json)
+    say(f"Wrote {result['file']}: simulated trials of {result['policy']}, as the stage '{stage}'", as_json)
+    if as_json:
+        print_json(result)
+
+
+def compare(
+    candidate: PolicyArgument,
+    reference: PolicyArgument,
+    rate: Annotated[float, Option(help="The success rate at which the levels are compared.")] = 0.9,
+    levels: LevelsOption = None,
+    count: CountOption = 500,
+    seed: SeedOption = 0,
+    threshold: ThresholdOption = None,
+    overrides: SetOption = None,
+    env_of: EnvOfOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give the gain in dB of one policy over another, with an interval."""
+    from jamlab.experiments import comparison
+
+    with quiet_stdout(as_json):
+        result = comparison.compare(
+            candidate,
+            reference,
+            overrides,
+            rate=rate,
+            levels=levels,
+            count=count,
+            seed=seed,
+            threshold=threshold,
+            env_of=env_of,
+        )
+    sides = result["candidate"], result["reference"]
+    for side in sides:
+        say(f"{side['policy']} succeeds {100 * rate:g}% of the time at: {_decibels(**side['level_db'])}", as_json)
+    say(f"Gain of {sides[0]['policy']} over {sides[1]['policy']}: {_decibels(**result['gain_db'])}", as_json)
+    if None in result["gain_db"].values():
+        say("A curve may cross that rate outside the levels tried; widen --levels or choose another --rate.", as_json)
+    if as_json:
+        print_json(result)
+
+
+def _decibels(median: float | None, low: float | None, high: float | None) -> str:
+    if low is not None and high is not None:
+        interval = f"90% interval {low:.1f} to {high:.1f}"
+    elif low is not None or high is not None:
+        interval = f"at {'most' if low is None else 'least'} {high if low is None else low:.1f} dB with 95% probability"
+    else:
+        interval = "not bounded by these levels"
+    return interval if median is None else f"{median:.1f} dB ({interval})"

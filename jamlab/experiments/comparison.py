@@ -1,0 +1,104 @@
+"""`compare`: how many dB one policy gains over another at the same success rate.
+
+A policy's curve is assumed to rise with level, and nothing more. A logistic curve would misplace the crossing:
+a filtering policy keeps a high floor of success, and one that ignores a jammer rises in stages.
+"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.errors import InputError
+from jamlab.experiments.contenders import changed_env, is_checkpoint, load_contender
+from jamlab.experiments.overrides import Overrides
+from jamlab.experiments.trial_records import Campaign, Levels
+
+DRAWS, INTERVAL = 2000, 0.9
+DEFAULT_COUNT = 500
+
+
+def compare(
+    candidate: str | Path,
+    reference: str | Path,
+    overrides: Overrides = None,
+    *,
+    rate: float = 0.9,
+    levels: Levels = None,
+    count: int = DEFAULT_COUNT,
+    seed: int = 0,
+    threshold: float | None = None,
+    env_of: str | Path | None = None,
+) -> dict[str, Any]:
+    """What `jamlab compare --json` prints. Both play in the environment of the first that is a checkpoint."""
+    if not 0 < rate < 1:
+        raise InputError(f"rate: should be between 0 and 1, not {rate:g}")
+    host = reference if is_checkpoint(reference) and not is_checkpoint(candidate) else candidate
+    world = changed_env(load_contender(host, env_of).env, overrides)
+    campaign = Campaign.plan(world["id"], levels, count, seed, threshold)
+    contenders = [
+        load_contender(source) if is_checkpoint(source) else load_contender(source, world)
+        for source in (candidate, reference)
+    ]
+    entrants = [contender.enter(contender.env_beside(world)) for contender in contenders]
+    successes = [
+        # Separate seeds keep the two campaigns independent, as the interval assumes.
+        judge.trials(policy, campaign.levels, campaign.count, 2 * campaign.seed + index, campaign.threshold)
+        for index, (judge, policy) in enumerate(entrants)
+    ]
+    result = gain(campaign.levels, successes[0], successes[1], campaign.count, rate, campaign.seed)
+    for role, contender, won in zip(("candidate", "reference"), contenders, successes, strict=True):
+        result[role] |= {"policy": contender.name, "training_run": contender.training_run, "successes": won}
+    return result | campaign.model_dump()
+
+
+def gain(
+    levels: Sequence[float], candidate: Sequence[int], reference: Sequence[int], count: int, rate: float, seed: int = 0
+) -> dict[str, Any]:
+    """The reference's level for `rate` minus the candidate's, from successes out of `count` at rising `levels`.
+
+    `gain_db`, and each policy's `level_db`, have a `median` and the 90% interval `low`, `high`. A figure that the
+    levels tried leave open is None.
+    """
+    rng = np.random.default_rng(seed)
+    ours, theirs = (
+        _crossings(np.array(levels, float), np.array(won), count, rate, rng) for won in (candidate, reference)
+    )
+    return {
+        "rate": rate,
+        "gain_db": _summary(theirs - ours[::-1]),
+        "candidate": {"level_db": _summary(ours)},
+        "reference": {"level_db": _summary(theirs)},
+    }
+
+
+def _crossings(
+    levels: NDArray[np.float64], successes: NDArray[np.int64], count: int, rate: float, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """The least and the most that each posterior draw's crossing can be. They differ when it is outside `levels`."""
+    from scipy import optimize, special
+
+    bounds = np.empty((2, DRAWS))
+    for draw, rates in enumerate(rng.beta(successes + 0.5, count - successes + 0.5, (DRAWS, len(levels)))):
+        curve = special.logit(optimize.isotonic_regression(rates).x.clip(1e-12, 1 - 1e-12))
+        above = curve.searchsorted(special.logit(rate))
+        if above == 0:
+            bounds[:, draw] = -math.inf, levels[0]
+        elif above == len(levels):
+            bounds[:, draw] = levels[-1], math.inf
+        else:
+            bounds[:, draw] = np.interp(
+                special.logit(rate), curve[above - 1 : above + 1], levels[above - 1 : above + 1]
+            )
+    return bounds
+
+
+def _summary(bounds: NDArray[np.float64]) -> dict[str, float | None]:
+    least, most = np.sort(bounds, axis=1)
+    tail, middle = round(DRAWS * (1 - INTERVAL) / 2), DRAWS // 2
+    figures = {"median": (least[middle] + most[middle]) / 2 if np.isfinite(least[middle]) else math.inf}
+    figures |= {"low": least[tail], "high": most[-1 - tail]}
+    return {name: float(value) if math.isfinite(value) else None for name, value in figures.items()}

@@ -1,0 +1,109 @@
+"""What `evaluate`, `trials` and `compare` put to the test: a saved policy or a baseline, and its environment."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jamlab.algorithms.policies import POLICY_FILE, StoredPolicy, load_policy
+from jamlab.envs.catalog import ENVIRONMENTS
+from jamlab.envs.judge import Judge, make_judge
+from jamlab.envs.policy import Policy
+from jamlab.errors import InputError
+from jamlab.experiments.components import _spaces, resolve_env, split_id
+from jamlab.experiments.experiment import load_experiment
+from jamlab.experiments.overrides import Overrides, apply_overrides, parse_overrides
+from jamlab.experiments.plan import Planner
+from jamlab.experiments.trial_folder import TrialFolder
+from jamlab.files import to_json
+from jamlab.settings import normal_key, unknown
+
+DEFAULT_ENV = {"id": "jamlab/ModeDecision-v0"}
+# These say what a policy sees and can do. The other keys describe the world, which two policies can share.
+_POLICY_KEYS = ("filter", "observe_mask", "actions")
+
+EnvSource = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    env: dict[str, Any]  # where it was trained; for a baseline, where it is asked to play
+    saved: StoredPolicy | None = None  # None: the baseline called `name`
+    training_run: str | None = None
+
+    @property
+    def training_trial(self) -> str | None:
+        return self.saved.about.get("trial") if self.saved else None
+
+    def enter(self, env: Mapping[str, Any]) -> tuple[Judge, Policy]:
+        """The judge of `env`, and the policy that plays there."""
+        judge = make_judge(*split_id(env, "env"))
+        if self.saved is None:
+            baselines = judge.baseline_policies()
+            if self.name not in baselines:
+                raise InputError(f"{self.name}: no such checkpoint, and {unknown('baseline', self.name, baselines)}")
+            return judge, baselines[self.name]
+        if env["id"] != self.env["id"] and ENVIRONMENTS.keys() & {env["id"], self.env["id"]}:
+            raise InputError(f"{self.name} was trained on {self.env['id']} and cannot play {env['id']}")
+        if hasattr(judge, "adapt"):
+            return judge, judge.adapt(self.saved, split_id(self.env, "env")[1])
+        if _shapes(env) != _shapes(self.env):
+            raise InputError(f"env: these settings change the observations or actions that {self.name} was trained on")
+        return judge, self.saved
+
+    def env_beside(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        """The world of `other`, seen and acted in as this policy was trained to."""
+        return {**other, **{key: self.env[key] for key in _POLICY_KEYS if key in self.env and key in other}}
+
+
+def is_checkpoint(source: str | Path) -> bool:
+    """Any other text names a baseline. A folder that merely shares a baseline's name does not hide it."""
+    path = Path(source)
+    return len(path.parts) > 1 or bool(path.suffix) or (path / POLICY_FILE).exists()
+
+
+def load_contender(source: str | Path, env_of: EnvSource | None = None) -> Contender:
+    """A checkpoint, or a baseline on the environment of `env_of`: a checkpoint, an experiment or its section."""
+    if not is_checkpoint(source):
+        return Contender(normal_key(source).replace("_", "-"), _env_of(env_of or DEFAULT_ENV))
+    if env_of is not None:
+        raise InputError("--env-of is for baselines: a checkpoint brings its environment; change that with --set")
+    path = Path(source).expanduser()
+    saved = load_policy(path)
+    if "env" not in saved.about:
+        raise InputError(f"{source}: does not say where it was trained; save it with about={{'env': {{'id': ...}}}}")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # as in training, a `module:Id` may name a module in the working folder
+    folder, about = TrialFolder(path if path.is_dir() else path.parent), saved.about
+    name = f"{about['algorithm']['id']} seed {about['seed']}" if {"algorithm", "seed"} <= about.keys() else path.stem
+    # A policy file that was copied beside another trial's records must not claim that trial's run.
+    run = folder.run_id() if path.is_dir() or path.name == POLICY_FILE else None
+    return Contender(name, resolve_env(about["env"]), saved, run)
+
+
+def changed_env(env: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    """`env` with the `env.` keys in `overrides` set, and checked."""
+    changes, env = parse_overrides(overrides), dict(env)
+    for key in changes:
+        section, *names = map(normal_key, key.split("."))
+        if section != "env" or not names:
+            raise InputError(f"{key}: only the environment can change here; keys start with `env.`")
+        if names[:2] in (["scenario", "file"], ["scenario", "generate"]):
+            env.pop("scenario", None)  # or the stored scenario would override the new one, key by key
+    return resolve_env(apply_overrides({"env": env}, changes)["env"])
+
+
+def _env_of(source: EnvSource) -> dict[str, Any]:
+    if isinstance(source, Mapping):
+        return dict(source)
+    if Path(source).suffix == ".npz" or Path(source).is_dir():
+        return load_contender(Path(source).resolve()).env
+    planner = Planner(load_experiment(source))
+    return planner.env(planner.base_params())
+
+
+def _shapes(env: Mapping[str, Any]) -> tuple[Any, ...]:
+    observations, actions = _spaces(to_json(env))
+    return type(observations), observations.shape, actions

@@ -1,0 +1,159 @@
+"""`evaluate`: score a policy where it was trained, and under conditions that it never met."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jamlab import __version__
+from jamlab.errors import InputError
+from jamlab.experiments.contenders import Contender, changed_env, load_contender
+from jamlab.experiments.overrides import Overrides
+from jamlab.experiments.plan import digest, value_text
+from jamlab.files import slug, to_json, write_atomically
+from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
+from jamlab.pages.spreadsheet import write_csv
+from jamlab.runtime.tracking import make_output_folder
+from jamlab.yaml_input import parse_yaml
+
+EVALUATION_FORMAT = 1
+MAX_RANGES, MAX_CONDITIONS = 12, 500
+
+_JAMMER_BEHAVIOURS = ["script", "hop", "sweep", "follow"]
+STANDARD_RANGES: dict[str, dict[str, list[Any]]] = {
+    "jamlab/ModeDecision-v0": {
+        "env.noise": [0, 0.5, 1, 1.5, 2, 3],
+        "env.scenario.perturbation": [0, 0.1, 0.2, 0.3, 0.5],
+        "env.scenario.noise_degrees_of_freedom": [None, 10, 5, 3, 2.5],
+        "env.scenario.dropped_pulses": [0, 0.1, 0.2, 0.4, 0.6],
+    },
+    "jamlab/UavNetwork-v0": {
+        "env.scenario.jammer1.behaviour": _JAMMER_BEHAVIOURS,
+        "env.scenario.jammer2.behaviour": _JAMMER_BEHAVIOURS,
+        "env.scenario.jammer1.power_db": [15, 20, 25, 30, 35],
+        "env.scenario.jammer2.power_db": [40, 45, 50, 55, 60],
+    },
+}
+
+Ranges = Mapping[str, Sequence[Any]] | Iterable[str] | None
+
+
+def evaluate(
+    checkpoint: str | Path,
+    overrides: Overrides = None,
+    *,
+    over: Ranges = None,
+    robustness: bool = False,
+    render: str | Path | None = None,
+    seed: int = 0,
+    env_of: str | Path | None = None,
+    overwrite: bool = False,
+    out: str | Path = "runs",
+) -> dict[str, Any]:
+    """What `jamlab evaluate --json` prints.
+
+    `over` maps environment keys to values; each key is varied alone. `robustness` adds the standard ranges.
+    `render` names a picture of one episode, drawn with `seed`.
+    """
+    contender = load_contender(checkpoint, env_of)
+    env = changed_env(contender.env, overrides)
+    ranges = _ranges(env["id"], over, robustness)
+    cases = [(key, value, changed_env(env, {key: value})) for key, values in ranges.items() for value in values]
+    if seed < 0:
+        raise InputError(f"seed: should be 0 or more, not {seed}")
+    if render is not None and Path(render).exists() and (Path(render).is_dir() or not overwrite):
+        raise InputError(f"{render}: exists already; choose another name or give --overwrite")
+    judge, policy = contender.enter(env)
+    for *_, case in cases:
+        contender.enter(case)  # refuses a condition that the policy cannot play, before any is scored
+    if cases:
+        make_output_folder(out)
+
+    if render is not None:
+        judge.render(policy, Path(render), seed)
+    result = {"policy": contender.name, "training_run": contender.training_run, **_measure(contender, env)}
+    if policy.stochastic:
+        result["sampled_return"] = judge.score(policy, greedy=False)["return"]
+    result |= {"behaviour": judge.describe(policy), "render": None if render is None else str(render)}
+    result["conditions"] = [{"key": key, "value": value, **_measure(contender, case)} for key, value, case in cases]
+    return result | (_save(result, env, Path(out)) if cases else {})
+
+
+def _ranges(env_id: str, over: Ranges, robustness: bool) -> dict[str, list[Any]]:
+    if robustness and env_id not in STANDARD_RANGES:
+        raise InputError(f"--robustness: {env_id} has no standard conditions; name some with --over KEY=A,B,C")
+    given = over.items() if isinstance(over, Mapping) else [_parse_range(text) for text in over or ()]
+    if len(dict(given)) < len(given):
+        raise InputError("--over: a key is given twice")
+    ranges = (STANDARD_RANGES[env_id] if robustness else {}) | {key: list(values) for key, values in given}
+    if empty := next((key for key, values in ranges.items() if not values), None):
+        raise InputError(f"--over {empty}: write KEY=A,B,C, such as env.noise=0,0.75,1.5")
+    if len(ranges) > MAX_RANGES or sum(map(len, ranges.values())) > MAX_CONDITIONS:
+        raise InputError(f"--over: the limits are {MAX_RANGES} keys and {MAX_CONDITIONS} values in all")
+    return ranges
+
+
+def _parse_range(text: str) -> tuple[str, list[Any]]:
+    key, _, values = (part.strip() for part in text.partition("="))
+    listed = parse_yaml(values if values.startswith("[") else f"[{values}]", f"--over {key}")
+    return key, listed if isinstance(listed, list) else []
+
+
+def _measure(contender: Contender, env: Mapping[str, Any]) -> dict[str, Any]:
+    judge, policy = contender.enter(env)
+    return judge.score(policy) | {
+        "optimal_return": judge.optimal_return(),
+        "optimum_is_upper_bound": judge.optimum_is_upper_bound,
+        "baselines": {name: score["return"] for name, score in judge.baselines().items()},
+    }
+
+
+def _save(result: dict[str, Any], env: Mapping[str, Any], out: Path) -> dict[str, str]:
+    """The folder is named after its content, so that a result can replace only its equal."""
+    stored = {"format": EVALUATION_FORMAT, "jamlab": __version__, "env": env, **result, "render": None}
+    folder = out / "evaluation" / f"{slug(result['policy'])}-{digest(stored)}"
+    conditions, columns = result["conditions"], ["return", "success", "optimal_return"]
+    rows = [
+        [each["key"], _cell(each["value"]), *map(each.get, columns), *each["baselines"].values()] for each in conditions
+    ]
+    write_atomically(folder / "evaluation.json", to_json(stored, indent=1))
+    write_csv(folder / "conditions.csv", ["key", "value", *columns, *result["baselines"]], rows)
+    write_atomically(folder / "conditions.png", _plot(result["policy"], conditions))
+    return {"folder": str(folder), "plot": str(folder / "conditions.png")}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _cell(value: Any) -> Any:
+    return value if _is_number(value) else value_text(value)
+
+
+def _plot(name: str, conditions: list[dict[str, Any]]) -> bytes:
+    """One panel per key: the policy, the optimum and the baselines."""
+    keys = list(dict.fromkeys(each["key"] for each in conditions))
+    columns, rows = min(len(keys), 2), (len(keys) + 1) // 2
+    figure, panels = new_figure(rows, columns, width=3 + 3.2 * columns, height=0.8 + 2.8 * rows)
+    for axes, key in zip(panels, keys, strict=False):
+        points = [each for each in conditions if each["key"] == key]
+        if all(_is_number(each["value"]) for each in points):
+            points.sort(key=lambda each: each["value"])
+            places = [each["value"] for each in points]
+        else:
+            places = list(range(len(points)))
+            axes.set_xticks(places, [plain_label(value_text(each["value"])[-20:]) for each in points])
+        errors = [1.96 * each.get("return_standard_error", 0) for each in points]
+        returns = [each["return"] for each in points]
+        axes.errorbar(places, returns, errors, fmt="o-", color=COLOURS[0], label=plain_label(name), zorder=3)
+        if points[0]["optimal_return"] is not None:
+            bound = any(each["optimum_is_upper_bound"] for each in conditions)
+            label = "optimum with the state in view" if bound else "optimum"
+            axes.plot(places, [each["optimal_return"] for each in points], "k:_", label=label)
+        for baseline, colour in zip(points[0]["baselines"], COLOURS[1:], strict=False):
+            returns = [each["baselines"][baseline] for each in points]
+            axes.plot(places, returns, ".--", color=colour, linewidth=1, label=baseline)
+        axes.set(xlabel=plain_label(key), ylabel="true return")
+    for axes in panels[len(keys) :]:
+        axes.set_visible(False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    return png_bytes(figure)

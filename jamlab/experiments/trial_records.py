@@ -1,0 +1,121 @@
+"""`trials`: a policy's successes over a range of input levels, as a file that `fuse` reads."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from jamlab.errors import InputError
+from jamlab.experiments.contenders import Contender, changed_env, load_contender
+from jamlab.experiments.overrides import Overrides
+from jamlab.experiments.plan import digest
+from jamlab.files import slug, write_atomically
+from jamlab.pages.spreadsheet import csv_text
+from jamlab.settings import Settings
+
+RECORDS_FORMAT = 1
+MAX_LEVELS, MAX_TRIALS = 1000, 10_000_000
+DEFAULT_COUNT = 200
+DEFAULT_LEVELS = {"jamlab/ModeDecision-v0": "-15:10:1", "jamlab/UavNetwork-v0": "-30:50:2"}
+
+Levels = str | Sequence[float] | None
+
+
+class Campaign(Settings):
+    levels: list[float] = Field(min_length=1, max_length=MAX_LEVELS)  # dB, rising
+    count: int = Field(ge=1)  # trials per level
+    seed: int = Field(ge=0)
+    threshold: float | None
+
+    @classmethod
+    def plan(cls, env_id: str, levels: Levels, count: int, seed: int, threshold: float | None) -> Self:
+        levels = DEFAULT_LEVELS.get(env_id, "0") if levels is None else levels
+        return cls.parse({"levels": levels, "count": count, "seed": seed, "threshold": threshold})
+
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return list(given)
+        if ":" not in given:
+            return [part.strip() for part in given.split(",")]
+        try:
+            first, last, step = map(float, given.split(":"))
+        except ValueError:
+            raise ValueError(f"write FIRST:LAST:STEP or A,B,C, not '{given}'") from None
+        if not (0 < step < math.inf and 0 <= (last - first) / step < MAX_LEVELS):
+            raise ValueError(f"'{given}' should rise by a step above 0, through at most {MAX_LEVELS:,} levels")
+        return [round(first + index * step, 9) for index in range(int((last - first) / step + 1e-9) + 1)]
+
+    @field_validator("levels")
+    @classmethod
+    def _rising(cls, levels: list[float]) -> list[float]:
+        if len(set(levels)) < len(levels):
+            raise ValueError("a level is given twice")
+        return sorted(levels)
+
+    @model_validator(mode="after")
+    def _limit(self) -> Self:
+        if (total := self.count * len(self.levels)) > MAX_TRIALS:
+            raise ValueError(f"count: makes {total:,} trials over all levels; the limit is {MAX_TRIALS:,}")
+        return self
+
+
+def trials(
+    checkpoint: str | Path,
+    overrides: Overrides = None,
+    *,
+    file: str | Path | None = None,
+    levels: Levels = None,
+    count: int = DEFAULT_COUNT,
+    seed: int = 0,
+    threshold: float | None = None,
+    stage: str = "simulation",
+    env_of: str | Path | None = None,
+    overwrite: bool = False,
+    out: str | Path = "runs",
+) -> dict[str, Any]:
+    """What `jamlab trials --json` prints. `checkpoint` may name a baseline.
+
+    Without `file`, the records go under `out/trials`, named after their content.
+    """
+    contender = load_contender(checkpoint, env_of)
+    env = changed_env(contender.env, overrides)
+    campaign = Campaign.plan(env["id"], levels, count, seed, threshold)
+    if not stage.strip():
+        raise InputError("stage: give a name")
+    if file is not None and (Path(file).suffix.lower() != ".csv" or Path(file).is_dir()):
+        raise InputError(f"{file}: records are written as CSV; give a file name that ends in .csv")
+    judge, policy = contender.enter(env)
+    if file is not None and Path(file).exists() and not overwrite:
+        raise InputError(f"{file}: exists already; choose another name or give --overwrite")
+
+    successes = judge.trials(policy, campaign.levels, campaign.count, campaign.seed, campaign.threshold)
+    origin = _origin(contender)
+    rows = [
+        [stage, level, won, campaign.count, origin, RECORDS_FORMAT]
+        for level, won in zip(campaign.levels, successes, strict=True)
+    ]
+    text = csv_text(["stage", "sir", "successes", "trials", "origin", "format"], rows)
+    path = Path(out) / "trials" / f"{slug(contender.name)}-{digest(text)}.csv" if file is None else Path(file)
+    write_atomically(path, text)
+    about = {"policy": contender.name, "training_run": contender.training_run, "stage": stage}
+    return about | {"file": str(path), **campaign.model_dump(), "successes": successes}
+
+
+def _origin(contender: Contender) -> str:
+    """Every row says that it is simulated, and by which policy, so both survive copying and merging."""
+    links = {"training_run": contender.training_run, "training_trial": contender.training_trial}
+    return " ".join([f"simulated by jamlab: {contender.name}", *(f"{key}={id_}" for key, id_ in links.items() if id_)])
+
+
+def training_tags(files: Iterable[str | Path]) -> dict[str, str]:
+    """MLflow tags that name the training runs behind the records in `files`, for the run that fuses them."""
+    found: dict[str, set[str]] = {}
+    for file in files:
+        for key, value in re.findall(rb" (training_run|training_trial)=([0-9a-f]+)", Path(file).read_bytes()):
+            found.setdefault(f"jamlab.{key.decode()}", set()).add(value.decode())
+    return {key: ",".join(sorted(values)) for key, values in found.items()}
