@@ -67,7 +67,7 @@ def fuse(
     from jamlab import fusion
     from jamlab.fusion import wording
 
-    options = _given(context, fusion.FusionSettings.model_fields) | {"weights": _weights(weights or [])}
+    options: dict[str, Any] = _given(context, fusion.FusionSettings.model_fields) | {"weights": _weights(weights or [])}
     paths = [fusion.EXAMPLE if path == Path("example") and not path.is_file() else path for path in files]
     _check_output(out)
     result = fusion.fuse(paths, ray=ray, address=address, **options)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jamlab.fusion.methods import METHODS
-from jamlab.fusion.methods.fit import Flag
+from jamlab.fusion.methods.fit import Fit, Flag
 from jamlab.fusion.ordering import arrange
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.reading import Input, Records, read_records
@@ -33,7 +33,7 @@ def fuse(
 def fuse_records(records: Records, settings: FusionSettings, executor: Executor) -> FusionResult:
     arranged = arrange(records.stages, settings.reference, settings.order, settings.weights)
     stages = [stage.coarsened(MAX_FITTED_LEVELS) for stage in arranged]
-    fits = {}
+    fits: dict[str, Fit] = {}
     for name in dict.fromkeys((settings.method, *SHOWN_BESIDE)):
         twin = next((other for other in fits if len(stages) == 1 and {name, other} <= set(SHOWN_BESIDE)), None)
         fits[name] = fits[twin] if twin else METHODS[name](stages, settings, executor)

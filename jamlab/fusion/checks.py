@@ -71,7 +71,7 @@ def _pattern_message(stage: Stage) -> str | None:
         "one outcome": f"{name} has only {'successes' if stage.successes.any() else 'failures'}, so alone it gives "
         "only a bound",
         "one level": f"{name} was tried at one level, so alone it gives a rate there and no curve",
-        "separated": f"successes and failures do not overlap in {name}, so its data set no upper limit on the steepness",
+        "separated": f"successes and failures do not overlap in {name}, so its data allow any steeper curve",
     }.get(stage.pattern)
 
 

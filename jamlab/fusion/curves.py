@@ -71,7 +71,9 @@ class Curves:
 
     def rates(self, levels: ArrayLike, stride: int = 1) -> Array:
         """Success rates of every `stride`-th draw, shaped (level, draw)."""
-        return self.family.rate(-(np.outer(levels, self.beta.ravel()[::stride]) + self.alpha.ravel()[::stride]))
+        return self.family.rate(
+            -(np.outer(np.asarray(levels), self.beta.ravel()[::stride]) + self.alpha.ravel()[::stride])
+        )
 
     def level_for(self, rate: float) -> Array:
         """Where each draw crosses `rate`."""

@@ -61,8 +61,8 @@ def stages(axes: Axes, result: FusionResult, by_stage: Mapping[str, Curves]) -> 
 def legend(axes: Axes, direction: int = 1) -> None:
     """In the corner that a success curve leaves empty."""
     count = len(axes.get_legend_handles_labels()[1])
-    corner = "upper left" if direction > 0 else "upper right"
-    axes.legend(loc=corner, fontsize=8 if count < 8 else 6, ncols=1 + count // 11, frameon=False)
+    size, columns = 8 if count < 8 else 6, 1 + count // 11
+    axes.legend(loc="upper left" if direction > 0 else "upper right", fontsize=size, ncols=columns, frameon=False)
 
 
 def trace(axes: Axes, draws: Array, name: str) -> None:

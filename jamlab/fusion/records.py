@@ -53,9 +53,9 @@ class Stage:
     def grouped(self, groups: NDArray[np.intp]) -> Self:
         """Merge the levels that share a rising group number, at their mean."""
         _, groups = np.unique(groups, return_inverse=True)
-        trials = np.bincount(groups, self.trials).astype(float)
+        successes, trials = (np.bincount(groups, n).astype(float) for n in (self.successes, self.trials))
         levels = np.bincount(groups, self.trials * self.levels) / trials
-        return replace(self, levels=levels, successes=np.bincount(groups, self.successes), trials=trials)
+        return replace(self, levels=levels, successes=successes, trials=trials)
 
     def coarsened(self, most_levels: int) -> Self:
         """The same trials on at most `most_levels` levels."""
@@ -80,7 +80,7 @@ def trend(stages: Sequence[Stage]) -> float:
         if stage.levels.size > 1:
             centred = stage.levels - np.average(stage.levels, weights=stage.trials)
             rate = stage.successes.sum() / stage.trials.sum()
-            score += stage.weight * centred @ stage.successes
+            score += stage.weight * float(centred @ stage.successes)
             variance += stage.weight * rate * (1 - rate) * (stage.trials @ centred**2)
     return float(score / np.sqrt(variance)) if variance > 0 else 0.0
 

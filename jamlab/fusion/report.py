@@ -93,7 +93,13 @@ def _provenance(page: Page, result: FusionResult, summary: dict[str, Any]) -> No
     page.heading("Data and settings")
     for filename, (columns, rows) in result_tables(result).items():
         page.download(filename, columns, rows)
-    page.table(["Input", "SHA-256"], [*result.files.items(), ("counts as fitted", summary["data_sha256"])])
+    page.table(
+        ["Input", "SHA-256"],
+        [
+            *((Path(name).name, digest) for name, digest in result.files.items()),
+            ("counts as fitted", summary["data_sha256"]),
+        ],
+    )
     changed = result.settings.model_dump(exclude_defaults=True) | {"seed": result.settings.seed}
     page.code(to_json({"jamlab": __version__, "settings": changed, "priors": summary["priors"]}, indent=2))
 

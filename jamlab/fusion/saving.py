@@ -31,7 +31,7 @@ def save(
 
     Returns `result.to_dict()` with `files`, `folder`, `report` and `mlflow_run_id`.
     """
-    summary = result.to_dict() | {"files": result.files, "jamlab": __version__}
+    summary: dict[str, Any] = result.to_dict() | {"files": result.files, "jamlab": __version__}
     name = name or (Path(next(iter(result.files))).stem if result.files else "table")
     folder = _folder(out, name, [summary["data_sha256"], summary["settings"], list(result.files.values())])
     write_atomically(folder / "result.json", to_json(summary, indent=2))

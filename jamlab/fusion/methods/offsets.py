@@ -21,20 +21,19 @@ from jamlab.fusion.sampling.chains import Target, sample
 from jamlab.fusion.settings import FitSettings
 
 USUAL_LOGITS_PER_SWEEP = 8.0  # people choose levels so that a stage sees most of the curve
-LOG_STEEPNESS_SD = 1.5
+LOG_STEEPNESS_SD = 1.25
 
 
 class OffsetPrior(NamedTuple):
     """Shares, and scales of Student t(4) densities. A shift in logits is the shift in level times the steepness."""
 
-    shared_error: float = 0.5  # that the earlier stages err together, so that their agreement counts once
+    shared_error: float = 0.75  # that the earlier stages err together, so that their agreement counts once
     equal: float = 0.3  # that two stages nearly agree
-    shifted: float = 0.3  # that they differ in level but not in steepness; otherwise they differ in both
     near_logits: float = 0.15
     near_log_steepness: float = 0.08
     far_logits: float = 2.0
     far_spans: float = 0.15
-    far_log_steepness: float = 0.5
+    far_log_steepness: float = 0.3
 
 
 OFFSET_PRIOR = OffsetPrior()
@@ -119,7 +118,7 @@ def offset_target(stages: Sequence[Stage], scale: Scale, family: Family) -> Targ
             start += [np.clip(-(best.alpha + best.beta * best.pivot) / family.per_logit, -5, 5), log_steepness]
             spread += [1.0, 0.5]
         else:
-            start += [stage.levels[min(np.count_nonzero(stage.failures), stage.levels.size - 1)], log_steepness]
+            start += [stage.levels[min(int(np.count_nonzero(stage.failures)), stage.levels.size - 1)], log_steepness]
             spread += [0.1, 0.5]
     return Target(
         density=f"{densities.__name__}:offset_density",

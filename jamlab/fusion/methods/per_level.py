@@ -113,8 +113,7 @@ def _fit(levels: Array, mean: Array, variance: Array, settings: FitSettings, pri
     # Weighted least squares on the link's scale, where rates near the floor or the ceiling say least.
     margin = 0.01 * (family.ceiling - family.floor)
     bounds = family.floor + margin, family.ceiling - margin
-    inner = np.clip(mean, *bounds)
-    weights = (inner - family.floor) * (family.ceiling - inner)
+    weights = np.maximum((mean - bounds[0]) * (bounds[1] - mean), 1e-9)
     centred = levels - np.average(levels, weights=weights)
     scores = family.score(np.clip(draws, *bounds))
     slope = (weights * centred) @ scores / (weights @ centred**2)

@@ -91,14 +91,14 @@ def _student(value: float, scale: float) -> float:
 
 @_compiled
 def _offset_prior(table: Array, stage: int, other: int, prior: Array) -> float:
-    """Density of the offset between two stages: nearly equal, only shifted, or far off in both ways."""
-    equal, shifted, near_logits, near_slope, far_logits, far_spans, far_slope = prior
+    """Density of the offset between two stages: they are nearly equal, or far off."""
+    equal, near_logits, near_slope, far_logits, far_spans, far_slope = prior
     shift = table[stage, INFLECTION] - table[other, INFLECTION]
     tilt = table[stage, LOG_STEEPNESS] - table[other, LOG_STEEPNESS]
     width = 2 / (table[stage, STEEPNESS] + table[other, STEEPNESS])
-    near, far = _student(shift, near_logits * width), _student(shift, far_spans + far_logits * width)
-    same_slope = (equal * near + shifted * far) * _student(tilt, near_slope)
-    return same_slope + (1 - equal - shifted) * far * _student(tilt, far_slope)
+    near = _student(shift, near_logits * width) * _student(tilt, near_slope)
+    far = _student(shift, far_spans + far_logits * width) * _student(tilt, far_slope)
+    return equal * near + (1 - equal) * far
 
 
 @_compiled

@@ -1,0 +1,118 @@
+"""Files, MLflow and the commands."""
+
+import base64
+import csv
+import hashlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jamlab.cli.app import main
+from jamlab.fusion import EXAMPLE, fuse, generate, save
+from jamlab.fusion.sampling import chains
+from jamlab.runtime import tracking
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run the command line in this process, which saves loading numba and MLflow again."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["jamlab", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_fuse_prints_json_writes_files_and_logs_a_run(command, tmp_path):
+    status, output, errors = command(
+        "fuse", "example", "--json", "--seed", 3, "--require", 9, "--at", 7.2, "--weight", "ms=0.5"
+    )
+    printed = json.loads(output)
+    assert status == 0 and "warning: conflict" in errors
+    assert fuse(EXAMPLE, seed=3, require=9, at=7.2, weights={"ms": 0.5}).to_dict().items() <= printed.items()
+    folder = Path(printed["folder"])
+    assert json.loads((folder / "result.json").read_text()).items() <= printed.items()
+    with (folder / "curve.csv").open() as stream:
+        assert [float(row["mean"]) for row in csv.DictReader(stream)] == printed["curve"]["mean"]
+    assert np.load(folder / "draws.npz")["inflection"].mean() == pytest.approx(printed["inflection"]["mean"])
+    assert Path(printed["report"]).read_text().count("<img") == 10
+    client = tracking.connect(tmp_path / "runs").client
+    logged = client.get_run(printed["mlflow_run_id"]).data
+    assert logged.params["input_sha256"] == hashlib.sha256(EXAMPLE.read_bytes()).hexdigest()
+    assert logged.params["seed"] == "3" and logged.params["priors.inflection"] == printed["priors"]["inflection"]
+    assert logged.metrics["inflection.mean"] == printed["inflection"]["mean"]
+
+    other = save(fuse(EXAMPLE), tmp_path / "runs", tags={"training_run": "abc"}, report=False)
+    assert other["folder"] != printed["folder"]
+    assert client.get_run(other["mlflow_run_id"]).data.tags["training_run"] == "abc"
+
+    status, output, _ = command("study", "no-bias", "--method", "beta", "--repetitions", 2, "--json")
+    studied = json.loads(output)
+    assert (
+        client.get_run(studied["mlflow_run_id"]).data.metrics["beta.mean_rmse"]
+        == studied["methods"]["beta"]["mean_rmse"]
+    )
+
+
+def test_stage_names_stay_text(tmp_path):
+    names = {"MS": "<script>", "HWIL": r"_$\frac{$", "FT": "=1+1"}
+    result = fuse(generate("example-1").replace(names), "paper", reference="=1+1", require=9)
+
+    folder = Path(save(result, tmp_path, track=False)["folder"])
+
+    html = (folder / "report.html").read_text()
+    assert "<script" not in html and "&lt;script&gt;" in html
+    embedded = [base64.b64decode(data).decode() for data in re.findall(r'text/csv[^,]*,([^"]*)', html)[1:]]
+    for text in [*embedded, (folder / "stages.csv").read_text(), (folder / "counts.csv").read_text()]:
+        assert {row["stage"] for row in csv.DictReader(text.splitlines())} == {"<script>", names["HWIL"], "'=1+1"}
+    assert fuse(folder / "counts.csv", "paper", reference="=1+1", require=9).to_dict() == result.to_dict()
+
+
+def test_a_stuck_chain_withholds_the_verdict_and_exits_1(command, monkeypatch):
+    monkeypatch.setattr(chains, "_tuned", lambda directions, window: 0 * directions)
+    status, output, errors = command("fuse", "example", "--require", 10, "--draws", 50, "--no-track", "--json")
+    printed = json.loads(output)
+    assert status == 1 and "diagnostics failed" in errors
+    assert printed["verdict"]["status"] == "withheld" and printed["diagnostics"]["extensions"] == 5
+    assert "do not use this result" in Path(printed["report"]).read_text()
+
+
+def test_bad_input_exits_2_and_leaves_nothing(command, tmp_path):
+    (tmp_path / "bad.csv").write_text("sir,successes,trials\n0,11,10\n")
+    assert command("fuse", "bad.csv") == (2, "", "error: bad.csv, row 2: 11 successes in 10 trials\n")
+    assert command("fuse", "example", "--out", "bad.csv/runs")[:2] == (2, "")
+    assert command("fuse", "example", "--weight", "0.5")[:2] == (2, "")
+    assert command("study", "exampel-1")[:2] == (2, "")
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.csv"]
+
+
+def test_generate_replaces_nothing_unasked(command, tmp_path):
+    assert [command("generate", "example-1", "data.csv")[0] for _ in range(2)] == [0, 0]
+    first = (tmp_path / "data.csv").read_bytes()
+    assert command("generate", "example-2", "data.csv")[0] == 2
+    assert (tmp_path / "data.csv").read_bytes() == first
+    assert command("generate", "example-2", "data.csv", "--overwrite")[0] == 0
+    assert (tmp_path / "data.csv").read_text() == EXAMPLE.read_text()
+
+
+def test_a_small_job_loads_nothing_heavy():
+    script = "import sys, jamlab.fusion as f; f.fuse(f.EXAMPLE).to_dict(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"ray", "torch", "mlflow", "pandas", "matplotlib"} & set(loaded)
+
+
+def test_arviz_takes_the_draws():
+    pytest.importorskip("arviz_base")
+    result = fuse(EXAMPLE)
+    posterior = result.to_arviz().posterior
+    assert dict(posterior.sizes) == {"chain": 4, "draw": 2500}
+    np.testing.assert_array_equal(posterior["stage_1_beta"], result.fit.by_stage["MS"].beta)
