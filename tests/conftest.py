@@ -11,7 +11,7 @@ settings.register_profile("jamlab", derandomize=True, deadline=None, max_example
 settings.load_profile("jamlab")
 
 # Tests never reach a server or a cluster of the person who runs them.
-for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "JAMLAB_OUT"):
     os.environ.pop(name, None)
 
 

@@ -39,6 +39,7 @@ class BenchConfig(AlgorithmConfig):
         self.env_runner_cls = self.runner_type
         for name, value in self.settings_model().model_dump(exclude={"env_runners"}).items():
             setattr(self, name, value)
+        self._unused = (self.lr, self._train_batch_size_per_learner)
         self.steps_per_iteration = 1000
         self.min_time_s_per_iteration = 0  # or results would depend on the machine's load
         self.num_env_runners = 0
@@ -48,6 +49,8 @@ class BenchConfig(AlgorithmConfig):
 
     def training(self, **settings: Any) -> Self:
         """Set the algorithm's settings, and `steps_per_iteration`: environment steps per `train()`."""
+        # RLlib passes these two through here whenever it makes a config from a dictionary.
+        super().training(**{name: settings.pop(name) for name in ("model", "optimizer") if name in settings})
         known = [*self.settings_model.model_fields, "steps_per_iteration"]
         for given, value in settings.items():
             name = _RLLIB_NAMES.get(given, given)
@@ -67,6 +70,8 @@ class BenchConfig(AlgorithmConfig):
     def validate(self) -> None:
         super().validate()
         _ = self.settings
+        if (self.lr, self._train_batch_size_per_learner) != self._unused:  # set around `training()`, as Tune does
+            raise InputError("`lr` and `train_batch_size_per_learner` have no effect here; use the settings' own names")
         if self.num_learners:
             raise InputError("num_learners must be 0: an update here is quicker than sending its batch to an actor")
         if self.steps_per_iteration < 1:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from jamlab.cli import experiments, fuse, outputs, reproduce
+from jamlab.cli import cluster, evaluate, experiments, fuse, outputs, reproduce, scenario, trials
 from jamlab.errors import InputError, RunError
 
 app = typer.Typer(
@@ -20,6 +20,10 @@ for _name, _command in {
     "train": experiments.train,
     "sweep": experiments.sweep,
     "solve": experiments.solve,
+    "evaluate": evaluate.evaluate,
+    "trials": trials.trials,
+    "compare": trials.compare,
+    "scenario": scenario.scenario,
     "list": experiments.list_shipped,
     "report": outputs.report,
     "export": outputs.export,
@@ -30,12 +34,13 @@ for _name, _command in {
     "reproduce": reproduce.reproduce,
 }.items():
     app.command(_name)(_command)
+app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> None:
     """Exit 0 on success, 2 on bad input and 1 when a run failed."""
     try:
-        app()
+        app()  # Typer itself exits 130 on Ctrl-C
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -10,7 +10,7 @@ import typer
 
 from jamlab.files import to_json
 
-OutOption = Annotated[Path, typer.Option("--out", help="Output folder.")]
+OutOption = Annotated[Path, typer.Option("--out", envvar="JAMLAB_OUT", help="Output folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key. Repeatable.")

@@ -62,6 +62,7 @@ class Experiment(Settings):
     steps: int | None = Field(None, ge=1, le=10**10)
     seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field([0, 1, 2, 3, 4], min_length=1)
     score_every: int | None = Field(None, ge=1)
+    checkpoint_seconds: float | None = Field(None, ge=0)
     gpus_per_trial: float = Field(0, ge=0, le=1)
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
     search: Search | None = None
@@ -124,6 +125,10 @@ class Experiment(Settings):
         if twice := next((key for key in keys if keys.count(key) > 1), None):
             raise ValueError(f"sweep: {twice} is varied in two places")
         return self
+
+    def run_options(self) -> dict[str, Any]:
+        """How trials are run, as opposed to what they compute."""
+        return self.model_dump(include={"gpus_per_trial", "checkpoint_seconds"})
 
     def axes(self) -> dict[str, list[dict[str, Any]]]:
         """Each axis of the grid as its cases; a case maps dotted keys to values."""

@@ -69,7 +69,7 @@ class Monitor:
             if not self._unsent and self._try(last):
                 return None
             if time.monotonic() > deadline:
-                return f"MLflow did not take everything ({self._problem}). Nothing is lost: the same command sends the rest."
+                return f"MLflow is missing results ({self._problem}). They are kept, and the same command sends them."
             time.sleep(RETRY_SECONDS)
 
     def _loop(self) -> None:

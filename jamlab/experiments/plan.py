@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -113,10 +114,9 @@ class Planner:
     def grid_trials(self) -> list[TrialSpec]:
         """Seed by seed, so that a sweep cut short has tried every setting."""
         settings = [self.trials(params, self.experiment.seeds) for params in self.experiment.grid()]
-        seen: dict[str, TrialSpec] = {}
-        for first, *_ in settings:
-            if (other := seen.setdefault(to_json(first.params), first)) is not first:
-                raise InputError(f"{self.experiment.source}: sweep: '{label(other.params)}' is listed twice")
+        for (name, _), count in Counter((label(first.params), first.key) for first, *_ in settings).items():
+            if count > 1:
+                raise InputError(f"{self.experiment.source}: sweep: '{name}' is listed twice")
         return [trial for same_seed in zip(*settings, strict=True) for trial in same_seed]
 
     def check_ranges(self) -> list[TrialSpec]:

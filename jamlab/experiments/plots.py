@@ -19,7 +19,7 @@ _MOST_POINTS = 200
 
 
 def curve_matrix(group: Group, name: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """Steps, and a curve's values by step and seed: over the seeds that got furthest, at steps that all of them have."""
+    """Steps, and a curve's values by step and seed: for the seeds that got furthest, at the steps they share."""
     curves = [
         {row["step"]: row[name] for row in f.record()["curve"] if row.get(name) is not None} for f in group.folders
     ]

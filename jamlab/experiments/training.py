@@ -50,7 +50,7 @@ def _run(planner: Planner, spec: TrialSpec, out: Path, progress: bool) -> dict[s
 
                 start_ray()
                 require_resources(spec.algorithm.get("env_runners", 0), experiment.gpus_per_trial)
-                run_trial(folder, gpus=experiment.gpus_per_trial)
+                run_trial(folder, **experiment.run_options())
         warning = monitor.deliver()
         result = folder.summary() | {"warnings": [warning] if warning else []}
     if result["status"] == FAILED:

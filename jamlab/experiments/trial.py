@@ -28,7 +28,9 @@ CHECKPOINT_SHARE = 0.03  # large states are saved less often, so that saving tak
 STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
-def run_trial(folder: TrialFolder, until: int | None = None, gpus: float = 0) -> dict[str, Any]:
+def run_trial(
+    folder: TrialFolder, until: int | None = None, gpus_per_trial: float = 0, checkpoint_seconds: float | None = None
+) -> dict[str, Any]:
     """Train to step `until`, or to the end, and return the record.
 
     A failure is recorded, not raised. Only a storage fault raises, since it would fail every trial.
@@ -39,7 +41,7 @@ def run_trial(folder: TrialFolder, until: int | None = None, gpus: float = 0) ->
     trial = _Trial(folder, record)
     try:
         with _thread_pools().limit(limits=1):
-            trial.run(until, gpus)
+            trial.run(until, gpus_per_trial, checkpoint_seconds)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in STORAGE_ERRORS:
             raise
@@ -56,7 +58,7 @@ class _Trial:
         # MLflow drops a repeated point only if its time matches, so steps that are run again keep theirs.
         self._times = {row["step"]: row["time"] for row in record["curve"]}
 
-    def run(self, until: int | None, gpus: float) -> None:
+    def run(self, until: int | None, gpus: float, checkpoint_seconds: float | None) -> None:
         spec = self.spec
         self.judge = _judge(to_json(spec.env))
         self.trainee = self._build(gpus)
@@ -68,18 +70,21 @@ class _Trial:
                 self.record |= {"curve": [], "train_seconds": 0.0}
                 self._add_point({}, final=False)
             self.record |= {"status": RUNNING, "host": platform.node(), "versions": _versions()}
-            self._train(min(until or spec.steps, spec.steps))
+            self._train(min(until or spec.steps, spec.steps), checkpoint_seconds)
         finally:
             self.trainee.stop()
 
-    def _train(self, until: int) -> None:
+    def _train(self, until: int, checkpoint_seconds: float | None) -> None:
         spec, trainee = self.spec, self.trainee
-        next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+        saved_at, cost = time.monotonic(), 0.0
         while trainee.env_steps < until:
-            if (started := time.monotonic()) >= next_checkpoint:
+            pause = (
+                max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE) if checkpoint_seconds is None else checkpoint_seconds
+            )
+            if (started := time.monotonic()) >= saved_at + pause:
                 self._checkpoint()
-                cost, started = time.monotonic() - started, time.monotonic()
-                next_checkpoint = started + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
+                cost = time.monotonic() - started
+                saved_at = started = time.monotonic()
             curves = trainee.train_until(
                 min((trainee.env_steps // spec.score_every + 1) * spec.score_every, spec.steps)
             )
@@ -137,7 +142,7 @@ def _judge(env_json: str) -> Judge:
 
 @functools.cache
 def _thread_pools() -> threadpoolctl.ThreadpoolController:
-    """One thread a trial: small products gain nothing from more, and results then match across machines' core counts."""
+    """A trial gets one thread: small products gain nothing from more, and results do not depend on the cores."""
     return threadpoolctl.ThreadpoolController()
 
 

@@ -17,6 +17,7 @@ from jamlab.experiments.monitor import Monitor
 from jamlab.experiments.plan import Planner, TrialSpec
 from jamlab.experiments.trial_folder import FAILED, STOPPED, TrialFolder
 from jamlab.experiments.worker import TrialWorker
+from jamlab.runtime.cluster import probe_nodes
 from jamlab.runtime.ray_session import environment, is_private
 
 RESTARTS = 3  # of a job whose worker or node died
@@ -31,12 +32,15 @@ class TuneRunner:
         gpus = planner.experiment.gpus_per_trial
         runners = max(spec.algorithm.get("env_runners", spec.algorithm.get("num_env_runners", 0)) for spec in specs)
         require_resources(1 + runners, gpus)
+        for node in [] if is_private() else probe_nodes(root.parent):
+            if node["problem"]:
+                raise InputError(f"host {node['host']} {node['problem']}")
         self.slots = max(1, int(ray.cluster_resources().get("CPU", 1)) // (1 + runners))
         self._resources = tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus}] + [{"CPU": 1}] * runners)
         env_ids = {spec.env["id"] for spec in specs}
         self._shared = {
             "root": str(root),
-            "gpus": gpus,
+            "run_options": planner.experiment.run_options(),
             "import_paths": planner.import_paths,
             "working_folder": str(Path.cwd()),
             "env_specs": {name: spec for name, spec in gymnasium.registry.items() if name in env_ids},

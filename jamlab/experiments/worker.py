@@ -41,7 +41,7 @@ class TrialWorker(tune.Trainable):
         rung = self._rungs.pop(0)
         try:
             until = math.ceil(rung * self._folders[0].spec().steps)
-            records = [run_trial(folder, until, self._shared["gpus"]) for folder in self._folders]
+            records = [run_trial(folder, until, **self._shared["run_options"]) for folder in self._folders]
         except OSError as error:
             problem = f"cannot use {error.filename or self._shared['root']}: {error.strerror}"
             return {"rung": rung, "score": math.nan, "done": True, "storage_problem": problem}

@@ -28,10 +28,10 @@ class NetworkSettings(AlgorithmSettings):
 
 class ReplaySettings(NetworkSettings):
     batch_size: int = Field(128, ge=1, le=65_536)
-    warmup: int = Field(500, ge=0)
+    warmup: int = Field(1000, ge=0)
     updates_per_step: float = Field(1.0, gt=0, le=1000)
     buffer_size: int = Field(100_000, ge=1, le=100_000_000)
-    huber_threshold: Positive | None = 1.0
+    huber_threshold: Positive | None = 0.25
     priority_exponent: Schedule = Schedule.constant(0.0)
     importance_exponent: Schedule = Schedule(start=0.4, end=1.0, updates=2000)
 
@@ -69,11 +69,11 @@ class ReplaySettings(NetworkSettings):
 class _SACFamily(ReplaySettings):
     """The id decides how priorities are used, so one experiment can compare all three with one `priority_exponent`."""
 
-    actor_learning_rate: Positive = 1e-3
-    critic_learning_rate: Positive = 1e-3
+    actor_learning_rate: Positive = 5e-4
+    critic_learning_rate: Positive = 5e-4
     temperature_learning_rate: float = Field(1e-3, ge=0)
     entropy_temperature: Positive = 0.1
-    target_entropy: float = 0.15
+    target_entropy: float = 0.6
     tau: float = Field(0.05, gt=0, le=1)
 
 
@@ -103,7 +103,7 @@ class SACADPERSettings(_SACFamily):
 
 
 class DDQNSettings(ReplaySettings):
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 3e-4
     target_interval: int = Field(50, ge=1)
     explore_probability: Schedule = Schedule(start=1.0, end=0.1, updates=2000)
 

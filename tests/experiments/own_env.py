@@ -1,0 +1,39 @@
+"""A user's environment that can be told to misbehave."""
+
+import os
+import signal
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+
+class Guess(gymnasium.Env):
+    """Pays for naming the sign of the observation. `fault` strikes at training step 120."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, fault=None, marker=None):
+        self.fault, self.marker, self.steps = fault, marker, 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign = self.np_random.integers(2)
+        return np.array([2 * self.sign - 1], np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = float(action == self.sign)
+        if self.steps == 120:
+            if self.fault == "raise":
+                raise ValueError("<b>broken</b>")
+            if self.fault == "diverge":
+                reward = np.nan
+            if self.fault == "die" and not Path(self.marker).exists():
+                Path(self.marker).touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return self.reset()[0], reward, True, False, {}
+
+
+gymnasium.register("Guess-v0", Guess)

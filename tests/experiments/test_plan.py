@@ -1,0 +1,101 @@
+import pytest
+
+from jamlab.errors import InputError
+from jamlab.experiments import load_experiment, shipped_experiments
+from jamlab.experiments.plan import Planner
+
+BASE = {"env": {"id": "jamlab/ModeDecision-v0"}, "algorithm": {"id": "sac-adper"}, "steps": 2000, "seeds": 1}
+
+
+def plan(overrides=None, source=BASE):
+    return Planner(load_experiment(source, overrides)).grid_trials()
+
+
+@pytest.mark.parametrize("name", shipped_experiments())
+def test_shipped_experiments_resolve(name):
+    planner = Planner(load_experiment(name))
+    assert planner.experiment.name == name and planner.experiment.description
+    assert planner.check_ranges() if planner.experiment.search else planner.grid_trials()
+    assert planner.trials(planner.base_params(), [0])
+
+
+def test_cases_vary_together_and_axes_cross():
+    trials = plan(["seeds=1"], "noise-levels")
+    found = {(t.env["noise"], t.env["threshold"], t.algorithm["priority_exponent"]["start"]) for t in trials}
+    assert len(trials) == 9
+    assert found == {(0, 0, 0.6), (0.75, 0.75, 0.7), (1.5, 0.98, 0.8), (0, 0, 0), (0.75, 0.75, 0), (1.5, 0.98, 0)}
+
+
+def test_an_override_pins_a_varied_key():
+    [trial] = plan(["seeds=1", "algorithm.id=sac-per", "env.noise=1.5"], "noise-levels")
+    assert (trial.algorithm["id"], trial.env["threshold"]) == ("sac-per", 0.98)
+
+
+def test_a_key_of_one_swept_algorithm_does_not_trouble_the_others():
+    sac, ppo = plan({"sweep.algorithm.id": ["sac", "ppo"], "algorithm.tau": 0.5, "algorithm.clip": 0.3})
+    assert (sac.algorithm["tau"], ppo.algorithm["clip"]) == (0.5, 0.3)
+
+
+def test_a_file_as_people_type_it_is_the_same_experiment(tmp_path):
+    path = tmp_path / "typed.yaml"
+    path.write_text(
+        "Env: JAMLAB/modedecision-v0\nAlgorithm:\n  ID: SAC_ADPER\n  Batch-Size: '128'\nSTEPS: 2e3\nseeds: [0]\nsweep:\n"
+    )
+    assert plan(source=path)[0].key == plan()[0].key
+
+
+def test_a_scenario_is_found_beside_the_file_and_its_content_counts(tmp_path):
+    (tmp_path / "study.yaml").write_text(
+        "env: {id: jamlab/ModeDecision-v0, scenario: radar.yaml}\nalgorithm: sac\nsteps: 2000"
+    )
+    prints = set()
+    for horizon in (20, 30):
+        (tmp_path / "radar.yaml").write_text(f"horizon: {horizon}")
+        planner = Planner(load_experiment(tmp_path / "study.yaml", ["env.scenario.start=uniform"]))
+        scenario = planner.grid_trials()[0].env["scenario"]
+        assert (scenario["horizon"], scenario["start"]) == (horizon, "uniform")
+        prints.add(planner.fingerprint())
+    assert len(prints) == 2
+
+
+def test_only_seeds_and_swept_values_leave_the_fingerprint_alone():
+    def fingerprint(*overrides):
+        return Planner(load_experiment("quickstart", overrides)).fingerprint()
+
+    assert fingerprint() == fingerprint("seeds=9", "sweep.env.noise=[0, 3]")
+    changes = ["steps=6000", "algorithm.tau=0.1", "env.threshold=0.5", "sweep.steps=[2000]", "score_every=7"]
+    assert len({fingerprint(), *map(fingerprint, changes)}) == 6
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("stpes=3", "unknown key 'stpes'; did you mean 'steps'"),
+        ("algorithm.batchsize=3", "algorithm: unknown key 'batchsize'; did you mean 'batch_size'"),
+        ("algorithm.id=sac-adpr", "did you mean 'sac-adper'"),
+        ("env.id=jamlab/ModeDecison-v0", "did you mean 'jamlab/ModeDecision-v0'"),
+        ("env.id=Pendulum-v1", "Discrete actions only"),
+        ("env.id=FrozenLake-v1", "needs Box observations"),
+        ("env.id=nowhere:Env-v0", "cannot make nowhere:Env-v0"),
+        ("env.noise=0,75", "env.noise: .*decimal point"),
+        ("env.noise=yes", "env.noise: expected a value"),
+        ("steps=500", "within algorithm.warmup"),
+        ("steps=null", "steps: is required"),
+        ("seeds=[1, 1]", "listed twice"),
+        ("seeds=1000000000", "between 1 and"),
+        ("sweep.noise=[0, 1]", "cannot vary 'noise'"),
+        ("sweep.env.noise=[0, -1]", "env.noise: should be greater than or equal to 0, not -1"),
+        ("sweep.env.noise=[1, 1.0]", "listed twice"),
+        ("sweep.env.noise=1", "should be a list"),
+        ("search.ranges.algorithm.tau={low: 1, high: 0}", "must be below"),
+        ("noise", "write KEY=VALUE"),
+    ],
+)
+def test_bad_input_names_its_cause(override, cause):
+    with pytest.raises(InputError, match=cause):
+        plan([override])
+
+
+def test_an_absurd_grid_is_refused_without_being_built():
+    with pytest.raises(InputError, match="asks for 1,000,000,000,000,000,000 trials"):
+        plan({f"sweep.algorithm.key{index}": list(range(100)) for index in range(9)})

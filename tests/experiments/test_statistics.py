@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from jamlab.experiments.statistics import interval, iqm, probability_better, steps_to_converge
+
+samples = st.lists(st.integers(-20, 20).map(float), min_size=1, max_size=25)
+
+
+@given(samples)
+def test_iqm_is_scipys_trimmed_mean(values):
+    assert iqm(values) == pytest.approx(stats.trim_mean(values, 0.25))
+
+
+@given(samples, samples)
+def test_probability_is_mann_whitneys_u(first, second):
+    expected = stats.mannwhitneyu(first, second, method="exact").statistic / len(first) / len(second)
+    assert probability_better(first, second) == pytest.approx(expected)
+
+
+def test_intervals_cover_about_as_often_as_they_claim():
+    low, high = interval(iqm, np.random.default_rng(0).normal(size=(400, 20)), resamples=500)
+    assert 0.9 < np.mean((low < 0) & (high > 0)) < 0.98
+
+
+def test_one_seed_has_no_interval():
+    assert np.isnan(interval(iqm, [1.0])).all()
+
+
+def test_convergence_ignores_a_spike_and_a_run_that_gains_nothing():
+    steps = range(0, 100, 10)
+    assert steps_to_converge(steps, [0, 10, 2, 5, 9.5, 10, 10, 10, 10, 10]) == 40
+    assert steps_to_converge(steps, [0, 3, 1, 0, 0, 0, 0, 0, -1, -1]) is None

@@ -1,0 +1,176 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import ray
+from filelock import FileLock
+from scipy import stats
+
+from jamlab import experiments
+from jamlab.algorithms import load_policy
+from jamlab.errors import InputError, RunError
+from jamlab.experiments.plan import Planner
+from jamlab.experiments.results import group_trials
+from jamlab.experiments.trial import run_trial
+from jamlab.experiments.trial_folder import TrialFolder
+from jamlab.runtime import tracking
+
+pytestmark = pytest.mark.usefixtures("ray_session")
+SMALL = {"steps": 300, "algorithm.warmup": 100, "algorithm.hidden": [16], "score_every": 100, "seeds": 2}
+SMALL |= {"sweep.env.noise": [0, 1.5]}
+
+
+def stamps(result):
+    return {t["checkpoint"]: (Path(t["checkpoint"]) / "state.pkl").stat().st_mtime_ns for t in result["trials"]}
+
+
+def test_a_sweep_from_start_to_moved_folder(tmp_path):
+    out = tmp_path / "out 100%"
+    first = experiments.sweep("quickstart", SMALL, out=out)
+    assert len(first["trials"]) == 8
+    assert [group["iqm"] for group in first["groups"]] == sorted((g["iqm"] for g in first["groups"]), reverse=True)
+
+    # More seeds extend it, and leave finished trials alone.
+    before = stamps(first)
+    result = experiments.sweep("quickstart", SMALL | {"seeds": 3}, out=out)
+    assert len(result["trials"]) == 12 and before.items() < stamps(result).items()
+    for group in result["groups"]:
+        returns = [trial["return"] for trial in result["trials"] if trial["params"] == group["params"]]
+        assert group["iqm"] == pytest.approx(stats.trim_mean(returns, 0.25))
+        assert min(returns) <= group["low"] + 1e-9 and group["high"] <= max(returns) + 1e-9
+
+    # A single run is the same trial.
+    trial = result["trials"][-1]
+    alone = experiments.train("quickstart", SMALL | trial["params"], seed=trial["seed"], out=tmp_path / "alone")
+    assert (alone["return"], alone["updates"]) == (trial["return"], 200)
+
+    page = Path(result["report"]).read_text()
+    for part in ("too few seeds to tell", "Two keys at once", "range resolution", "curves.csv"):
+        assert part in page
+    assert "http" not in page.replace("http-equiv", "").partition("base64")[0]
+
+    moved = Path(shutil.move(out, tmp_path / "elsewhere"))
+    client = tracking.connect(moved).client
+    runs = client.search_runs([client.get_experiment_by_name("quickstart").experiment_id])
+    assert {run.info.status for run in runs} == {"FINISHED"} and len(runs) == 13
+    run = client.get_run(trial["mlflow_run_id"])
+    assert run.info.run_name == "noise=1.5 sac-adper seed=2"
+    assert run.data.tags["mlflow.parentRunId"] == result["mlflow_run_id"] == first["mlflow_run_id"]
+    assert run.data.params["algorithm.priority_exponent.start"] == "0.6" and "version.ray" in run.data.tags
+    assert {"observed_return", "success", "critic_loss", "entropy_temperature", "importance_exponent"} < set(
+        run.data.metrics
+    )
+    assert [point.step for point in client.get_metric_history(run.info.run_id, "return")] == [0, 100, 200, 300]
+    assert run.data.metrics["return"] == trial["return"]
+    (tmp_path / "download").mkdir()
+    assert (
+        load_policy(client.download_artifacts(run.info.run_id, "policy.npz", str(tmp_path / "download"))).about["seed"]
+        == 2
+    )
+    [rebuilt] = experiments.report(moved)
+    assert rebuilt.read_text() == page
+    assert len(list(csv.DictReader(rebuilt.with_name("curves.csv").open()))) == 12 * 4
+
+
+def test_failing_trials_are_counted_and_a_killed_worker_is_replaced(guessing, tmp_path):
+    file = guessing(name="<script>", seeds=1, sweep={"env.fault": ["raise", "diverge", "die", None]})
+    result = experiments.sweep(file, {"env.marker": str(tmp_path / "died")}, out=tmp_path)
+    raised, diverged, killed, healthy = result["trials"]
+    assert "ValueError: <b>broken</b>" in raised["error"] and "diverged" in diverged["error"]
+    assert (tmp_path / "died").exists() and killed["return"] == healthy["return"] == 1
+    assert [(group["iqm"], group["failed"]) for group in result["groups"]] == [(1, 0), (1, 0), (None, 1), (None, 1)]
+    page = Path(result["report"]).read_text()
+    assert "&lt;b&gt;broken" in page and "<script>" not in page
+    client = tracking.connect(tmp_path).client
+    assert [client.get_run(t["mlflow_run_id"]).info.status for t in result["trials"]] == ["FAILED"] * 2 + [
+        "FINISHED"
+    ] * 2
+
+    # A failed seed pulls its setting down instead of vanishing.
+    record = Path(healthy["checkpoint"]) / "record.json"
+
+    twin = Path(shutil.copytree(record.parent, tmp_path / "twin"))
+    TrialFolder(twin).write_record(TrialFolder(twin).record() | {"status": "failed", "curve": [{"return": -3.0}]})
+    assert group_trials([TrialFolder(record.parent), TrialFolder(twin)])[0].summary()["iqm"] == -1
+
+    with pytest.raises(RunError, match="broken"):
+        experiments.train(file, {"env.fault": "raise"}, out=tmp_path)
+    with FileLock(Path(result["folder"]) / ".lock"), pytest.raises(InputError, match="running here now"):
+        experiments.sweep(file, {"env.marker": str(tmp_path / "died")}, out=tmp_path)
+
+
+def test_a_changed_scenario_never_mixes_with_old_results(tmp_path):
+    overrides = SMALL | {
+        "seeds": 1,
+        "env.noise": 0,
+        "algorithm.id": "sac",
+        "sweep.env.scenario": [str(tmp_path / "a.yaml")],
+    }
+    (tmp_path / "a.yaml").write_text("horizon: 10")
+    experiments.sweep("quickstart", overrides, out=tmp_path)
+    (tmp_path / "a.yaml").write_text("horizon: 11")
+    with pytest.raises(InputError, match="made with other values"):
+        experiments.sweep("quickstart", overrides, out=tmp_path)
+
+
+def test_ppo_and_an_imported_algorithm(guessing, tmp_path):
+    dqn = {"id": "ray.rllib.algorithms.dqn:DQNConfig", "num_steps_sampled_before_learning_starts": 50, "lr": 0.01}
+    dqn |= {
+        "min_sample_timesteps_per_iteration": 50,
+        "rollout_fragment_length": 5,
+        "model_config": {"fcnet_hiddens": [8]},
+    }
+    ppo = {"id": "ppo", "rollout": 50, "learning_rate": 0.02, "hidden": [8]}
+    result = experiments.sweep(guessing(seeds=1, algorithm={}, sweep={"algorithm": [ppo, dqn]}), out=tmp_path)
+    assert [(trial["return"], trial["env_steps"]) for trial in result["trials"]] == [(1, 200)] * 2
+    with pytest.raises(InputError, match="pickle"):
+        load_policy(result["trials"][1]["checkpoint"])
+    assert load_policy(result["trials"][1]["checkpoint"], trusted=True)([1.0]) == 1
+
+
+def test_a_stock_algorithm_carries_on_from_its_checkpoint(guessing, tmp_path):
+    algorithm = {"id": "ppo", "rollout": 50, "hidden": [8]}
+    folder = TrialFolder(tmp_path / "trial")
+    folder.prepare(Planner(experiments.load_experiment(guessing(algorithm=algorithm))).grid_trials()[0])
+    halfway = run_trial(folder, until=100)["curve"]
+    record = run_trial(folder)
+    assert record["curve"][:3] == halfway
+    assert [(row["step"], row["updates"]) for row in record["curve"]] == [(50 * n, 10 * n) for n in range(5)]
+
+
+def test_a_search_stops_weak_settings_confirms_finalists_and_resumes(guessing, tmp_path):
+    ranges = {
+        "algorithm.actor_learning_rate": {"low": 1e-6, "high": 0.1, "log": True},
+        "algorithm.hidden": [[4], [4, 4]],
+    }
+    search = {"ranges": ranges, "samples": 8, "early_stopping": "asha", "finalists": 2, "final_seeds": 2}
+    file = guessing(search=search, steps=400)
+    first = experiments.sweep(file, out=tmp_path)
+    stopped = [trial for trial in first["trials"] if trial["status"] == "stopped"]
+    assert stopped and all(trial["env_steps"] in (100, 200) for trial in stopped)
+    assert len(first["candidates"]) == 8
+    assert [trial["seed"] for trial in first["trials"][16:]] == [1_000_000, 1_000_001] * 2
+    winner = experiments.load_experiment(first["winner"])
+    assert winner.algorithm["actor_learning_rate"] == first["groups"][0]["params"]["algorithm.actor_learning_rate"]
+
+    before = stamps(first)
+    more = experiments.sweep(file, {"search.samples": 10}, out=tmp_path)
+    assert len(more["candidates"]) == 10
+    assert {path: stamps(more)[path] for path in list(before)[:16]} == dict(list(before.items())[:16])
+    assert len(json.loads((Path(more["folder"]) / "sweep.json").read_text())["suggestions"]) == 10
+
+
+def test_a_search_of_few_choices_runs_each_once(guessing, tmp_path):
+    search = {"ranges": {"algorithm.tau": [0.1]}, "method": "random", "samples": 3, "finalists": 1, "final_seeds": 1}
+    result = experiments.sweep(guessing(search=search, seeds=1), out=tmp_path)
+    assert [trial["status"] for trial in result["trials"]] == ["finished"] * 2
+
+
+def test_a_gpu_that_is_not_there_is_refused(guessing, tmp_path):
+    if not ray.cluster_resources().get("GPU"):
+        with pytest.raises(InputError, match="gpus_per_trial"):
+            experiments.sweep(guessing(gpus_per_trial=1), out=tmp_path)
+    else:
+        assert experiments.sweep(guessing(gpus_per_trial=0.5), out=tmp_path)["groups"][0]["iqm"] == 1

@@ -1,0 +1,43 @@
+"""Nothing listens or connects beyond loopback, and the user's home stays as it was."""
+
+import os
+import subprocess
+import sys
+
+# A plain Tuner never calls jamlab's start-up itself, and Ray is imported first.
+SCRIPT = """
+import sys
+
+def refuse_outside(event, arguments):
+    if event == "socket.connect" and isinstance(arguments[1], tuple) and arguments[1][0] not in ("127.0.0.1", "::1"):
+        print("OUTSIDE", arguments[1], flush=True)
+        raise ConnectionRefusedError
+sys.addaudithook(refuse_outside)
+
+import os, pathlib, psutil, ray
+from ray import tune
+from jamlab.algorithms import SACConfig
+
+config = SACConfig().environment("CartPole-v1").training(steps_per_iteration=10)
+run = tune.RunConfig(stop={"training_iteration": 1}, storage_path=os.getcwd(), verbose=0)
+assert tune.Tuner(config.algo_class, param_space=config, run_config=run).fit().num_errors == 0
+
+processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+living = [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
+ends = {end.ip for process in living for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
+assert ends and ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, ends
+[server] = [process for process in living if process.name() == "gcs_server"]
+assert (pathlib.Path(server.environ()["HOME"]) / "ray_bootstrap_config.yaml").exists()
+assert (server.environ()["RAY_AUTH_MODE"], server.environ()["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
+assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == os.environ["HOME"]
+"""
+
+
+def test_a_plain_tuner_starts_ray_on_loopback(tmp_path):
+    (tmp_path / "home").mkdir()
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    variables["HOME"] = str(tmp_path / "home")
+    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "OUTSIDE" not in done.stdout
+    assert not (tmp_path / "home/ray_bootstrap_config.yaml").exists()
