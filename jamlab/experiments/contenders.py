@@ -90,6 +90,8 @@ def changed_env(env: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
         section, *names = map(normal_key, key.split("."))
         if section != "env" or not names:
             raise InputError(f"{key}: only the environment can change here; keys start with `env.`")
+        if names == ["id"] and str(changes[key]).lower() != env.get("id", "").lower() and env.get("id") in ENVIRONMENTS:
+            env = {}  # its options mean nothing to another environment
         if names[:2] in (["scenario", "file"], ["scenario", "generate"]):
             env.pop("scenario", None)  # or the stored scenario would override the new one, key by key
     return resolve_env(apply_overrides({"env": env}, changes)["env"])

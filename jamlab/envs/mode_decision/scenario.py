@@ -17,8 +17,10 @@ from jamlab.yaml_input import read_yaml
 PAPER_SCENARIO = Path(__file__).with_name("paper.yaml")
 MAX_STATES, MAX_ACTIONS, MAX_PARAMETERS, MAX_HORIZON = 64, 128, 32, 100_000
 SUM_TOLERANCE = 1e-6
+NARROWEST_RANGE = 1e-6  # as a share of a parameter's whole span; observations are single-precision
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Number = Annotated[float, Field(ge=-1e15, le=1e15)]
 
 
 def neighbours(states: int) -> NDArray[np.bool_]:
@@ -29,11 +31,11 @@ def neighbours(states: int) -> NDArray[np.bool_]:
 class Rewards(Settings):
     """Equations 4 and 5 of the paper."""
 
-    success: float = 10.0
-    failure: float = -10.0
-    threat_down: float = 0.1
-    threat_up: float = -0.15
-    threat_same: list[float] | None = None  # one per state; by default from 0.1 in the first down to 0 in the last
+    success: Number = 10.0
+    failure: Number = -10.0
+    threat_down: Number = 0.1
+    threat_up: Number = -0.15
+    threat_same: list[Number] | None = None  # one per state; by default from 0.1 in the first down to 0 in the last
 
 
 class Scenario(Settings):
@@ -42,7 +44,7 @@ class Scenario(Settings):
     format: Literal[1] = 1
     states: list[str] = Field(min_length=2, max_length=MAX_STATES)
     transitions: dict[str, list[list[Probability]]] = Field(min_length=2, max_length=MAX_ACTIONS)
-    pulses: dict[str, list[tuple[float, float]]] = Field(min_length=1, max_length=MAX_PARAMETERS)
+    pulses: dict[str, list[tuple[Number, Number]]] = Field(min_length=1, max_length=MAX_PARAMETERS)
     rewards: Rewards = Rewards()
     start: str | list[Probability] | None = None  # a state's name, `uniform` or a distribution; None: the first state
     horizon: int = Field(100, ge=1, le=MAX_HORIZON)
@@ -61,9 +63,15 @@ class Scenario(Settings):
                 self._require_distribution(row, f"transitions.{action}, row {number} ({state})")
         for parameter, ranges in self.pulses.items():
             self._require_one_per_state(ranges, f"pulses.{parameter}", "ranges")
+            span = max(map(max, ranges)) - min(map(min, ranges))
             for state, (low, high) in zip(self.states, ranges, strict=True):
                 if not low < high:
                     raise ValueError(f"pulses.{parameter}: the range of '{state}' must rise, not [{low:g}, {high:g}]")
+                if high - low < NARROWEST_RANGE * span:
+                    raise ValueError(
+                        f"pulses.{parameter}: the range of '{state}' is too narrow; "
+                        f"it must cover {NARROWEST_RANGE:g} of the span of all ranges"
+                    )
         if self.rewards.threat_same is not None:
             self._require_one_per_state(self.rewards.threat_same, "rewards.threat_same", "values")
         if isinstance(self.start, list):
@@ -127,6 +135,8 @@ class ModeDecisionOptions(Settings):
     @classmethod
     def _load(cls, given: Any) -> Scenario:
         if isinstance(given, Mapping) and "generate" in given:
+            if "file" in given:
+                raise ValueError("give `generate` or `file`, not both")
             changes = {key: value for key, value in given.items() if key != "generate"}
             return load_scenario(Scenario, changes, Recipe.parse(given["generate"], prefix="generate").generate())
         return load_scenario(Scenario, given, _paper())
