@@ -42,6 +42,8 @@ class UavNetworkJudge(Judge):
     def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
         """A policy that was trained with other options, made to play here: it sees the nearest situation it knows."""
         trained = UavNetworkOptions.parse(trained_options)
+        if trained == self.settings:
+            return policy
         familiar = familiar_situations(trained.network(), self.network)
 
         def choose(state: State) -> NDArray[Any]:

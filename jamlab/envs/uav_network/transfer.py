@@ -11,7 +11,7 @@ from jamlab.errors import InputError
 def familiar_situations(trained: Network, tested: Network) -> Indices:
     """For each situation of `tested`, that of `trained` with the same step and the nearest jamming frequencies."""
     for what, before, now in (
-        ("action set", trained.actions.shape, tested.actions.shape),
+        ("action set", _spelled(trained), _spelled(tested)),
         ("number of steps", trained.steps, tested.steps),
         ("relay.motion", trained.scenario.relay.motion, tested.scenario.relay.motion),
     ):
@@ -20,6 +20,10 @@ def familiar_situations(trained: Network, tested: Network) -> Indices:
     first, second = map(_nearest_states, trained.jammers, tested.jammers)
     steps = np.arange(tested.steps)[:, None, None]
     return (steps * trained.per_step + first[:, :, None] * trained.jammers[1].states + second[:, None, :]).ravel()
+
+
+def _spelled(network: Network) -> str:
+    return f"{network.actions.size} ({' × '.join(map(str, network.actions.shape))})"
 
 
 def _nearest_states(trained: JammerMachine, tested: JammerMachine) -> Indices:

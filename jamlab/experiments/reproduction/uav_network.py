@@ -1,0 +1,165 @@
+"""The UAV paper: "Reinforcement Learning-Based Anti-Jamming in Networked UAV Radar Systems"."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jamlab.algorithms.policies import load_policy
+from jamlab.algorithms.tabular.policy import TablePolicy
+from jamlab.envs.uav_network import baselines
+from jamlab.envs.uav_network.judge import UavNetworkJudge
+from jamlab.envs.uav_network.player import Player
+from jamlab.envs.uav_network.rendering import draw_information, overview
+from jamlab.errors import RunError
+from jamlab.experiments.components import split_id
+from jamlab.experiments.reproduction import Job
+from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, bootstrap
+from jamlab.experiments.reproduction.uav_network_beams import beam_study
+from jamlab.experiments.sweeping import sweep
+from jamlab.pages import new_figure
+
+TASKS = ("ranging", "localisation")
+QUICK_SEEDS = 3
+NEGLIGIBLE_GAIN = 0.03  # our reading of the paper's "does not significantly improve"
+Trial = dict[str, Any]
+
+
+def run(job: Job) -> Findings:
+    findings = Findings("UAV radar network")
+    beam_study(findings)
+    trials = _trials(job, "paper-uav-network")
+    for task in TASKS:
+        _task_study(findings, task, _having(trials, {"env.task": task}))
+    _size_study(findings, _trials(job, "paper-uav-actions"))
+    return findings
+
+
+def _trials(job: Job, experiment: str) -> list[Trial]:
+    overrides = {"seeds": QUICK_SEEDS} if job.quick else {}
+    trials = sweep(experiment, overrides, out=job.out, address=job.address)["trials"]
+    if failed := [trial for trial in trials if trial["return"] is None]:
+        raise RunError(f"{len(failed)} trials of {experiment} did not finish; the first: {failed[0]['error']}")
+    return trials
+
+
+def _having(trials: Sequence[Trial], params: dict[str, Any]) -> list[Trial]:
+    return [trial for trial in trials if params.items() <= trial["params"].items()]
+
+
+def _load(trial: Trial) -> tuple[TablePolicy, UavNetworkJudge]:
+    """A trial's policy, and a judge of its environment that scores information whatever the reward was."""
+    policy = load_policy(trial["checkpoint"])
+    assert isinstance(policy, TablePolicy)
+    return policy, UavNetworkJudge(*split_id(policy.about["env"] | {"reward": "information"}, "env"))
+
+
+def _mean(players: Sequence[Player], measure: Callable[[Player], float]) -> Estimate:
+    """Over seeds. A lone player is a baseline or an optimum, whose value is exact."""
+    values = [measure(player) for player in players]
+    return bootstrap(np.mean, values) if len(values) > 1 else Estimate.exact(values[0])
+
+
+def _task_study(findings: Findings, task: str, trials: Sequence[Trial]) -> None:
+    def policies(variant: str, reward: str) -> list[TablePolicy]:
+        return [_load(trial)[0] for trial in _having(trials, {"algorithm.variant": variant, "env.reward": reward})]
+
+    judge, printed = _load(trials[0])[1], policies("paper", "information")
+    players = {
+        "optimum": [judge.optimal],
+        "DGQL as printed": [judge.player(policy) for policy in printed],
+        "DGQL corrected": [judge.player(policy) for policy in policies("corrected", "information")],
+        "SIR-only": [judge.player(policy) for policy in policies("paper", "sir")],
+        "random": [baselines.uniformly_random(judge.network)],
+        "default scan": [baselines.default_scan(judge.network)],
+        "printed table, unconstrained": [judge.player(policy.unconstrained()) for policy in printed],
+    }
+    section = findings.section(
+        task.capitalize(),
+        f"{judge.network.actions.size:,} actions, {trials[0]['env_steps']:,} steps, {len(printed)} seeds, gain "
+        f"exponent {judge.network.scenario.gain_exponent:g}. Each policy is scored exactly; intervals are over seeds.",
+    )
+    claims = [*_behaviour_claims(players), *_beam_claims(judge, players)]
+    section.claim(*(replace(claim, statement=f"{task.capitalize()}: {claim.statement}") for claim in claims))
+    section.paragraph("The shares of moves come from the draw of the move class, not from learning.")
+    best, best_raw = judge.optimal.expected_return, judge.optimal.raw_information
+    section.table(
+        ["Policy", "Score", "% of optimum", "Raw information", "% of optimum, raw", "Usual width (°)"],
+        (
+            [
+                name,
+                _mean(group, lambda player: player.expected_return).value,
+                _mean(group, lambda player: 100 * player.expected_return / best),
+                _mean(group, lambda player: player.raw_information).value,
+                _mean(group, lambda player: 100 * player.raw_information / best_raw),
+                "–" if name == "random" else round(float(np.median([each.usual_width_deg for each in group])), 1),
+            ]
+            for name, group in players.items()
+        ),
+        "Random, the default scan and the unconstrained table ignore the move class: the optimum does not bound them.",
+    )
+    shown = ("DGQL as printed", "optimum", "random", "default scan", "SIR-only")
+    curves = {name: np.mean([player.score_curve for player in players[name]], axis=0) for name in shown}
+    figure = overview(judge.network, players["DGQL as printed"][0].fly(seed=0), curves)
+    section.figure(f"uav-{task}", figure, "One mission of the first seed's DGQL, and each policy's mean score by step.")
+
+
+def _lead(players: Sequence[Player], rivals: Sequence[Player]) -> Estimate:
+    ours, theirs = (np.array([player.expected_return for player in group]) for group in (players, rivals))
+    if len(theirs) > 1:
+        return bootstrap(lambda first, second: first.mean() - second.mean(), ours, theirs)
+    return _mean(players, lambda player: player.expected_return - theirs[0])
+
+
+def _width(players: Sequence[Player]) -> Estimate:
+    return _mean(players, lambda player: player.usual_width_deg)
+
+
+def _behaviour_claims(players: dict[str, list[Player]]) -> Iterator[Claim]:
+    dgql = players["DGQL as printed"]
+    for rival in ("random", "default scan"):
+        yield Claim.above(f"DGQL's lead over {rival}", "higher", _lead(dgql, players[rival]))
+    for number, shares in enumerate(np.transpose([player.clear_shares for player in dgql]), 1):
+        statement = f"share of steps wholly outside jammer {number}'s band"
+        yield Claim.above(statement, "avoids it", bootstrap(np.mean, shares), 0.8)
+    near, two, _ = np.transpose([player.move_shares for player in dgql])
+    yield Claim.near("share of moves of at most one cell", 0.6, bootstrap(np.mean, near), 0.02)
+    yield Claim.near("share of moves of two cells", 0.35, bootstrap(np.mean, two), 0.02)
+
+
+def _beam_claims(judge: UavNetworkJudge, players: dict[str, list[Player]]) -> Iterator[Claim]:
+    """The gain exponent was calibrated on these very claims, so each is also tried on the physical law's optima."""
+    physical = judge.settings.model_copy(update={"scenario": judge.network.scenario.changed(gain_exponent=1)}).network()
+    for law, informed, sir_only in (
+        ("calibrated law, learned", players["DGQL as printed"], players["SIR-only"]),
+        ("physical law, optimal", [baselines.optimal(physical)], [baselines.sir_only(physical)]),
+    ):
+        if physical.task == "ranging":
+            yield Claim.above(f"usual beam (°); {law}", "wide", _width(informed), 10)
+        else:
+            yield Claim.near(f"usual beam (°); {law}", 5, _width(informed), 1)
+            yield Claim.near(f"SIR-only's usual beam (°); {law}", 20, _width(sir_only), 2)
+            yield Claim.above(f"lead over SIR-only; {law}", "higher", _lead(informed, sir_only), 0.01)
+
+
+def _size_study(findings: Findings, trials: Sequence[Trial]) -> None:
+    sizes, seeds = sorted({trial["params"]["env.actions"] for trial in trials}), len({t["seed"] for t in trials})
+    section = findings.section("Action-set size", f"DGQL as printed, on the paper's budgets, {seeds} seeds each.")
+    figure, panels = new_figure(1, len(TASKS), width=10)
+    rows: dict[int, list[object]] = {}
+    for task, axes in zip(TASKS, panels, strict=True):
+        scores, curves = {}, {}
+        for size in sizes:
+            group = _having(trials, {"env.task": task, "env.actions": size})
+            scores[size] = [trial["return"] for trial in group]
+            curves[f"{size:,}"] = np.mean([judge.player(policy).score_curve for policy, judge in map(_load, group)], 0)
+            row = rows.setdefault(size, [f"{size:,}", f"{group[0]['env_steps']:,}"])
+            row += [bootstrap(np.mean, scores[size]), group[0]["optimal_return"]]
+        gain = bootstrap(lambda *groups: max(map(np.mean, groups[1:])) / groups[0].mean() - 1, *scores.values())
+        statement = f"{task.capitalize()}: best relative gain of a larger set over {sizes[0]:,} actions"
+        section.claim(Claim.below(statement, "none", gain, NEGLIGIBLE_GAIN))
+        draw_information(axes, _load(group[0])[1].network, curves, [])
+        axes.set(ylabel=f"{task} score", ylim=(0.8, 1.05))
+    section.table(["Actions", "Steps", "Ranging", "Its optimum", "Localisation", "Its optimum"], rows.values())
+    section.figure("uav-action-sets", figure, "The mean score at each step, by the number of actions.")
