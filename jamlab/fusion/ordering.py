@@ -1,6 +1,7 @@
 """Put stages in order of trust. The last is the reference: its curve is the one reported."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -17,8 +18,8 @@ _KNOWN_NAMES = (
 
 
 def stage_key(name: str) -> str:
-    """Names that differ only in letter case or spacing are one stage."""
-    return " ".join(name.casefold().split())
+    """Names that differ only in letter case, spacing, Unicode form or a final full stop are one stage."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 def arrange(

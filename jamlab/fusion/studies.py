@@ -90,12 +90,12 @@ def study(
     stages = design.draw(np.random.default_rng(0))
     levels = np.linspace(*level_range(stages[-1:] if stages[-1].levels.size > 1 else stages), SCORED_LEVELS)
     sweeps = settings.chains * (settings.burn_in + settings.draws * settings.thin)
-    seconds = repetitions * len(names) * sweeps * sweep_seconds(2 * len(stages), sum(s.levels.size for s in stages))
+    per_sweep = sweep_seconds(2 * len(stages), sum(stage.levels.size for stage in stages), settings)
     batches = [
         (design, names, settings, levels, range(repetitions)[first : first + _REPETITIONS_PER_TASK])
         for first in range(0, repetitions, _REPETITIONS_PER_TASK)
     ]
-    results = Executor(ray, address).map(_repeat, batches, seconds)
+    results = Executor(ray, address).map(_repeat, batches, repetitions * len(names) * sweeps * per_sweep)
     rows = np.concatenate([batch for batch, _ in results], axis=1)
     scores = {name: Scores(table[:, :-3], *table[:, -3:].T) for name, table in zip(names, rows, strict=True)}
     return StudyResult(design, settings, repetitions, levels, scores, frozenset(worker for _, worker in results))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import warnings
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -50,5 +51,7 @@ def plain_label(text: object) -> str:
 def png_bytes(figure: Figure, dots_per_inch: int = 110) -> bytes:
     """Render `figure`. A bitmap, unlike SVG, cannot carry markup into a page."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=dots_per_inch, metadata={"Software": None})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # once for each letter that the font lacks
+        figure.savefig(buffer, format="png", dpi=dots_per_inch, metadata={"Software": None})
     return buffer.getvalue()

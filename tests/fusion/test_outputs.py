@@ -5,6 +5,7 @@ import csv
 import hashlib
 import json
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -75,6 +76,16 @@ def test_stage_names_stay_text(tmp_path):
     for text in [*embedded, (folder / "stages.csv").read_text(), (folder / "counts.csv").read_text()]:
         assert {row["stage"] for row in csv.DictReader(text.splitlines())} == {"<script>", names["HWIL"], "'=1+1"}
     assert fuse(folder / "counts.csv", "paper", reference="=1+1", require=9).to_dict() == result.to_dict()
+
+
+def test_a_tracking_server_that_is_down_costs_only_the_run(tmp_path, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        with pytest.warns(UserWarning, match="MLflow did not take it"):
+            saved = save(fuse(EXAMPLE), tmp_path, report=False)
+    assert saved["mlflow_run_id"] is None and (Path(saved["folder"]) / "result.json").exists()
 
 
 def test_a_stuck_chain_withholds_the_verdict_and_exits_1(command, monkeypatch):

@@ -63,6 +63,7 @@ SAME_TABLE = {
     "separator hint": "sep=;\n" + SEMICOLONS,
     "capitals": CLEAN.upper(),
     "mixed capitals": CLEAN.replace("field", "Field ", 1),
+    "full stop and wide letters": CLEAN.replace("field", "ｆｉｅｌｄ", 1).replace("field", "field.", 1),
     "units": CLEAN.replace("sir", "SIR (dB)").replace("1.5", "1.5 dB").replace("-", "−"),
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "blank notes column": CLEAN.replace("\n", ",\n").replace("trials,", "trials,notes"),
@@ -102,7 +103,7 @@ def test_same_table_in_another_form(saved, form):
         ("sir,successes,trials,notes\n1,5,8,10,\n2,9,10,\n", "row 2: has 5 cells"),
         (CLEAN.replace("field,0", ",0"), "row 3, column 'stage': is blank"),
         (CLEAN.replace("field,0", '"field,0'), "row 3: a quotation mark"),
-        (CLEAN + "Total,,807,1020\n", "row 5, column 'sir'"),
+        (CLEAN + "field,,807,1020\n", "row 5, column 'sir'"),
         (CLEAN + "MS,1,NA,10\n", "stage 'MS' has no trials"),
         ("sir;success\n1,234;1\n2,500;0\n", "row 2.*--decimal"),
         ("sir;successes;trials\n1;5;1.000\n2;9;1.000\n", "row 2.*--decimal"),
@@ -145,6 +146,12 @@ def test_rows_without_an_outcome_are_named_and_not_counted(saved):
     records = read_records(saved("Title\nsir,success\n1,1\n\n1,\n2,NA\n2,Void\n2,0\n"), ReadSettings(missing=["void"]))
     assert records.stages[0].trials.tolist() == [1, 1]
     assert "rows 5, 6, 7: left out" in records.flags[0].message
+
+
+@pytest.mark.parametrize("row", ["Total,0,807,1020", "field Total,,807,1020", ",Sum:,807,1020"])
+def test_a_row_of_totals_is_named_and_not_counted(saved, row):
+    assert counts(saved(CLEAN + row)) == EXPECTED
+    assert "row 5: left out" in fuse(saved(CLEAN + row)).warnings[0]
 
 
 def test_an_unread_stage_column_is_pointed_out(saved):

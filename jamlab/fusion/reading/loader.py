@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ Input: TypeAlias = "Source | Sequence[Source]"
 MAX_DISTINCT_ROWS = 2_000_000
 MAX_NAME_LENGTH = 100
 _ROWS_NAMED = 10
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|.+ total):?")  # as spreadsheets and pivot tables label them
 
 
 @dataclass
@@ -93,18 +95,20 @@ def _add_rows(
         "trials": cache(numbers.count),
     }
     titles = [header.names[column] for column in header.columns.values()]
-    blank_rows: list[int] = []
+    heading = [title.casefold() for title in titles[first_number:]]
+    left_out: dict[str, list[int]] = {"no outcome": [], "total": []}
+    used = 0
     for cells, row_numbers in distinct.items():
-        outcome = text_of(cells[first_number + 1]).casefold()
-        if (
-            outcome == titles[first_number + 1].casefold()
-            and text_of(cells[first_number]).casefold() == titles[first_number].casefold()
-        ):
-            continue  # the header again, where tables were joined
+        texts = [text_of(cell).casefold() for cell in cells]
+        level, outcome = texts[first_number : first_number + 2]
+        if texts[first_number:] == heading or missing.issuperset(texts):
+            continue  # the header again, where tables were joined, or an empty row
+        if _TOTAL.fullmatch(texts[0]) or _TOTAL.fullmatch(level):
+            left_out["total"] += row_numbers
+            continue
         if outcome in missing:
-            if any(text_of(cell).casefold() not in missing for cell in cells):
-                blank_rows += row_numbers
-            if "stage" in roles and text_of(cells[first_number]).casefold() not in missing and text_of(cells[0]):
+            left_out["no outcome"] += row_numbers
+            if "stage" in roles and texts[0] not in missing and level not in missing:
                 counts[readers["stage"](cells[0])].append((0.0, 0, 0))  # so that a stage cannot vanish unnoticed
             continue
         values = {}
@@ -118,9 +122,10 @@ def _add_rows(
             raise InputError(f"{table.source}, row {row_numbers[0]}: {won} successes in {tried} trials")
         repeats = len(row_numbers)
         counts[values.get("stage", default_stage)].append((values["sir"], won * repeats, tried * repeats))
-    if len(blank_rows) == sum(len(rows) for cells, rows in distinct.items() if any(map(text_of, cells))):
+        used += repeats
+    if not used:
         raise InputError(f"{table.source}: no row below the header holds an outcome")
-    flags += _reading_flags(table, default_stage, sorted(blank_rows))
+    flags += _reading_flags(table, default_stage, left_out)
 
 
 def _distinct_rows(table: Table) -> dict[tuple[Any, ...], list[int]]:
@@ -162,18 +167,18 @@ def _stage_name(cell: object) -> str:
     name = " ".join(text_of(cell).split())
     if name.casefold() in ("", "nan", "<na>"):
         raise CellError("is blank; name the stage on every row, also under a merged cell")
-    if len(name) > MAX_NAME_LENGTH or not name.isprintable():
-        raise CellError(f"a stage's name must be printable and at most {MAX_NAME_LENGTH} characters long")
+    if len(name) > MAX_NAME_LENGTH or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+        raise CellError(f"a stage's name takes at most {MAX_NAME_LENGTH} characters, and no control characters")
     # Our own CSV files guard formulas with an apostrophe.
     return name[1:] if name[0] == "'" and name[1:].startswith(FORMULA_STARTS) else name
 
 
-def _reading_flags(table: Table, default_stage: str, blank_rows: list[int]) -> Iterator[Flag]:
-    if blank_rows:
-        named = ", ".join(map(str, blank_rows[:_ROWS_NAMED]))
-        more = f" and {len(blank_rows) - _ROWS_NAMED:,} more" if len(blank_rows) > _ROWS_NAMED else ""
-        rows = "rows" if len(blank_rows) > 1 else "row"
-        yield Flag("no outcome", f"{table.source}, {rows} {named}{more}: left out, not counted as failure")
+def _reading_flags(table: Table, default_stage: str, left_out: dict[str, list[int]]) -> Iterator[Flag]:
+    for reason, rows in left_out.items():
+        if rows:
+            named = ", ".join(map(str, sorted(rows)[:_ROWS_NAMED]))
+            more = f" and {len(rows) - _ROWS_NAMED:,} more" if len(rows) > _ROWS_NAMED else ""
+            yield Flag(reason, f"{table.source}, {'rows' if rows[1:] else 'row'} {named}{more}: left out, not counted")
     if "stage" not in table.header.columns and table.header.unused:
         yield Flag(
             "one stage",

@@ -52,9 +52,10 @@ def sample(
         chains.append(_Chain(start, target.directions, random))
     kept = np.empty((settings.chains, 0, target.start.size))
     burn_in, count, thin = settings.burn_in, settings.draws, settings.thin
+    per_sweep = sweep_seconds(target.start.size, target.counts.shape[1], settings)
     workers: set[str] = set()
     for extensions in range(settings.extensions + 1):
-        seconds = settings.chains * (burn_in + count * thin) * sweep_seconds(target.start.size, target.counts.shape[1])
+        seconds = settings.chains * (burn_in + count * thin) * per_sweep
         results = executor.map(_advance, [(target, chain, burn_in, count, thin) for chain in chains], seconds)
         chains = [chain for chain, _, _ in results]
         workers.update(worker for _, _, worker in results)
@@ -68,9 +69,10 @@ def sample(
     return kept, diagnostics
 
 
-def sweep_seconds(dimensions: int, levels: int) -> float:
+def sweep_seconds(dimensions: int, levels: int, settings: FitSettings) -> float:
     """A rough cost of one sweep. It decides only where the work runs."""
-    return dimensions * (1e-7 * dimensions + 5e-9 * levels)
+    vectorised = (settings.link, settings.floor, settings.ceiling) == ("logit", 0, 1)
+    return dimensions * (1e-7 * dimensions + (5e-9 if vectorised else 1e-7) * levels)
 
 
 def _advance(target: Target, chain: _Chain, burn_in: int, count: int, thin: int) -> tuple[_Chain, Array, str]:

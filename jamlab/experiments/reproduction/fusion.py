@@ -1,0 +1,15 @@
+"""Reproduce "Radar Anti-Jamming Performance Evaluation Based on Logistic Fusion of Multi-Stage SIR Information"."""
+
+from jamlab.experiments.reproduction import Job, fusion_accuracy, fusion_examples, fusion_kernels
+from jamlab.experiments.reproduction.claims import Findings
+
+
+def run(job: Job) -> Findings:
+    findings = Findings("Logistic fusion of multi-stage SIR information")
+    fusion_examples.single_stage(job, findings)
+    fusion_kernels.compare(job, findings)
+    fusion_examples.three_stages(job, findings)
+    fusion_accuracy.rmse_study(job, findings)
+    fusion_accuracy.against_the_field_alone(job, findings)
+    fusion_accuracy.other_designs(job, findings)
+    return findings
