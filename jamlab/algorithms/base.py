@@ -5,6 +5,7 @@ import logging
 import tempfile
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 from ray.rllib.algorithms import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -57,7 +58,10 @@ class BenchAlgorithm(SafeStart):
     """
 
     def setup(self, config: Any) -> None:
-        super().setup(config)
+        # RLlib's seeding also switches all of Torch to deterministic kernels, which imports its compiler: a second
+        # and 150 MB. The kernels used here are deterministic as they are.
+        with mock.patch("torch.use_deterministic_algorithms"):
+            super().setup(config)
         self.settings = self.config.settings
         self.learner = self.learner_group._learner
         self.module = self.learner.module[DEFAULT_MODULE_ID]

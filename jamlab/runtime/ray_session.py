@@ -3,16 +3,14 @@
 import logging
 import os
 import secrets
-import site
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from jamlab.errors import InputError
 
 # Only small results pass through the store; by default Ray would map 30% of memory for it.
 OBJECT_STORE_BYTES = 512 * 2**20
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 def start_ray(address: str | None = None, cpus: int | None = None) -> None:
@@ -25,36 +23,52 @@ def start_ray(address: str | None = None, cpus: int | None = None) -> None:
     from ray._private import ray_constants
 
     if ray.is_initialized():
+        if address not in (None, "auto", "local", ray.get_runtime_context().gcs_address) and is_private():
+            raise InputError(f"cannot join Ray at '{address}': this process already runs its own; call ray.shutdown()")
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
-    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     # With this on, Ray finds the machine's address by a route probe to a public DNS server, and listens on it.
-    ray_constants.ENABLE_RAY_CLUSTER = not address.startswith(("localhost:", "127.", "[::1]")) and address != "local"
-    if address != "local":
-        try:
-            ray.init(address=address, **quiet)
-        except (ConnectionError, ValueError) as error:
-            raise InputError(f"cannot join Ray at '{address}': {error}") from None
+    ray_constants.ENABLE_RAY_CLUSTER = address != "local" and not address.startswith(("localhost:", "127.", "[::1]"))
+    if address == "local":
+        _start_private(cpus)
         return
-    # Under the private HOME below, workers could not find a token file.
+    try:
+        ray.init(address=address, **_QUIET)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"cannot join Ray at '{address}': {error}") from None
+
+
+def _start_private(cpus: int | None) -> None:
+    from unittest import mock
+
+    import ray
+    from ray._private.node import Node
+
     os.environ["RAY_AUTH_MODE"] = "token"
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    real_home = str(Path.home())
-    with environment(
-        HOME=_private_home(),
-        PYTHONUSERBASE=site.getuserbase(),  # or that HOME would hide `pip install --user` packages
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        RAY_USAGE_STATS_ENABLED="0",
+    with (
+        environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
+        # Even with the dashboard off, Ray starts its process, which asks cloud metadata addresses where it
+        # runs. No option prevents that. If Ray renames these methods, patching fails before anything starts.
+        mock.patch.object(Node, "start_api_server"),
+        mock.patch.object(Node, "start_monitor"),  # the autoscaler, which one machine has no use for
     ):
         ray.init(
             address="local",
-            num_cpus=cpus,
+            num_cpus=cpus or _usable_cores(),
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
-            runtime_env={"env_vars": {"HOME": real_home}},
             _system_config={"enable_metrics_collection": False},
-            **quiet,
+            **_QUIET,
         )
+
+
+def _usable_cores() -> int:
+    """Ray knows a container's limit, but not the cores that `taskset` or a batch scheduler allowed."""
+    from ray._private.utils import get_num_cpus
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
 
 
 def is_private() -> bool:
@@ -71,19 +85,6 @@ def guard_implicit_start() -> None:
 
     auto_init_hook.auto_init_ray = start_ray
     tune._ray_auto_init = lambda entrypoint: start_ray()
-
-
-_homes: list[tempfile.TemporaryDirectory[str]] = []
-
-
-def _private_home() -> str:
-    """Ray asks cloud metadata addresses where it runs, unless HOME holds this file.
-
-    It looks some time after `ray.init` returns, so the folder lives as long as this process.
-    """
-    _homes.append(tempfile.TemporaryDirectory(prefix="jamlab-ray-"))
-    (Path(_homes[-1].name) / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    return _homes[-1].name
 
 
 @contextmanager

@@ -70,7 +70,8 @@ class Host:
             hostname {name}; ip link set lo up
             mkdir -p /tmp/ray /run/sshd; mount -t tmpfs none /tmp/ray; mount -t tmpfs none /dev/shm
             mount --bind passwd /etc/passwd; mount --bind hosts /etc/hosts
-            /usr/sbin/sshd -f /dev/null -h $PWD/host_key -o StrictModes=no -o UsePAM=yes -o AuthorizedKeysFile={base}/key.pub
+            /usr/sbin/sshd -f /dev/null -h $PWD/host_key -o StrictModes=no -o UsePAM=yes \\
+                -o AuthorizedKeysFile={base}/key.pub
             echo ready; sleep infinity & wait"""
         namespaces = ["--net", "--pid", "--mount", "--uts", "--fork", "--mount-proc", "--kill-child"]
         self.holder = subprocess.Popen(

@@ -12,6 +12,7 @@ def guessing(tmp_path):
     def write(**changes):
         shutil.copy(Path(__file__).with_name("own_env.py"), tmp_path)
         algorithm = {"id": "sac-adper", "hidden": [8], "batch_size": 16, "warmup": 50, "actor_learning_rate": 0.01}
+        algorithm["critic_learning_rate"] = 0.01
         content = {
             "env": {"id": "own_env:Guess-v0"},
             "algorithm": algorithm,

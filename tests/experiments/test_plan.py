@@ -39,7 +39,8 @@ def test_a_key_of_one_swept_algorithm_does_not_trouble_the_others():
 def test_a_file_as_people_type_it_is_the_same_experiment(tmp_path):
     path = tmp_path / "typed.yaml"
     path.write_text(
-        "Env: JAMLAB/modedecision-v0\nAlgorithm:\n  ID: SAC_ADPER\n  Batch-Size: '128'\nSTEPS: 2e3\nseeds: [0]\nsweep:\n"
+        "Env: JAMLAB/modedecision-v0\n"
+        "Algorithm:\n  ID: SAC_ADPER\n  Batch-Size: '128'\nSTEPS: 2e3\nseeds: [0]\nsweep:\n"
     )
     assert plan(source=path)[0].key == plan()[0].key
 

@@ -56,8 +56,14 @@ def kill(process, how):
     started = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(how)
     process.communicate()
-    _, alive = psutil.wait_procs(started, timeout=60)
-    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    deadline = time.monotonic() + 60
+    for each in started:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if each.name().endswith("Agent"):  # Ray's two idle agents take a minute to give up on the dead
+                each.kill()
+            while each.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, each
+                time.sleep(0.05)
 
 
 def assert_one_whole_run_per_trial(client, result, out):
@@ -94,7 +100,7 @@ def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_ses
     for condition, how in (
         (lambda: midway("dgql"), signal.SIGKILL),
         (lambda: midway("sac"), signal.SIGKILL),
-        (lambda: len(finished()) > len(done), signal.SIGINT),
+        (lambda: len(finished()) >= 4, signal.SIGINT),
     ):
         process = start_sweep(tmp_path, file)
         wait_until(condition, process)

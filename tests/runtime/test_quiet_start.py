@@ -14,7 +14,7 @@ def refuse_outside(event, arguments):
         raise ConnectionRefusedError
 sys.addaudithook(refuse_outside)
 
-import os, pathlib, psutil, ray
+import os, psutil, ray
 from ray import tune
 from jamlab.algorithms import SACConfig
 
@@ -27,9 +27,10 @@ living = [process for process in processes if process.status() != psutil.STATUS_
 ends = {end.ip for process in living for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
 assert ends and ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, ends
 [server] = [process for process in living if process.name() == "gcs_server"]
-assert (pathlib.Path(server.environ()["HOME"]) / "ray_bootstrap_config.yaml").exists()
+# The dashboard's process is the one that asks cloud metadata addresses.
+assert not any("dashboard.py" in " ".join(process.cmdline()) for process in living)
+assert "dashboard" not in ray._private.worker._global_node.all_processes
 assert (server.environ()["RAY_AUTH_MODE"], server.environ()["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
-assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == os.environ["HOME"]
 """
 
 
@@ -40,4 +41,4 @@ def test_a_plain_tuner_starts_ray_on_loopback(tmp_path):
     done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "OUTSIDE" not in done.stdout
-    assert not (tmp_path / "home/ray_bootstrap_config.yaml").exists()
+    assert not (tmp_path / "home/.ray/auth_token").exists()

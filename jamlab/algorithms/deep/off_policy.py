@@ -108,15 +108,12 @@ class OffPolicyAlgorithm(BenchAlgorithm):
 @contextmanager
 def _small_network_mode(threads: int) -> Iterator[None]:
     """A fixed thread count keeps results equal across processes. The rest removes overhead."""
-    deterministic: Any = torch.utils.deterministic
-    before = torch.get_num_threads(), deterministic.fill_uninitialized_memory
+    before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    deterministic.fill_uninitialized_memory = False  # RLlib's seeding turns on filling every new tensor
     torch.set_flush_denormal(True)  # the moments of unused weights decay into slow denormal numbers
     try:
         with torch.inference_mode():
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(before[0])
-        deterministic.fill_uninitialized_memory = before[1]
+        torch.set_num_threads(before)

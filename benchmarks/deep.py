@@ -1,0 +1,169 @@
+"""SAC-ADPER and double DQN at the paper's size: two layers of 128, batches of 256, one update a step."""
+
+import itertools
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from benchmarks import references
+from benchmarks.harness import Round, Row, Side
+from benchmarks.references import BATCH, HIDDEN
+
+ENV, NOISE = "jamlab/ModeDecision-v0", {"noise": 0.75}
+SIZE = {"hidden": [HIDDEN, HIDDEN], "batch_size": BATCH}
+UPDATES = 1000
+
+
+def build(config_name: str = "SACADPERConfig", **settings: Any) -> Any:
+    import jamlab.algorithms
+
+    config = getattr(jamlab.algorithms, config_name)().environment(ENV, env_config=NOISE).debugging(seed=0)
+    if config_name == "SACADPERConfig":
+        config.training(priority_exponent={"updates": 10**6})  # so that α changes throughout
+    algorithm = config.training(**SIZE | {"warmup": 2000} | settings).build_algo()
+    algorithm.train_until(algorithm.settings.warmup + 1)
+    algorithm.steps_per_iteration = UPDATES
+    return algorithm
+
+
+def through_train(config_name: str, settings: dict[str, Any] | None = None) -> Round:
+    algorithm = build(config_name, **settings or {})
+    return lambda: -algorithm.updates + algorithm.train()["updates"]
+
+
+def update_alone() -> Round:
+    import torch
+
+    algorithm = build()
+    rows, importance = algorithm.local_replay_buffer.sample_rows(BATCH, 0.4)
+
+    @torch.inference_mode()
+    def one_round() -> float:
+        for update in range(UPDATES):
+            algorithm.learner.update_from_rows(rows, importance, update)
+        return UPDATES
+
+    return one_round
+
+
+def plain_torch() -> Round:
+    update = references.torch_update()
+    return lambda: len([update() for _ in range(300)])
+
+
+def jax_update() -> Round:
+    agent = references.JaxSAC()
+    return lambda: agent.update(UPDATES) or UPDATES
+
+
+def products_alone() -> Round:
+    """The update's twelve large products, by the quickest kernel that Torch has here, on data that stays in cache."""
+    import torch
+
+    left, right = torch.randn(HIDDEN, HIDDEN), torch.randn(HIDDEN, BATCH).T
+    product = torch.ops.mkldnn._linear_pointwise.default
+
+    def one_round() -> float:
+        for _ in range(12 * UPDATES):
+            product(left, right, None, "none", [], "")
+        return UPDATES
+
+    return one_round
+
+
+def stock_sac(env_config: dict[str, Any], warmup: int, **training: Any) -> Any:
+    from ray.rllib.algorithms.sac import SACConfig
+
+    import jamlab.envs  # noqa: F401
+    from jamlab.algorithms.stock import StockTrainee
+
+    replay = {"type": "PrioritizedEpisodeReplayBuffer", "capacity": 100_000, "alpha": 0.6, "beta": 0.4}
+    config = SACConfig().environment(ENV, env_config=env_config).env_runners(rollout_fragment_length=1)
+    config.training(train_batch_size_per_learner=BATCH, replay_buffer_config=replay, **training)
+    config.training(num_steps_sampled_before_learning_starts=warmup).reporting(min_sample_timesteps_per_iteration=50)
+    config.rl_module(model_config={"fcnet_hiddens": SIZE["hidden"], "fcnet_activation": "relu"})
+    return StockTrainee(config)
+
+
+def stock_rllib() -> Round:
+    trainee = stock_sac(NOISE, 2000)
+    trainee.train_until(2050)
+
+    def one_round() -> float:
+        before = trainee.updates
+        trainee.train_until(trainee.env_steps + 50)
+        return trainee.updates - before
+
+    return one_round
+
+
+def protocol() -> Round:
+    """A whole `train` call: set-up, checkpoints and MLflow are in the time."""
+    from jamlab import experiments
+
+    out, seeds = tempfile.TemporaryDirectory(), itertools.count()
+    experiment = {"env": {"id": ENV, **NOISE}, "algorithm": {"id": "sac-adper", "warmup": 10, **SIZE}}
+    experiment |= {"steps": 3010, "score_every": 10}
+    return lambda: experiments.train(experiment, seed=next(seeds), out=out.name, progress=False)["updates"]
+
+
+def jax_protocol() -> Round:
+    import gymnasium
+
+    import jamlab.envs  # noqa: F401
+
+    agent, envs = references.JaxSAC(), gymnasium.make_vec(ENV, 1024, **NOISE)
+
+    def one_round() -> float:
+        for _ in range(20):
+            agent.update(10)
+            observations, running, returns = envs.reset()[0], np.ones(1024, bool), np.zeros(1024)
+            while running.any():
+                observations, _, ended, _, info = envs.step(agent.act(observations))
+                returns += running * info["true_reward"]
+                running &= ~ended
+        return 200
+
+    return one_round
+
+
+def baselines3_dqn() -> Round:
+    import gymnasium
+    from stable_baselines3 import DQN
+
+    import jamlab.envs  # noqa: F401
+
+    options = {"batch_size": BATCH, "learning_starts": 2000, "train_freq": 1, "target_update_interval": 50}
+    model = DQN("MlpPolicy", gymnasium.make(ENV, **NOISE), policy_kwargs={"net_arch": SIZE["hidden"]}, **options)
+    model.learn(2001)
+    return lambda: model.learn(UPDATES, reset_num_timesteps=False) and UPDATES
+
+
+ROWS = [
+    Row(
+        "SAC-ADPER through train(), acting and replay included",
+        "updates",
+        Side("jamlab", through_train, ("SACADPERConfig",)),
+        [Side("plain PyTorch, update only", plain_torch, target=2), Side("stock RLlib SAC", stock_rllib, target=20)],
+    ),
+    Row(
+        "SAC's update alone",
+        "updates",
+        Side("jamlab", update_alone),
+        [Side("JAX jit", jax_update, target=1), Side("its twelve large products alone", products_alone)],
+    ),
+    Row(
+        "The paper's protocol: a score every 10 updates",
+        "updates",
+        Side("jamlab", protocol),
+        [Side("JAX, 1,024 episodes a score", jax_protocol, target=2)],
+        rounds=3,
+    ),
+    Row(
+        "Double DQN through train()",
+        "updates",
+        Side("jamlab", through_train, ("DDQNConfig",)),
+        [Side("Stable-Baselines3 DQN", baselines3_dqn, target=2)],
+    ),
+]

@@ -1,0 +1,115 @@
+"""Discrete SAC's update as a user would write it, in plain PyTorch and in JAX, at the paper's size."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+FEATURES, HIDDEN, ACTIONS, BATCH = 5, 128, 5, 256
+GAMMA, TAU, TARGET_ENTROPY, LEARNING_RATE = 0.98, 0.05, 0.6, 3e-4
+
+
+def random_batch() -> tuple[np.ndarray, ...]:
+    rng = np.random.default_rng(0)
+    now, after = rng.normal(size=(2, BATCH, FEATURES)).astype(np.float32)
+    rewards, continues = rng.normal(size=BATCH).astype(np.float32), (rng.random(BATCH) < 0.98).astype(np.float32)
+    return now, after, rng.integers(ACTIONS, size=(BATCH, 1)), rewards, continues
+
+
+def torch_update() -> Callable[[], None]:
+    """A module per network and a backward pass per loss, in CleanRL's manner, with fused Adam."""
+    import torch
+    from torch import nn
+
+    def network() -> nn.Module:
+        sizes = [(FEATURES, HIDDEN), (HIDDEN, HIDDEN)]
+        return nn.Sequential(*(m for size in sizes for m in (nn.Linear(*size), nn.ReLU())), nn.Linear(HIDDEN, ACTIONS))
+
+    actor, critics = network(), nn.ModuleList([network(), network()])
+    targets, log_temperature = copy.deepcopy(critics), torch.zeros(1, requires_grad=True)
+    groups = (critics.parameters(), actor.parameters(), [log_temperature])
+    optimizers = [torch.optim.Adam(group, LEARNING_RATE, fused=True) for group in groups]
+    now, after, actions, rewards, continues = map(torch.from_numpy, random_batch())
+
+    def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    def update() -> None:
+        temperature = log_temperature.exp().item()
+        with torch.no_grad():
+            log_policy = actor(after).log_softmax(1)
+            soft = torch.min(targets[0](after), targets[1](after)) - temperature * log_policy
+            goal = rewards + GAMMA * continues * (log_policy.exp() * soft).sum(1)
+        descend(optimizers[0], sum(nn.functional.mse_loss(q(now).gather(1, actions)[:, 0], goal) for q in critics))
+        with torch.no_grad():
+            values = torch.min(critics[0](now), critics[1](now))
+        log_policy = actor(now).log_softmax(1)
+        descend(optimizers[1], (log_policy.exp() * (temperature * log_policy - values)).sum(1).mean())
+        entropy = -(log_policy.exp() * log_policy).sum(1).mean().detach()
+        descend(optimizers[2], log_temperature.exp() * (entropy - TARGET_ENTROPY))
+        with torch.no_grad():
+            for target, online in zip(targets.parameters(), critics.parameters(), strict=True):
+                target.lerp_(online, TAU)
+
+    return update
+
+
+class JaxSAC:
+    """The same arithmetic as jamlab's update, as one compiled function with donated buffers."""
+
+    def __init__(self) -> None:
+        import jax
+        import jax.numpy as jnp
+
+        rng = np.random.default_rng(0)
+
+        def network() -> list[Any]:
+            sizes = [(FEATURES, HIDDEN), (HIDDEN, HIDDEN), (HIDDEN, ACTIONS)]
+            return [(jnp.array(rng.uniform(-1, 1, s) * s[0] ** -0.5, jnp.float32), jnp.zeros(s[1])) for s in sizes]
+
+        def forward(layers: Any, values: Any) -> Any:
+            for weights, biases in layers[:-1]:
+                values = jax.nn.relu(values @ weights + biases)
+            return values @ layers[-1][0] + layers[-1][1]
+
+        def loss(learned: Any, targets: Any, batch: Any) -> Any:
+            now, after, actions, rewards, continues = batch
+            actor, critics, log_temperature = learned
+            temperature = jax.lax.stop_gradient(jnp.exp(log_temperature))
+            log_policy = jax.nn.log_softmax(forward(jax.lax.stop_gradient(actor), after))
+            soft = jnp.minimum(*(forward(target, after) for target in targets)) - temperature * log_policy
+            goal = rewards + GAMMA * continues * (jnp.exp(log_policy) * soft).sum(1)
+            values = [forward(critic, now) for critic in critics]
+            total = sum(((jnp.take_along_axis(each, actions, 1)[:, 0] - goal) ** 2).mean() / 2 for each in values)
+            log_policy = jax.nn.log_softmax(forward(actor, now))
+            costs = temperature * log_policy - jax.lax.stop_gradient(jnp.minimum(*values))
+            entropy = jax.lax.stop_gradient(-(jnp.exp(log_policy) * log_policy).sum(1).mean())
+            total += (jnp.exp(log_policy) * costs).sum(1).mean()
+            return total + jnp.exp(log_temperature) * (entropy - TARGET_ENTROPY)
+
+        def update(state: Any, batch: Any) -> Any:
+            learned, targets, means, squares, step = state
+            gradients, step = jax.grad(loss)(learned, targets, batch), step + 1
+            means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
+            squares = jax.tree.map(lambda s, g: 0.999 * s + 0.001 * g * g, squares, gradients)
+            rate = LEARNING_RATE * jnp.sqrt(1 - 0.999**step) / (1 - 0.9**step)
+            learned = jax.tree.map(lambda w, m, s: w - rate * m / (jnp.sqrt(s) + 1e-8), learned, means, squares)
+            return learned, jax.tree.map(lambda t, w: t + TAU * (w - t), targets, learned[1]), means, squares, step
+
+        learned = (network(), [network(), network()], jnp.zeros(()))
+        means, squares = (jax.tree.map(jnp.zeros_like, learned) for _ in range(2))
+        self._state = (learned, jax.tree.map(jnp.copy, learned[1]), means, squares, jnp.zeros(()))
+        self._batch = tuple(map(jnp.asarray, random_batch()))
+        self._update = jax.jit(update, donate_argnums=0)
+        self._act = jax.jit(lambda actor, observations: forward(actor, observations).argmax(1))
+
+    def update(self, count: int) -> None:
+        for _ in range(count):
+            self._state = self._update(self._state, self._batch)
+        self._state[-1].block_until_ready()
+
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        return np.asarray(self._act(self._state[0][0], observations))

@@ -1,0 +1,65 @@
+"""One sample of 256 transitions and its priority update, from a full buffer."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from benchmarks.harness import Round, Row, Side
+
+BATCH, FEATURES = 256, 5
+ERRORS = np.random.default_rng(0).lognormal(-2, 1.5, (101, BATCH)).astype(np.float32)
+
+
+def repeated(step: Callable[[np.ndarray], None], count: int) -> Round:
+    errors = itertools.cycle(ERRORS)
+    return lambda: len([step(next(errors)) for _ in range(count)])
+
+
+def adper(size: int) -> Round:
+    from jamlab.algorithms import ADPERBuffer
+
+    buffer = ADPERBuffer(size, alpha=0.6, seed=0)
+    buffer.add_rows(np.ones((size, 2 * FEATURES + 3), np.float32))
+    buffer.priorities.set(np.arange(size), np.resize(ERRORS, size))
+
+    def step(errors: np.ndarray) -> None:
+        buffer.priority_exponent -= 1e-6
+        buffer.sample_rows(BATCH, 0.4)
+        buffer.update_priorities(errors)
+
+    return repeated(step, 5000)
+
+
+def compiled_peer(size: int) -> Round:
+    from cpprb import PrioritizedReplayBuffer
+
+    buffer = PrioritizedReplayBuffer(size, {"row": {"shape": 2 * FEATURES + 3}}, alpha=0.6)  # one field is its quickest
+    buffer.add(row=np.ones((size, 2 * FEATURES + 3), np.float32), priorities=np.resize(ERRORS, size))
+    return repeated(lambda errors: buffer.update_priorities(buffer.sample(BATCH, 0.4)["indexes"], errors), 5000)
+
+
+def rllib(size: int) -> Round:
+    from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+    from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
+
+    buffer, observations = PrioritizedEpisodeReplayBuffer(size, alpha=0.6), [np.ones(FEATURES, np.float32)] * 101
+    steps = {"observations": observations, "actions": [0] * 100, "rewards": [0.0] * 100}
+    buffer.add([SingleAgentEpisode(**steps, terminated=True, len_lookback_buffer=0) for _ in range(size // 100)])
+
+    def step(errors: np.ndarray) -> None:
+        buffer.sample(BATCH, beta=0.4, n_step=1)
+        buffer.update_priorities(errors)
+
+    return repeated(step, 20)
+
+
+ROWS = [
+    Row(
+        f"Replay of {size:,} entries",
+        "batches",
+        Side("jamlab, α changing", adper, (size,)),
+        [Side("RLlib, α fixed", rllib, (size,), target=100), Side("cpprb, α fixed", compiled_peer, (size,), target=1)],
+    )
+    for size in (10**4, 10**5, 10**6)
+]

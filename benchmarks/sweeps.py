@@ -1,0 +1,99 @@
+"""Whole sweeps as commands, start-up and report included. A short trial is the quickstart's: 5,000 steps."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import psutil
+
+from benchmarks.harness import Round, Row, Side
+
+TRIALS = 60
+SHORT = ["quickstart", "--set", "algorithm.id=sac-adper", "--set", f"seeds={TRIALS // 3}"]
+TINY = ["quickstart", "--set", "algorithm.id=sac", "--set", "env.noise=0", "--set", "seeds=500", "--set", "steps=20"]
+TINY += ["--set", "algorithm.warmup=10", "--set", "score_every=10"]
+
+
+def jamlab_sweep(arguments: list[str]) -> Round:
+    def one_round() -> tuple[float, float]:
+        with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as output:
+            started, memory = time.perf_counter(), []
+            command = [sys.executable, "-m", "jamlab", "sweep", *arguments, "--out", out, "--json"]
+            driver = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
+            while driver.poll() is None:
+                memory.append(driver.memory_info().rss / 1e6)
+                time.sleep(0.1)
+            seconds = time.perf_counter() - started
+            output.seek(0)
+            trials = json.load(output)["trials"]
+        assert {trial["status"] for trial in trials} == {"finished"}
+        cores, training = len(os.sched_getaffinity(0)), sum(trial["train_seconds"] for trial in trials)
+        quarters = ", ".join(f"{memory[len(memory) * quarter // 4]:.0f}" for quarter in (1, 2, 3))
+        print(
+            f"  ({cores} cores, {seconds:.0f} s: {training / cores / seconds:.0%} of core time in training; "
+            f"{(cores * seconds - training) / len(trials):.2f} core-seconds a trial on all else; "
+            f"driver at {quarters} MB after each quarter, {max(memory):.0f} at most)"
+        )
+        return len(trials), seconds
+
+    return one_round
+
+
+def stock_sweep() -> None:
+    """The same algorithm and scores under a plain Tuner, with actors reused and the stock MLflow callback."""
+    from ray import tune
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+    from jamlab.algorithms import SACADPERConfig
+    from jamlab.envs.judge import make_judge
+    from jamlab.runtime import start_ray, tracking
+
+    def score(algorithm, result, **_):
+        algorithm.judge = algorithm.iteration > 1 and algorithm.judge
+        algorithm.judge = algorithm.judge or make_judge(algorithm.config.env, algorithm.config.env_config)
+        result["curves"] |= algorithm.judge.score(algorithm.export_policy(), final=algorithm.iteration == 25)
+
+    start_ray()
+    config = SACADPERConfig().environment(
+        "jamlab/ModeDecision-v0", env_config={"noise": tune.grid_search([0, 0.75, 1.5])}
+    )
+    config.training(steps_per_iteration=200).debugging(seed=tune.grid_search(range(TRIALS // 3)))
+    with tempfile.TemporaryDirectory() as out:
+        tracker = tracking.connect(out)
+        tracker.experiment("stock")
+        callback = MLflowLoggerCallback(
+            tracking.tracking_uri(tracking.make_output_folder(out)), experiment_name="stock"
+        )
+        run = tune.RunConfig(stop={"training_iteration": 25}, storage_path=out, callbacks=[callback], verbose=0)
+        space = config.callbacks(on_train_result=score)
+        tuner = tune.Tuner(
+            config.algo_class, param_space=space, tune_config=tune.TuneConfig(reuse_actors=True), run_config=run
+        )
+        assert tuner.fit().num_errors == 0
+
+
+def stock() -> Round:
+    command = [sys.executable, "-c", "import jamlab; from benchmarks.sweeps import stock_sweep; stock_sweep()"]
+    return lambda: subprocess.run(command, check=True, capture_output=True) and TRIALS
+
+
+ROWS = [
+    Row(
+        f"A sweep of {TRIALS} short trials on 2 cores",
+        "trials",
+        Side("jamlab", jamlab_sweep, (SHORT,)),
+        [
+            Side("stock Tune with MLflowLoggerCallback", stock, target=3),
+            Side("jamlab on one core", jamlab_sweep, (SHORT,), target=1.8, cores=1),
+        ],
+        rounds=2,
+        warm_up=False,
+        cores=2,
+    ),
+    Row(
+        "A sweep of 500 tiny trials", "trials", Side("jamlab", jamlab_sweep, (TINY,)), rounds=1, warm_up=False, cores=2
+    ),
+]

@@ -1,0 +1,36 @@
+name: paper-noise-levels
+description: The SAC-ADPER paper's three SAC variants at its three noise levels, with its Tables 8 and 11
+env: {id: jamlab/ModeDecision-v0}
+algorithm:
+  id: sac-adper
+  hidden: [128, 128]
+  batch_size: 256
+  warmup: 2000
+  gamma: 0.98
+  tau: 0.05
+  actor_learning_rate: 3e-5
+  critic_learning_rate: 3e-4
+  temperature_learning_rate: 1e-2
+  entropy_temperature: 0.01
+  target_entropy: -0.5  # no discrete policy can reach it, so the temperature only falls
+  huber_threshold: null  # the squared loss
+seeds: 10
+score_every: 250
+sweep:
+  noise:
+    - env.noise: 0
+      env.threshold: 0
+      steps: 4500
+      algorithm.priority_exponent: {start: 0.6, end: 0, updates: 2000}
+      algorithm.importance_exponent: {start: 0.4, end: 1, updates: 2000}
+    - env.noise: 0.75
+      env.threshold: 0.75
+      steps: 9000
+      algorithm.priority_exponent: {start: 0.7, end: 0, updates: 7000}
+      algorithm.importance_exponent: {start: 0.4, end: 1, updates: 7000}
+    - env.noise: 1.5
+      env.threshold: 0.98
+      steps: 27000
+      algorithm.priority_exponent: {start: 0.8, end: 0, updates: 100000}
+      algorithm.importance_exponent: {start: 0.4, end: 1, updates: 100000}
+  algorithm.id: [sac, sac-per, sac-adper]

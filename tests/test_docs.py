@@ -1,0 +1,43 @@
+"""Runs the manual: each page's `bash` and `python` blocks, in order, in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)  # `bash no-run` does not match
+
+
+def run(command, folder):
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command[-1]}\n{done.stderr[-3000:]}"
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_samples_run(page, tmp_path):
+    for language, code in BLOCK.findall(page.read_text()):
+        run(["bash", "-ec", code] if language == "bash" else [sys.executable, "-c", code], tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"), [("sweep_from_python.py", "report.html"), ("plain_tuner.py", "best starting")]
+)
+def test_examples_run_beside_a_users_own_folders(script, shown, tmp_path):
+    for name in ("envs", "algorithms"):
+        (tmp_path / "my work" / name).mkdir(parents=True)
+        (tmp_path / "my work" / name / "__init__.py").write_text("raise ImportError('the user has this name')")
+    (tmp_path / "my work" / script).write_text((ROOT / "examples" / script).read_text())
+    assert shown in run([sys.executable, script], tmp_path / "my work")
