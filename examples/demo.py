@@ -17,9 +17,7 @@ def trained(experiment: str) -> str:
     print(f"\n$ jamlab train {experiment}", flush=True)
     result = train(experiment, progress=False)
     bound = " (an upper bound)" if result["optimum_is_upper_bound"] else ""
-    print(
-        f"Return {result['return']:.3f} after {result['env_steps']:,} steps; optimum {result['optimal_return']:.3f}{bound}"
-    )
+    print(f"Return {result['return']:.3f}; the optimum is {result['optimal_return']:.3f}{bound}")
     return shlex.quote(os.path.relpath(result["checkpoint"]))
 
 

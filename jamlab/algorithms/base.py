@@ -32,6 +32,8 @@ for _logger in ("ray.rllib.algorithms.algorithm_config", "ray._common.deprecatio
 class SafeStart(Algorithm):
     """Starts Ray with its outward defaults off, and lets Tune reuse the actor for another trial."""
 
+    _trial_info: Any
+
     def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
         start_ray()
         super().__init__(config, *args, **kwargs)

@@ -34,7 +34,7 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         self.make_module()
 
     def make_env(self) -> None:
-        self.env = self.create_env()
+        self.env: Any = self.create_env()
 
     def create_env(self) -> gymnasium.Env:
         """One environment, from a Gymnasium id, a class or a name registered with Tune."""

@@ -1,6 +1,7 @@
 """The `jamlab` command and its exit statuses."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -16,7 +17,7 @@ app = typer.Typer(
 )
 
 
-for _name, _command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "train": experiments.train,
     "sweep": experiments.sweep,
     "solve": experiments.solve,
@@ -32,7 +33,8 @@ for _name, _command in {
     "generate": fuse.generate,
     "study": fuse.study,
     "reproduce": reproduce.reproduce,
-}.items():
+}
+for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)
 app.add_typer(cluster.app, name="cluster")
 

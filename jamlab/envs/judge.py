@@ -50,7 +50,7 @@ class Judge:
             space = env.action_space
         if not isinstance(space, gymnasium.spaces.Discrete):
             raise InputError(f"{self.env_id} has actions {space}; jamlab scores discrete actions only")
-        return {"random": FixedPolicy(np.full(space.n, 1 / space.n))}
+        return {"random": FixedPolicy(np.full(int(space.n), 1 / int(space.n)))}
 
     def baselines(self) -> dict[str, dict[str, float]]:
         """The score of each baseline, `random` among them."""

@@ -83,7 +83,7 @@ def heat_map(groups: Sequence[Group], rows: tuple[str, list[Any]], columns: tupl
         axis.set_label_text(plain_label(name))
     for (row, column), value in np.ndenumerate(cells):
         if cells.size <= 100 and not np.isnan(value):
-            colour = "black" if image.norm(value) > 0.55 else "white"
+            colour = "black" if np.greater(image.norm(value), 0.55) else "white"
             axes.text(column, row, f"{value:.3g}", ha="center", va="center", color=colour, fontsize=8)
     return figure
 

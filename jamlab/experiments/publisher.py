@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -85,7 +86,7 @@ class Publisher:
             tracker.client.update_run(run.id, status)
         run.status = status
 
-    def finish(self, metrics: dict[str, float], files: list[Path], failed: bool) -> None:
+    def finish(self, metrics: Mapping[str, float], files: list[Path], failed: bool) -> None:
         tracker, now = self.connect(), int(time.time() * 1000)
         assert self.parent_id
         tracker.log(self.parent_id, points=[(name, value, now, 0) for name, value in metrics.items()])
@@ -94,7 +95,8 @@ class Publisher:
         tracker.client.set_terminated(self.parent_id, "FAILED" if failed else "FINISHED")
 
     def _find_runs(self, tracker: tracking.Tracker) -> dict[str, _Run]:
-        runs, token = {}, None
+        runs: dict[str, _Run] = {}
+        token = None
         while True:
             page = tracker.client.search_runs(
                 [self._experiment_id], f"tags.`jamlab.owner` = '{self._owner}'", max_results=500, page_token=token

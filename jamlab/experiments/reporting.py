@@ -149,7 +149,8 @@ def _add_data(page: Page, folder: Path, groups: Sequence[Group]) -> list[Path]:
             key for trial, _ in trials for key in trial if key not in ("params", "checkpoint", "mlflow_run_id")
         )
     )
-    sizes, measures = 0, {}
+    sizes = 0
+    measures: dict[str, None] = {}
     for _, path in trials:
         curve = path.record()["curve"]
         sizes += len(curve)

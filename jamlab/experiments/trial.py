@@ -104,7 +104,7 @@ class _Trial:
 
     def _add_point(self, curves: dict[str, float], final: bool) -> None:
         step, policy = self.trainee.env_steps, self.trainee.export_policy()
-        scores = self.judge.score(policy, final=final)
+        scores: dict[str, Any] = self.judge.score(policy, final=final)
         when = self._times.get(step, int(time.time() * 1000))
         self.record["curve"].append({"step": step, "time": when, "updates": self.trainee.updates, **scores, **curves})
         self.record |= {"env_steps": step, "updates": self.trainee.updates}

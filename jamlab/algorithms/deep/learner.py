@@ -19,8 +19,8 @@ class Adam:
     def __init__(self, weights: Tensor, gradients: Tensor, learning_rate: float) -> None:
         self.state = [torch.zeros_like(weights), torch.zeros_like(weights), weights.new_zeros(())]
         mean, square, step = ([tensor] for tensor in self.state)
-        self._tensors = [weights], [gradients], mean, square, [], step
-        self._options = {"lr": learning_rate, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "eps": 1e-8}
+        self._tensors: Any = [weights], [gradients], mean, square, [], step
+        self._options: Any = {"lr": learning_rate, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "eps": 1e-8}
 
     def step(self) -> None:
         self.state[-1].add_(1)

@@ -6,6 +6,7 @@ a pass through both.
 """
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -100,8 +101,9 @@ class SACADPER(SAC):
 
 
 class SACConfig(OffPolicyConfig):
-    settings_model: type[AlgorithmSettings] = SACSettings  # type: ignore[misc]
-    algorithm_type, module_type, learner_type = SAC, SACModule, SACLearner
+    settings_model: ClassVar[type[AlgorithmSettings]] = SACSettings
+    algorithm_type: ClassVar[type] = SAC
+    module_type, learner_type = SACModule, SACLearner
 
 
 class SACPERConfig(SACConfig):
