@@ -34,14 +34,11 @@ class Executor:
 
         start_ray(self.address)
         task = ray.remote(num_cpus=1)(_call)
-        pending = [task.remote(function, job) for job in jobs]
+        # No `ray.cancel` to tidy up: on a task that is just finishing it aborts the whole driver (Ray 2.61).
         try:
-            return ray.get(pending)
+            return ray.get([task.remote(function, job) for job in jobs])
         except ray.exceptions.RayError as error:
             raise RunError(f"a Ray task failed: {getattr(error, 'cause', error)}") from error
-        finally:
-            for reference in pending:  # after a failure or an interrupt, leave no work queued on a shared cluster
-                ray.cancel(reference)
 
 
 IN_PROCESS = Executor(ray=False)

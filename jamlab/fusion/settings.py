@@ -38,12 +38,12 @@ class FitSettings(Settings):
     ceiling: Share = 1.0
     direction: Literal["auto", "rising", "falling"] = "auto"
     kernel: Kernel = "epanechnikov"
-    seed: int = Field(0, ge=0)
-    chains: int = Field(4, ge=2, le=64)
-    draws: int = Field(2500, ge=10)  # kept per chain
-    burn_in: int = Field(400, ge=0, le=1_000_000)
-    thin: int = Field(1, ge=1, le=1000)
-    extensions: int = Field(5, ge=0, le=10)  # how often the run may double when its diagnostics fail
+    seed: int = Field(default=0, ge=0)
+    chains: int = Field(default=4, ge=2, le=64)
+    draws: int = Field(default=2500, ge=10)  # kept per chain
+    burn_in: int = Field(default=400, ge=0, le=1_000_000)
+    thin: int = Field(default=1, ge=1, le=1000)
+    extensions: int = Field(default=5, ge=0, le=10)  # how often the run may double when its diagnostics fail
 
     @field_validator("method", "link", "direction", "kernel", mode="before")
     @classmethod
@@ -75,8 +75,8 @@ class FusionSettings(FitSettings, ReadSettings):
     order: tuple[str, ...] = ()  # least trusted first
     weights: dict[str, Share] = Field(default_factory=dict)
     rate: Probability = 0.9
-    confidence: float = Field(0.95, ge=0.5, le=0.999)
-    at: tuple[float, ...] = Field((), max_length=20)  # levels at which to describe the success rate
+    confidence: float = Field(default=0.95, ge=0.5, le=0.999)
+    at: tuple[float, ...] = Field(default=(), max_length=20)  # levels at which to describe the success rate
     require: float | None = None  # the level at which `rate` is required
     accept_borrowed: bool = False
 

@@ -67,7 +67,7 @@ def _stage_figure(section: Section, design: str, result: FusionResult) -> None:
     for axes in (curves, density):
         axes.plot(result.levels, DESIGNS[design].true_rates(result.levels), "k:", label="truth")
     plots.stages(curves, result, result.fit.by_stage)
-    rates.axvline(DESIGNS[design].true_rates(np.array(SHOWN_LEVEL)), color="black", linestyle=":", label="truth")
+    rates.axvline(float(DESIGNS[design].true_rates(np.array(SHOWN_LEVEL))), color="black", linestyle=":", label="truth")
     plots.rate_histograms(rates, dict(reversed(result.fit.by_stage.items())), SHOWN_LEVEL)
     section.figure(design, figure, "Posteriors, curves and rate distributions after each stage (figures 6 to 10).")
 

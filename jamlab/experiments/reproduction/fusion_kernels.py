@@ -64,7 +64,7 @@ def _ratio(pairs: Any) -> float:
 
 def _measure(source: str, size: int, instances: int) -> dict[str, Any]:
     random = np.random.default_rng(size)
-    points = np.linspace(*SOURCES[source].ppf([0.001, 0.999]), _POINTS)
+    points = np.linspace(SOURCES[source].ppf(0.001), SOURCES[source].ppf(0.999), _POINTS)
     truth = SOURCES[source].pdf(points)
     errors, seconds = np.zeros((instances, 2)), np.zeros((_TIMED, 2))
     for instance in range(instances):
