@@ -127,8 +127,11 @@ def draw_frequencies(axes: Axes, network: Network, mission: Mission) -> None:
 
 def draw_information(axes: Axes, network: Network, curves: Mapping[str, Floats], mission: Mission) -> None:
     """The score of each step of the mission, and the mean scores in `curves`."""
-    for (label, curve), colour in zip(curves.items(), COLOURS * len(curves), strict=False):
-        axes.plot(curve, "--" if label == "optimum" else "-", color=colour, label=label)
+    for index, (label, curve) in enumerate(curves.items()):
+        width = 1.5 if index else 4  # the first curve stays visible under an equal one
+        axes.plot(
+            curve, "--" if label == "optimum" else "-", lw=width, color=COLOURS[index % len(COLOURS)], label=label
+        )
     measure = network.information
     if mission:
         scores = [measure.score(measure.value(state.situation, done.action, done.echo))[0] for state, done in mission]
