@@ -121,7 +121,7 @@ class DGQLConfig(TabularConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
-        self.steps_per_iteration = 25_000  # RLlib's bookkeeping for one `train()` costs as much as thousands of steps
+        self.steps_per_iteration = 50_000  # RLlib's bookkeeping for one `train()` costs as much as thousands of steps
 
 
 class QLearningConfig(TabularConfig):

@@ -23,23 +23,26 @@ class Indexer:
     """
 
     keys: tuple[str, ...]  # of a dictionary observation's parts
-    starts: NDArray[np.int64]
-    sizes: NDArray[np.uint64]
-    strides: NDArray[np.int64]  # [row or context, part]
+    starts: tuple[int, ...]
+    sizes: tuple[int, ...]
+    contexts: int  # observations are numbered with the context as the last digit
+    share_rows: bool  # whether observations that differ only in their context have the same row
 
-    def locate(self, observations: Any) -> NDArray[np.int64]:
+    def locate(self, observations: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The rows and the contexts of a batch."""
+        parts: Any = observations
         if self.keys:
-            parts = np.array([observations[key] for key in self.keys])
-        elif isinstance(observations, tuple):
-            parts = np.array(observations)
-        else:
+            parts = [observations[key] for key in self.keys]
+        elif not isinstance(observations, tuple):
             parts = np.reshape(observations, (len(observations), -1)).T
-        levels = parts - self.starts[:, None]
-        # Compiled code would read or write outside the table. Negative levels are huge as unsigned numbers.
-        if (levels.astype(np.uint64) >= self.sizes[:, None]).any():
-            raise RunError("an observation lies outside the observation space that the table was made for")
-        return self.strides @ levels
+        if any(self.starts):
+            parts = [part - start for part, start in zip(parts, self.starts, strict=True)]
+        try:
+            number: Any = np.ravel_multi_index(tuple(parts), self.sizes)
+        except ValueError:
+            raise RunError("an observation lies outside the observation space that the table was made for") from None
+        shared_row, context = np.divmod(number, self.contexts)
+        return shared_row if self.share_rows else number, context
 
 
 @dataclass(frozen=True)
@@ -53,20 +56,14 @@ class TableShape:
 
     @classmethod
     def of(cls, observations: Space, actions: Space, share_rows: bool) -> Self:
-        """With `share_rows`, observations that differ only in their context have the same row."""
         if not isinstance(actions, spaces.Discrete):
             raise InputError(f"a table needs discrete actions, not {actions}")
         keys, parts = _discrete_parts(observations)
-        sizes = [int(part.n) for part in parts]
-        rows, blocks, classes = math.prod(sizes), 1, 1
-        strides = [[math.prod(sizes[index + 1 :]) for index in range(len(sizes))], [0] * len(sizes)]
-        if keys == RELAY_KEYS:
-            situations, blocks, classes = sizes
-            strides[1] = [0, classes, 1]
-            if share_rows:
-                rows, strides[0] = situations, [1, 0, 0]
+        starts, sizes = tuple(int(part.start) for part in parts), tuple(int(part.n) for part in parts)
+        blocks, classes = sizes[1:] if keys == RELAY_KEYS else (1, 1)
+        rows = math.prod(sizes) // (blocks * classes if share_rows else 1)
         _refuse_oversized(rows, int(actions.n))
-        indexer = Indexer(keys, np.array([part.start for part in parts]), np.array(sizes, np.uint64), np.array(strides))
+        indexer = Indexer(keys, starts, sizes, blocks * classes, share_rows)
         return cls(indexer, rows, int(actions.n), blocks, classes, int(actions.start))
 
 

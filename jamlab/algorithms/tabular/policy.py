@@ -16,8 +16,9 @@ class TablePolicy(StoredPolicy):
     standalone_source = """
 def act(observation):
     parts = [observation[key] for key in ARRAYS["keys"]] if len(ARRAYS["keys"]) else np.ravel(observation)
-    row, context = ARRAYS["strides"] @ (np.array(parts) - ARRAYS["starts"])
-    penalty = ARRAYS["penalty"][context]
+    number = np.ravel_multi_index(tuple(np.array(parts) - ARRAYS["starts"]), ARRAYS["sizes"])
+    row = number // ARRAYS["contexts"] if ARRAYS["share_rows"] else number
+    penalty = ARRAYS["penalty"][number % ARRAYS["contexts"]]
     return int((ARRAYS["values"][row].reshape(len(penalty), -1) - penalty[:, None]).argmax())
 """
 
@@ -42,10 +43,11 @@ def act(observation):
         return TablePolicy(self.values, np.zeros_like(self.penalty), self.indexer)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        keys = np.array(self.indexer.keys, str)
-        return {"values": self.values, "penalty": self.penalty, **vars(self.indexer), "keys": keys}
+        indexing = {name: np.array(value) for name, value in vars(self.indexer).items()}
+        return {"values": self.values, "penalty": self.penalty, **indexing}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        indexer = Indexer(tuple(arrays["keys"].tolist()), arrays["starts"], arrays["sizes"], arrays["strides"])
+        keys, starts, sizes = (tuple(arrays[name].tolist()) for name in ("keys", "starts", "sizes"))
+        indexer = Indexer(keys, starts, sizes, int(arrays["contexts"]), bool(arrays["share_rows"]))
         return cls(arrays["values"], arrays["penalty"], indexer)

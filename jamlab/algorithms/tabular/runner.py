@@ -18,7 +18,7 @@ UAV_NETWORK = "jamlab/UavNetwork-v0"
 
 @dataclass
 class _Ongoing:
-    places: Indices  # [row or context, environment]
+    places: tuple[Indices, Indices]  # rows and contexts
     returns: Floats
     lengths: Indices
     restarting: NDArray[np.bool_] | None = None  # Gymnasium spends the step after an ending on the restart
@@ -52,12 +52,11 @@ class TableRunner(ArrayEnvRunner):
         return Transitions.join([self._step(actor, self.ongoing) for _ in range(joint_steps)])
 
     def _step(self, actor: Actor, ongoing: _Ongoing) -> Transitions:
-        shape, before = self.module.shape, ongoing.places
-        rows, contexts = before[0], before[1]
+        shape, (rows, contexts) = self.module.shape, ongoing.places
         actions = actor.act(rows, contexts, self.rng)
         observations, rewards, terminated, truncated, _ = self.env.step(actions + shape.first_action)
-        after = ongoing.places = shape.indexer.locate(observations)
-        batch = Transitions(rows, contexts, actions, rewards, after[0], after[1], terminated)
+        next_rows, next_contexts = ongoing.places = shape.indexer.locate(observations)
+        batch = Transitions(rows, contexts, actions, rewards, next_rows, next_contexts, terminated)
         ongoing.returns += rewards
         ongoing.lengths += 1
         if (restarted := ongoing.restarting) is not None:

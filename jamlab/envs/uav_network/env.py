@@ -64,7 +64,7 @@ class UavNetworkEnv(gymnasium.Env[Observation, int]):
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if self._state is None:
             raise ResetNeeded("no episode is running; call reset() first")
-        outcome, info = _step(self.network, self._state, np.reshape(action, 1), self.np_random)
+        outcome, info = _step(self.network, self._state, np.asarray(action).reshape(1), self.np_random)
         self._mission.append((self._state, outcome))
         ended = outcome.ended.item()
         self._state = None if ended else outcome.state
@@ -113,8 +113,8 @@ class UavNetworkVectorEnv(VectorEnv):
         nobody = np.zeros(self.num_envs, bool)
         if self._ended:
             return self._restart(), np.zeros(self.num_envs), nobody.copy(), nobody, {}
-        outcome, info = _step(self.network, self._state, np.reshape(actions, self.num_envs), self.np_random)
-        info |= {f"_{key}": ~nobody for key in info}
+        outcome, info = _step(self.network, self._state, np.asarray(actions).reshape(self.num_envs), self.np_random)
+        info["_information"], info["_redirected"] = ~nobody, ~nobody
         self._state, self._ended = outcome.state, bool(outcome.ended[0])
         observations = self.network.observe(outcome.state, self.options.observe_mask)
         if self._ended and self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
@@ -140,8 +140,7 @@ def _spaces(network: Network, options: UavNetworkOptions) -> tuple[spaces.Dict, 
 def _step(
     network: Network, state: State, actions: NDArray[Any], random: np.random.Generator
 ) -> tuple[Outcome, dict[str, Any]]:
-    if actions.dtype.kind not in "iu" or actions.min() < 0 or actions.max() >= network.actions.size:
+    if actions.dtype.kind not in "iu":
         raise InvalidAction(f"actions are whole numbers from 0 to {network.actions.size - 1}, not {actions}")
-    outcome = network.advance(state, actions.astype(np.int64, copy=False), random)
-    information = network.information.value(state.situation, outcome.action, outcome.echo)
-    return outcome, {"information": information, "redirected": outcome.action != actions}
+    outcome = network.advance(state, actions.astype(np.int64), random)
+    return outcome, {"information": outcome.information, "redirected": outcome.action != actions}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs.uav_network.information import Floats, Indices
 from jamlab.envs.uav_network.network import Network, State
+from jamlab.envs.uav_network.stepping import carry_out
 
 # From states to one action each, or to one row of action probabilities each.
 Chooser = Callable[[State], NDArray[Any]]
@@ -83,7 +84,7 @@ def propagate(network: Network, choose: Chooser) -> Occupancy:
             jammers, relay, move_class = chunk.T
             row, asked, chance = _choices(choose(State(step * per_step + jammers, relay, move_class)))
             mass = weights[jammers, relay, move_class][row] * chance
-            destination, action = network.carry_out(relay[row], move_class[row], asked)
+            destination, action = carry_out(rules.destination, network.per_cell, relay[row], move_class[row], asked)
             np.add.at(carried_out, jammers[row] * size + action, mass)
             np.add.at(moves, (relay[row], destination), mass)
         (taken,) = carried_out.nonzero()

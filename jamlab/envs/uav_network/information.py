@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import exp1, gammaincc
 
@@ -32,6 +34,12 @@ def angle_information(sir: ArrayLike, width_deg: ArrayLike) -> Floats:
     return 4 * np.asarray(sir) / np.radians(width_deg) ** 2
 
 
+@register_jitable
+def log_score(value: Any, log_floor: float, log_span: float) -> Any:
+    """The logarithm, scaled so that the floor gives 0 and the top of the span gives 1."""
+    return np.maximum(np.log(np.maximum(value, _TINY)) - log_floor, 0.0) / log_span
+
+
 @dataclass(frozen=True)
 class Measure:
     """Information or summed SIR, by situation and action: `square · f² + linear · f` for an echo f times its mean."""
@@ -42,15 +50,11 @@ class Measure:
     log_span: float
     fluctuation: str | None
 
-    def value(self, situation: Indices, action: Indices, echo: Floats | float) -> Floats:
-        return (self.square[situation, action] * echo + self.linear[situation, action]) * echo
-
     def select(self, situation: Indices, action: Indices) -> "Measure":
         return replace(self, square=self.square[situation, action], linear=self.linear[situation, action])
 
     def score(self, value: ArrayLike) -> Floats:
-        """The logarithm, scaled so that the floor gives 0 and the top of the span gives 1."""
-        return np.maximum(np.log(np.maximum(value, _TINY)) - self.log_floor, 0) / self.log_span
+        return log_score(value, self.log_floor, self.log_span)
 
     @cached_property
     def mean_value(self) -> Floats:

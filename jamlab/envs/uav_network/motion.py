@@ -38,7 +38,7 @@ def build_rules(relay: Relay, cells: int, steps: int) -> MoveRules:
             allowed[empty, move_class] = allowed[empty, move_class - 1]
         cost = np.zeros(distance.shape)
     nearest_allowed = np.where(allowed[:, :, None, :], distance, cells).argmin(axis=-1)
-    destination = nearest_allowed if relay.enforced else np.broadcast_to(index, allowed.shape)
+    destination = nearest_allowed if relay.enforced else np.broadcast_to(index, allowed.shape).copy()
     return MoveRules(probabilities, allowed, destination, cost)
 
 

@@ -4,9 +4,10 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.error import InvalidAction
 from numpy.typing import NDArray
 
-from jamlab.envs.uav_network import links
+from jamlab.envs.uav_network import links, stepping
 from jamlab.envs.uav_network.actions import ActionSet
 from jamlab.envs.uav_network.information import (
     GAMMA_SHAPE,
@@ -34,7 +35,7 @@ class Outcome(NamedTuple):
     reward: Floats
     ended: NDArray[np.bool_]
     action: Indices  # as carried out: a forbidden move may have been redirected
-    echo: Floats | float  # power relative to its mean
+    information: Floats
 
 
 class Network:
@@ -108,28 +109,17 @@ class Network:
 
     def advance(self, state: State, asked: Indices, random: np.random.Generator) -> Outcome:
         """One step of every mission. A mission that ends keeps its last situation."""
-        count = len(asked)
-        relay, action = self.carry_out(state.relay, state.move_class, asked)
-        echo = self._draw_echo(count, random)
-        score = self.rewarded.score(self.rewarded.value(state.situation, action, echo))
-        reward = score / self.steps - self.rules.cost[state.relay, relay]
-
-        step, jammers = np.divmod(state.situation, self.per_step)
-        branches = self.successors.shape[2]
-        branch = random.integers(branches, size=count) if branches > 1 else 0
-        ended = step == self.steps - 1
-        following = (step + 1) * self.per_step + self.successors[jammers, self.cue[action], branch]
-        situation = np.where(ended, state.situation, following)
-        return Outcome(State(situation, relay, self._draw_classes(count, random)), reward, ended, action, echo)
-
-    def carry_out(self, relay: Indices, move_class: Indices, asked: Indices) -> tuple[Indices, Indices]:
-        """The cell that the relay reaches, and the action with that cell in it."""
-        cell, settings = np.divmod(asked, self.per_cell)
-        destination = self.rules.destination[relay, move_class, cell]
-        return destination, destination * self.per_cell + settings
+        count, branches, law = len(asked), self.successors.shape[2], self.scenario.fluctuation
+        echo = random.gamma(GAMMA_SHAPE[law], 1 / GAMMA_SHAPE[law], count) if law else np.ones(count)
+        branch = random.integers(branches, size=count) if branches > 1 else np.zeros(count, np.int64)
+        try:
+            situation, relay, *results = stepping.advance(*self._step_tables, *state, asked, echo, branch)
+        except IndexError:
+            raise InvalidAction(f"actions run from 0 to {self.actions.size - 1}, not {asked}") from None
+        return Outcome(State(situation, relay, self._draw_classes(count, random)), *results)
 
     def observe(self, state: State, with_mask: bool) -> dict[str, NDArray[Any]]:
-        observations: dict[str, NDArray[Any]] = {name: part.copy() for name, part in state._asdict().items()}
+        observations: dict[str, NDArray[Any]] = dict(zip(State._fields, map(np.ndarray.copy, state), strict=True))
         if with_mask:
             cells = self.rules.allowed[state.relay, state.move_class]
             observations["action_mask"] = cells.view(np.int8).repeat(self.per_cell, axis=1)
@@ -140,17 +130,18 @@ class Network:
         step, first_state, second_state = np.unravel_index(situation, (self.steps, first.states, second.states))
         return first.frequency_ghz[step, first_state], second.frequency_ghz[step, second_state]
 
-    def _draw_echo(self, count: int, random: np.random.Generator) -> Floats | float:
-        if self.scenario.fluctuation is None:
-            return 1.0
-        shape = GAMMA_SHAPE[self.scenario.fluctuation]
-        return random.gamma(shape, 1 / shape, count)
+    @cached_property
+    def _step_tables(self) -> tuple[Any, ...]:
+        information, rewarded = self.information, self.rewarded
+        moves = self.rules.destination, self.rules.cost, self.cue, self.successors
+        values = information.square, information.linear, rewarded.square, rewarded.linear
+        return *moves, *values, rewarded.log_floor, rewarded.log_span
 
     def _draw_classes(self, count: int, random: np.random.Generator) -> Indices:
         return self._class_edges.searchsorted(random.random(count), side="right")
 
     def _zeros(self) -> Floats:
-        return np.broadcast_to(0.0, (self.situations, self.actions.size))
+        return np.zeros((self.situations, self.actions.size))
 
 
 @lru_cache(maxsize=4)

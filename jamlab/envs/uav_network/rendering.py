@@ -134,7 +134,7 @@ def draw_information(axes: Axes, network: Network, curves: Mapping[str, Floats],
         )
     measure = network.information
     if mission:
-        scores = [measure.score(measure.value(state.situation, done.action, done.echo))[0] for state, done in mission]
+        scores = measure.score([outcome.information[0] for _, outcome in mission])
         axes.plot(scores, "o", color="black", markersize=5, label="this mission")
     top = max(1.0, float(measure.mean_score.max()), *(np.max(line.get_ydata()) for line in axes.lines))
     _label(axes, network, "information score", (-0.02, 1.05 * top))
