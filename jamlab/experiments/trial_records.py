@@ -19,7 +19,7 @@ from jamlab.settings import Settings
 RECORDS_FORMAT = 1
 MAX_LEVELS, MAX_TRIALS = 1000, 10_000_000
 DEFAULT_COUNT = 200
-DEFAULT_LEVELS = {"jamlab/ModeDecision-v0": "-15:10:1", "jamlab/UavNetwork-v0": "-30:50:2"}
+DEFAULT_LEVELS = {"jamlab/ModeDecision-v0": "-20:10:1", "jamlab/UavNetwork-v0": "-30:50:2"}
 
 Levels = str | Sequence[float] | None
 

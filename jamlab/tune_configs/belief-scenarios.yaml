@@ -1,5 +1,5 @@
 name: belief-scenarios
-description: The belief algorithm on ten generated radars of 3 to 20 states, at noise 1.5
+description: The belief algorithm on ten generated radars, at noise 1.5
 env: {id: jamlab/ModeDecision-v0, noise: 1.5}
 algorithm: {id: belief}
 steps: 5000

@@ -109,6 +109,7 @@ class Belief(BenchAlgorithm):
 class BeliefConfig(BenchConfig):
     settings_model = BeliefSettings
     algorithm_type, module_type, learner_type, runner_type = Belief, BeliefModule, BeliefLearner, BeliefRunner
+    env_config: dict[str, Any]
 
     def validate(self) -> None:
         if self.env_config.get("filter"):  # it runs a filter of its own, on the raw pulses

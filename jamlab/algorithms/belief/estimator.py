@@ -1,7 +1,7 @@
 """Expectation-maximisation over the agent's own pulses, actions and mission endings."""
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,11 +22,11 @@ class Steps(NamedTuple):
     actions: NDArray[np.int64]
     events: NDArray[np.int64]
 
-    def then(self, later: Self) -> Self:
-        return type(self)(*map(np.concatenate, zip(self, later, strict=True)))
+    def then(self, later: "Steps") -> "Steps":
+        return Steps._make(np.concatenate([self[column], later[column]]) for column in range(len(self)))
 
-    def after(self, skipped: int) -> Self:
-        return type(self)(*(column[skipped:] for column in self))
+    def rows(self, first: int, end: int | None = None) -> "Steps":
+        return Steps(self.pulses[first:end], self.actions[first:end], self.events[first:end])
 
 
 class _Stream:
@@ -93,5 +93,5 @@ class Estimator:
         cut, model, settled = len(stream.likelihoods) - share // 2, posterior.mean(), self._settled
         moves, starts, _ = smooth(stream.likelihoods, *stream.steps[1:], model.transitions, model.start, cut + 1)
         self._settled = replace(settled, moves=settled.moves + moves, starts=settled.starts + starts)
-        stream.steps, stream.likelihoods = stream.steps.after(cut), stream.likelihoods[cut:]
+        stream.steps, stream.likelihoods = stream.steps.rows(cut), stream.likelihoods[cut:]
         stream.steps.events[0] = TIMED_OUT  # or a start would be counted again

@@ -9,7 +9,7 @@ from jamlab.algorithms.belief.estimator import Steps
 from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.smoothing import TIMED_OUT
 from jamlab.envs.mode_decision.briefing import Briefing
-from jamlab.envs.mode_decision.filter import FAILED, STARTED, SURVIVED, Filter, RadarModel
+from jamlab.envs.mode_decision.filter import FAILED, STARTED, SURVIVED, Filter
 from jamlab.envs.mode_decision.planner import plan
 
 
@@ -23,7 +23,7 @@ class Explorer:
         self._resets = 0
 
     def redraw(self, posterior: Posterior, posterior_weight: float, rng: np.random.Generator) -> None:
-        model: RadarModel = posterior.mean()
+        model = posterior.mean()
         self._filter = self._filter or Filter(self._briefing, model, 1)
         self._filter.use(model)
         drawn = replace(model, transitions=posterior.draw_transitions(posterior_weight, rng))
@@ -38,7 +38,7 @@ class Explorer:
         for _ in range(count):
             if self._length < 0:
                 steps.pulses[row], steps.events[row] = env.reset(seed=None if self._resets else self._seed)[0], STARTED
-                self._filter.update(*(column[row : row + 1] for column in steps))
+                self._filter.update(*steps.rows(row, row + 1))
                 row, self._length, self._reward, self._resets = row + 1, 0, 0.0, self._resets + 1
             steps.actions[row] = action = int((self._action_values @ self._filter.beliefs[0]).argmax())
             steps.pulses[row], reward, terminated, truncated, _info = env.step(action)
@@ -49,6 +49,6 @@ class Explorer:
                 ended.append((self._reward, self._length))
                 self._length = -1
             else:
-                self._filter.update(*(column[row : row + 1] for column in steps))
+                self._filter.update(*steps.rows(row, row + 1))
             row += 1
-        return Steps(*(column[:row] for column in steps)), ended
+        return steps.rows(0, row), ended

@@ -48,7 +48,7 @@ class Missions:
             scenario.process_rewards(),
             self.pulses.centres,
             self.pulses.half_widths,
-            fit_recogniser(self.pulses),
+            np.empty((0, 0)) if self._options.threshold == 1 else fit_recogniser(self.pulses),
             self._options.threshold or 0.0,
             scenario.dropped_pulses,
             scenario.rewards.success,

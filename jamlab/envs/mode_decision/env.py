@@ -18,7 +18,8 @@ _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
 
 def _spaces(options: ModeDecisionOptions) -> tuple[spaces.Box, spaces.Discrete]:
     briefing = Briefing.of(options.scenario)
-    (states, parameters), actions = briefing.centres.shape, spaces.Discrete(len(briefing.actions))
+    states, parameters = briefing.centres.shape
+    actions: spaces.Discrete = spaces.Discrete(len(briefing.actions))
     if options.filter:
         return BriefedBox(0.0, 1.0, states, briefing), actions
     # Noise is not clipped. A finite bound that nothing reaches keeps Gymnasium's checker quiet.
@@ -56,7 +57,7 @@ class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):
 
     def __init__(self, render_mode: None = None, **options: Any) -> None:
         self.options = ModeDecisionOptions.parse(options)
-        self.observation_space, self.action_space = _spaces(self.options)  # type: ignore[assignment]
+        self.observation_space, self.action_space = _spaces(self.options)
         self._missions = _missions(self.options, 1)
         self._action = np.zeros(1, np.int64)
 

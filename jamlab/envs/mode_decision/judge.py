@@ -1,6 +1,5 @@
 """Scores for the mode-decision environment: exact where that is possible, else from simulated missions."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +22,7 @@ from jamlab.envs.policy import FixedPolicy, Policy
 from jamlab.errors import InputError
 
 QUICK_PULSES, FINAL_PULSES = 512, 8192  # per state
+MOST_PULSES = 65_536  # over all states: with many states, each weighs less in the value
 LOWEST_LEVEL, HIGHEST_LEVEL = -60.0, 300.0  # dB; the first is the largest noise that the environment accepts
 MISSIONS_AT_ONCE = 4096
 
@@ -42,7 +42,7 @@ class ModeDecisionJudge(Judge):
 
     @cached_property
     def _observations(self) -> NDArray[np.float32]:
-        return self.pulses.quasi_random(FINAL_PULSES)
+        return self.pulses.quasi_random(min(FINAL_PULSES, MOST_PULSES >> (len(self.scenario.states) - 1).bit_length()))
 
     @cached_property
     def _optimal_values(self) -> NDArray[np.float64]:
@@ -121,7 +121,8 @@ class ModeDecisionJudge(Judge):
         if path.suffix.lower() != ".png":
             raise InputError(f"{path}: a mission is drawn as a .png file")
         filtered = self._sees_beliefs(policy)
-        mission = record_mission(self._make(policy, 1), policy, filtered, seed)
+        envs = self._make(policy, 1, self.settings.threshold)
+        mission = record_mission(envs, policy, filtered, len(self.scenario.states), seed)
         render_mission(mission, self.chain.briefing, self._best_actions(), path)
 
     def trials(
@@ -144,7 +145,7 @@ class ModeDecisionJudge(Judge):
         policy = _KnownModel(self) if isinstance(policy, _KnownModel) else policy  # it knows this level's noise
         sizes = [min(MISSIONS_AT_ONCE, count - done) for done in range(0, count, MISSIONS_AT_ONCE)]
         batches = (run_episodes(self._make(policy, size), policy, int(rng.integers(2**62))) for size in sizes)
-        return sum(int(np.count_nonzero(batch.successes)) for batch in batches)  # type: ignore[arg-type]
+        return sum(int(np.count_nonzero(np.asarray(batch.successes))) for batch in batches)
 
     def _sees_beliefs(self, policy: Policy) -> bool:
         """Baselines and planners read raw pulses whatever `filter` says."""
@@ -153,14 +154,15 @@ class ModeDecisionJudge(Judge):
     def _has_exact_value(self, policy: Policy) -> bool:
         return policy.memoryless and not self._sees_beliefs(policy)
 
-    def _make(self, policy: Policy, count: int) -> gymnasium.vector.VectorEnv:
-        return gymnasium.make_vec(self.env_id, count, **{**dict(self.settings), "filter": self._sees_beliefs(policy)})
+    def _make(self, policy: Policy, count: int, threshold: float | None = 1.0) -> gymnasium.vector.VectorEnv:
+        """Scores need no recognition, and a threshold of 1 spares its cost."""
+        options = {**dict(self.settings), "filter": self._sees_beliefs(policy), "threshold": threshold}
+        return gymnasium.make_vec(self.env_id, count, **options)
 
     def _simulate(self, policy: Policy, greedy: bool, final: bool) -> tuple[Episodes, Ledger]:
         envs = self._make(policy, self.final_episodes if final else self.quick_episodes)
         ledger = Ledger(envs, self.chain, self._optimal_values)
-        # A copy takes the batch's memory, so that the caller's policy stays ready for one mission.
-        return run_episodes(ledger, copy.copy(policy), SCORING_SEED, greedy), ledger
+        return run_episodes(ledger, policy, SCORING_SEED, greedy), ledger
 
     def _best_actions(self) -> NDArray[np.int64]:
         return self.chain.action_values(self._optimal_values[1]).argmax(axis=0)

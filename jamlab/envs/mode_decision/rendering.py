@@ -28,12 +28,12 @@ class Mission(NamedTuple):
 
 
 class _Recorder(VectorWrapper):
-    def __init__(self, envs: VectorEnv, policy: Policy, filtered: bool) -> None:
+    def __init__(self, envs: VectorEnv, policy: Policy, filtered: bool, states: int) -> None:
         super().__init__(envs)
-        self._policy, self._filtered = policy, filtered
+        self._policy, self._filtered, self._states = policy, filtered, states
         self.rows: list[tuple[Any, ...]] = []
 
-    def reset(self, **arguments: Any) -> Any:  # type: ignore[override]
+    def reset(self, **arguments: Any) -> Any:
         self._observations, self.info = self.env.reset(**arguments)
         return self._observations, self.info
 
@@ -43,15 +43,15 @@ class _Recorder(VectorWrapper):
         elif self._filtered:
             view = self._observations[0]
         else:
-            view = np.arange(len(self.single_observation_space.briefing.states)) == self.info["recognised"]  # type: ignore[attr-defined]
+            view = np.arange(self._states) == self.info["recognised"]
         state = self.info["state"][0]
         self._observations, *_, self.info = result = self.env.step(actions)
         self.rows.append((state, view, actions[0], self.info["true_reward"][0]))
         return result
 
 
-def record_mission(envs: VectorEnv, policy: Policy, filtered: bool, seed: int) -> Mission:
-    recorder = _Recorder(envs, policy, filtered)
+def record_mission(envs: VectorEnv, policy: Policy, filtered: bool, state_count: int, seed: int) -> Mission:
+    recorder = _Recorder(envs, policy, filtered, state_count)
     run_episodes(recorder, policy, seed)
     states, views, actions, rewards = map(np.array, zip(*recorder.rows, strict=True))
     name = "belief" if filtered or isinstance(policy, Planner) else "recognised state"

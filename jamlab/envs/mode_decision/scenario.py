@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from jamlab.envs.mode_decision.generator import Recipe
 from jamlab.envs.scenario_files import load_scenario
@@ -41,7 +41,7 @@ class Rewards(Settings):
 class Scenario(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    format: Literal[1] = 1
+    format: Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)] = 1
     states: list[str] = Field(min_length=2, max_length=MAX_STATES)
     transitions: dict[str, list[list[Probability]]] = Field(min_length=2, max_length=MAX_ACTIONS)
     pulses: dict[str, list[tuple[Number, Number]]] = Field(min_length=1, max_length=MAX_PARAMETERS)
@@ -129,7 +129,7 @@ class ModeDecisionOptions(Settings):
     noise: float = Field(0.0, ge=0, le=1000)
     threshold: Probability | None = None
     filter: bool = False
-    scenario: Scenario = Field(None, validate_default=True)  # type: ignore[assignment]
+    scenario: Scenario = Field(None, validate_default=True)
 
     @field_validator("scenario", mode="before")
     @classmethod

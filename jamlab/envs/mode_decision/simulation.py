@@ -21,7 +21,7 @@ class Ledger(VectorWrapper):
         super().__init__(envs)
         self._chain, self._values = chain, optimal_values
 
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observations, info = self.env.reset(**arguments)
         self._states, self._step, self._running = info["state"], 0, np.ones(self.num_envs, bool)
         self.luck = self._values[0, self._states] - self._chain.start @ self._values[0]
