@@ -36,7 +36,8 @@ class Schedule(Settings):
 
     def at(self, update: int) -> float:
         if self.points is not None:
-            return float(np.interp(update, *zip(*self.points, strict=True)))
+            updates, values = zip(*self.points, strict=True)
+            return float(np.interp(update, updates, values))
         done = 0.0 if self.shape == "constant" else min(update / self.updates, 1.0)
         if self.shape == "cosine":
             done = (1 - math.cos(math.pi * done)) / 2

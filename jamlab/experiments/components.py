@@ -4,7 +4,7 @@ import functools
 import json
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 
@@ -81,7 +81,7 @@ def build_config(algorithm: Mapping[str, Any]) -> Any:
         raise InputError(f"algorithm.id: cannot import '{algorithm_id}': {error}") from None
     if not (isinstance(found, type) and issubclass(found, Algorithm | AlgorithmConfig)):
         raise InputError(f"algorithm.id: '{algorithm_id}' is not an RLlib algorithm or config class")
-    config = found() if issubclass(found, AlgorithmConfig) else found.get_default_config()
+    config = found() if issubclass(found, AlgorithmConfig) else cast(Any, found).get_default_config()
     if issubclass(found, Algorithm):
         config.algo_class = found
     if hasattr(config, "settings_model"):

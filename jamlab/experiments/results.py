@@ -87,7 +87,7 @@ def closing_table(summaries: Sequence[dict[str, Any]]) -> tuple[list[str], list[
     """Headings, rows and footnotes, for the terminal and the report alike."""
     keys = list(dict.fromkeys(key for summary in summaries for key in summary["params"]))
     headings = [key.removesuffix(".id") if key.endswith(".id") else label({key: ""}, keys)[:-1] for key in keys]
-    headings += ["return (IQM)", "95% interval", "success", "of optimum", "converged at", "seeds"]
+    headings += ["IQM", "95% interval", "success", "of optimum", "converged", "seeds"]
     rows = []
     for summary in summaries:
         lost = [f"{summary[status]} {status}" for status in (FAILED, STOPPED) if summary[status]]

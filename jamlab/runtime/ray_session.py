@@ -23,7 +23,7 @@ def start_ray(address: str | None = None, cpus: int | None = None) -> None:
     from ray._private import ray_constants
 
     if ray.is_initialized():
-        if address not in (None, "auto", "local", ray.get_runtime_context().gcs_address) and is_private():
+        if address and is_private() and address not in ("auto", "local", ray.get_runtime_context().gcs_address):
             raise InputError(f"cannot join Ray at '{address}': this process already runs its own; call ray.shutdown()")
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"

@@ -151,11 +151,9 @@ def test_launch_sweep_lose_a_worker_and_tear_down(hosts, tmp_path):
     stranger = f"import ray; ray.init('{ADDRESSES['head']}:6379')"
     assert "token" in worker.run(f'HOME=/tmp/ray python -c "{stranger}"', status=1).lower()
 
-    desk.run(
-        on_head(f"jamlab study example-2 --method robust --repetitions 40 --address auto --json >{shared}/study.json")
-    )
-    study = json.loads((shared / "study.json").read_text())
-    assert {process.partition(":")[0] for process in study["processes"]} == {"head", "worker"}
+    study = "from jamlab.fusion import study; done = study('example-2', ['robust'], 40, address='auto')"
+    where = "print(sorted({worker.partition(':')[0] for worker in done.workers}))"
+    assert "['head', 'worker']" in desk.run(on_head(f'python -c "{study}; {where}"'))
 
     sweep = desk.start(
         on_head(f"jamlab sweep quickstart --set seeds=2 --set steps=9000 --address auto --json >{shared}/sweep.json")
