@@ -28,12 +28,16 @@ def run_search(planner: Planner, corners: list[TrialSpec], sweep: SweepFolder, m
     samples = max(search.samples, len(sweep.manifest["suggestions"]))
     monitor.total = samples * len(experiment.seeds) + min(search.finalists, samples) * search.final_seeds
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    scheduler = None
-    if search.early_stopping:
-        scheduler = ASHAScheduler("rung", "score", "max", max_t=1, grace_period=ASHA_RUNGS[0], reduction_factor=2)
-    searcher = ConcurrencyLimiter(_RecordedSearch(planner, search, sweep), runner.slots)
-    rungs = ASHA_RUNGS if scheduler else [1.0]
-    runner.run(None, rungs, runner.slots, search_alg=searcher, scheduler=scheduler, num_samples=samples)
+
+    def options() -> dict[str, Any]:
+        asha = ASHAScheduler("rung", "score", "max", max_t=1, grace_period=ASHA_RUNGS[0], reduction_factor=2)
+        return {
+            "search_alg": ConcurrencyLimiter(_RecordedSearch(planner, search, sweep), runner.slots),
+            "scheduler": asha if search.early_stopping else None,
+            "num_samples": samples,
+        }
+
+    runner.run(options, ASHA_RUNGS if search.early_stopping else [1.0], waiting=runner.slots)
 
     finalists = [group for group in ranked(group_trials(sweep.folders("trials"))) if len(group.returns)]
     fresh = (seed for seed in itertools.count(FRESH_SEEDS_FROM) if seed not in experiment.seeds)

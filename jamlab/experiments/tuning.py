@@ -4,7 +4,7 @@ import logging
 import math
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ from ray import tune
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.monitor import Monitor
 from jamlab.experiments.plan import Planner, TrialSpec
-from jamlab.experiments.trial_folder import FAILED, STOPPED, TrialFolder
+from jamlab.experiments.trial_folder import ENDED, FAILED, STOPPED, TrialFolder
 from jamlab.experiments.worker import TrialWorker
 from jamlab.runtime.cluster import probe_nodes
 from jamlab.runtime.ray_session import environment, is_private
 
-RESTARTS = 3  # of a job whose worker or node died
+# Tune restarts a running job whose worker died, but gives up on one that was just being handed to that worker.
+ROUNDS = 3
 
 
 class TuneRunner:
@@ -47,11 +48,24 @@ class TuneRunner:
         }
 
     def run_each(self, folders: Sequence[TrialFolder]) -> None:
-        # Jobs waiting beyond the free cores are what makes an autoscaling cluster grow.
-        waiting = self.slots if is_private() else 2 * self.slots + 16
-        self.run({"trials": tune.grid_search([folder.path.name for folder in folders])}, [1.0], waiting)
+        def options() -> dict[str, Any]:
+            names = [folder.path.name for folder in folders if folder.record()["status"] not in ENDED]
+            return {"config": {"trials": tune.grid_search(names)}}
 
-    def run(self, space: dict[str, Any] | None, rungs: list[float], waiting: int, **tune_options: Any) -> None:
+        # Jobs waiting beyond the free cores are what makes an autoscaling cluster grow.
+        self.run(options, [1.0], waiting=self.slots if is_private() else 2 * self.slots + 16)
+
+    def run(self, options: Callable[[], dict[str, Any]], rungs: list[float], waiting: int) -> None:
+        """Run Tune with `options()`, and again while trials are left over because their workers died."""
+        for _ in range(ROUNDS):
+            lost = self._run_once(options(), rungs, waiting)
+            if all(folder.record()["status"] in ENDED for folder in lost):
+                return
+        for folder in lost:
+            folder.end_early(FAILED, error=f"its worker died in each of {ROUNDS} rounds: a crash, or too little memory")
+            self._monitor.watch(folder)
+
+    def _run_once(self, tune_options: dict[str, Any], rungs: list[float], waiting: int) -> list[TrialFolder]:
         events = _Events(self._root, self._monitor)
         worker = tune.with_parameters(TrialWorker, shared=self._shared | {"rungs": rungs})
         # Tune's own files are not needed afterwards, but on a cluster every node must reach them.
@@ -68,12 +82,11 @@ class TuneRunner:
                 tune.run(
                     worker,
                     name=storage.name.lstrip("."),
-                    config=space,
                     resources_per_trial=self._resources,
                     storage_path=str(storage),
                     trial_dirname_creator=lambda trial: trial.trial_id,
                     reuse_actors=True,
-                    max_failures=RESTARTS,
+                    max_failures=1,
                     raise_on_failed_trial=False,
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                     callbacks=[events],
@@ -85,6 +98,7 @@ class TuneRunner:
             shutil.rmtree(storage, ignore_errors=True)
         if events.storage_problem:
             raise RunError(f"{events.storage_problem}. Finished work is kept: mend that and run the same command")
+        return events.lost
 
 
 def require_resources(cpus: int, gpus: float) -> None:
@@ -102,6 +116,7 @@ class _Events(tune.Callback):
     def __init__(self, root: Path, monitor: Monitor) -> None:
         self._root, self._monitor = root, monitor
         self.storage_problem: str | None = None
+        self.lost: list[TrialFolder] = []
 
     def _folders(self, trial: Any) -> list[TrialFolder]:
         return [TrialFolder(self._root / name) for name in trial.config["trials"].split("/")]
@@ -117,10 +132,7 @@ class _Events(tune.Callback):
                 folder.end_early(STOPPED, rung=result["rung"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        cause = str(trial.get_error() or "").strip().rpartition("\n")[2][:300]
-        for folder in self._folders(trial):
-            folder.end_early(FAILED, error=f"its worker died {RESTARTS + 1} times: {cause}")
-            self._monitor.watch(folder)
+        self.lost += self._folders(trial)
 
 
 class _StopOnStorageProblem(tune.Stopper):

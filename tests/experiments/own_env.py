@@ -30,8 +30,8 @@ class Guess(gymnasium.Env):
                 raise ValueError("<b>broken</b>")
             if self.fault == "diverge":
                 reward = np.nan
-            if self.fault == "die" and not Path(self.marker).exists():
-                Path(self.marker).touch()
+            if self.fault == "die" and len(Path(self.marker).read_text()) < 2:  # twice: more than Tune retries
+                Path(self.marker).write_text(Path(self.marker).read_text() + "x")
                 os.kill(os.getpid(), signal.SIGKILL)
         return self.reset()[0], reward, True, False, {}
 

@@ -76,10 +76,11 @@ def test_a_sweep_from_start_to_moved_folder(tmp_path):
 
 def test_failing_trials_are_counted_and_a_killed_worker_is_replaced(guessing, tmp_path):
     file = guessing(name="<script>", seeds=1, sweep={"env.fault": ["raise", "diverge", "die", None]})
+    (tmp_path / "died").touch()
     result = experiments.sweep(file, {"env.marker": str(tmp_path / "died")}, out=tmp_path)
     raised, diverged, killed, healthy = result["trials"]
     assert "ValueError: <b>broken</b>" in raised["error"] and "diverged" in diverged["error"]
-    assert (tmp_path / "died").exists() and killed["return"] == healthy["return"] == 1
+    assert (tmp_path / "died").read_text() == "xx" and killed["return"] == healthy["return"] == 1
     assert [(group["iqm"], group["failed"]) for group in result["groups"]] == [(1, 0), (1, 0), (None, 1), (None, 1)]
     page = Path(result["report"]).read_text()
     assert "&lt;b&gt;broken" in page and "<script>" not in page
