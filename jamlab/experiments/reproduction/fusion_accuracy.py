@@ -114,7 +114,11 @@ def other_designs(job: Job, findings: Findings) -> None:
     for name, design in OTHER_DESIGNS.items():
         fused, alone = (_scores(job, design, method, repetitions) for method in ("robust", "reference-only"))
         rows.append([name, round(_mean_rmse(fused.errors), 3), _ratio(fused, alone), _coverage(fused)])
-    section.table(["Design", "Mean RMSE", "Ratio to reference-only", "Coverage"], rows)
+    section.table(
+        ["Design", "Mean RMSE", "Ratio to reference-only", "Coverage"],
+        rows,
+        "In the last row the true inflection is the 63% point and the fitted one the 50% point, which lowers coverage.",
+    )
 
 
 def _repetitions(job: Job, full: int) -> int:
