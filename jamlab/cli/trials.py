@@ -83,10 +83,10 @@ def compare(
             threshold=threshold,
             env_of=env_of,
         )
-    sides = result["candidate"], result["reference"]
-    for side in sides:
-        say(f"{side['policy']} succeeds {100 * rate:g}% of the time at: {_decibels(**side['level_db'])}", as_json)
-    say(f"Gain of {sides[0]['policy']} over {sides[1]['policy']}: {_decibels(**result['gain_db'])}", as_json)
+    for role in ("candidate", "reference"):
+        name, level = result[role]["policy"], _decibels(**result[role]["level_db"])
+        say(f"The {role}, {name}, succeeds {100 * rate:g}% of the time at: {level}", as_json)
+    say(f"Gain of the candidate: {_decibels(**result['gain_db'])}", as_json)
     if None in result["gain_db"].values():
         say("A curve may cross that rate outside the levels tried; widen --levels or choose another --rate.", as_json)
     if as_json:

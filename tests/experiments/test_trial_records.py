@@ -143,6 +143,6 @@ def test_the_commands(trained, jamlab_command, tmp_path):
     options = "--levels=-14:2:2", "--count", 200, "--json"
     compared = jamlab_command("compare", trained["checkpoint"], "trust-recogniser", *options)
     assert json.loads(compared.stdout)["gain_db"]["low"] > 2
-    assert "Gain of belief seed 0 over trust-recogniser" in compared.stderr
+    assert "The candidate, belief seed 0, succeeds 90%" in compared.stderr
     written = json.loads(jamlab_command("trials", trained["checkpoint"], "--levels", "0,5", "--json").stdout)
     assert training_tags([tmp_path / written["file"]])["jamlab.training_run"] == trained["mlflow_run_id"]
