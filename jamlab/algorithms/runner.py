@@ -86,7 +86,6 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         return {}
 
     def set_state(self, state: dict[str, Any]) -> None:
-
         if (weights := state.get(COMPONENT_RL_MODULE)) is not None:
             weights = ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
             self.module.set_state(weights.get(DEFAULT_MODULE_ID, weights))

@@ -12,6 +12,9 @@ EnvOfOption = Annotated[
     str | None,
     Option(metavar="SOURCE", help="For a baseline: the checkpoint or experiment whose environment it plays."),
 ]
+TrustOption = Annotated[
+    bool, Option("--trust", help="Open the policy of an imported algorithm: a pickle, which can run code.")
+]
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 
 
@@ -25,6 +28,7 @@ def evaluate(
     render: Annotated[Path | None, Option(metavar="FILE", help="Draw one episode to this file.")] = None,
     seed: Annotated[int, Option(help="Of the drawn episode.")] = 0,
     env_of: EnvOfOption = None,
+    trusted: TrustOption = False,
     overwrite: OverwriteOption = False,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
@@ -42,6 +46,7 @@ def evaluate(
             render=render,
             seed=seed,
             env_of=env_of,
+            trusted=trusted,
             overwrite=overwrite,
             out=out,
         )

@@ -87,7 +87,8 @@ def solve(experiment: ExperimentArgument, overrides: SetOption = None, as_json: 
 
 
 def list_shipped(as_json: JsonOption = False) -> None:
-    """List the shipped experiments."""
+    """List the shipped experiments, and the algorithms."""
+    from jamlab.algorithms.catalog import ALGORITHMS
     from jamlab.experiments.shipped import shipped_experiments
     from jamlab.yaml_input import read_yaml
 
@@ -95,10 +96,13 @@ def list_shipped(as_json: JsonOption = False) -> None:
     entries = [
         {"name": name, "description": read_yaml(path)["description"], "path": path} for name, path in paths.items()
     ]
-    for entry in entries:
-        say(f"{entry['name']:{max(map(len, paths))}}  {entry['description']}", as_json)
-    say(f"\nTo start your own, copy one from {entries[0]['path'].parent}", as_json)
-    _close({"experiments": entries}, as_json)
+    algorithms = [{"name": name, "description": entry.summary} for name, entry in ALGORITHMS.items()]
+    for title, listed in (("Experiments", entries), ("\nAlgorithms", algorithms)):
+        say(title, as_json)
+        for entry in listed:
+            say(f"  {entry['name']:{max(map(len, paths))}}  {entry['description']}", as_json)
+    say(f"\nTo start your own experiment, copy one from {entries[0]['path'].parent}", as_json)
+    _close({"experiments": entries, "algorithms": algorithms}, as_json)
 
 
 def _number(value: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, SetOption, print_json, print_table, quiet_stdout, say
-from jamlab.cli.evaluate import EnvOfOption, OverwriteOption, PolicyArgument
+from jamlab.cli.evaluate import EnvOfOption, OverwriteOption, PolicyArgument, TrustOption
 
 LevelsOption = Annotated[
     str | None, Option(metavar="FIRST:LAST:STEP", help="Input levels in dB, or a list A,B,C. Each task has a default.")
@@ -28,6 +28,7 @@ def trials(
     stage: Annotated[str, Option(help="The stage's name in the file.")] = "simulation",
     overrides: SetOption = None,
     env_of: EnvOfOption = None,
+    trusted: TrustOption = False,
     overwrite: OverwriteOption = False,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
@@ -46,6 +47,7 @@ def trials(
             threshold=threshold,
             stage=stage,
             env_of=env_of,
+            trusted=trusted,
             overwrite=overwrite,
             out=out,
         )
@@ -66,6 +68,7 @@ def compare(
     threshold: ThresholdOption = None,
     overrides: SetOption = None,
     env_of: EnvOfOption = None,
+    trusted: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Give the gain in dB of one policy over another, with an interval."""
@@ -82,6 +85,7 @@ def compare(
             seed=seed,
             threshold=threshold,
             env_of=env_of,
+            trusted=trusted,
         )
     for role in ("candidate", "reference"):
         name, level = result[role]["policy"], _decibels(**result[role]["level_db"])

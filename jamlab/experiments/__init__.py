@@ -12,6 +12,7 @@ _HOMES = {
     "report": "reporting",
     "evaluate": "evaluation",
     "trials": "trial_records",
+    "compare": "comparison",
     "reproduce": "reproduction",
 }
 __all__ = list(_HOMES)

@@ -32,16 +32,16 @@ def compare(
     seed: int = 0,
     threshold: float | None = None,
     env_of: str | Path | None = None,
+    trusted: bool = False,
 ) -> dict[str, Any]:
     """What `jamlab compare --json` prints. Both play in the environment of the first that is a checkpoint."""
     if not 0 < rate < 1:
         raise InputError(f"rate: should be between 0 and 1, not {rate:g}")
     host = reference if is_checkpoint(reference) and not is_checkpoint(candidate) else candidate
-    world = changed_env(load_contender(host, env_of).env, overrides)
+    world = changed_env(load_contender(host, env_of, trusted).env, overrides)
     campaign = Campaign.plan(world["id"], levels, count, seed, threshold)
     contenders = [
-        load_contender(source) if is_checkpoint(source) else load_contender(source, world)
-        for source in (candidate, reference)
+        load_contender(source, None if is_checkpoint(source) else world, trusted) for source in (candidate, reference)
     ]
     entrants = [contender.enter(contender.env_beside(world)) for contender in contenders]
     successes = [

@@ -56,7 +56,7 @@ def algorithm_keys(algorithm_id: Any) -> set[str]:
 
 def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
     """Build the environment, and see that the algorithm can act in it."""
-    observations, actions = _spaces(to_json(env))
+    observations, actions = spaces_of(to_json(env))
     algorithm_id, settings = split_id(algorithm, "algorithm")
     try:
         if not isinstance(actions, gymnasium.spaces.Discrete):
@@ -109,7 +109,7 @@ def _settings_model(algorithm_id: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _spaces(env_json: str) -> tuple[gymnasium.Space, gymnasium.Space]:
+def spaces_of(env_json: str) -> tuple[gymnasium.Space, gymnasium.Space]:
     env_id, options = split_id(json.loads(env_json), "env")
     try:
         with warnings.catch_warnings(action="ignore"), gymnasium.make(env_id, **options) as env:

@@ -11,7 +11,7 @@ from jamlab.envs.catalog import ENVIRONMENTS
 from jamlab.envs.judge import Judge, make_judge
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
-from jamlab.experiments.components import _spaces, resolve_env, split_id
+from jamlab.experiments.components import resolve_env, spaces_of, split_id
 from jamlab.experiments.experiment import load_experiment
 from jamlab.experiments.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.plan import Planner
@@ -64,14 +64,14 @@ def is_checkpoint(source: str | Path) -> bool:
     return len(path.parts) > 1 or bool(path.suffix) or (path / POLICY_FILE).exists()
 
 
-def load_contender(source: str | Path, env_of: EnvSource | None = None) -> Contender:
+def load_contender(source: str | Path, env_of: EnvSource | None = None, trusted: bool = False) -> Contender:
     """A checkpoint, or a baseline on the environment of `env_of`: a checkpoint, an experiment or its section."""
     if not is_checkpoint(source):
-        return Contender(normal_key(source).replace("_", "-"), _env_of(env_of or DEFAULT_ENV))
+        return Contender(normal_key(source).replace("_", "-"), _env_of(env_of or DEFAULT_ENV, trusted))
     if env_of is not None:
         raise InputError("--env-of is for baselines: a checkpoint brings its environment; change that with --set")
     path = Path(source).expanduser()
-    saved = load_policy(path)
+    saved = load_policy(path, trusted)
     if "env" not in saved.about:
         raise InputError(f"{source}: does not say where it was trained; save it with about={{'env': {{'id': ...}}}}")
     if str(Path.cwd()) not in sys.path:
@@ -97,15 +97,15 @@ def changed_env(env: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     return resolve_env(apply_overrides({"env": env}, changes)["env"])
 
 
-def _env_of(source: EnvSource) -> dict[str, Any]:
+def _env_of(source: EnvSource, trusted: bool) -> dict[str, Any]:
     if isinstance(source, Mapping):
         return dict(source)
     if Path(source).suffix == ".npz" or Path(source).is_dir():
-        return load_contender(Path(source).resolve()).env
+        return load_contender(Path(source).resolve(), trusted=trusted).env
     planner = Planner(load_experiment(source))
     return planner.env(planner.base_params())
 
 
 def _shapes(env: Mapping[str, Any]) -> tuple[Any, ...]:
-    observations, actions = _spaces(to_json(env))
+    observations, actions = spaces_of(to_json(env))
     return type(observations), observations.shape, actions

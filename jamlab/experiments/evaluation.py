@@ -46,6 +46,7 @@ def evaluate(
     render: str | Path | None = None,
     seed: int = 0,
     env_of: str | Path | None = None,
+    trusted: bool = False,
     overwrite: bool = False,
     out: str | Path = "runs",
 ) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def evaluate(
     `over` maps environment keys to values; each key is varied alone. `robustness` adds the standard ranges.
     `render` names a picture of one episode, drawn with `seed`.
     """
-    contender = load_contender(checkpoint, env_of)
+    contender = load_contender(checkpoint, env_of, trusted)
     env = changed_env(contender.env, overrides)
     ranges = _ranges(env["id"], over, robustness)
     cases = [(key, value, changed_env(env, {key: value})) for key, values in ranges.items() for value in values]

@@ -75,6 +75,7 @@ def trials(
     threshold: float | None = None,
     stage: str = "simulation",
     env_of: str | Path | None = None,
+    trusted: bool = False,
     overwrite: bool = False,
     out: str | Path = "runs",
 ) -> dict[str, Any]:
@@ -82,7 +83,7 @@ def trials(
 
     Without `file`, the records go under `out/trials`, named after their content.
     """
-    contender = load_contender(checkpoint, env_of)
+    contender = load_contender(checkpoint, env_of, trusted)
     env = changed_env(contender.env, overrides)
     campaign = Campaign.plan(env["id"], levels, count, seed, threshold)
     if not stage.strip():

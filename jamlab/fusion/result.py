@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from jamlab.errors import InputError
 from jamlab.files import to_json
 from jamlab.fusion import answers, checks
 from jamlab.fusion.best_fit import BestFit, best_fit
@@ -90,10 +89,8 @@ class FusionResult:
 
     def to_arviz(self) -> Any:
         """The draws as the `DataTree` that ArviZ works on."""
-        try:
-            from arviz_base import from_dict
-        except ImportError:
-            raise InputError("exporting to ArviZ needs the package arviz-base; install it with pip") from None
+        from arviz_base import from_dict
+
         return from_dict({"posterior": self.posterior()})
 
     def to_dict(self) -> dict[str, Any]:

@@ -129,6 +129,9 @@ def test_ppo_and_an_imported_algorithm(guessing, tmp_path):
     with pytest.raises(InputError, match="pickle"):
         load_policy(result["trials"][1]["checkpoint"])
     assert load_policy(result["trials"][1]["checkpoint"], trusted=True)([1.0]) == 1
+    with pytest.raises(InputError, match="--trust"):
+        experiments.evaluate(result["trials"][1]["checkpoint"])
+    assert experiments.evaluate(result["trials"][1]["checkpoint"], trusted=True)["return"] == 1
 
 
 def test_a_stock_algorithm_carries_on_from_its_checkpoint(guessing, tmp_path):

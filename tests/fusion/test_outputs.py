@@ -122,7 +122,6 @@ def test_a_small_job_loads_nothing_heavy():
 
 
 def test_arviz_takes_the_draws():
-    pytest.importorskip("arviz_base")
     result = fuse(EXAMPLE)
     posterior = result.to_arviz().posterior
     assert dict(posterior.sizes) == {"chain": 4, "draw": 2500}

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from jamlab import __version__
-from jamlab.errors import InputError
+from jamlab.errors import InputError, RunError
 from jamlab.experiments.reproduction.claims import write_report
+from jamlab.experiments.sweeping import sweep
 from jamlab.files import require_format, to_json, write_atomically
 from jamlab.runtime import tracking
 from jamlab.settings import normal_key, unknown
@@ -30,6 +31,13 @@ class Job:
     folder: Path  # this reproduction's own files
     quick: bool
     address: str | None
+
+    def sweep(self, experiment: str, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The trials of a shipped experiment. A study is not judged on some of its seeds, so all must finish."""
+        trials = sweep(experiment, overrides, out=self.out, address=self.address)["trials"]
+        if failed := [trial for trial in trials if trial["return"] is None]:
+            raise RunError(f"{len(failed)} trials of {experiment} did not finish; the first: {failed[0]['error']}")
+        return trials
 
     def cached(self, name: str, settings: Mapping[str, Any], compute: Callable[[], Any]) -> Any:
         """The JSON form of `compute()`. It is kept, so a repeated command resumes after the finished steps."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jamlab.algorithms.policies import load_policy
-from jamlab.errors import RunError
 from jamlab.experiments.experiment import load_experiment
 from jamlab.experiments.plots import draw_curves
 from jamlab.experiments.reproduction import Job
@@ -15,7 +14,6 @@ from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, Se
 from jamlab.experiments.reproduction.mode_decision_recognition import recognition_study
 from jamlab.experiments.results import Group, group_trials
 from jamlab.experiments.statistics import iqm
-from jamlab.experiments.sweeping import sweep
 from jamlab.experiments.trial_folder import TrialFolder
 from jamlab.pages import new_figure
 
@@ -57,10 +55,7 @@ def _groups(job: Job, experiment: str, overrides: Mapping[str, Any] | None = Non
         changes = {"seeds": QUICK_SEEDS, "steps": QUICK_STEPS} | changes
         if cases := load_experiment(experiment).sweep.get("noise"):
             changes["sweep.noise"] = [case | {"steps": QUICK_STEPS} for case in cases]
-    trials = sweep(experiment, changes, out=job.out, address=job.address)["trials"]
-    if failed := [trial for trial in trials if trial["return"] is None]:
-        raise RunError(f"{len(failed)} trials of {experiment} did not finish; the first: {failed[0]['error']}")
-    return group_trials([TrialFolder(Path(trial["checkpoint"])) for trial in trials])
+    return group_trials([TrialFolder(Path(trial["checkpoint"])) for trial in job.sweep(experiment, changes)])
 
 
 def _scores(group: Group, name: str) -> list[float]:

@@ -12,12 +12,10 @@ from jamlab.envs.uav_network import baselines
 from jamlab.envs.uav_network.judge import UavNetworkJudge
 from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.rendering import draw_information, overview
-from jamlab.errors import RunError
 from jamlab.experiments.components import split_id
 from jamlab.experiments.reproduction import Job
 from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, bootstrap
 from jamlab.experiments.reproduction.uav_network_beams import beam_study
-from jamlab.experiments.sweeping import sweep
 from jamlab.pages import new_figure
 
 TASKS = ("ranging", "localisation")
@@ -29,19 +27,12 @@ Trial = dict[str, Any]
 def run(job: Job) -> Findings:
     findings = Findings("UAV radar network")
     beam_study(findings)
-    trials = _trials(job, "paper-uav-network")
+    seeds = {"seeds": QUICK_SEEDS} if job.quick else {}
+    trials = job.sweep("paper-uav-network", seeds)
     for task in TASKS:
         _task_study(findings, task, _having(trials, {"env.task": task}))
-    _size_study(findings, _trials(job, "paper-uav-actions"))
+    _size_study(findings, job.sweep("paper-uav-actions", seeds))
     return findings
-
-
-def _trials(job: Job, experiment: str) -> list[Trial]:
-    overrides = {"seeds": QUICK_SEEDS} if job.quick else {}
-    trials = sweep(experiment, overrides, out=job.out, address=job.address)["trials"]
-    if failed := [trial for trial in trials if trial["return"] is None]:
-        raise RunError(f"{len(failed)} trials of {experiment} did not finish; the first: {failed[0]['error']}")
-    return trials
 
 
 def _having(trials: Sequence[Trial], params: dict[str, Any]) -> list[Trial]:
