@@ -33,12 +33,12 @@ def through_train(config_name: str, settings: dict[str, Any] | None = None) -> R
 
 
 def update_alone() -> Round:
-    import torch
+    from jamlab.algorithms.deep.off_policy import small_network_mode
 
     algorithm = build()
     rows, importance = algorithm.local_replay_buffer.sample_rows(BATCH, 0.4)
 
-    @torch.inference_mode()
+    @small_network_mode(threads=1)
     def one_round() -> float:
         for update in range(UPDATES):
             algorithm.learner.update_from_rows(rows, importance, update)
@@ -55,6 +55,11 @@ def plain_torch() -> Round:
 def jax_update() -> Round:
     agent = references.JaxSAC()
     return lambda: agent.update(UPDATES) or UPDATES
+
+
+def jax_update_with_replay() -> Round:
+    agent = references.JaxSAC()
+    return lambda: len([agent.update_for_replay() for _ in range(UPDATES)])
 
 
 def products_alone() -> Round:
@@ -151,7 +156,11 @@ ROWS = [
         "SAC's update alone",
         "updates",
         Side("jamlab", update_alone),
-        [Side("JAX jit", jax_update, target=1), Side("its twelve large products alone", products_alone)],
+        [
+            Side("JAX jit", jax_update, target=1),
+            Side("JAX jit, with batches in and TD errors out", jax_update_with_replay),
+            Side("its twelve large products alone", products_alone),
+        ],
     ),
     Row(
         "The paper's protocol: a score every 10 updates",

@@ -4,6 +4,7 @@ A benchmark module has a list `ROWS`. A side is a module-level function that set
 round of work. The round returns how much work it did, or (work, seconds) if it times itself.
 """
 
+import logging
 import multiprocessing
 import os
 import statistics
@@ -115,6 +116,7 @@ def _serve(side: Side, cores: int, pipe: Connection) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     import jamlab  # noqa: F401  (turns off Ray's and MLflow's reporting, for peers too)
 
+    logging.disable(logging.WARNING)  # stock RLlib's notices would break up the table
     one_round = side.prepare(*side.arguments)
     pipe.send(True)
     try:

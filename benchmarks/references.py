@@ -83,33 +83,42 @@ class JaxSAC:
             soft = jnp.minimum(*(forward(target, after) for target in targets)) - temperature * log_policy
             goal = rewards + GAMMA * continues * (jnp.exp(log_policy) * soft).sum(1)
             values = [forward(critic, now) for critic in critics]
-            total = sum(((jnp.take_along_axis(each, actions, 1)[:, 0] - goal) ** 2).mean() / 2 for each in values)
+            errors = [jnp.take_along_axis(each, actions, 1)[:, 0] - goal for each in values]
+            total = sum((each**2).mean() / 2 for each in errors)
             log_policy = jax.nn.log_softmax(forward(actor, now))
             costs = temperature * log_policy - jax.lax.stop_gradient(jnp.minimum(*values))
             entropy = jax.lax.stop_gradient(-(jnp.exp(log_policy) * log_policy).sum(1).mean())
             total += (jnp.exp(log_policy) * costs).sum(1).mean()
-            return total + jnp.exp(log_temperature) * (entropy - TARGET_ENTROPY)
+            return total + jnp.exp(log_temperature) * (entropy - TARGET_ENTROPY), sum(map(abs, errors)) / 2
 
         def update(state: Any, batch: Any) -> Any:
             learned, targets, means, squares, step = state
-            gradients, step = jax.grad(loss)(learned, targets, batch), step + 1
+            (gradients, errors), step = jax.grad(loss, has_aux=True)(learned, targets, batch), step + 1
             means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
             squares = jax.tree.map(lambda s, g: 0.999 * s + 0.001 * g * g, squares, gradients)
             rate = LEARNING_RATE * jnp.sqrt(1 - 0.999**step) / (1 - 0.9**step)
             learned = jax.tree.map(lambda w, m, s: w - rate * m / (jnp.sqrt(s) + 1e-8), learned, means, squares)
-            return learned, jax.tree.map(lambda t, w: t + TAU * (w - t), targets, learned[1]), means, squares, step
+            targets = jax.tree.map(lambda t, w: t + TAU * (w - t), targets, learned[1])
+            return (learned, targets, means, squares, step), errors
 
         learned = (network(), [network(), network()], jnp.zeros(()))
         means, squares = (jax.tree.map(jnp.zeros_like, learned) for _ in range(2))
         self._state = (learned, jax.tree.map(jnp.copy, learned[1]), means, squares, jnp.zeros(()))
-        self._batch = tuple(map(jnp.asarray, random_batch()))
-        self._update = jax.jit(update, donate_argnums=0)
+        self._host_batch = random_batch()
+        self._batch = tuple(map(jnp.asarray, self._host_batch))
+        self._update = jax.jit(lambda *arguments: update(*arguments)[0], donate_argnums=0)
+        self._update_with_errors = jax.jit(update, donate_argnums=0)
         self._act = jax.jit(lambda actor, observations: forward(actor, observations).argmax(1))
 
     def update(self, count: int) -> None:
         for _ in range(count):
             self._state = self._update(self._state, self._batch)
         self._state[-1].block_until_ready()
+
+    def update_for_replay(self) -> np.ndarray:
+        """What a prioritized buffer needs of an update, and jamlab's always does."""
+        self._state, errors = self._update_with_errors(self._state, self._host_batch)
+        return np.asarray(errors)
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         return np.asarray(self._act(self._state[0][0], observations))

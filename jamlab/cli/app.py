@@ -7,6 +7,7 @@ import typer
 
 from jamlab.cli import cluster, evaluate, experiments, fuse, outputs, reproduce, scenario, trials
 from jamlab.errors import InputError, RunError
+from jamlab.runtime.collector import collect_rarely
 
 app = typer.Typer(
     help="A simulation bench for radar anti-jamming research.",
@@ -41,6 +42,7 @@ app.add_typer(cluster.app, name="cluster")
 
 def main() -> None:
     """Exit 0 on success, 2 on bad input and 1 when a run failed."""
+    collect_rarely()
     try:
         app()  # Typer itself exits 130 on Ctrl-C
     except (InputError, RunError, OSError) as error:

@@ -73,7 +73,6 @@ class Monitor:
             time.sleep(RETRY_SECONDS)
 
     def _loop(self) -> None:
-        self._try(self._publisher.connect)  # while Ray starts
         while not self._closing.wait(POLL_SECONDS):
             self._poll()
 

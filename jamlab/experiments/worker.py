@@ -12,6 +12,7 @@ from ray import tune
 
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.trial_folder import FAILED, STOPPED, TrialFolder
+from jamlab.runtime.collector import collect_rarely
 
 FAILED_SCORE = -1e30  # searches need a number, and only its rank matters
 
@@ -23,6 +24,7 @@ class TrialWorker(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any], shared: dict[str, Any] | None = None) -> None:
+        collect_rarely()
         self._shared = shared or {}
         sys.path.extend(path for path in self._shared["import_paths"] if path not in sys.path)
         gymnasium.registry.update(self._shared["env_specs"])  # those that the driver's script registered

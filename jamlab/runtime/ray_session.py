@@ -52,6 +52,7 @@ def _start_private(cpus: int | None) -> None:
         # runs. No option prevents that. If Ray renames these methods, patching fails before anything starts.
         mock.patch.object(Node, "start_api_server"),
         mock.patch.object(Node, "start_monitor"),  # the autoscaler, which one machine has no use for
+        mock.patch.object(Node, "start_log_monitor"),  # it forwards workers' output, which stays in their logs
     ):
         ray.init(
             address="local",

@@ -10,7 +10,9 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize("name", ["cluster.yaml", "cluster/aws.yaml"])
 def test_cluster_files_fit_rays_schema(name):
     config = yaml.safe_load((ROOT / name).read_text())
-    validate_config(prepare_config(config) if config["provider"]["type"] == "local" else config)
+    # Filling in a cloud's defaults needs its SDK; this is the one default that validation insists on.
+    local = config["provider"]["type"] == "local"
+    validate_config(prepare_config(config) if local else config | {"cluster_synced_files": []})
     assert config["auth_mode"] == "token"
     assert all((ROOT / source).exists() for source in config["file_mounts"].values())
     with pytest.raises(Exception, match="max_wrokers"):

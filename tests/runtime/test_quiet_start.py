@@ -28,7 +28,7 @@ ends = {end.ip for process in living for link in process.net_connections() for e
 assert ends and ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, ends
 [server] = [process for process in living if process.name() == "gcs_server"]
 # The dashboard's process is the one that asks cloud metadata addresses.
-assert not any("dashboard.py" in " ".join(process.cmdline()) for process in living)
+assert not any(word.endswith("dashboard.py") for process in living for word in process.cmdline())
 assert "dashboard" not in ray._private.worker._global_node.all_processes
 assert (server.environ()["RAY_AUTH_MODE"], server.environ()["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
 """

@@ -50,7 +50,7 @@ class OffPolicyAlgorithm(BenchAlgorithm):
     def learn(self, steps: int) -> dict[str, float]:
         settings, buffer = self.settings, self.local_replay_buffer
         end, values = self.env_steps + steps, []
-        with _small_network_mode(int(self.config.num_cpus_for_main_process) or 1):
+        with small_network_mode(int(self.config.num_cpus_for_main_process) or 1):
             while self.env_steps < end:
                 rows = self._collect(end)
                 buffer.add_rows(rows)
@@ -106,7 +106,7 @@ class OffPolicyAlgorithm(BenchAlgorithm):
 
 
 @contextmanager
-def _small_network_mode(threads: int) -> Iterator[None]:
+def small_network_mode(threads: int) -> Iterator[None]:
     """A fixed thread count keeps results equal across processes. The rest removes overhead."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
