@@ -69,6 +69,8 @@ def parse_yaml(content: bytes | str, source: str) -> Any:
         place = f", line {mark.line + 1}" if mark else ""
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         hint = " (indent with spaces, not tabs)" if r"'\t'" in cause else ""
+        if b"\xc2\xa0" in (content.encode() if isinstance(content, str) else content):
+            hint += " (it holds no-break spaces, as pasted text does; replace them with plain ones)"
         raise InputError(f"{source}{place}: broken YAML: {cause}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{source}: not readable as text ({error.reason}); save it as UTF-8") from None

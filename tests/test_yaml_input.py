@@ -37,6 +37,7 @@ def test_windows_files(tmp_path, encoding):
         ("[" * 5000, "nested more than"),
         ("a: 1\nb: 2\na: 3", "line 3.*given twice"),
         ("a:\n\tb: 1", "line 2.*not tabs"),
+        ("a:\xa01\nb: 2", "no-break spaces"),
         ("noise: [0, 0,75, 1,5]", "'0,75' could be one number or two"),
         ("a: !!python/object/apply:os.getcwd []", "constructor"),
         (b"name: \xb5s", "save it as UTF-8"),

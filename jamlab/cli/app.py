@@ -36,7 +36,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "reproduce": reproduce.reproduce,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
+    app.command(_name, short_help=_command.__doc__)(_command)  # or the list would cut it short
 app.add_typer(cluster.app, name="cluster")
 
 

@@ -88,6 +88,7 @@ class Experiment(Settings):
     @field_validator("seeds", mode="before")
     @classmethod
     def _count_or_list(cls, given: Any) -> Any:
+        given = int(given) if isinstance(given, str) and given.isdecimal() else given
         if isinstance(given, int) and not isinstance(given, bool):
             if not 1 <= given <= MAX_TRIALS:
                 raise ValueError(f"should be between 1 and {MAX_TRIALS:,}, not {given}")

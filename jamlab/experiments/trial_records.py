@@ -13,6 +13,7 @@ from jamlab.experiments.contenders import Contender, changed_env, load_contender
 from jamlab.experiments.overrides import Overrides
 from jamlab.experiments.plan import digest
 from jamlab.files import slug, write_atomically
+from jamlab.fusion.reading.header import SIMULATION_COLUMNS
 from jamlab.pages.spreadsheet import csv_text
 from jamlab.settings import Settings
 
@@ -100,7 +101,7 @@ def trials(
         [stage, level, won, campaign.count, origin, RECORDS_FORMAT]
         for level, won in zip(campaign.levels, successes, strict=True)
     ]
-    text = csv_text(["stage", "sir", "successes", "trials", "origin", "format"], rows)
+    text = csv_text(SIMULATION_COLUMNS, rows)
     path = Path(out) / "trials" / f"{slug(contender.name)}-{digest(text)}.csv" if file is None else Path(file)
     write_atomically(path, text)
     about = {"policy": contender.name, "training_run": contender.training_run, "stage": stage}

@@ -1,5 +1,5 @@
 name: paper-uav-actions
-description: the UAV paper's DGQL at its six action-set sizes, each with the paper's budget
+description: The UAV paper's DGQL at its six action-set sizes, each with the paper's budget
 env:
   id: jamlab/UavNetwork-v0
   scenario:

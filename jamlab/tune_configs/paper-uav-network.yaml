@@ -1,5 +1,5 @@
 name: paper-uav-network
-description: the UAV paper's DGQL as printed, its SIR-only rival and the corrected form, on both tasks
+description: The UAV paper's DGQL as printed, its SIR-only rival and the corrected form, on both tasks
 env:
   id: jamlab/UavNetwork-v0
   scenario:

@@ -1,5 +1,5 @@
 name: uav-actions
-description: both UAV learners at the six action-set sizes, each on one fixed budget
+description: Both UAV learners at the six action-set sizes, each on one fixed budget
 env: {id: jamlab/UavNetwork-v0, task: ranging}
 algorithm: {id: dgql}
 steps: 250000

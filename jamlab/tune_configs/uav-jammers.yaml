@@ -1,5 +1,5 @@
 name: uav-jammers
-description: both UAV learners against jammers that sweep, hop or follow, and with a fluctuating echo
+description: Both UAV learners against jammers that sweep, hop or follow, and with a fluctuating echo
 env: {id: jamlab/UavNetwork-v0, task: ranging}
 algorithm: {id: dgql}
 steps: 250000

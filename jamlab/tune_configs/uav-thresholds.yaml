@@ -1,5 +1,5 @@
 name: uav-thresholds
-description: what the relay's two move thresholds cost, from always near to mostly far
+description: What the relay's two move thresholds cost, from always near to mostly far
 env: {id: jamlab/UavNetwork-v0}
 algorithm: {id: dgql}
 steps: 250000

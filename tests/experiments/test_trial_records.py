@@ -40,6 +40,15 @@ def test_from_policy_to_verdict_with_the_training_run_linked(trained, tmp_path):
     assert training_tags(files[1:]) == {}
 
 
+def test_options_for_a_users_table_leave_the_simulations_file_as_it_is(tmp_path):
+    result = trials("trust-recogniser", file=tmp_path / "simulation.csv", levels="1:3:1", count=50)
+    (tmp_path / "field.csv").write_text("Ratio,Result\n1,fail\n10,pass\n10,fail\n100,pass\n")
+    options = {"sir_column": "ratio", "success_column": "result", "linear": True}
+    simulation, field = fusion.fuse([result["file"], tmp_path / "field.csv"], **options).stages
+    assert (simulation.levels.tolist(), simulation.successes.tolist()) == ([1, 2, 3], result["successes"])
+    assert (field.levels.tolist(), field.successes.tolist()) == ([0, 10, 20], [0, 1, 1])
+
+
 def test_the_seed_decides_the_file_and_nothing_is_replaced(tmp_path):
     first, again, other = (trials("trust-recogniser", levels="-6:0:2", seed=seed, out=tmp_path) for seed in (0, 0, 1))
     assert first == again and first["file"] != other["file"] and first["successes"] != other["successes"]

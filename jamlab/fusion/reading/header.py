@@ -8,16 +8,26 @@ from jamlab.errors import InputError
 from jamlab.fusion.settings import ReadSettings
 
 ROLES = ("stage", "sir", "success", "successes", "trials")
+SIMULATION_COLUMNS = ("stage", "sir", "successes", "trials", "origin", "format")  # as `jamlab trials` writes them
 
 
 @dataclass(frozen=True)
 class Header:
     names: tuple[str, ...]
     columns: dict[str, int]  # by role: sir; success, or successes and trials; perhaps stage
+    linear: bool  # whether the levels are power ratios
 
     @property
     def unused(self) -> list[str]:
         return [name for index, name in enumerate(self.names) if name and index not in self.columns.values()]
+
+
+def settings_for(cells: Sequence[object], settings: ReadSettings) -> ReadSettings:
+    """Options that describe the user's own tables must not misread a simulation's file beside them."""
+    if tuple(_plain(str(cell)) for cell in cells) != SIMULATION_COLUMNS:
+        return settings
+    absent = {f"{role}_column": None for role, name in _given(settings).items() if name not in SIMULATION_COLUMNS}
+    return settings.model_copy(update=absent | {"linear": False})
 
 
 def find_roles(cells: Sequence[object], settings: ReadSettings) -> dict[str, list[int]]:
@@ -46,6 +56,7 @@ def missing_roles(found: dict[str, list[int]], settings: ReadSettings) -> list[s
 def make_header(cells: Sequence[object], settings: ReadSettings, place: str) -> Header:
     """The header that `cells` spell, or an error that says which column is missing or ambiguous."""
     names = tuple("" if cell is None else str(cell).strip() for cell in cells)
+    settings = settings_for(cells, settings)
     found, given = find_roles(cells, settings), _given(settings)
     if missing := missing_roles(found, settings):
         role = missing[0]
@@ -69,7 +80,7 @@ def make_header(cells: Sequence[object], settings: ReadSettings, place: str) -> 
         raise InputError(f"{place}: one column is named for two roles")
     if settings.linear and re.search(r"(?<![a-z])db(?![a-z])", names[columns["sir"]].lower()):
         raise InputError(f"{place}: '{names[columns['sir']]}' is already in dB; leave out --linear")
-    return Header(names, columns)
+    return Header(names, columns, settings.linear)
 
 
 def _outcome_roles(counted: bool) -> tuple[str, ...]:

@@ -89,7 +89,7 @@ def _add_rows(
     missing = MISSING | {word.strip().casefold() for word in settings.missing}
     readers: dict[str, Callable[[Any], Any]] = {
         "stage": cache(_stage_name),
-        "sir": partial(numbers.level, linear=settings.linear),
+        "sir": partial(numbers.level, linear=header.linear),
         "success": cache(numbers.outcome),
         "successes": cache(numbers.count),
         "trials": cache(numbers.count),

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.header import Header, find_roles, make_header, missing_roles
+from jamlab.fusion.reading.header import Header, find_roles, make_header, missing_roles, settings_for
 from jamlab.fusion.settings import ReadSettings
 from jamlab.settings import unknown
 
@@ -152,9 +152,10 @@ def _choose_sheet(path: Path, sheets: dict[str, Any], settings: ReadSettings) ->
 def _best_row(rows: Iterable[Sequence[Any]], settings: ReadSettings) -> _Candidate:
     best = _Candidate(False, 0, 0, 0, ())
     for number, cells in enumerate(rows, 1):
-        roles = find_roles(cells, settings)
+        own = settings_for(cells, settings)
+        roles = find_roles(cells, own)
         width = sum(cell not in (None, "") for cell in cells)
-        candidate = _Candidate(not missing_roles(roles, settings), len(roles), width, -number, cells)
+        candidate = _Candidate(not missing_roles(roles, own), len(roles), width, -number, cells)
         if candidate.complete:
             return candidate
         best = max(best, candidate, key=lambda each: each[:4])
