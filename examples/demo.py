@@ -31,10 +31,9 @@ print("\n3. From policy to verdict: the belief algorithm under heavy noise, its 
 print("   The 'field' stage is SYNTHETIC: a few simulated missions with heavy-tailed noise and dropped pulses.")
 policy = trained("belief-noise")
 harsher = "--set env.scenario.noise_degrees_of_freedom=3 --set env.scenario.dropped_pulses=0.05"
-jamlab(f"trials {policy} --file runs/simulation.csv --overwrite")
-jamlab(
-    f"trials {policy} --file runs/synthetic-field.csv --overwrite --stage synthetic-field --count 6 --seed 1 {harsher}"
-)
-jamlab("fuse runs/simulation.csv runs/synthetic-field.csv --reference synthetic-field --require -5")
+trials = f"trials {policy} --levels=-12:0:3 --overwrite"
+jamlab(f"{trials} --file runs/simulation.csv")
+jamlab(f"{trials} --file runs/synthetic-field.csv --stage synthetic-field --count 30 --seed 1 {harsher}")
+jamlab("fuse runs/simulation.csv runs/synthetic-field.csv --reference synthetic-field --require -3")
 
 print("\nCompare the runs with: .venv/bin/jamlab ui")

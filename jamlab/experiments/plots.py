@@ -57,7 +57,7 @@ def learning_curves(title: str, groups: Sequence[tuple[str, Group]]) -> "Figure"
 
 
 def final_scores(groups: Sequence[Group]) -> "Figure":
-    figure, [axes] = new_figure(width=7.5, height=1.1 + 0.28 * len(groups))
+    figure, [axes] = new_figure(width=6.4, height=1.1 + 0.28 * len(groups))
     for row, group in enumerate(groups):
         axes.plot(group.returns, np.full(len(group.returns), row), "|", color="#888888", markersize=9)
         axes.plot(interval(iqm, group.returns), [row, row], color=COLOURS[0], linewidth=2.5)

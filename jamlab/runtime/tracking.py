@@ -112,7 +112,6 @@ class Tracker:
         found = self.client.get_experiment_by_name(name)
         if found is None:
             location = (self._artifact_root / "runs").as_uri() if self._artifact_root else None
-            # Without this tag the UI opens on its view for language-model traces.
             tags = {"mlflow.experimentKind": "custom_model_development"}
             try:
                 return self.client.create_experiment(name, location, tags)

@@ -21,12 +21,21 @@ def serve(out: Path, port: int) -> NoReturn:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         raise InputError(f"--port {port}: {os.strerror(error.errno or 0)}; choose another") from None
-    tracking.connect(out)  # follows the folder if it has moved
-    print(f"MLflow UI: http://127.0.0.1:{port}  (Ctrl-C stops it)", file=sys.stderr, flush=True)
+    page = _first_page(tracking.connect(out))  # connecting follows the folder if it has moved
+    print(f"MLflow UI (Ctrl-C stops it): http://127.0.0.1:{port}/{page}", file=sys.stderr, flush=True)
     # The defaults start 16 processes, for features that comparing runs does not use.
-    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    os.environ.update(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_ENABLE_AI_GATEWAY="false")
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     options += ["--no-serve-artifacts", "--default-artifact-root", (out.resolve() / tracking.ARTIFACTS).as_uri()]
     os.execv(
         sys.executable, [sys.executable, "-m", "mlflow", "server", *options, "--uvicorn-opts", "--log-level warning"]
     )
+
+
+def _first_page(tracker: tracking.Tracker) -> str:
+    """The runs of the latest sweep, or else of the latest work. MLflow's own start page is for language models."""
+    everywhere = [experiment.experiment_id for experiment in tracker.client.search_experiments()]
+    for condition in ("attributes.run_name LIKE 'sweep %'", ""):
+        for run in tracker.client.search_runs(everywhere, condition, max_results=1):
+            return f"#/experiments/{run.info.experiment_id}/runs?workflowType=machine_learning"
+    return ""

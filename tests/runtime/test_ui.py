@@ -1,0 +1,38 @@
+import contextlib
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+
+import psutil
+
+from jamlab.runtime import tracking
+
+
+def test_the_ui_links_to_the_sweep_and_serves_files_of_a_moved_folder(tmp_path):
+    (tmp_path / "note.txt").write_text("kept")
+    tracker = tracking.connect(tmp_path / "runs")
+    run_id = tracker.log_run("study", "sweep study", {}, {}, [tmp_path / "note.txt"])
+    experiment_id = tracker.experiment("study")
+    tracker.log_run("later", "one run", {}, {})
+    moved = shutil.move(tmp_path / "runs", tmp_path / "my runs")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    command = [sys.executable, "-m", "jamlab", "ui", "--out", moved, "--port", str(port)]
+    server = psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    try:
+        assert f"http://127.0.0.1:{port}/#/experiments/{experiment_id}/runs" in server.stderr.readline()
+        content, deadline = None, time.monotonic() + 120
+        while content is None and server.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.2)
+            with contextlib.suppress(OSError):
+                address = f"http://127.0.0.1:{port}/get-artifact?path=note.txt&run_uuid={run_id}"
+                content = urllib.request.urlopen(address).read()
+        assert content == b"kept"
+    finally:
+        for process in [*server.children(recursive=True), server]:
+            process.kill()
+        server.communicate()
