@@ -24,7 +24,8 @@ MOST_PANELS, MOST_RANKED, MOST_COMPARED, MOST_EMBEDDED_ROWS = 12, 30, 6, 100_000
 def report(folder: Path | str) -> list[Path]:
     """Rebuild the report of a sweep's folder, or of every sweep in an output folder. Returns the pages."""
     folder = Path(folder)
-    manifests = [folder / MANIFEST] if (folder / MANIFEST).exists() else sorted(folder.glob(f"*/{MANIFEST}"))
+    # Subfolders first: a file of that name in the output folder is the user's, such as saved `--json` output.
+    manifests = sorted(folder.glob(f"*/{MANIFEST}")) or list(folder.glob(MANIFEST))
     sweeps = [sweep for path in manifests if (sweep := SweepFolder.open(path.parent)).manifest["trials"]]
     if not sweeps:
         raise InputError(f"{folder}: holds no sweep; give a sweep's folder, or the output folder above it")

@@ -69,6 +69,7 @@ def test_a_sweep_from_start_to_moved_folder(tmp_path):
         load_policy(client.download_artifacts(run.info.run_id, "policy.npz", str(tmp_path / "download"))).about["seed"]
         == 2
     )
+    (moved / "sweep.json").write_text(json.dumps(result))
     [rebuilt] = experiments.report(moved)
     assert rebuilt.read_text() == page
     assert len(list(csv.DictReader(rebuilt.with_name("curves.csv").open()))) == 12 * 4
