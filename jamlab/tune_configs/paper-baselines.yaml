@@ -21,4 +21,5 @@ sweep:
       algorithm.gae_lambda: 0.9
       algorithm.clip: 0.1
       algorithm.epochs: 10
+      algorithm.entropy_bonus: 0
       algorithm.rollout: 250  # not stated

@@ -109,10 +109,10 @@ class DDQNSettings(ReplaySettings):
 
 
 class PPOSettings(NetworkSettings):
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 3e-3
     rollout: int = Field(500, ge=2, le=1_000_000)
     batch_size: int = Field(128, ge=1, le=65_536)
     epochs: int = Field(10, ge=1, le=1000)
-    gae_lambda: float = Field(0.9, ge=0, le=1)
+    gae_lambda: float = Field(0.5, ge=0, le=1)
     clip: Positive = 0.2
-    entropy_bonus: float = Field(0.0, ge=0)
+    entropy_bonus: float = Field(0.05, ge=0)
