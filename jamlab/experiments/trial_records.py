@@ -1,8 +1,7 @@
 """`trials`: a policy's successes over a range of input levels, as a file that `fuse` reads."""
 
 import math
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -112,12 +111,3 @@ def _origin(contender: Contender) -> str:
     """Every row says that it is simulated, and by which policy, so both survive copying and merging."""
     links = {"training_run": contender.training_run, "training_trial": contender.training_trial}
     return " ".join([f"simulated by jamlab: {contender.name}", *(f"{key}={id_}" for key, id_ in links.items() if id_)])
-
-
-def training_tags(files: Iterable[str | Path]) -> dict[str, str]:
-    """MLflow tags that name the training runs behind the records in `files`, for the run that fuses them."""
-    found: dict[str, set[str]] = {}
-    for file in files:
-        for key, value in re.findall(rb" (training_run|training_trial)=([0-9a-f]+)", Path(file).read_bytes()):
-            found.setdefault(f"jamlab.{key.decode()}", set()).add(value.decode())
-    return {key: ",".join(sorted(values)) for key, values in found.items()}

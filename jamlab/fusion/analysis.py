@@ -8,6 +8,7 @@ from jamlab.fusion.methods.fit import Fit, Flag
 from jamlab.fusion.ordering import arrange
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.reading import Input, Records, read_records
+from jamlab.fusion.reading.origins import training_tags
 from jamlab.fusion.records import Stage
 from jamlab.fusion.result import FusionResult
 from jamlab.fusion.settings import FusionSettings
@@ -37,7 +38,8 @@ def fuse_records(records: Records, settings: FusionSettings, executor: Executor)
     for name in dict.fromkeys((settings.method, *SHOWN_BESIDE)):
         twin = next((other for other in fits if len(stages) == 1 and {name, other} <= set(SHOWN_BESIDE)), None)
         fits[name] = fits[twin] if twin else METHODS[name](stages, settings, executor)
-    return FusionResult(stages, settings, fits, [*records.flags, *_merging_flags(arranged)], records.files)
+    flags = [*records.flags, *_merging_flags(arranged)]
+    return FusionResult(stages, settings, fits, flags, records.files, training_tags(records.links))
 
 
 def _merging_flags(stages: Sequence[Stage]) -> list[Flag]:

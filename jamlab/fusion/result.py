@@ -30,6 +30,7 @@ class FusionResult:
     fits: dict[str, Fit]  # the chosen method, then those shown beside it
     input_flags: list[Flag]
     files: dict[str, str]  # the SHA-256 of each input file
+    training_tags: dict[str, str]  # the training runs behind simulated stages
 
     @property
     def fit(self) -> Fit:

@@ -50,7 +50,7 @@ def save(
         params = summary["settings"] | {key: summary[key] for key in ("reference", "priors", "data_sha256")}
         params["input_sha256"] = ",".join(result.files.values()) or summary["data_sha256"]
         labels = {"verdict": summary["verdict"]["status"]} if summary["verdict"] else {}
-        labels |= {"diagnostics": "passed" if result.trusted else "failed", **(tags or {})}
+        labels |= {"diagnostics": "passed" if result.trusted else "failed", **result.training_tags, **(tags or {})}
         run_id = _log(out, "fusion", name, params, _metrics(summary), written, labels)
     return summary | {"folder": str(folder), "report": str(written[-1]) if report else None, "mlflow_run_id": run_id}
 

@@ -10,7 +10,7 @@ from jamlab.envs.judge import make_judge
 from jamlab.errors import InputError
 from jamlab.experiments import train, trials
 from jamlab.experiments.comparison import compare, gain
-from jamlab.experiments.trial_records import Campaign, training_tags
+from jamlab.experiments.trial_records import Campaign
 from jamlab.runtime import tracking
 
 MODE, UAV = "jamlab/ModeDecision-v0", "jamlab/UavNetwork-v0"
@@ -32,12 +32,12 @@ def test_from_policy_to_verdict_with_the_training_run_linked(trained, tmp_path):
     assert fused.stages[0].successes.tolist() == result["successes"]
     assert fused.stages[0].levels.tolist() == [-10, -8, -6, -4, -2, 0]
 
-    saved = fusion.save(fused, trained["out"], tags=training_tags(files), report=False)
+    saved = fusion.save(fused, trained["out"], report=False)
     client = tracking.connect(trained["out"]).client
     tags = client.get_run(saved["mlflow_run_id"]).data.tags
     assert tags["jamlab.training_run"] == trained["mlflow_run_id"]
     assert client.get_run(tags["jamlab.training_run"]).data.tags["jamlab.trial"] == tags["jamlab.training_trial"]
-    assert training_tags(files[1:]) == {}
+    assert fusion.fuse(files[1]).training_tags == {}
 
 
 def test_options_for_a_users_table_leave_the_simulations_file_as_it_is(tmp_path):
@@ -153,5 +153,7 @@ def test_the_commands(trained, jamlab_command, tmp_path):
     compared = jamlab_command("compare", trained["checkpoint"], "trust-recogniser", *options)
     assert json.loads(compared.stdout)["gain_db"]["low"] > 2
     assert "The candidate, belief seed 0, succeeds 90%" in compared.stderr
-    written = json.loads(jamlab_command("trials", trained["checkpoint"], "--levels", "0,5", "--json").stdout)
-    assert training_tags([tmp_path / written["file"]])["jamlab.training_run"] == trained["mlflow_run_id"]
+    written = json.loads(jamlab_command("trials", trained["checkpoint"], "--levels=-15,-5,5", "--json").stdout)
+    fused = jamlab_command("fuse", written["file"], "--out", trained["out"], "--no-report", "--json")
+    run = tracking.connect(trained["out"]).client.get_run(json.loads(fused.stdout)["mlflow_run_id"])
+    assert run.data.tags["jamlab.training_run"] == trained["mlflow_run_id"]

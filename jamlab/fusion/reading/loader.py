@@ -15,6 +15,7 @@ from jamlab.errors import InputError
 from jamlab.fusion.methods.fit import Flag
 from jamlab.fusion.ordering import stage_key
 from jamlab.fusion.reading.cells import MISSING, CellError, NumberReader, text_of
+from jamlab.fusion.reading.origins import noting_origins
 from jamlab.fusion.reading.tables import Table, file_table, frame_table
 from jamlab.fusion.records import Stage
 from jamlab.fusion.settings import ReadSettings
@@ -37,6 +38,7 @@ class Records:
     stages: list[Stage] = field(default_factory=list)
     flags: list[Flag] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each
+    links: set[tuple[str, str]] = field(default_factory=set)  # to the training runs behind simulated rows
 
 
 def read_records(sources: Input, settings: ReadSettings) -> Records:
@@ -49,9 +51,10 @@ def read_records(sources: Input, settings: ReadSettings) -> Records:
             path = Path(source)
             with file_table(path, settings) as table:
                 _note_file(path, table, records, unlabelled)
-                _add_rows(table, path.stem, settings, counts, records.flags)
+                _add_rows(noting_origins(table, records.links), path.stem, settings, counts, records.flags)
         elif hasattr(source, "iloc") and hasattr(source, "columns"):
-            _add_rows(frame_table(source, settings), "data", settings, counts, records.flags)
+            table = noting_origins(frame_table(source, settings), records.links)
+            _add_rows(table, "data", settings, counts, records.flags)
         else:
             raise InputError(f"expected a path or a pandas DataFrame, not a {type(source).__name__}")
     spellings = defaultdict(list)
