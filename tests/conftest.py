@@ -6,7 +6,9 @@ import pytest
 from hypothesis import settings
 
 from jamlab.runtime import start_ray
+from jamlab.runtime.collector import collect_rarely
 
+collect_rarely()
 settings.register_profile("jamlab", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("jamlab")
 

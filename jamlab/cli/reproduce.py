@@ -1,5 +1,6 @@
 """`jamlab reproduce`."""
 
+import itertools
 from typing import Annotated
 
 import typer
@@ -20,11 +21,13 @@ def reproduce(
     from jamlab.pages.page import cell_text
 
     summary = reproduction.reproduce(paper, out, quick, address)
-    rows = [
-        [c["statement"], cell_text(c["published"]), Estimate(c["ours"], c["low"], c["high"]), c["verdict"]]
-        for c in summary["claims"]
-    ]
-    print_table(["claim", "published", "ours", "verdict"], rows, as_json)
+    for study, claims in itertools.groupby(summary["claims"], key=lambda claim: claim["study"]):
+        rows = [
+            [c["statement"], cell_text(c["published"]), Estimate(c["ours"], c["low"], c["high"]), c["verdict"]]
+            for c in claims
+        ]
+        print_table([study, "published", "ours", "verdict"], rows, as_json)
+        say("", as_json)
     for line in (*summary["warnings"], f"report: {summary['report']}"):
         say(line, as_json)
     if as_json:

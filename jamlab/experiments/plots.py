@@ -1,5 +1,6 @@
 """The figures of a sweep's report."""
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -32,13 +33,12 @@ def curve_matrix(group: Group, name: str) -> tuple[NDArray[np.int64], NDArray[np
 
 def draw_curves(axes: "Axes", groups: Sequence[tuple[str, Group]], name: str = "return") -> None:
     """The interquartile mean over seeds with its 95% band, and for the return the optimum as a line."""
-    for text, group in groups:
+    # Colours go by position, since a setting may lack this curve and share its legend with other panels.
+    for (text, group), colour in zip(groups, itertools.cycle(COLOURS)):
         steps, values = curve_matrix(group, name)
         if len(steps):
-            [line] = axes.plot(steps, iqm(values), label=plain_label(text[:60]), linewidth=1.5)
-            axes.fill_between(
-                steps, *interval(iqm, values, resamples=400), color=line.get_color(), alpha=0.16, linewidth=0
-            )
+            axes.plot(steps, iqm(values), color=colour, label=plain_label(text[:60]), linewidth=1.5)
+            axes.fill_between(steps, *interval(iqm, values, resamples=400), color=colour, alpha=0.16, linewidth=0)
     optima = {trial["optimal_return"] for _, group in groups for trial in group.trials} - {None}
     bound = any(trial.get("optimum_is_upper_bound") for _, group in groups for trial in group.trials)
     for index, optimum in enumerate(optima if name == "return" else ()):

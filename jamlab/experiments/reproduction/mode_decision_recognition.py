@@ -45,6 +45,6 @@ def recognition_study(findings: Findings) -> None:
             xlim=(-2, 2),
             ylim=(-2, 2),
         )
-    panels[0].legend(fontsize=7, loc="lower right", markerscale=2)
+    panels[0].legend(fontsize=7, loc="upper left", markerscale=2)
     caption = "Pulses, and the recogniser's regions in the slice where the other three parameters are at their mean."
     section.figure("mode-recognition", figure, caption)
