@@ -57,13 +57,14 @@ def report(seeds: int) -> Round:
 
 
 def checkpoint_and_resume(entries: int) -> Round:
-    from jamlab.files import write_atomically
+    from jamlab.experiments.trial_folder import TrialFolder
 
     algorithm, out = deep.build(buffer_size=entries, warmup=entries), tempfile.TemporaryDirectory()
 
     def one_round() -> float:
-        write_atomically(Path(out.name) / "state", pickle.dumps(algorithm.get_state()))
-        algorithm.set_state(pickle.loads((Path(out.name) / "state").read_bytes()))
+        folder = TrialFolder(Path(out.name))
+        folder.write_state(algorithm.get_state())
+        algorithm.set_state(folder.state())
         return entries
 
     return one_round
@@ -94,7 +95,7 @@ def long_trial() -> Round:
 
 def growth(title: str, unit: str, prepare: Any, usual: tuple[Any, ...], large: tuple[Any, ...]) -> Row:
     peer = Side(f"usual: {usual}", prepare, usual, target=NEARLY_LINEAR)
-    return Row(f"Growth of {title}", unit, Side(f"large: {large}", prepare, large), [peer], rounds=2)
+    return Row(f"Growth of {title}", unit, Side(f"large: {large}", prepare, large), [peer], rounds=3)
 
 
 ROWS = [

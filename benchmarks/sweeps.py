@@ -35,7 +35,8 @@ def jamlab_sweep(arguments: list[str]) -> Round:
         print(
             f"  ({cores} cores, {seconds:.0f} s: {training / cores / seconds:.0%} of core time in training; "
             f"{(cores * seconds - training) / len(trials):.2f} core-seconds a trial on all else; "
-            f"driver at {quarters} MB after each quarter, {max(memory):.0f} at most)"
+            f"driver at {quarters} MB after each quarter, {max(memory):.0f} at most)",
+            flush=True,
         )
         return len(trials), seconds
 
@@ -56,6 +57,14 @@ def stock_sweep() -> None:
         algorithm.judge = algorithm.judge or make_judge(algorithm.config.env, algorithm.config.env_config)
         result["curves"] |= algorithm.judge.score(algorithm.export_policy(), final=algorithm.iteration == 25)
 
+    class CurvesOnly(MLflowLoggerCallback):
+        """The values that jamlab logs. Left alone, the callback would write over 200 for each result, one by one."""
+
+        def log_trial_result(self, iteration, trial, result):
+            super().log_trial_result(
+                iteration, trial, result["curves"] | {"training_iteration": result["training_iteration"]}
+            )
+
     start_ray()
     config = SACADPERConfig().environment(
         "jamlab/ModeDecision-v0", env_config={"noise": tune.grid_search([0, 0.75, 1.5])}
@@ -64,9 +73,7 @@ def stock_sweep() -> None:
     with tempfile.TemporaryDirectory() as out:
         tracker = tracking.connect(out)
         tracker.experiment("stock")
-        callback = MLflowLoggerCallback(
-            tracking.tracking_uri(tracking.make_output_folder(out)), experiment_name="stock"
-        )
+        callback = CurvesOnly(tracking.tracking_uri(tracking.make_output_folder(out)), experiment_name="stock")
         run = tune.RunConfig(stop={"training_iteration": 25}, storage_path=out, callbacks=[callback], verbose=0)
         space = config.callbacks(on_train_result=score)
         tuner = tune.Tuner(

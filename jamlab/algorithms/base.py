@@ -109,7 +109,7 @@ class BenchAlgorithm(SafeStart):
         return self.train()["curves"]
 
     def snapshot(self) -> dict[str, Any]:
-        """The state that RLlib's own checkpoints leave out."""
+        """A copy of the state that RLlib's own checkpoints leave out."""
         runners = self.on_runners(lambda runner: (runner.worker_index, runner.snapshot()))
         return {"format": STATE_FORMAT, "env_steps": self.env_steps, "updates": self.updates, "runners": dict(runners)}
 
@@ -120,10 +120,9 @@ class BenchAlgorithm(SafeStart):
         self.on_runners(lambda runner: runner.worker_index in runners and runner.restore(runners[runner.worker_index]))
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
-        state = super().get_state(components, not_components=not_components, **kwargs)
-        if components is None:
-            state["snapshot"] = self.snapshot()
-        return copy.deepcopy(state)  # Torch hands out views that the next update would change
+        # Torch hands out views that the next update would change.
+        state = copy.deepcopy(super().get_state(components, not_components=not_components, **kwargs))
+        return state | {"snapshot": self.snapshot()} if components is None else state
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)

@@ -7,7 +7,7 @@ from typing import Any
 
 from jamlab.errors import InputError
 from jamlab.experiments.plan import TrialSpec
-from jamlab.files import remove_drafts, require_format, to_json, write_atomically
+from jamlab.files import remove_drafts, replacing, require_format, to_json, write_atomically
 
 TRIAL_FORMAT = 1
 PENDING, RUNNING, FINISHED, FAILED, STOPPED = "pending", "running", "finished", "failed", "stopped"
@@ -65,7 +65,9 @@ class TrialFolder:
     def write_state(self, state: dict[str, Any]) -> None:
         from ray import cloudpickle
 
-        write_atomically(self.path / "state.pkl", pickle.dumps(TRIAL_FORMAT) + cloudpickle.dumps(state))
+        with replacing(self.path / "state.pkl") as stream:  # streamed, so that a large buffer is not copied again
+            pickle.dump(TRIAL_FORMAT, stream)
+            cloudpickle.dump(state, stream)
 
     def run_id(self) -> str | None:
         path = self.path / "mlflow.json"

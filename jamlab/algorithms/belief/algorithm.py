@@ -99,7 +99,7 @@ class Belief(BenchAlgorithm):
         return BeliefPolicy(self.module.briefing, self.module.posterior)
 
     def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"estimator": self.learner.estimator}
+        return super().snapshot() | {"estimator": copy.deepcopy(self.learner.estimator)}
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         super().restore_snapshot(snapshot)

@@ -1,5 +1,6 @@
 """The RLlib algorithms `dgql`, `q-learning` and `factored-q`: one loop, and three ways to update a table."""
 
+import copy
 import math
 from typing import Any, ClassVar
 
@@ -57,7 +58,7 @@ class TabularAlgorithm(BenchAlgorithm):
         return self.module.numpy_policy()
 
     def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"waiting": self._waiting}
+        return super().snapshot() | {"waiting": copy.deepcopy(self._waiting)}
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         super().restore_snapshot(snapshot)
