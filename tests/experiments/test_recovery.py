@@ -1,6 +1,7 @@
 """Real commands, real kills, a real tracking server."""
 
 import contextlib
+import functools
 import json
 import os
 import resource
@@ -28,8 +29,8 @@ BOTH_SYSTEMS = {
     "checkpoint_seconds": 0,  # at every point of the curve, so that short trials are caught midway
     "sweep": {
         "system": [
-            {"env.id": "jamlab/ModeDecision-v0", "env.noise": 0.75, "algorithm.id": "sac-adper", "steps": 2500},
-            {"env.id": "jamlab/UavNetwork-v0", "algorithm.id": "dgql", "steps": 250_000},
+            {"env.id": "jamlab/ModeDecision-v0", "env.noise": 0.75, "algorithm.id": "sac-adper", "steps": 4000},
+            {"env.id": "jamlab/UavNetwork-v0", "algorithm.id": "dgql", "steps": 1_500_000},
         ]
     },
 }
@@ -46,9 +47,9 @@ def wait_until(condition, process):
         time.sleep(0.02)
 
 
-def start_sweep(folder, file, **options):
-    command = [sys.executable, "-m", "jamlab", "sweep", str(file), "--json"]
-    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+def start_sweep(folder, file, *options):
+    command = [sys.executable, "-m", "jamlab", "sweep", str(file), "--json", *options]
+    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def kill(process, how):
@@ -84,10 +85,9 @@ def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_ses
     file.write_text(yaml.safe_dump(BOTH_SYSTEMS))
     unbroken = experiments.sweep(file, out=tmp_path / "unbroken")
 
-    def midway(algorithm):
-        return any(
-            algorithm in name and r["status"] == "running" and len(r["curve"]) > 14 for name, r in records(out).items()
-        )
+    def midway(algorithm, seed):
+        own = [record for name, record in records(out).items() if algorithm in name and f"-seed{seed}-" in name]
+        return any(record["status"] == "running" and len(record["curve"]) > 8 for record in own)
 
     def finished():
         return {
@@ -97,17 +97,16 @@ def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_ses
         }
 
     done = {}
-    for condition, how in (
-        (lambda: midway("dgql"), signal.SIGKILL),
-        (lambda: midway("sac"), signal.SIGKILL),
-        (lambda: len(finished()) >= 4, signal.SIGINT),
+    # Each command adds a seed, so that it has a trial to be caught in however far the last one got.
+    for seed, (algorithm, how) in enumerate(
+        [("dgql", signal.SIGKILL), ("sac", signal.SIGKILL), ("sac", signal.SIGINT)]
     ):
-        process = start_sweep(tmp_path, file)
-        wait_until(condition, process)
+        process = start_sweep(tmp_path, file, "--set", f"seeds={seed + 1}")
+        wait_until(functools.partial(midway, algorithm, seed), process)
         kill(process, how)
         assert done.items() <= finished().items()
         done = finished()
-    assert process.returncode == 130
+    assert process.returncode == 130 and 0 < len(done) < 6
 
     result = experiments.sweep(file, out=out)
     assert done.items() <= finished().items()
