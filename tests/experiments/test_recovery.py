@@ -49,7 +49,11 @@ def wait_until(condition, process):
 
 def start_sweep(folder, file, *options):
     command = [sys.executable, "-m", "jamlab", "sweep", str(file), "--json", *options]
-    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    # A test run that was started in the background hands Ctrl-C down as ignored.
+    heed_interrupts = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed_interrupts
+    )
 
 
 def kill(process, how):
