@@ -8,13 +8,13 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from jamlab.errors import InputError
-from jamlab.experiments.contenders import Contender, changed_env, load_contender
+from jamlab.experiments.contenders import changed_env, load_contender
 from jamlab.experiments.overrides import Overrides
 from jamlab.experiments.plan import digest
 from jamlab.files import slug, write_atomically
-from jamlab.fusion.reading.header import SIMULATION_COLUMNS
 from jamlab.pages.spreadsheet import csv_text
 from jamlab.settings import Settings
+from jamlab.simulation_file import SIMULATION_COLUMNS, origin_text
 
 RECORDS_FORMAT = 1
 MAX_LEVELS, MAX_TRIALS = 1000, 10_000_000
@@ -95,7 +95,7 @@ def trials(
         raise InputError(f"{file}: exists already; choose another name or give --overwrite")
 
     successes = judge.trials(policy, campaign.levels, campaign.count, campaign.seed, campaign.threshold)
-    origin = _origin(contender)
+    origin = origin_text(contender.name, contender.training_run, contender.training_trial)
     rows = [
         [stage, level, won, campaign.count, origin, RECORDS_FORMAT]
         for level, won in zip(campaign.levels, successes, strict=True)
@@ -105,9 +105,3 @@ def trials(
     write_atomically(path, text)
     about = {"policy": contender.name, "training_run": contender.training_run, "stage": stage}
     return about | {"file": str(path), **campaign.model_dump(), "successes": successes}
-
-
-def _origin(contender: Contender) -> str:
-    """Every row says that it is simulated, and by which policy, so both survive copying and merging."""
-    links = {"training_run": contender.training_run, "training_trial": contender.training_trial}
-    return " ".join([f"simulated by jamlab: {contender.name}", *(f"{key}={id_}" for key, id_ in links.items() if id_)])

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from jamlab.errors import InputError
 from jamlab.fusion.settings import ReadSettings
+from jamlab.simulation_file import SIMULATION_COLUMNS
 
 ROLES = ("stage", "sir", "success", "successes", "trials")
-SIMULATION_COLUMNS = ("stage", "sir", "successes", "trials", "origin", "format")  # as `jamlab trials` writes them
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,9 @@ def read_records(sources: Input, settings: ReadSettings) -> Records:
             path = Path(source)
             with file_table(path, settings) as table:
                 _note_file(path, table, records, unlabelled)
-                _add_rows(noting_origins(table, records.links), path.stem, settings, counts, records.flags)
+                _add_rows(table, path.stem, settings, counts, records)
         elif hasattr(source, "iloc") and hasattr(source, "columns"):
-            table = noting_origins(frame_table(source, settings), records.links)
-            _add_rows(table, "data", settings, counts, records.flags)
+            _add_rows(frame_table(source, settings), "data", settings, counts, records)
         else:
             raise InputError(f"expected a path or a pandas DataFrame, not a {type(source).__name__}")
     spellings = defaultdict(list)
@@ -82,11 +81,11 @@ def _note_file(path: Path, table: Table, records: Records, unlabelled: set[str])
 
 
 def _add_rows(
-    table: Table, default_stage: str, settings: ReadSettings, counts: dict[str, list[Any]], flags: list[Flag]
+    table: Table, default_stage: str, settings: ReadSettings, counts: dict[str, list[Any]], records: Records
 ) -> None:
     header = table.header
     roles = list(header.columns)
-    distinct = _distinct_rows(table)
+    distinct = _distinct_rows(noting_origins(table, records.links))
     first_number = roles.index("sir")
     numbers = NumberReader((cell for row in distinct for cell in row[first_number:]), settings.decimal, table.separator)
     missing = MISSING | {word.strip().casefold() for word in settings.missing}
@@ -128,7 +127,7 @@ def _add_rows(
         used += repeats
     if not used:
         raise InputError(f"{table.source}: no row below the header holds an outcome")
-    flags += _reading_flags(table, default_stage, left_out)
+    records.flags += _reading_flags(table, default_stage, left_out)
 
 
 def _distinct_rows(table: Table) -> dict[tuple[Any, ...], list[int]]:

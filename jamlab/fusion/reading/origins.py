@@ -1,13 +1,11 @@
 """Which training runs stand behind simulated records. `jamlab trials` names them in the column `origin`."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from jamlab.fusion.reading.tables import Table
-
-_LINK = re.compile(r" (training_run|training_trial)=([0-9a-f]+)")
+from jamlab.simulation_file import ORIGIN_LINK
 
 
 def noting_origins(table: Table, links: set[tuple[str, str]]) -> Table:
@@ -19,7 +17,7 @@ def noting_origins(table: Table, links: set[tuple[str, str]]) -> Table:
 
     def rows() -> Iterator[Any]:
         for number, cells in table.rows:
-            links.update(_LINK.findall(str(cells[column])) if column < len(cells) else ())
+            links.update(ORIGIN_LINK.findall(str(cells[column])) if column < len(cells) else ())
             yield number, cells
 
     return replace(table, rows=rows())
