@@ -89,7 +89,8 @@ def _draw(section: Section, name: str, groups: Mapping[str, Group], curves: tupl
     figure, panels = new_figure(1, len(curves), width=2.2 + 3.2 * len(curves), height=3.2)
     for axes, curve in zip(panels, curves, strict=True):
         draw_curves(axes, list(groups.items()), curve)
-    panels[0].legend(fontsize=7, frameon=False)
+    entries = panels[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside upper center", ncols=2 * len(curves) + 1, fontsize=8, frameon=False)
     section.figure(name, figure, "Interquartile mean over seeds, with its 95% band.")
 
 

@@ -45,6 +45,7 @@ def recognition_study(findings: Findings) -> None:
             xlim=(-2, 2),
             ylim=(-2, 2),
         )
-    panels[0].legend(fontsize=7, loc="upper left", markerscale=2)
+    entries = panels[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside upper center", ncols=states, fontsize=8, markerscale=2, frameon=False)
     caption = "Pulses, and the recogniser's regions in the slice where the other three parameters are at their mean."
     section.figure("mode-recognition", figure, caption)
