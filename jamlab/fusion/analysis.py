@@ -10,7 +10,7 @@ from jamlab.fusion.parallel import Executor
 from jamlab.fusion.reading import Input, Records, read_records
 from jamlab.fusion.reading.origins import training_tags
 from jamlab.fusion.records import Stage
-from jamlab.fusion.result import FusionResult
+from jamlab.fusion.report.result import FusionResult
 from jamlab.fusion.settings import FusionSettings
 
 SHOWN_BESIDE = ("robust", "reference-only", "pooled")

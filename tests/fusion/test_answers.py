@@ -7,9 +7,10 @@ from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 from jamlab.errors import InputError
-from jamlab.fusion import DESIGNS, checks, fuse, gain, generate
+from jamlab.fusion import DESIGNS, fuse, gain, generate
 from jamlab.fusion.best_fit import best_fit
 from jamlab.fusion.curves import Family
+from jamlab.fusion.decision import checks
 
 LEVELS = np.arange(11.0)
 

@@ -7,9 +7,10 @@ from scipy import stats
 
 from jamlab.experiments.reproduction import Job
 from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, bootstrap
-from jamlab.fusion import DESIGNS, METHODS, Design, plots, study
+from jamlab.fusion import DESIGNS, METHODS, Design, study
 from jamlab.fusion.designs import LevelSweep
 from jamlab.fusion.records import Array
+from jamlab.fusion.report import plots
 from jamlab.fusion.studies import SCORED_LEVELS, Scores, rmse_per_level
 from jamlab.pages import new_figure
 

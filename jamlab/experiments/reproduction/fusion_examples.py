@@ -9,8 +9,10 @@ import numpy as np
 
 from jamlab.experiments.reproduction import Job
 from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap
-from jamlab.fusion import DESIGNS, METHODS, FusionResult, answers, fuse, generate, plots
+from jamlab.fusion import DESIGNS, METHODS, FusionResult, fuse, generate
+from jamlab.fusion.decision import answers
 from jamlab.fusion.parallel import IN_PROCESS, Executor
+from jamlab.fusion.report import plots
 from jamlab.fusion.sampling.diagnostics import autocovariance
 from jamlab.fusion.settings import FitSettings
 from jamlab.pages import new_figure

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from jamlab.fusion.verdict import percent
+from jamlab.fusion.decision.verdict import percent
 
 Summary = dict[str, Any]
 TextTable = tuple[list[str], list[list[str]]]

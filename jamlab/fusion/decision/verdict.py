@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jamlab.fusion.answers import probability_of_meeting
 from jamlab.fusion.best_fit import best_fit
-from jamlab.fusion.checks import SIGNIFICANCE, fit_p_value
 from jamlab.fusion.curves import Curves
+from jamlab.fusion.decision.answers import probability_of_meeting
+from jamlab.fusion.decision.checks import SIGNIFICANCE, fit_p_value
 from jamlab.fusion.records import Array, Stage
 from jamlab.fusion.settings import FusionSettings
 

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from scipy import ndimage
 
-from jamlab.fusion import answers
 from jamlab.fusion.curves import Curves
+from jamlab.fusion.decision import answers
 from jamlab.fusion.records import Array, Stage
-from jamlab.fusion.result import FusionResult
+from jamlab.fusion.report.result import FusionResult
 from jamlab.fusion.sampling.diagnostics import autocovariance
 from jamlab.pages import COLOURS, plain_label
 

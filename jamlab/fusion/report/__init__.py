@@ -1,0 +1,1 @@
+"""A fusion's result, in words, figures and files."""
