@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jamlab.fusion.methods import METHODS
-from jamlab.fusion.methods.fit import Fit, Flag
+from jamlab.fusion.decision.settings import FusionSettings
+from jamlab.fusion.methods import METHODS, find_method
+from jamlab.fusion.methods.fit import Fit
 from jamlab.fusion.ordering import arrange
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.reading import Input, Records, read_records
 from jamlab.fusion.reading.origins import training_tags
-from jamlab.fusion.records import Stage
+from jamlab.fusion.records import Flag, Stage
 from jamlab.fusion.report.result import FusionResult
-from jamlab.fusion.settings import FusionSettings
 
 SHOWN_BESIDE = ("robust", "reference-only", "pooled")
 MAX_FITTED_LEVELS = 5000  # a stage
@@ -27,6 +27,7 @@ def fuse(
     written: `save` does that.
     """
     settings = FusionSettings.parse({"method": method, **options})
+    find_method(settings.method)
     executor = Executor(ray, address)
     return fuse_records(read_records(data, settings), settings, executor)
 

@@ -2,13 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[np.float64]
 Pattern = Literal["one outcome", "one level", "separated", "overlapping"]
+
+
+class Flag(NamedTuple):
+    """A reason to read a result with care."""
+
+    kind: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A stage's counts before they are added up by level, which shows how much its trials scatter."""
+
+    levels: Array
+    successes: Array
+    trials: Array
+    groups: NDArray[np.intp] | None = None  # each row's day, sortie or batch, numbered from 0
+    group_column: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +41,7 @@ class Stage:
     successes: Array
     trials: Array
     weight: float = 1.0
+    rows: Rows | None = None
 
     @classmethod
     def from_counts(cls, name: str, levels: ArrayLike, successes: ArrayLike, trials: ArrayLike) -> Self:
@@ -27,6 +49,10 @@ class Stage:
         distinct, index = np.unique(np.asarray(levels, dtype=float) + 0.0, return_inverse=True)
         won, tried = (np.bincount(index, np.asarray(n, dtype=float)).astype(float) for n in (successes, trials))
         return cls(name, distinct[tried > 0], won[tried > 0], tried[tried > 0])
+
+    @classmethod
+    def from_rows(cls, name: str, rows: Rows) -> Self:
+        return replace(cls.from_counts(name, rows.levels, rows.successes, rows.trials), rows=rows)
 
     @property
     def failures(self) -> Array:

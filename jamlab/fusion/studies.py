@@ -9,7 +9,7 @@ import numpy as np
 from jamlab.errors import InputError
 from jamlab.fusion.curves import describe
 from jamlab.fusion.designs import Design, DesignSource, load_design
-from jamlab.fusion.methods import METHODS
+from jamlab.fusion.methods import METHODS, find_method
 from jamlab.fusion.parallel import IN_PROCESS, Executor, process_name
 from jamlab.fusion.records import Array, level_range
 from jamlab.fusion.sampling.chains import sweep_seconds
@@ -85,6 +85,8 @@ def study(
     design = load_design(design)
     settings = FitSettings.parse(design.model_dump(include={"link", "floor", "ceiling"}) | options)
     names = list(dict.fromkeys(FitSettings.parse({"method": name}).method for name in methods or METHODS))
+    for name in names:
+        find_method(name)
     if not 1 <= repetitions <= MAX_REPETITIONS:
         raise InputError(f"repetitions: give 1 to {MAX_REPETITIONS:,}, not {repetitions}")
     stages = design.draw(np.random.default_rng(0))

@@ -7,8 +7,7 @@ from scipy import special
 
 from jamlab.fusion.best_fit import BestFit, best_fit
 from jamlab.fusion.curves import Family
-from jamlab.fusion.methods.fit import Flag
-from jamlab.fusion.records import Stage, pool
+from jamlab.fusion.records import Flag, Stage, pool
 
 SIGNIFICANCE = 0.01
 _MOST_GROUPS = 10

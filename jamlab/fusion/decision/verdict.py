@@ -13,8 +13,8 @@ from jamlab.fusion.best_fit import best_fit
 from jamlab.fusion.curves import Curves
 from jamlab.fusion.decision.answers import probability_of_meeting
 from jamlab.fusion.decision.checks import SIGNIFICANCE, fit_p_value
+from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.records import Array, Stage
-from jamlab.fusion.settings import FusionSettings
 
 DEMONSTRATED = "demonstrated"
 BORROWED = "rests on borrowed data"

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from jamlab.errors import InputError
 from jamlab.fusion.methods import offsets, paper, per_level
 from jamlab.fusion.methods.fit import Fit
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.records import Stage
 from jamlab.fusion.settings import FitSettings
+from jamlab.settings import unknown
 
 Method = Callable[[Sequence[Stage], FitSettings, Executor], Fit]
 
@@ -21,4 +23,11 @@ METHODS: dict[str, Method] = {
     "kalman": per_level.kalman,
 }
 
-__all__ = ["METHODS", "Fit", "Method"]
+
+def find_method(name: str) -> Method:
+    if name not in METHODS:
+        raise InputError(f"method: {unknown('method', name, METHODS)}")
+    return METHODS[name]
+
+
+__all__ = ["METHODS", "Fit", "Method", "find_method"]

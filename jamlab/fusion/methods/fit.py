@@ -1,20 +1,11 @@
 """What every method returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from jamlab.fusion.curves import Curves
+from jamlab.fusion.records import Flag
 from jamlab.fusion.sampling.diagnostics import Diagnostics
-
-
-class Flag(NamedTuple):
-    """A reason to read a result with care."""
-
-    kind: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.kind}: {self.message}"
 
 
 @dataclass(frozen=True, eq=False)

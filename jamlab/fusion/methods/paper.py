@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jamlab.fusion.curves import Curves, Family
-from jamlab.fusion.methods.fit import Fit, Flag
+from jamlab.fusion.methods.fit import Fit
 from jamlab.fusion.methods.kernel_density import KernelDensity, kernel_density
 from jamlab.fusion.parallel import Executor
-from jamlab.fusion.records import Array, Stage, level_range
+from jamlab.fusion.records import Array, Flag, Stage, level_range
 from jamlab.fusion.sampling import densities
 from jamlab.fusion.sampling.chains import Target, sample
 from jamlab.fusion.sampling.diagnostics import Diagnostics

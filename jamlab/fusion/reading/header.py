@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jamlab.errors import InputError
-from jamlab.fusion.settings import ReadSettings
+from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.simulation_file import SIMULATION_COLUMNS
 
 ROLES = ("stage", "sir", "success", "successes", "trials")

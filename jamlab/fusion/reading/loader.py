@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from jamlab.errors import InputError
-from jamlab.fusion.methods.fit import Flag
 from jamlab.fusion.ordering import stage_key
 from jamlab.fusion.reading.cells import MISSING, CellError, NumberReader, text_of
 from jamlab.fusion.reading.origins import noting_origins
+from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.fusion.reading.tables import Table, file_table, frame_table
-from jamlab.fusion.records import Stage
-from jamlab.fusion.settings import ReadSettings
+from jamlab.fusion.records import Flag, Stage
 from jamlab.pages.spreadsheet import FORMULA_STARTS
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jamlab.errors import InputError
 from jamlab.fusion.reading.header import Header, find_roles, make_header, missing_roles, settings_for
-from jamlab.fusion.settings import ReadSettings
+from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.settings import unknown
 
 if TYPE_CHECKING:

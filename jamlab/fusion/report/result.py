@@ -14,11 +14,12 @@ from jamlab.files import to_json
 from jamlab.fusion.best_fit import BestFit, best_fit
 from jamlab.fusion.curves import Curves, describe
 from jamlab.fusion.decision import answers, checks
+from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import judge
-from jamlab.fusion.methods.fit import Fit, Flag
-from jamlab.fusion.records import Array, Stage, direction_of, level_range
+from jamlab.fusion.methods.fit import Fit
+from jamlab.fusion.records import Array, Flag, Stage, direction_of, level_range
+from jamlab.fusion.report.wording import short_summary
 from jamlab.fusion.sampling.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics
-from jamlab.fusion.settings import FusionSettings
 
 RESULT_FORMAT = 1
 
@@ -99,8 +100,6 @@ class FusionResult:
         return copy.deepcopy(self._summary)
 
     def __str__(self) -> str:
-        from jamlab.fusion.report.wording import short_summary
-
         return short_summary(self._summary)
 
     __repr__ = __str__
