@@ -33,7 +33,7 @@ def fuse(
 
 
 def fuse_records(records: Records, settings: FusionSettings, executor: Executor) -> FusionResult:
-    arranged = arrange(records.stages, settings.reference, settings.order, settings.weights)
+    arranged = arrange(records.conditions[""], settings.reference, settings.order, settings.weights)
     stages = [stage.coarsened(MAX_FITTED_LEVELS) for stage in arranged]
     fits: dict[str, Fit] = {}
     for name in dict.fromkeys((settings.method, *SHOWN_BESIDE)):

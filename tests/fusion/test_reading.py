@@ -19,7 +19,7 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def counts(source, **options):
-    stages = read_records(source, ReadSettings(**options)).stages
+    stages = read_records(source, ReadSettings(**options)).conditions[""]
     return {s.name.lower(): (s.levels.tolist(), s.successes.tolist(), s.trials.tolist()) for s in stages}
 
 
@@ -144,7 +144,7 @@ def test_outcome_words(saved, yes, no):
 
 def test_rows_without_an_outcome_are_named_and_not_counted(saved):
     records = read_records(saved("Title\nsir,success\n1,1\n\n1,\n2,NA\n2,Void\n2,0\n"), ReadSettings(missing=["void"]))
-    assert records.stages[0].trials.tolist() == [1, 1]
+    assert records.conditions[""][0].trials.tolist() == [1, 1]
     assert "rows 5, 6, 7: left out" in records.flags[0].message
 
 

@@ -11,13 +11,15 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from jamlab.errors import InputError
 from jamlab.fusion.ordering import stage_key
 from jamlab.fusion.reading.cells import MISSING, CellError, NumberReader, text_of
 from jamlab.fusion.reading.origins import noting_origins
 from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.fusion.reading.tables import Table, file_table, frame_table
-from jamlab.fusion.records import Flag, Stage
+from jamlab.fusion.records import Flag, Rows, Stage
 from jamlab.pages.spreadsheet import FORMULA_STARTS
 
 if TYPE_CHECKING:
@@ -34,7 +36,9 @@ _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|.+ total):?")  # as spreadshee
 
 @dataclass
 class Records:
-    stages: list[Stage] = field(default_factory=list)
+    conditions: dict[str, list[Stage]] = field(default_factory=dict)  # by the `by` columns' values, or else by ""
+    unit: str | None = None  # of the levels
+    left_out: dict[str, str] = field(default_factory=dict)  # why each unused column is not used
     flags: list[Flag] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each
     links: set[tuple[str, str]] = field(default_factory=set)  # to the training runs behind simulated rows
@@ -42,7 +46,7 @@ class Records:
 
 def read_records(sources: Input, settings: ReadSettings) -> Records:
     """Read one table or several. A table without a stage column is one stage, named after its file."""
-    records = Records()
+    records = Records(unit="dB" if settings.linear else settings.unit)
     counts: dict[str, list[tuple[float, int, int]]] = defaultdict(list)
     unlabelled: set[str] = set()
     for source in sources if isinstance(sources, list | tuple) else [sources]:
@@ -59,10 +63,13 @@ def read_records(sources: Input, settings: ReadSettings) -> Records:
     for name in sorted(counts):
         spellings[stage_key(name)].append(name)
     for names in spellings.values():
-        stage = Stage.from_counts(names[0], *zip(*(row for name in names for row in counts[name]), strict=True))
+        rows = sorted(row for name in names for row in counts[name])
+        stage = Stage.from_rows(
+            names[0], Rows(*np.array([row for row in rows if row[2]], dtype=float).reshape(-1, 3).T)
+        )
         if not stage.size:
             raise InputError(f"stage '{stage.name}' has no trials with an outcome; remove its rows")
-        records.stages.append(stage)
+        records.conditions.setdefault("", []).append(stage)
     return records
 
 
