@@ -16,9 +16,9 @@ def reproduce(
     as_json: JsonOption = False,
 ) -> None:
     """Run a paper's studies and set each published figure beside ours. The same command resumes."""
-    from jamlab.experiments import reproduction
-    from jamlab.experiments.reproduction.claims import Estimate
+    from jamlab import reproduction
     from jamlab.pages.page import cell_text
+    from jamlab.reproduction.claims import Estimate
 
     summary = reproduction.reproduce(paper, out, quick, address)
     for study, claims in itertools.groupby(summary["claims"], key=lambda claim: claim["study"]):

@@ -13,7 +13,6 @@ _HOMES = {
     "evaluate": "evaluation",
     "trials": "trial_records",
     "compare": "comparison",
-    "reproduce": "reproduction",
 }
 __all__ = list(_HOMES)
 

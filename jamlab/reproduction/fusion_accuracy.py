@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from jamlab.experiments.reproduction import Job
-from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, bootstrap
 from jamlab.fusion import DESIGNS, METHODS, Design, study
 from jamlab.fusion.designs import LevelSweep
 from jamlab.fusion.records import Array
 from jamlab.fusion.report import plots
 from jamlab.fusion.studies import SCORED_LEVELS, Scores, rmse_per_level
 from jamlab.pages import new_figure
+from jamlab.reproduction import Job
+from jamlab.reproduction.claims import Claim, Estimate, Findings, bootstrap
 
 # Mean and maximum over levels
 PUBLISHED_RMSE = {

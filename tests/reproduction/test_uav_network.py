@@ -6,7 +6,7 @@ import yaml
 from jamlab.experiments import shipped_experiments
 from jamlab.experiments.experiment import load_experiment
 from jamlab.experiments.plan import Planner
-from jamlab.experiments.reproduction import reproduce, uav_network
+from jamlab.reproduction import reproduce, uav_network
 
 
 @pytest.mark.parametrize("name", [name for name in shipped_experiments() if "uav" in name])

@@ -13,9 +13,9 @@ from typing import Any
 
 from jamlab import __version__
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.reproduction.claims import write_report
 from jamlab.experiments.sweeping import sweep
 from jamlab.files import require_format, to_json, write_atomically
+from jamlab.reproduction.claims import write_report
 from jamlab.runtime import tracking
 from jamlab.settings import normal_key, unknown
 

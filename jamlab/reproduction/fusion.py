@@ -1,7 +1,7 @@
 """Reproduce "Radar Anti-Jamming Performance Evaluation Based on Logistic Fusion of Multi-Stage SIR Information"."""
 
-from jamlab.experiments.reproduction import Job, fusion_accuracy, fusion_examples, fusion_kernels
-from jamlab.experiments.reproduction.claims import Findings
+from jamlab.reproduction import Job, fusion_accuracy, fusion_examples, fusion_kernels
+from jamlab.reproduction.claims import Findings
 
 
 def run(job: Job) -> Findings:

@@ -13,10 +13,10 @@ from jamlab.envs.uav_network.judge import UavNetworkJudge
 from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.rendering import draw_information, overview
 from jamlab.experiments.components import split_id
-from jamlab.experiments.reproduction import Job
-from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, bootstrap
-from jamlab.experiments.reproduction.uav_network_beams import beam_study
 from jamlab.pages import new_figure
+from jamlab.reproduction import Job
+from jamlab.reproduction.claims import Claim, Estimate, Findings, bootstrap
+from jamlab.reproduction.uav_network_beams import beam_study
 
 TASKS = ("ranging", "localisation")
 QUICK_SEEDS = 3

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import stats
 from sklearn.neighbors import KernelDensity
 
-from jamlab.experiments.reproduction import Job
-from jamlab.experiments.reproduction.claims import Claim, Findings, bootstrap
 from jamlab.fusion.methods.kernel_density import EPANECHNIKOV_REACH, kernel_density
 from jamlab.fusion.settings import Kernel
+from jamlab.reproduction import Job
+from jamlab.reproduction.claims import Claim, Findings, bootstrap
 
 SOURCES = {"Gaussian": stats.norm(), "exponential": stats.expon(), "beta": stats.beta(2, 5)}
 SIZES = (1000, 10_000, 100_000)

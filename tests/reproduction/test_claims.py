@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from jamlab.errors import InputError
-from jamlab.experiments.reproduction import Job, reproduce
-from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, bootstrap, write_report
 from jamlab.pages import new_figure
+from jamlab.reproduction import Job, reproduce
+from jamlab.reproduction.claims import Claim, Estimate, Findings, bootstrap, write_report
 from jamlab.runtime import tracking
 
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from jamlab.experiments.reproduction import Job
-from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap
 from jamlab.fusion import DESIGNS, METHODS, FusionResult, fuse, generate
 from jamlab.fusion.decision import answers
 from jamlab.fusion.parallel import IN_PROCESS, Executor
@@ -16,6 +14,8 @@ from jamlab.fusion.report import plots
 from jamlab.fusion.sampling.diagnostics import autocovariance
 from jamlab.fusion.settings import FitSettings
 from jamlab.pages import new_figure
+from jamlab.reproduction import Job
+from jamlab.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap
 
 PAPER_SAMPLING: dict[str, Any] = {"burn_in": 2000, "thin": 10, "chains": 4, "draws": 2500}
 SHOWN_LEVEL = 7.2

@@ -5,11 +5,11 @@ import pytest
 
 from jamlab import experiments
 from jamlab.algorithms import ADPERBuffer, load_policy
-from jamlab.experiments.reproduction import mode_decision
-from jamlab.experiments.reproduction.claims import Findings
-from jamlab.experiments.reproduction.mode_decision_recognition import recognition_study
 from jamlab.experiments.results import group_trials
 from jamlab.experiments.trial_folder import TrialFolder
+from jamlab.reproduction import mode_decision
+from jamlab.reproduction.claims import Findings
+from jamlab.reproduction.mode_decision_recognition import recognition_study
 
 
 def test_recognition_holds():

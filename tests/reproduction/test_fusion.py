@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from jamlab.experiments.reproduction import reproduce
+from jamlab.reproduction import reproduce
 
 
 def test_the_quick_form_judges_the_paper(tmp_path):

@@ -6,8 +6,8 @@ from scipy import stats
 from jamlab.envs.mode_decision.pulses import Pulses
 from jamlab.envs.mode_decision.recogniser import fit_recogniser, recognise
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
-from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings
 from jamlab.pages import COLOURS, new_figure
+from jamlab.reproduction.claims import Claim, Estimate, Findings
 
 PUBLISHED_ACCURACY = {0: 0.998, 0.75: 0.895, 1.5: 0.721}
 PULSES_PER_STATE, DRAWN_PER_STATE, GRID = 20_000, 120, 200

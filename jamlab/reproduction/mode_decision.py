@@ -9,13 +9,13 @@ import numpy as np
 from jamlab.algorithms.policies import load_policy
 from jamlab.experiments.experiment import load_experiment
 from jamlab.experiments.plots import draw_curves
-from jamlab.experiments.reproduction import Job
-from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap
-from jamlab.experiments.reproduction.mode_decision_recognition import recognition_study
 from jamlab.experiments.results import Group, group_trials
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.trial_folder import TrialFolder
 from jamlab.pages import new_figure
+from jamlab.reproduction import Job
+from jamlab.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap
+from jamlab.reproduction.mode_decision_recognition import recognition_study
 
 NOISES = (0, 0.75, 1.5)
 ALGORITHMS = ("sac-adper", "sac", "sac-per", "ddqn", "ppo")

@@ -5,8 +5,8 @@ import numpy as np
 from jamlab.envs.uav_network.beam_plots import plot_linear, plot_planar
 from jamlab.envs.uav_network.beams import LinearArray, PlanarArray
 from jamlab.envs.uav_network.information import range_doppler_matrix, ranging_information
-from jamlab.experiments.reproduction.claims import Claim, Estimate, Findings
 from jamlab.pages import new_figure
+from jamlab.reproduction.claims import Claim, Estimate, Findings
 
 LINE = LinearArray(elements=50, spacing=1, wavelength=4, bits=2)
 SIDE = LinearArray(elements=20, spacing=1, wavelength=3, bits=2)  # the paper leaves the element count out
