@@ -71,7 +71,7 @@ def sweep(
 def solve(experiment: ExperimentArgument, overrides: SetOption = None, as_json: JsonOption = False) -> None:
     """Show the exact optimum and the baseline policies."""
     from jamlab import experiments
-    from jamlab.experiments.plan import label
+    from jamlab.experiments.spec.resolver import label
 
     with quiet_stdout(as_json):
         result = experiments.solve(experiment, overrides)
@@ -89,7 +89,7 @@ def solve(experiment: ExperimentArgument, overrides: SetOption = None, as_json: 
 def list_shipped(as_json: JsonOption = False) -> None:
     """List the shipped experiments, and the algorithms."""
     from jamlab.algorithms.catalog import ALGORITHMS
-    from jamlab.experiments.shipped import shipped_experiments
+    from jamlab.experiments.spec.shipped import shipped_experiments
     from jamlab.yaml_input import read_yaml
 
     paths = shipped_experiments()

@@ -4,8 +4,8 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "load_experiment": "experiment",
-    "shipped_experiments": "shipped",
+    "load_experiment": "spec.experiment",
+    "shipped_experiments": "spec.shipped",
     "train": "training",
     "sweep": "sweeping",
     "solve": "solving",

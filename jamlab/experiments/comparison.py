@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from jamlab.errors import InputError
 from jamlab.experiments.contenders import changed_env, is_checkpoint, load_contender
-from jamlab.experiments.overrides import Overrides
+from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.trial_records import Campaign, Levels
 
 DRAWS, INTERVAL = 2000, 0.9

@@ -11,10 +11,10 @@ from jamlab.envs.catalog import ENVIRONMENTS
 from jamlab.envs.judge import Judge, make_judge
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
-from jamlab.experiments.components import resolve_env, spaces_of, split_id
-from jamlab.experiments.experiment import load_experiment
-from jamlab.experiments.overrides import Overrides, apply_overrides, parse_overrides
-from jamlab.experiments.plan import Planner
+from jamlab.experiments.spec.components import resolve_env, spaces_of, split_id
+from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
+from jamlab.experiments.spec.resolver import Planner
 from jamlab.experiments.trial_folder import TrialFolder
 from jamlab.files import to_json
 from jamlab.settings import normal_key, unknown

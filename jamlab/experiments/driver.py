@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.experiments.monitor import Monitor
-from jamlab.experiments.plan import Planner, TrialSpec
 from jamlab.experiments.publisher import Publisher
 from jamlab.experiments.reporting import write_report
 from jamlab.experiments.results import group_trials, ranked
+from jamlab.experiments.spec.resolver import Planner, TrialSpec
 from jamlab.experiments.sweep_folder import SweepFolder
 from jamlab.experiments.trial_folder import ENDED, FAILED
 from jamlab.files import slug

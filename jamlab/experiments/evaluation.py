@@ -7,8 +7,8 @@ from typing import Any
 from jamlab import __version__
 from jamlab.errors import InputError
 from jamlab.experiments.contenders import Contender, changed_env, load_contender
-from jamlab.experiments.overrides import Overrides
-from jamlab.experiments.plan import digest, value_text
+from jamlab.experiments.spec.overrides import Overrides
+from jamlab.experiments.spec.resolver import digest, value_text
 from jamlab.files import slug, to_json, write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
 from jamlab.pages.spreadsheet import write_csv

@@ -9,9 +9,9 @@ import yaml
 
 from jamlab.errors import InputError
 from jamlab.experiments import plots
-from jamlab.experiments.experiment import Experiment
-from jamlab.experiments.plan import label, value_text
 from jamlab.experiments.results import TOO_FEW_SEEDS, Group, closing_table, group_trials, ranked
+from jamlab.experiments.spec.experiment import Experiment
+from jamlab.experiments.spec.resolver import label, value_text
 from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, probability_better
 from jamlab.experiments.sweep_folder import MANIFEST, SweepFolder
 from jamlab.experiments.trial_folder import ENDED, FAILED, FINISHED

@@ -9,10 +9,10 @@ from ray.tune.search import ConcurrencyLimiter
 from ray.tune.search.optuna import OptunaSearch
 
 from jamlab.experiments.driver import run_stage
-from jamlab.experiments.experiment import Range, Search
 from jamlab.experiments.monitor import Monitor
-from jamlab.experiments.plan import Planner, TrialSpec
 from jamlab.experiments.results import group_trials, ranked
+from jamlab.experiments.spec.experiment import Range, Search
+from jamlab.experiments.spec.resolver import Planner, TrialSpec
 from jamlab.experiments.sweep_folder import SweepFolder
 from jamlab.experiments.tuning import TuneRunner
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from jamlab.envs.judge import make_judge
-from jamlab.experiments.components import split_id
-from jamlab.experiments.experiment import ExperimentSource, load_experiment
-from jamlab.experiments.overrides import Overrides
-from jamlab.experiments.plan import Planner
+from jamlab.experiments.spec.components import split_id
+from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
+from jamlab.experiments.spec.overrides import Overrides
+from jamlab.experiments.spec.resolver import Planner
 from jamlab.files import to_json
 
 

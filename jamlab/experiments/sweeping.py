@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from jamlab.experiments.experiment import ExperimentSource, load_experiment
-from jamlab.experiments.overrides import Overrides
-from jamlab.experiments.plan import Planner
+from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
+from jamlab.experiments.spec.overrides import Overrides
+from jamlab.experiments.spec.resolver import Planner
 
 
 def sweep(

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.errors import RunError
-from jamlab.experiments.experiment import ExperimentSource, load_experiment
-from jamlab.experiments.overrides import Overrides, parse_overrides
-from jamlab.experiments.plan import Planner, TrialSpec
+from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
+from jamlab.experiments.spec.overrides import Overrides, parse_overrides
+from jamlab.experiments.spec.resolver import Planner, TrialSpec
 from jamlab.files import slug
 
 

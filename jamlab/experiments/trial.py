@@ -18,7 +18,7 @@ from jamlab.algorithms.policies import POLICY_FILE
 from jamlab.algorithms.stock import StockTrainee
 from jamlab.envs.judge import Judge, make_judge
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.components import build_config, split_id
+from jamlab.experiments.spec.components import build_config, split_id
 from jamlab.experiments.statistics import steps_to_converge
 from jamlab.experiments.trial_folder import ENDED, FAILED, FINISHED, RUNNING, TrialFolder
 from jamlab.files import slug, to_json, write_atomically

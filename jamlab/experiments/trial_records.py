@@ -9,8 +9,8 @@ from pydantic import Field, field_validator, model_validator
 
 from jamlab.errors import InputError
 from jamlab.experiments.contenders import changed_env, load_contender
-from jamlab.experiments.overrides import Overrides
-from jamlab.experiments.plan import digest
+from jamlab.experiments.spec.overrides import Overrides
+from jamlab.experiments.spec.resolver import digest
 from jamlab.files import slug, write_atomically
 from jamlab.pages.spreadsheet import csv_text
 from jamlab.settings import Settings

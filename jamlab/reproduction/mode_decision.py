@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jamlab.algorithms.policies import load_policy
-from jamlab.experiments.experiment import load_experiment
 from jamlab.experiments.plots import draw_curves
 from jamlab.experiments.results import Group, group_trials
+from jamlab.experiments.spec.experiment import load_experiment
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.trial_folder import TrialFolder
 from jamlab.pages import new_figure

@@ -10,7 +10,7 @@ from jamlab.algorithms.deep.policy import NetworkPolicy
 from jamlab.envs.judge import make_judge
 from jamlab.errors import InputError
 from jamlab.experiments import evaluate
-from jamlab.experiments.components import resolve_env
+from jamlab.experiments.spec.components import resolve_env
 
 MODE, UAV = "jamlab/ModeDecision-v0", "jamlab/UavNetwork-v0"
 

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from jamlab.experiments import shipped_experiments
-from jamlab.experiments.experiment import load_experiment
-from jamlab.experiments.plan import Planner
+from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.resolver import Planner
 from jamlab.reproduction import reproduce, uav_network
 
 

@@ -4,4 +4,4 @@ from pathlib import Path
 
 
 def shipped_experiments() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((Path(__file__).parent.parent / "tune_configs").glob("*.yaml"))}
+    return {path.stem: path for path in sorted((Path(__file__).parents[2] / "tune_configs").glob("*.yaml"))}

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.errors import InputError
-from jamlab.experiments.components import algorithm_keys, check_pairing, resolve_algorithm, resolve_env, split_id
-from jamlab.experiments.experiment import Experiment, Range
-from jamlab.experiments.overrides import apply_overrides
+from jamlab.experiments.spec.components import algorithm_keys, check_pairing, resolve_algorithm, resolve_env, split_id
+from jamlab.experiments.spec.experiment import Experiment, Range
+from jamlab.experiments.spec.overrides import apply_overrides
 from jamlab.files import slug, to_json
 from jamlab.settings import normal_key
 from jamlab.yaml_input import read_yaml

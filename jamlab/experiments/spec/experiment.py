@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from jamlab.errors import InputError
-from jamlab.experiments.overrides import Overrides, apply_overrides, parse_overrides
-from jamlab.experiments.shipped import shipped_experiments
+from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
+from jamlab.experiments.spec.shipped import shipped_experiments
 from jamlab.settings import Settings, normal_key, unknown
 from jamlab.yaml_input import read_yaml
 

@@ -2,7 +2,7 @@ import pytest
 
 from jamlab.errors import InputError
 from jamlab.experiments import load_experiment, shipped_experiments
-from jamlab.experiments.plan import Planner
+from jamlab.experiments.spec.resolver import Planner
 
 BASE = {"env": {"id": "jamlab/ModeDecision-v0"}, "algorithm": {"id": "sac-adper"}, "steps": 2000, "seeds": 1}
 

@@ -1,0 +1,1 @@
+"""From an experiment file, through overrides, to resolved trials and their identity."""
