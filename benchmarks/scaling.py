@@ -57,7 +57,7 @@ def report(seeds: int) -> Round:
 
 
 def checkpoint_and_resume(entries: int) -> Round:
-    from jamlab.experiments.trial_folder import TrialFolder
+    from jamlab.experiments.store.trial_folder import TrialFolder
 
     algorithm, out = deep.build(buffer_size=entries, warmup=entries), tempfile.TemporaryDirectory()
 

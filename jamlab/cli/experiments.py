@@ -50,7 +50,7 @@ def sweep(
 
     with quiet_stdout(as_json):
         result = experiments.sweep(experiment, overrides, out=out, address=address)
-    from jamlab.experiments.results import closing_table
+    from jamlab.experiments.store.groups import closing_table
 
     headings, rows, notes = closing_table(result["groups"])
     if result.get("winner"):

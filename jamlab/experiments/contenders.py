@@ -15,7 +15,7 @@ from jamlab.experiments.spec.components import resolve_env, spaces_of, split_id
 from jamlab.experiments.spec.experiment import load_experiment
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.resolver import Planner
-from jamlab.experiments.trial_folder import TrialFolder
+from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.files import to_json
 from jamlab.settings import normal_key, unknown
 

@@ -7,10 +7,10 @@ from typing import Any
 from jamlab.experiments.monitor import Monitor
 from jamlab.experiments.publisher import Publisher
 from jamlab.experiments.reporting import write_report
-from jamlab.experiments.results import group_trials, ranked
 from jamlab.experiments.spec.resolver import Planner, TrialSpec
-from jamlab.experiments.sweep_folder import SweepFolder
-from jamlab.experiments.trial_folder import ENDED, FAILED
+from jamlab.experiments.store.groups import group_trials, ranked
+from jamlab.experiments.store.sweep_folder import SweepFolder
+from jamlab.experiments.store.trial_folder import ENDED, FAILED
 from jamlab.files import slug
 from jamlab.runtime import start_ray
 from jamlab.runtime.tracking import make_output_folder

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from jamlab.experiments.publisher import Publisher
-from jamlab.experiments.trial_folder import ENDED, FAILED, TrialFolder
+from jamlab.experiments.store.trial_folder import ENDED, FAILED, TrialFolder
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 3.0

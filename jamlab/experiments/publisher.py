@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jamlab.experiments.trial_folder import ENDED, FAILED, FINISHED, PENDING, STOPPED, TrialFolder
+from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, PENDING, STOPPED, TrialFolder
 from jamlab.runtime import tracking
 
 _RUN_STATUS = {FINISHED: "FINISHED", FAILED: "FAILED", STOPPED: "KILLED"}

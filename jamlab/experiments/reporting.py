@@ -9,12 +9,12 @@ import yaml
 
 from jamlab.errors import InputError
 from jamlab.experiments import plots
-from jamlab.experiments.results import TOO_FEW_SEEDS, Group, closing_table, group_trials, ranked
 from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.spec.resolver import label, value_text
 from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, probability_better
-from jamlab.experiments.sweep_folder import MANIFEST, SweepFolder
-from jamlab.experiments.trial_folder import ENDED, FAILED, FINISHED
+from jamlab.experiments.store.groups import TOO_FEW_SEEDS, Group, closing_table, group_trials, ranked
+from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
+from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED
 from jamlab.files import write_atomically
 from jamlab.pages import COLOURS, Page, write_csv
 

@@ -10,10 +10,10 @@ from ray.tune.search.optuna import OptunaSearch
 
 from jamlab.experiments.driver import run_stage
 from jamlab.experiments.monitor import Monitor
-from jamlab.experiments.results import group_trials, ranked
 from jamlab.experiments.spec.experiment import Range, Search
 from jamlab.experiments.spec.resolver import Planner, TrialSpec
-from jamlab.experiments.sweep_folder import SweepFolder
+from jamlab.experiments.store.groups import group_trials, ranked
+from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.tuning import TuneRunner
 
 FRESH_SEEDS_FROM = 1_000_000

@@ -20,7 +20,7 @@ from jamlab.envs.judge import Judge, make_judge
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.spec.components import build_config, split_id
 from jamlab.experiments.statistics import steps_to_converge
-from jamlab.experiments.trial_folder import ENDED, FAILED, FINISHED, RUNNING, TrialFolder
+from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, RUNNING, TrialFolder
 from jamlab.files import slug, to_json, write_atomically
 
 CHECKPOINT_SECONDS = 2.0

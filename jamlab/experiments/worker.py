@@ -11,7 +11,7 @@ import gymnasium
 from ray import tune
 
 from jamlab.experiments.statistics import iqm
-from jamlab.experiments.trial_folder import FAILED, STOPPED, TrialFolder
+from jamlab.experiments.store.trial_folder import FAILED, STOPPED, TrialFolder
 from jamlab.runtime.collector import collect_rarely
 
 FAILED_SCORE = -1e30  # searches need a number, and only its rank matters

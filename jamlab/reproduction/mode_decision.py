@@ -8,10 +8,10 @@ import numpy as np
 
 from jamlab.algorithms.policies import load_policy
 from jamlab.experiments.plots import draw_curves
-from jamlab.experiments.results import Group, group_trials
 from jamlab.experiments.spec.experiment import load_experiment
 from jamlab.experiments.statistics import iqm
-from jamlab.experiments.trial_folder import TrialFolder
+from jamlab.experiments.store.groups import Group, group_trials
+from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.pages import new_figure
 from jamlab.reproduction import Job
 from jamlab.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap

@@ -5,8 +5,8 @@ import pytest
 
 from jamlab import experiments
 from jamlab.algorithms import ADPERBuffer, load_policy
-from jamlab.experiments.results import group_trials
-from jamlab.experiments.trial_folder import TrialFolder
+from jamlab.experiments.store.groups import group_trials
+from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.reproduction import mode_decision
 from jamlab.reproduction.claims import Findings
 from jamlab.reproduction.mode_decision_recognition import recognition_study

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from jamlab.experiments.spec.resolver import label, value_text
 from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, iqm
-from jamlab.experiments.trial_folder import FAILED, FINISHED, STOPPED, TrialFolder
+from jamlab.experiments.store.trial_folder import FAILED, FINISHED, STOPPED, TrialFolder
 from jamlab.files import to_json
 
 TOO_FEW_SEEDS = (

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from jamlab.errors import InputError
 from jamlab.experiments.spec.resolver import TrialSpec
-from jamlab.experiments.trial_folder import TrialFolder, read_versioned
+from jamlab.experiments.store.trial_folder import TrialFolder, read_versioned
 from jamlab.files import remove_drafts, to_json, write_atomically
 
 SWEEP_FORMAT = 1

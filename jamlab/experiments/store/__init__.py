@@ -1,0 +1,1 @@
+"""Sweep and trial folders, and their formats."""
