@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.experiments.monitor import Monitor
-from jamlab.experiments.publisher import Publisher
 from jamlab.experiments.reporting import write_report
 from jamlab.experiments.spec.resolver import Planner, TrialSpec
 from jamlab.experiments.store.groups import group_trials, ranked
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import ENDED, FAILED
+from jamlab.experiments.tracking.publisher import Publisher
 from jamlab.files import slug
 from jamlab.runtime import start_ray
 from jamlab.runtime.tracking import make_output_folder

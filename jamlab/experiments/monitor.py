@@ -10,8 +10,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-from jamlab.experiments.publisher import Publisher
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, TrialFolder
+from jamlab.experiments.tracking.publisher import Publisher
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 3.0

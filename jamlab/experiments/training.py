@@ -31,9 +31,9 @@ def train(
 def _run(planner: Planner, spec: TrialSpec, out: Path, progress: bool) -> dict[str, Any]:
     # Imported only now, so that bad input fails at once.
     from jamlab.experiments.monitor import Monitor
-    from jamlab.experiments.publisher import Publisher
     from jamlab.experiments.store.sweep_folder import SweepFolder
     from jamlab.experiments.store.trial_folder import FAILED, FINISHED
+    from jamlab.experiments.tracking.publisher import Publisher
     from jamlab.runtime import start_ray
     from jamlab.runtime.tracking import make_output_folder
 

@@ -1,0 +1,1 @@
+"""Copying stored results to MLflow."""
