@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jamlab.experiments.monitor import Monitor
 from jamlab.experiments.reporting import write_report
+from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.spec.resolver import Planner, TrialSpec
 from jamlab.experiments.store.groups import group_trials, ranked
 from jamlab.experiments.store.sweep_folder import SweepFolder
@@ -26,7 +26,7 @@ def drive(planner: Planner, specs: list[TrialSpec], out: Path, address: str | No
         publisher = Publisher(out, experiment.name, sweep.manifest["id"], fixed)
         with Monitor(publisher, len(specs), progress) as monitor:
             if experiment.search:
-                from jamlab.experiments.searching import run_search
+                from jamlab.experiments.run.searching import run_search
 
                 start_ray(address)
                 run_search(planner, specs, sweep, monitor)
@@ -73,6 +73,6 @@ def run_stage(
             missing.append(folder)
     if missing:
         start_ray(address)
-        from jamlab.experiments.tuning import TuneRunner
+        from jamlab.experiments.run.tuning import TuneRunner
 
         TuneRunner(planner, sweep.root, monitor, specs).run_each(missing)

@@ -30,7 +30,7 @@ def train(
 
 def _run(planner: Planner, spec: TrialSpec, out: Path, progress: bool) -> dict[str, Any]:
     # Imported only now, so that bad input fails at once.
-    from jamlab.experiments.monitor import Monitor
+    from jamlab.experiments.run.monitor import Monitor
     from jamlab.experiments.store.sweep_folder import SweepFolder
     from jamlab.experiments.store.trial_folder import FAILED, FINISHED
     from jamlab.experiments.tracking.publisher import Publisher
@@ -45,8 +45,8 @@ def _run(planner: Planner, spec: TrialSpec, out: Path, progress: bool) -> dict[s
         with Monitor(Publisher(out, experiment.name, home.manifest["id"], None), 1, progress) as monitor:
             monitor.watch(folder)
             if folder.record()["status"] != FINISHED:
-                from jamlab.experiments.trial import run_trial
-                from jamlab.experiments.tuning import require_resources
+                from jamlab.experiments.run.trial import run_trial
+                from jamlab.experiments.run.tuning import require_resources
 
                 start_ray()
                 require_resources(spec.algorithm.get("env_runners", 0), experiment.gpus_per_trial)

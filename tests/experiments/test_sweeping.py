@@ -11,10 +11,10 @@ from scipy import stats
 from jamlab import experiments
 from jamlab.algorithms import load_policy
 from jamlab.errors import InputError, RunError
+from jamlab.experiments.run.trial import run_trial
 from jamlab.experiments.spec.resolver import Planner
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder
-from jamlab.experiments.trial import run_trial
 from jamlab.runtime import tracking
 
 pytestmark = pytest.mark.usefixtures("ray_session")

@@ -38,7 +38,7 @@ class TrialWorker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        from jamlab.experiments.trial import run_trial  # Torch is imported on workers only
+        from jamlab.experiments.run.trial import run_trial  # Torch is imported on workers only
 
         rung = self._rungs.pop(0)
         try:

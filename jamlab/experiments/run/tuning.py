@@ -13,10 +13,10 @@ import ray
 from ray import tune
 
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.monitor import Monitor
+from jamlab.experiments.run.monitor import Monitor
+from jamlab.experiments.run.worker import TrialWorker
 from jamlab.experiments.spec.resolver import Planner, TrialSpec
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STOPPED, TrialFolder
-from jamlab.experiments.worker import TrialWorker
 from jamlab.runtime.cluster import probe_nodes
 from jamlab.runtime.ray_session import environment, is_private
 

@@ -9,12 +9,12 @@ from ray.tune.search import ConcurrencyLimiter
 from ray.tune.search.optuna import OptunaSearch
 
 from jamlab.experiments.driver import run_stage
-from jamlab.experiments.monitor import Monitor
+from jamlab.experiments.run.monitor import Monitor
+from jamlab.experiments.run.tuning import TuneRunner
 from jamlab.experiments.spec.experiment import Range, Search
 from jamlab.experiments.spec.resolver import Planner, TrialSpec
 from jamlab.experiments.store.groups import group_trials, ranked
 from jamlab.experiments.store.sweep_folder import SweepFolder
-from jamlab.experiments.tuning import TuneRunner
 
 FRESH_SEEDS_FROM = 1_000_000
 ASHA_RUNGS = [0.25, 0.5, 1.0]  # shares of `steps`; the better half goes on at each

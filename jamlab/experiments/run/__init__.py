@@ -1,0 +1,1 @@
+"""Training trials: in this process, or on Ray Tune's workers."""
