@@ -9,7 +9,7 @@ _HOMES = {
     "train": "training",
     "sweep": "sweeping",
     "solve": "solving",
-    "report": "reporting",
+    "report": "reporting.page",
     "evaluate": "evaluation",
     "trials": "trial_records",
     "compare": "comparison",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jamlab.experiments.reporting import write_report
+from jamlab.experiments.reporting.page import write_report
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.spec.resolver import Planner, TrialSpec
 from jamlab.experiments.store.groups import group_trials, ranked

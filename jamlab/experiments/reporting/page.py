@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from jamlab.errors import InputError
-from jamlab.experiments import plots
+from jamlab.experiments.reporting import plots
 from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.spec.resolver import label, value_text
 from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, probability_better
