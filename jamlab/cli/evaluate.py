@@ -34,11 +34,11 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score or draw a saved policy, also under conditions that it was not trained on."""
-    from jamlab.experiments import evaluation
+    from jamlab import experiments
     from jamlab.experiments.spec.resolver import value_text
 
     with quiet_stdout(as_json):
-        result = evaluation.evaluate(
+        result = experiments.evaluate(
             checkpoint,
             overrides,
             over=over,

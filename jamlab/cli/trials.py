@@ -34,10 +34,10 @@ def trials(
     as_json: JsonOption = False,
 ) -> None:
     """Write a policy's success records over a range of input levels, for `fuse`."""
-    from jamlab.experiments import trial_records
+    from jamlab import experiments
 
     with quiet_stdout(as_json):
-        result = trial_records.trials(
+        result = experiments.trials(
             checkpoint,
             overrides,
             file=file,
@@ -72,10 +72,10 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Give the gain in dB of one policy over another, with an interval."""
-    from jamlab.experiments import comparison
+    from jamlab import experiments
 
     with quiet_stdout(as_json):
-        result = comparison.compare(
+        result = experiments.compare(
             candidate,
             reference,
             overrides,

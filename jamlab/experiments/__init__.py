@@ -10,9 +10,9 @@ _HOMES = {
     "sweep": "sweeping",
     "solve": "solving",
     "report": "reporting.page",
-    "evaluate": "evaluation",
-    "trials": "trial_records",
-    "compare": "comparison",
+    "evaluate": "evaluation.scores",
+    "trials": "evaluation.success_records",
+    "compare": "evaluation.comparison",
 }
 __all__ = list(_HOMES)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from jamlab.errors import InputError
-from jamlab.experiments.contenders import changed_env, load_contender
+from jamlab.experiments.evaluation.policy_under_test import changed_env, load_contender
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import digest
 from jamlab.files import slug, write_atomically

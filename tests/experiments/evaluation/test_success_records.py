@@ -9,8 +9,8 @@ from jamlab import fusion
 from jamlab.envs.judge import make_judge
 from jamlab.errors import InputError
 from jamlab.experiments import train, trials
-from jamlab.experiments.comparison import compare, gain
-from jamlab.experiments.trial_records import Campaign
+from jamlab.experiments.evaluation.comparison import compare, gain
+from jamlab.experiments.evaluation.success_records import Campaign
 from jamlab.runtime import tracking
 
 MODE, UAV = "jamlab/ModeDecision-v0", "jamlab/UavNetwork-v0"

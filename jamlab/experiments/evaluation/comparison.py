@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.errors import InputError
-from jamlab.experiments.contenders import changed_env, is_checkpoint, load_contender
+from jamlab.experiments.evaluation.policy_under_test import changed_env, is_checkpoint, load_contender
+from jamlab.experiments.evaluation.success_records import Campaign, Levels
 from jamlab.experiments.spec.overrides import Overrides
-from jamlab.experiments.trial_records import Campaign, Levels
 
 DRAWS, INTERVAL = 2000, 0.9
 DEFAULT_COUNT = 500

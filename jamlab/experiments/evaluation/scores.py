@@ -6,7 +6,7 @@ from typing import Any
 
 from jamlab import __version__
 from jamlab.errors import InputError
-from jamlab.experiments.contenders import Contender, changed_env, load_contender
+from jamlab.experiments.evaluation.policy_under_test import Contender, changed_env, load_contender
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import digest, value_text
 from jamlab.files import slug, to_json, write_atomically
