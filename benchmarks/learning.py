@@ -53,7 +53,7 @@ def rllib(seed: int) -> Learner:
 
 
 def race(budget_file: Path, options: dict[str, Any], start: Callable[..., Learner], *arguments: Any) -> Round:
-    from jamlab.envs.judge import make_judge
+    from jamlab.envs.evaluator import make_judge
 
     judge, seeds, ours = make_judge(ENV, options), itertools.count(), start is belief
 

@@ -77,7 +77,7 @@ def network(units: int) -> Round:
 
 
 def long_trial() -> Round:
-    from jamlab.envs.judge import make_judge
+    from jamlab.envs.evaluator import make_judge
 
     algorithm, judge, rounds = deep.build(), make_judge(deep.ENV, deep.NOISE), itertools.count(1)
 

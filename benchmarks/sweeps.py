@@ -49,7 +49,7 @@ def stock_sweep() -> None:
     from ray.air.integrations.mlflow import MLflowLoggerCallback
 
     from jamlab.algorithms import SACADPERConfig
-    from jamlab.envs.judge import make_judge
+    from jamlab.envs.evaluator import make_judge
     from jamlab.runtime import start_ray, tracking
 
     def score(algorithm, result, **_):

@@ -45,7 +45,7 @@ def numpy_loop(actions: int, episodes: int = 10_000) -> Round:
 
 def solve_and_score(actions: int, delay: int) -> Round:
     """Tables, optimum and baselines from nothing, against a following jammer. Work is entries of the table."""
-    from jamlab.envs.uav_network.judge import UavNetworkJudge
+    from jamlab.envs.uav_network.evaluator import UavNetworkJudge
     from jamlab.envs.uav_network.network import build_network
 
     def one_round() -> float:

@@ -16,12 +16,12 @@ ENVIRONMENTS = {
         single="jamlab.envs.mode_decision.env:ModeDecisionEnv",
         vector="jamlab.envs.mode_decision.env:ModeDecisionVectorEnv",
         options="jamlab.envs.mode_decision.scenario:ModeDecisionOptions",
-        judge="jamlab.envs.mode_decision.judge:ModeDecisionJudge",
+        judge="jamlab.envs.mode_decision.evaluator:ModeDecisionJudge",
     ),
     "jamlab/UavNetwork-v0": EnvironmentEntry(
         single="jamlab.envs.uav_network.env:UavNetworkEnv",
         vector="jamlab.envs.uav_network.env:UavNetworkVectorEnv",
         options="jamlab.envs.uav_network.options:UavNetworkOptions",
-        judge="jamlab.envs.uav_network.judge:UavNetworkJudge",
+        judge="jamlab.envs.uav_network.evaluator:UavNetworkJudge",
     ),
 }

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jamlab.envs.judge import make_judge
+from jamlab.envs.evaluator import make_judge
 from jamlab.experiments.spec.components import split_id
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides

@@ -9,7 +9,7 @@ import numpy as np
 from jamlab.algorithms.policies import load_policy
 from jamlab.algorithms.tabular.policy import TablePolicy
 from jamlab.envs.uav_network import baselines
-from jamlab.envs.uav_network.judge import UavNetworkJudge
+from jamlab.envs.uav_network.evaluator import UavNetworkJudge
 from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.rendering import draw_information, overview
 from jamlab.experiments.spec.components import split_id

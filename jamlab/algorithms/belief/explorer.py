@@ -10,7 +10,7 @@ from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.smoothing import TIMED_OUT
 from jamlab.envs.mode_decision.briefing import Briefing
 from jamlab.envs.mode_decision.filter import FAILED, STARTED, SURVIVED, Filter
-from jamlab.envs.mode_decision.planner import plan
+from jamlab.envs.mode_decision.qmdp import plan
 
 
 class Explorer:

@@ -10,7 +10,7 @@ from jamlab.algorithms.policies import StoredPolicy
 from jamlab.envs.mode_decision.briefing import Briefing
 from jamlab.envs.mode_decision.filter import LEAST_CHANCE, NOISE_DOUBT
 from jamlab.envs.mode_decision.likelihood import OUTLIER_SHARE
-from jamlab.envs.mode_decision.planner import Planner
+from jamlab.envs.mode_decision.qmdp import Planner
 from jamlab.files import to_json
 from jamlab.pages.spreadsheet import csv_text
 

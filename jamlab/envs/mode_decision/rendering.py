@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs.episodes import run_episodes
 from jamlab.envs.mode_decision.briefing import Briefing
-from jamlab.envs.mode_decision.planner import Planner
+from jamlab.envs.mode_decision.qmdp import Planner
 from jamlab.envs.policy import Policy
 from jamlab.files import write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes

@@ -8,7 +8,7 @@ from typing import Any
 
 from jamlab.algorithms.policies import POLICY_FILE, StoredPolicy, load_policy
 from jamlab.envs.catalog import ENVIRONMENTS
-from jamlab.envs.judge import Judge, make_judge
+from jamlab.envs.evaluator import Judge, make_judge
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 from jamlab.experiments.spec.components import resolve_env, spaces_of, split_id

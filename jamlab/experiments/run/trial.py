@@ -16,7 +16,7 @@ from jamlab import __version__
 from jamlab.algorithms.config import BenchConfig
 from jamlab.algorithms.policies import POLICY_FILE
 from jamlab.algorithms.stock import StockTrainee
-from jamlab.envs.judge import Judge, make_judge
+from jamlab.envs.evaluator import Judge, make_judge
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.spec.components import build_config, split_id
 from jamlab.experiments.statistics import steps_to_converge

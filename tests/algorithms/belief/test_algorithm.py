@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jamlab.algorithms import BeliefConfig, SACADPERConfig, load_policy
-from jamlab.envs.judge import make_judge
+from jamlab.envs.evaluator import make_judge
 from jamlab.errors import InputError
 
 ENV = "jamlab/ModeDecision-v0"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jamlab.algorithms import DGQLConfig, FactoredQConfig, QLearningConfig, load_policy
-from jamlab.envs.judge import make_judge
+from jamlab.envs.evaluator import make_judge
 from jamlab.errors import RunError
 
 pytestmark = pytest.mark.usefixtures("ray_session")

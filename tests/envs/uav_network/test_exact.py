@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jamlab.envs.episodes import run_episodes
-from jamlab.envs.judge import make_judge
+from jamlab.envs.evaluator import make_judge
 from jamlab.envs.policy import FixedPolicy
 from jamlab.envs.uav_network import baselines
 from jamlab.envs.uav_network.player import Player

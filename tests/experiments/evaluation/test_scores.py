@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from jamlab.algorithms.deep.policy import NetworkPolicy
-from jamlab.envs.judge import make_judge
+from jamlab.envs.evaluator import make_judge
 from jamlab.errors import InputError
 from jamlab.experiments import evaluate
 from jamlab.experiments.spec.components import resolve_env

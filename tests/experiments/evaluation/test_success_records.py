@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from jamlab import fusion
-from jamlab.envs.judge import make_judge
+from jamlab.envs.evaluator import make_judge
 from jamlab.errors import InputError
 from jamlab.experiments import train, trials
 from jamlab.experiments.evaluation.comparison import compare, gain

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.episodes import Episodes, run_episodes
-from jamlab.envs.judge import SCORING_SEED, Judge
+from jamlab.envs.evaluator import SCORING_SEED, Judge
 from jamlab.envs.mode_decision.exact import HiddenChain
 from jamlab.envs.mode_decision.filter import RadarModel
-from jamlab.envs.mode_decision.planner import Planner
 from jamlab.envs.mode_decision.pulses import Pulses
+from jamlab.envs.mode_decision.qmdp import Planner
 from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
 from jamlab.envs.mode_decision.simulation import Ledger

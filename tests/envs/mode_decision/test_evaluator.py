@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from jamlab.envs.episodes import run_episodes
-from jamlab.envs.judge import make_judge
+from jamlab.envs.evaluator import make_judge
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 

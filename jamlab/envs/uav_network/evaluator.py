@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.envs.judge import Judge
+from jamlab.envs.evaluator import Judge
 from jamlab.envs.policy import Policy
 from jamlab.envs.uav_network import baselines
 from jamlab.envs.uav_network.network import State
