@@ -53,9 +53,9 @@ def rllib(seed: int) -> Learner:
 
 
 def race(budget_file: Path, options: dict[str, Any], start: Callable[..., Learner], *arguments: Any) -> Round:
-    from jamlab.envs.evaluator import make_judge
+    from jamlab.envs.evaluator import make_evaluator
 
-    judge, seeds, ours = make_judge(ENV, options), itertools.count(), start is belief
+    evaluator, seeds, ours = make_evaluator(ENV, options), itertools.count(), start is belief
 
     def one_round() -> tuple[float, float]:
         (train_until, policy), seconds = start(*arguments, next(seeds)), 0.0
@@ -64,7 +64,7 @@ def race(budget_file: Path, options: dict[str, Any], start: Callable[..., Learne
             started = time.perf_counter()
             train_until(steps)
             seconds += time.perf_counter() - started
-            if (score := judge.score(policy())["return"]) >= GOAL:
+            if (score := evaluator.score(policy())["return"]) >= GOAL:
                 break
             if seconds > budget:
                 print(f"  ({start.__name__} {' '.join(arguments)} stopped at a return of {score:.1f})")

@@ -77,14 +77,14 @@ def network(units: int) -> Round:
 
 
 def long_trial() -> Round:
-    from jamlab.envs.evaluator import make_judge
+    from jamlab.envs.evaluator import make_evaluator
 
-    algorithm, judge, rounds = deep.build(), make_judge(deep.ENV, deep.NOISE), itertools.count(1)
+    algorithm, evaluator, rounds = deep.build(), make_evaluator(deep.ENV, deep.NOISE), itertools.count(1)
 
     def one_round() -> float:
         for _ in range(25):
             algorithm.train()
-            judge.score(algorithm.export_policy(), final=False)
+            evaluator.score(algorithm.export_policy(), final=False)
         pickle.dumps(algorithm.get_state())
         megabytes = psutil.Process().memory_info().rss / 1e6
         print(f"  (after {25_000 * next(rounds):,} updates the process holds {megabytes:.0f} MB)")

@@ -49,13 +49,13 @@ def stock_sweep() -> None:
     from ray.air.integrations.mlflow import MLflowLoggerCallback
 
     from jamlab.algorithms import SACADPERConfig
-    from jamlab.envs.evaluator import make_judge
+    from jamlab.envs.evaluator import make_evaluator
     from jamlab.runtime import start_ray, tracking
 
     def score(algorithm, result, **_):
-        algorithm.judge = algorithm.iteration > 1 and algorithm.judge
-        algorithm.judge = algorithm.judge or make_judge(algorithm.config.env, algorithm.config.env_config)
-        result["curves"] |= algorithm.judge.score(algorithm.export_policy(), final=algorithm.iteration == 25)
+        algorithm.evaluator = algorithm.iteration > 1 and algorithm.evaluator
+        algorithm.evaluator = algorithm.evaluator or make_evaluator(algorithm.config.env, algorithm.config.env_config)
+        result["curves"] |= algorithm.evaluator.score(algorithm.export_policy(), final=algorithm.iteration == 25)
 
     class CurvesOnly(MLflowLoggerCallback):
         """The values that jamlab logs. Left alone, the callback would write over 200 for each result, one by one."""

@@ -45,16 +45,16 @@ def numpy_loop(actions: int, episodes: int = 10_000) -> Round:
 
 def solve_and_score(actions: int, delay: int) -> Round:
     """Tables, optimum and baselines from nothing, against a following jammer. Work is entries of the table."""
-    from jamlab.envs.uav_network.evaluator import UavNetworkJudge
+    from jamlab.envs.uav_network.evaluator import UavNetworkEvaluator
     from jamlab.envs.uav_network.network import build_network
 
     def one_round() -> float:
         build_network.cache_clear()
         scenario = {"jammer1": {"behaviour": "follow", "delay": delay}}
-        judge = UavNetworkJudge(ENV, {"actions": actions, "scenario": scenario})
-        judge.optimal_return()
-        judge.baselines()
-        return judge.network.situations * actions
+        evaluator = UavNetworkEvaluator(ENV, {"actions": actions, "scenario": scenario})
+        evaluator.optimal_return()
+        evaluator.baselines()
+        return evaluator.network.situations * actions
 
     return one_round
 

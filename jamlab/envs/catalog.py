@@ -8,7 +8,7 @@ class EnvironmentEntry:
     single: str
     vector: str
     options: str  # a `Settings` model of the keyword arguments; its `model_dump()` must be self-contained
-    judge: str  # a `Judge` subclass
+    evaluator: str  # an `Evaluator` subclass
 
 
 ENVIRONMENTS = {
@@ -16,12 +16,12 @@ ENVIRONMENTS = {
         single="jamlab.envs.mode_decision.env:ModeDecisionEnv",
         vector="jamlab.envs.mode_decision.env:ModeDecisionVectorEnv",
         options="jamlab.envs.mode_decision.scenario:ModeDecisionOptions",
-        judge="jamlab.envs.mode_decision.evaluator:ModeDecisionJudge",
+        evaluator="jamlab.envs.mode_decision.evaluator:ModeDecisionEvaluator",
     ),
     "jamlab/UavNetwork-v0": EnvironmentEntry(
         single="jamlab.envs.uav_network.env:UavNetworkEnv",
         vector="jamlab.envs.uav_network.env:UavNetworkVectorEnv",
         options="jamlab.envs.uav_network.options:UavNetworkOptions",
-        judge="jamlab.envs.uav_network.evaluator:UavNetworkJudge",
+        evaluator="jamlab.envs.uav_network.evaluator:UavNetworkEvaluator",
     ),
 }

@@ -16,12 +16,12 @@ from jamlab.settings import import_object
 SCORING_SEED = 2_000_000_011  # far from the seeds that users train on
 
 
-def make_judge(env_id: str, options: Mapping[str, Any]) -> "Judge":
+def make_evaluator(env_id: str, options: Mapping[str, Any]) -> "Evaluator":
     entry = ENVIRONMENTS.get(env_id)
-    return (import_object(entry.judge) if entry else Judge)(env_id, options)
+    return (import_object(entry.evaluator) if entry else Evaluator)(env_id, options)
 
 
-class Judge:
+class Evaluator:
     """Scores by simulated episodes, which works anywhere. Environments with exact solutions subclass it."""
 
     quick_episodes, final_episodes = 10, 100

@@ -6,7 +6,7 @@ from typing import Any
 
 from jamlab.experiments.reporting.page import write_report
 from jamlab.experiments.run.monitor import Monitor
-from jamlab.experiments.spec.resolver import Planner, TrialSpec
+from jamlab.experiments.spec.resolver import Resolver, TrialSpec
 from jamlab.experiments.store.groups import group_trials, ranked
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import ENDED, FAILED
@@ -16,10 +16,10 @@ from jamlab.runtime import start_ray
 from jamlab.runtime.tracking import make_output_folder
 
 
-def drive(planner: Planner, specs: list[TrialSpec], out: Path, address: str | None, progress: bool) -> dict[str, Any]:
+def drive(resolver: Resolver, specs: list[TrialSpec], out: Path, address: str | None, progress: bool) -> dict[str, Any]:
     """`specs` are the grid's trials, or for a search the corners of its ranges."""
-    experiment, out = planner.experiment, make_output_folder(out)
-    sweep = SweepFolder(out / f"{slug(experiment.name)}-{planner.fingerprint()}")
+    experiment, out = resolver.experiment, make_output_folder(out)
+    sweep = SweepFolder(out / f"{slug(experiment.name)}-{resolver.fingerprint()}")
     with sweep.claim():
         sweep.update()  # the id must be on disk before MLflow hears of it
         fixed = {"folder": sweep.path.name, "varied": ", ".join(sorted(experiment.sweep)) or "search"}
@@ -29,9 +29,9 @@ def drive(planner: Planner, specs: list[TrialSpec], out: Path, address: str | No
                 from jamlab.experiments.run.searching import run_search
 
                 start_ray(address)
-                run_search(planner, specs, sweep, monitor)
+                run_search(resolver, specs, sweep, monitor)
             else:
-                run_stage(planner, specs, sweep, monitor, "trials", address)
+                run_stage(resolver, specs, sweep, monitor, "trials", address)
             files = write_report(sweep)
         stages = {stage: ranked(group_trials(sweep.folders(stage))) for stage in ("finals", "trials")}
         groups = [group.summary() for group in stages["finals"] or stages["trials"]]
@@ -55,7 +55,7 @@ def drive(planner: Planner, specs: list[TrialSpec], out: Path, address: str | No
 
 
 def run_stage(
-    planner: Planner,
+    resolver: Resolver,
     specs: Sequence[TrialSpec],
     sweep: SweepFolder,
     monitor: Monitor,
@@ -64,7 +64,7 @@ def run_stage(
 ) -> None:
     """Run each of these trials that has not ended. With none left, Ray is not even started."""
     folders = sweep.prepare(specs)
-    sweep.update(experiment=planner.experiment.model_dump(), **{stage: [folder.path.name for folder in folders]})
+    sweep.update(experiment=resolver.experiment.model_dump(), **{stage: [folder.path.name for folder in folders]})
     missing = []
     for folder in folders:
         if folder.record()["status"] in ENDED:
@@ -75,4 +75,4 @@ def run_stage(
         start_ray(address)
         from jamlab.experiments.run.tuning import TuneRunner
 
-        TuneRunner(planner, sweep.root, monitor, specs).run_each(missing)
+        TuneRunner(resolver, sweep.root, monitor, specs).run_each(missing)

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.experiments.spec.components import split_id
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
-from jamlab.experiments.spec.resolver import Planner
+from jamlab.experiments.spec.resolver import Resolver
 from jamlab.files import to_json
 
 
 def solve(experiment: ExperimentSource, overrides: Overrides = None) -> dict[str, Any]:
     """What `jamlab solve --json` prints: the environment of a single run, and under `cases` each swept one."""
-    planner = Planner(load_experiment(experiment, overrides))
-    settings = [planner.base_params(), *planner.experiment.grid()]
-    envs = [planner.env(params) for params in settings]
+    resolver = Resolver(load_experiment(experiment, overrides))
+    settings = [resolver.base_params(), *resolver.experiment.grid()]
+    envs = [resolver.env(params) for params in settings]
     solved = {key: _solve(env) for key, env in {to_json(env): env for env in envs}.items()}
     cases = {
         to_json(env): {"params": {key: params[key] for key in params if key.startswith("env")}, **solved[to_json(env)]}
@@ -24,12 +24,12 @@ def solve(experiment: ExperimentSource, overrides: Overrides = None) -> dict[str
 
 
 def _solve(env: dict[str, Any]) -> dict[str, Any]:
-    judge = make_judge(*split_id(env, "env"))
-    scores = judge.baselines()
+    evaluator = make_evaluator(*split_id(env, "env"))
+    scores = evaluator.baselines()
     return {
-        "optimal_return": judge.optimal_return(),
-        "optimum_is_upper_bound": judge.optimum_is_upper_bound,
+        "optimal_return": evaluator.optimal_return(),
+        "optimum_is_upper_bound": evaluator.optimum_is_upper_bound,
         "baselines": {name: score["return"] for name, score in scores.items()},
         "baseline_scores": scores,
-        "facts": judge.facts(),
+        "facts": evaluator.facts(),
     }

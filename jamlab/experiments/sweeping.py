@@ -5,7 +5,7 @@ from typing import Any
 
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
-from jamlab.experiments.spec.resolver import Planner
+from jamlab.experiments.spec.resolver import Resolver
 
 
 def sweep(
@@ -21,8 +21,8 @@ def sweep(
     `experiment` is a YAML path, a shipped name or a mapping. `overrides` maps dotted keys to values.
     Failed trials are in the result, not raised.
     """
-    planner = Planner(load_experiment(experiment, overrides))
-    specs = planner.check_ranges() if planner.experiment.search else planner.grid_trials()
+    resolver = Resolver(load_experiment(experiment, overrides))
+    specs = resolver.check_ranges() if resolver.experiment.search else resolver.grid_trials()
     from jamlab.experiments.driver import drive  # only now, so that bad input fails at once
 
-    return drive(planner, specs, Path(out), address, progress)
+    return drive(resolver, specs, Path(out), address, progress)

@@ -6,7 +6,7 @@ from typing import Any
 from jamlab.errors import RunError
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
-from jamlab.experiments.spec.resolver import Planner, TrialSpec
+from jamlab.experiments.spec.resolver import Resolver, TrialSpec
 from jamlab.files import slug
 
 
@@ -23,12 +23,12 @@ def train(
     The seed is by default the experiment's first. A varied key that has no plain value takes its first.
     """
     seeds = {} if seed is None else {"seeds": [seed]}
-    planner = Planner(load_experiment(experiment, parse_overrides(overrides) | seeds))
-    [spec] = planner.trials(planner.base_params(), planner.experiment.seeds[:1])
-    return _run(planner, spec, Path(out), progress)
+    resolver = Resolver(load_experiment(experiment, parse_overrides(overrides) | seeds))
+    [spec] = resolver.trials(resolver.base_params(), resolver.experiment.seeds[:1])
+    return _run(resolver, spec, Path(out), progress)
 
 
-def _run(planner: Planner, spec: TrialSpec, out: Path, progress: bool) -> dict[str, Any]:
+def _run(resolver: Resolver, spec: TrialSpec, out: Path, progress: bool) -> dict[str, Any]:
     # Imported only now, so that bad input fails at once.
     from jamlab.experiments.run.monitor import Monitor
     from jamlab.experiments.store.sweep_folder import SweepFolder
@@ -37,7 +37,7 @@ def _run(planner: Planner, spec: TrialSpec, out: Path, progress: bool) -> dict[s
     from jamlab.runtime import start_ray
     from jamlab.runtime.tracking import make_output_folder
 
-    experiment, out = planner.experiment, make_output_folder(out)
+    experiment, out = resolver.experiment, make_output_folder(out)
     home = SweepFolder(out / f"{slug(experiment.name)}-run-{spec.key}")
     with home.claim():
         [folder] = home.prepare([spec])

@@ -1,6 +1,6 @@
 """The fusion paper's worked examples: sections 2.2 and 3.2, figures 1 to 10.
 
-The paper shows one random data set of each. We draw its figures from one, and judge its numbers over many.
+The paper shows one random data set of each. We draw its figures from one, and evaluator its numbers over many.
 """
 
 from typing import Any

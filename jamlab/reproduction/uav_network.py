@@ -9,7 +9,7 @@ import numpy as np
 from jamlab.algorithms.policies import load_policy
 from jamlab.algorithms.tabular.policy import TablePolicy
 from jamlab.envs.uav_network import baselines
-from jamlab.envs.uav_network.evaluator import UavNetworkJudge
+from jamlab.envs.uav_network.evaluator import UavNetworkEvaluator
 from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.rendering import draw_information, overview
 from jamlab.experiments.spec.components import split_id
@@ -39,11 +39,11 @@ def _having(trials: Sequence[Trial], params: dict[str, Any]) -> list[Trial]:
     return [trial for trial in trials if params.items() <= trial["params"].items()]
 
 
-def _load(trial: Trial) -> tuple[TablePolicy, UavNetworkJudge]:
-    """A trial's policy, and a judge of its environment that scores information whatever the reward was."""
+def _load(trial: Trial) -> tuple[TablePolicy, UavNetworkEvaluator]:
+    """A trial's policy, and an evaluator of its environment that scores information whatever the reward was."""
     policy = load_policy(trial["checkpoint"])
     assert isinstance(policy, TablePolicy)
-    return policy, UavNetworkJudge(*split_id(policy.about["env"] | {"reward": "information"}, "env"))
+    return policy, UavNetworkEvaluator(*split_id(policy.about["env"] | {"reward": "information"}, "env"))
 
 
 def _mean(players: Sequence[Player], measure: Callable[[Player], float]) -> Estimate:
@@ -56,25 +56,26 @@ def _task_study(findings: Findings, task: str, trials: Sequence[Trial]) -> None:
     def policies(variant: str, reward: str) -> list[TablePolicy]:
         return [_load(trial)[0] for trial in _having(trials, {"algorithm.variant": variant, "env.reward": reward})]
 
-    judge, printed = _load(trials[0])[1], policies("paper", "information")
+    evaluator, printed = _load(trials[0])[1], policies("paper", "information")
     players = {
-        "optimum": [judge.optimal],
-        "DGQL as printed": [judge.player(policy) for policy in printed],
-        "DGQL corrected": [judge.player(policy) for policy in policies("corrected", "information")],
-        "SIR-only": [judge.player(policy) for policy in policies("paper", "sir")],
-        "random": [baselines.uniformly_random(judge.network)],
-        "default scan": [baselines.default_scan(judge.network)],
-        "printed table, unconstrained": [judge.player(policy.unconstrained()) for policy in printed],
+        "optimum": [evaluator.optimal],
+        "DGQL as printed": [evaluator.player(policy) for policy in printed],
+        "DGQL corrected": [evaluator.player(policy) for policy in policies("corrected", "information")],
+        "SIR-only": [evaluator.player(policy) for policy in policies("paper", "sir")],
+        "random": [baselines.uniformly_random(evaluator.network)],
+        "default scan": [baselines.default_scan(evaluator.network)],
+        "printed table, unconstrained": [evaluator.player(policy.unconstrained()) for policy in printed],
     }
     section = findings.section(
         task.capitalize(),
-        f"{judge.network.actions.size:,} actions, {trials[0]['env_steps']:,} steps, {len(printed)} seeds, gain "
-        f"exponent {judge.network.scenario.gain_exponent:g}. Each policy is scored exactly; intervals are over seeds.",
+        f"{evaluator.network.actions.size:,} actions, {trials[0]['env_steps']:,} steps, {len(printed)} seeds, gain "
+        f"exponent {evaluator.network.scenario.gain_exponent:g}. Each policy is scored exactly; "
+        "intervals are over seeds.",
     )
-    claims = [*_behaviour_claims(players), *_beam_claims(judge, players)]
+    claims = [*_behaviour_claims(players), *_beam_claims(evaluator, players)]
     section.claim(*(replace(claim, statement=f"{task.capitalize()}: {claim.statement}") for claim in claims))
     section.paragraph("The shares of moves come from the draw of the move class, not from learning.")
-    best, best_raw = judge.optimal.expected_return, judge.optimal.raw_information
+    best, best_raw = evaluator.optimal.expected_return, evaluator.optimal.raw_information
     section.table(
         ["Policy", "Score", "% of optimum", "Raw information", "% of optimum, raw", "Usual width (°)"],
         (
@@ -92,7 +93,7 @@ def _task_study(findings: Findings, task: str, trials: Sequence[Trial]) -> None:
     )
     shown = ("DGQL as printed", "optimum", "random", "default scan", "SIR-only")
     curves = {name: np.mean([player.score_curve for player in players[name]], axis=0) for name in shown}
-    figure = overview(judge.network, players["DGQL as printed"][0].fly(seed=0), curves)
+    figure = overview(evaluator.network, players["DGQL as printed"][0].fly(seed=0), curves)
     section.figure(f"uav-{task}", figure, "One mission of the first seed's DGQL, and each policy's mean score by step.")
 
 
@@ -119,9 +120,11 @@ def _behaviour_claims(players: dict[str, list[Player]]) -> Iterator[Claim]:
     yield Claim.near("share of moves of two cells", 0.35, bootstrap(np.mean, two), 0.02)
 
 
-def _beam_claims(judge: UavNetworkJudge, players: dict[str, list[Player]]) -> Iterator[Claim]:
+def _beam_claims(evaluator: UavNetworkEvaluator, players: dict[str, list[Player]]) -> Iterator[Claim]:
     """The gain exponent was calibrated on these very claims, so each is also tried on the physical law's optima."""
-    physical = judge.settings.model_copy(update={"scenario": judge.network.scenario.changed(gain_exponent=1)}).network()
+    physical = evaluator.settings.model_copy(
+        update={"scenario": evaluator.network.scenario.changed(gain_exponent=1)}
+    ).network()
     for law, informed, sir_only in (
         ("calibrated law, learned", players["DGQL as printed"], players["SIR-only"]),
         ("physical law, optimal", [baselines.optimal(physical)], [baselines.sir_only(physical)]),
@@ -144,7 +147,9 @@ def _size_study(findings: Findings, trials: Sequence[Trial]) -> None:
         for size in sizes:
             group = _having(trials, {"env.task": task, "env.actions": size})
             scores[size] = [trial["return"] for trial in group]
-            curves[f"{size:,}"] = np.mean([judge.player(policy).score_curve for policy, judge in map(_load, group)], 0)
+            curves[f"{size:,}"] = np.mean(
+                [evaluator.player(policy).score_curve for policy, evaluator in map(_load, group)], 0
+            )
             row = rows.setdefault(size, [f"{size:,}", f"{group[0]['env_steps']:,}"])
             row += [bootstrap(np.mean, scores[size]), group[0]["optimal_return"]]
         gain = bootstrap(lambda *groups: max(map(np.mean, groups[1:])) / groups[0].mean() - 1, *scores.values())

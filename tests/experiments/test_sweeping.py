@@ -12,7 +12,7 @@ from jamlab import experiments
 from jamlab.algorithms import load_policy
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.trial import run_trial
-from jamlab.experiments.spec.resolver import Planner
+from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.runtime import tracking
@@ -138,7 +138,7 @@ def test_ppo_and_an_imported_algorithm(guessing, tmp_path):
 def test_a_stock_algorithm_carries_on_from_its_checkpoint(guessing, tmp_path):
     algorithm = {"id": "ppo", "rollout": 50, "hidden": [8]}
     folder = TrialFolder(tmp_path / "trial")
-    folder.prepare(Planner(experiments.load_experiment(guessing(algorithm=algorithm))).grid_trials()[0])
+    folder.prepare(Resolver(experiments.load_experiment(guessing(algorithm=algorithm))).grid_trials()[0])
     halfway = run_trial(folder, until=100)["curve"]
     record = run_trial(folder)
     assert record["curve"][:3] == halfway

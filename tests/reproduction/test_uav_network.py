@@ -5,13 +5,13 @@ import yaml
 
 from jamlab.experiments import shipped_experiments
 from jamlab.experiments.spec.experiment import load_experiment
-from jamlab.experiments.spec.resolver import Planner
+from jamlab.experiments.spec.resolver import Resolver
 from jamlab.reproduction import reproduce, uav_network
 
 
 @pytest.mark.parametrize("name", [name for name in shipped_experiments() if "uav" in name])
 def test_shipped_experiments_are_valid(name):
-    assert Planner(load_experiment(name)).grid_trials()
+    assert Resolver(load_experiment(name)).grid_trials()
 
 
 def test_reproduction_reaches_the_verdicts_of_the_full_form(ray_session, tmp_path, monkeypatch):

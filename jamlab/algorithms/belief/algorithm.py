@@ -119,5 +119,5 @@ class BeliefConfig(BenchConfig):
             raise InputError("num_envs_per_env_runner must be 1")
         if self.evaluation_interval:
             raise InputError(
-                "evaluation_interval: RLlib's runner keeps no belief; score `export_policy()` with a judge"
+                "evaluation_interval: RLlib's runner keeps no belief; score `export_policy()` with an evaluator"
             )

@@ -10,7 +10,7 @@ from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.smoothing import TIMED_OUT
 from jamlab.envs.mode_decision.briefing import Briefing
 from jamlab.envs.mode_decision.filter import FAILED, STARTED, SURVIVED, Filter
-from jamlab.envs.mode_decision.qmdp import plan
+from jamlab.envs.mode_decision.qmdp import qmdp_values
 
 
 class Explorer:
@@ -27,7 +27,7 @@ class Explorer:
         self._filter = self._filter or Filter(self._briefing, model, 1)
         self._filter.use(model)
         drawn = replace(model, transitions=posterior.draw_transitions(posterior_weight, rng))
-        self._action_values = plan(self._briefing, drawn)
+        self._action_values = qmdp_values(self._briefing, drawn)
 
     def fly(self, env: gymnasium.Env, count: int) -> tuple[Steps, list[tuple[float, int]]]:
         """`count` steps, and the observed return and length of each mission that ended."""

@@ -10,14 +10,14 @@ from jamlab.algorithms.policies import StoredPolicy
 from jamlab.envs.mode_decision.briefing import Briefing
 from jamlab.envs.mode_decision.filter import LEAST_CHANCE, NOISE_DOUBT
 from jamlab.envs.mode_decision.likelihood import OUTLIER_SHARE
-from jamlab.envs.mode_decision.qmdp import Planner
+from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.files import to_json
 from jamlab.pages.spreadsheet import csv_text
 
 MODEL_FORMAT = 1
 
 
-class BeliefPolicy(Planner, StoredPolicy):
+class BeliefPolicy(QMDPPolicy, StoredPolicy):
     """Takes raw pulses, and remembers them: call `begin()` before each mission."""
 
     kind = "belief"

@@ -36,9 +36,9 @@ def smooth(
             context[step] += start
         elif step > 0:
             for state in range(states):
-                for after in range(states):
-                    chance = transitions[action, state, after] * allowed[event, state, after]
-                    context[step, after] += filtered[step - 1, state] * chance
+                for next_state in range(states):
+                    chance = transitions[action, state, next_state] * allowed[event, state, next_state]
+                    context[step, next_state] += filtered[step - 1, state] * chance
         for state in range(states):
             filtered[step, state] = context[step, state] * likelihoods[step, state]
         _normalise(filtered[step])
@@ -60,10 +60,10 @@ def smooth(
             continue
         for state in range(states):
             future[state] = 0.0
-            for after in range(states):
-                onward = transitions[action, state, after] * allowed[event, state, after] * ahead[after]
+            for next_state in range(states):
+                onward = transitions[action, state, next_state] * allowed[event, state, next_state] * ahead[next_state]
                 future[state] += onward
-                moves[action, state, after] += weight * filtered[step - 1, state] * onward
+                moves[action, state, next_state] += weight * filtered[step - 1, state] * onward
         _normalise(future)
     return moves, starts, context
 

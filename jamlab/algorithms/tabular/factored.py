@@ -39,7 +39,9 @@ class FactoredTable:
         """Returns the sum of how far each reward was from the earlier mean of its action."""
         total_error = 0.0
         for row, context, action, reward, next_row, _, ended in zip(*(part.tolist() for part in batch), strict=True):
-            total_error += self._record(row, action, reward + self.rules.refund[context, action // self._block_size])
+            total_error += self._record(
+                row, action, reward + self.rules.move_costs[context, action // self._block_size]
+            )
             self._unplanned.add(row)
             if not ended:
                 self._followers.setdefault(row, Counter())[int(self._cue[action]), next_row] += 1

@@ -19,24 +19,24 @@ class Rules(NamedTuple):
 
     penalty: Floats
     explorable: NDArray[np.bool_]
-    refund: Floats  # the part of the reward that is the cost of the move, and stays out of the table
-    outlooks: Floats  # [context, case, block]: the backup averages, over cases, the best value less this penalty
-    outlook_weights: Floats
+    move_costs: Floats  # the part of the reward that is the cost of the move, and stays out of the table
+    next_penalties: Floats  # [context, case, block]: the backup averages, over cases, the best value less this penalty
+    case_probabilities: Floats
 
 
 def corrected_rules(moves: MoveRules) -> Rules:
     """Exploration stays in the move class, and the backup averages the best action of each class."""
     cells, classes, _ = moves.allowed.shape
     penalty = moves.penalty.reshape(-1, cells)
-    refund, outlooks = (table.repeat(classes, axis=0) for table in (moves.cost, moves.penalty))
-    return Rules(penalty, np.isfinite(penalty), refund, outlooks, moves.class_probabilities)
+    move_costs, next_penalties = (table.repeat(classes, axis=0) for table in (moves.cost, moves.penalty))
+    return Rules(penalty, np.isfinite(penalty), move_costs, next_penalties, moves.class_probabilities)
 
 
 def paper_rules(moves: MoveRules) -> Rules:
     """Algorithm 1 as printed: only the greedy choice heeds the move class."""
     rules = corrected_rules(moves)
     free = np.zeros_like(rules.penalty)
-    return rules._replace(explorable=free == 0, outlooks=free[:, None], outlook_weights=np.ones(1))
+    return rules._replace(explorable=free == 0, next_penalties=free[:, None], case_probabilities=np.ones(1))
 
 
 def plain_rules(moves: MoveRules) -> Rules:
@@ -109,9 +109,9 @@ def _update(
     winners: NDArray[np.int32],
     best_values: Floats,
     best_actions: Indices,
-    refund: Floats,
-    outlooks: Floats,
-    outlook_weights: Floats,
+    move_costs: Floats,
+    next_penalties: Floats,
+    case_probabilities: Floats,
     classes: int,
     gamma: float,
     fixed_rate: float,
@@ -128,15 +128,15 @@ def _update(
         row, following, context = rows[index], next_rows[index], next_contexts[index]
         block = context // classes  # where the relay really went, which a forbidden action does not say
         place = actions[index] % size
-        action, reward = block * size + place, rewards[index] + refund[contexts[index], block]
+        action, reward = block * size + place, rewards[index] + move_costs[contexts[index], block]
 
         future = 0.0
         if not terminated[index]:
-            for case in range(len(outlook_weights)):
+            for case in range(len(case_probabilities)):
                 best = -np.inf
                 for other in range(best_values.shape[1]):
-                    best = max(best, best_values[following, other] - outlooks[context, case, other])
-                future += gamma * outlook_weights[case] * best
+                    best = max(best, best_values[following, other] - next_penalties[context, case, other])
+                future += gamma * case_probabilities[case] * best
 
         error = reward + future - values[row, action]
         total_error += abs(error)
@@ -151,11 +151,11 @@ def _update(
 
         node = (size + place) // 2
         while node:
-            before = winners[row, block, node]
-            after = _winner(values, visits, row, winners[row, block, 2 * node], winners[row, block, 2 * node + 1])
-            if before == after and after != action:
+            old_winner = winners[row, block, node]
+            winner = _winner(values, visits, row, winners[row, block, 2 * node], winners[row, block, 2 * node + 1])
+            if old_winner == winner and winner != action:
                 break
-            winners[row, block, node] = after
+            winners[row, block, node] = winner
             node //= 2
         best_actions[row, block] = winners[row, block, 1]
         best_values[row, block] = values[row, winners[row, block, 1]]

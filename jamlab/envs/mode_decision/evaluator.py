@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.episodes import Episodes, run_episodes
-from jamlab.envs.evaluator import SCORING_SEED, Judge
+from jamlab.envs.evaluator import SCORING_SEED, Evaluator
 from jamlab.envs.mode_decision.exact import HiddenChain
 from jamlab.envs.mode_decision.filter import RadarModel
 from jamlab.envs.mode_decision.pulses import Pulses
-from jamlab.envs.mode_decision.qmdp import Planner
+from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
-from jamlab.envs.mode_decision.simulation import Ledger
+from jamlab.envs.mode_decision.simulation import ControlVariate
 from jamlab.envs.policy import FixedPolicy, Policy
 from jamlab.errors import InputError
 
@@ -27,7 +27,7 @@ LOWEST_LEVEL, HIGHEST_LEVEL = -60.0, 300.0  # dB; the first is the largest noise
 MISSIONS_AT_ONCE = 4096
 
 
-class ModeDecisionJudge(Judge):
+class ModeDecisionEvaluator(Evaluator):
     """A policy that maps one pulse to an action is valued through its mean action probabilities in each state."""
 
     quick_episodes, final_episodes = 128, 2048
@@ -54,8 +54,8 @@ class ModeDecisionJudge(Judge):
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
         if self._has_exact_value(policy):
             return self.chain.value(self.action_shares(policy, greedy, final))
-        episodes, ledger = self._simulate(policy, greedy, final)
-        return ledger.without_luck(episodes).summary()
+        episodes, recorder = self._simulate(policy, greedy, final)
+        return recorder.reduce_variance(episodes).summary()
 
     def action_shares(self, policy: Policy, greedy: bool = True, final: bool = True) -> NDArray[np.float64]:
         """How often the policy takes each action in each state. A state that it never reached has a row of zeros."""
@@ -83,12 +83,12 @@ class ModeDecisionJudge(Judge):
         """Refuse a policy that would misread this environment's observations or actions."""
         trained = ModeDecisionOptions.parse(trained_options)
         filtered = self._sees_beliefs(policy)
-        if trained.filter != self.settings.filter and not isinstance(policy, Planner):
+        if trained.filter != self.settings.filter and not isinstance(policy, QMDPPolicy):
             raise InputError(f"env.filter: the policy was trained with {str(trained.filter).lower()}; keep that")
         for key in ("actions", "states" if filtered else "pulses"):
-            before, now = len(getattr(trained.scenario, key)), len(getattr(self.scenario, key))
-            if before != now:
-                raise InputError(f"env.scenario: has {now} {key}, but the policy was trained on {before}")
+            trained_on, given = len(getattr(trained.scenario, key)), len(getattr(self.scenario, key))
+            if trained_on != given:
+                raise InputError(f"env.scenario: has {given} {key}, but the policy was trained on {trained_on}")
         return policy
 
     def facts(self) -> dict[str, float]:
@@ -148,8 +148,8 @@ class ModeDecisionJudge(Judge):
         return sum(int(np.count_nonzero(np.asarray(batch.successes))) for batch in batches)
 
     def _sees_beliefs(self, policy: Policy) -> bool:
-        """Baselines and planners read raw pulses whatever `filter` says."""
-        return self.settings.filter and not isinstance(policy, Planner | FixedPolicy | _TrustRecogniser)
+        """Baselines and QMDP policies read raw pulses whatever `filter` says."""
+        return self.settings.filter and not isinstance(policy, QMDPPolicy | FixedPolicy | _TrustRecogniser)
 
     def _has_exact_value(self, policy: Policy) -> bool:
         return policy.memoryless and not self._sees_beliefs(policy)
@@ -159,10 +159,10 @@ class ModeDecisionJudge(Judge):
         options = {**dict(self.settings), "filter": self._sees_beliefs(policy), "threshold": threshold}
         return gymnasium.make_vec(self.env_id, count, **options)
 
-    def _simulate(self, policy: Policy, greedy: bool, final: bool) -> tuple[Episodes, Ledger]:
+    def _simulate(self, policy: Policy, greedy: bool, final: bool) -> tuple[Episodes, ControlVariate]:
         envs = self._make(policy, self.final_episodes if final else self.quick_episodes)
-        ledger = Ledger(envs, self.chain, self._optimal_values)
-        return run_episodes(ledger, policy, SCORING_SEED, greedy), ledger
+        recorder = ControlVariate(envs, self.chain, self._optimal_values)
+        return run_episodes(recorder, policy, SCORING_SEED, greedy), recorder
 
     def _best_actions(self) -> NDArray[np.int64]:
         return self.chain.action_values(self._optimal_values[1]).argmax(axis=0)
@@ -178,11 +178,11 @@ class _TrustRecogniser(Policy):
         return self._choices[recognise(self._planes, observations, len(self._choices), 0.0)]
 
 
-class _KnownModel(Planner):
-    """The planner that is given the true tables, start and noise."""
+class _KnownModel(QMDPPolicy):
+    """The QMDP policy that is given the true tables, start and noise."""
 
-    def __init__(self, judge: ModeDecisionJudge) -> None:
-        scenario, noise = judge.scenario, (judge.settings.noise,)
+    def __init__(self, evaluator: ModeDecisionEvaluator) -> None:
+        scenario, noise = evaluator.scenario, (evaluator.settings.noise,)
         tables, start = scenario.transition_table(), scenario.start_distribution()
         model = RadarModel(tables, start, noise, np.ones(1), scenario.noise_degrees_of_freedom)
-        super().__init__(judge.chain.briefing, model)
+        super().__init__(evaluator.chain.briefing, model)

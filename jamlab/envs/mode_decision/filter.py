@@ -104,10 +104,10 @@ def _update(
             predicted[:-1], predicted[-1], earned[-1] = 0.0, 1.0, process_rewards[-1, -1]
         else:
             for state in range(states):
-                for after in range(states - (state == states - 1)):
-                    chance = belief[state] * transitions[actions[row], state, after]
-                    predicted[after] += chance
-                    earned[after] += chance * process_rewards[state, after]
+                for next_state in range(states - (state == states - 1)):
+                    chance = belief[state] * transitions[actions[row], state, next_state]
+                    predicted[next_state] += chance
+                    earned[next_state] += chance * process_rewards[state, next_state]
 
         weigh_pulse(likelihoods, pulses[row], centres, half_widths, log_volumes, table)
         evidence[:] = 0.0

@@ -16,20 +16,20 @@ from jamlab.envs.policy import Policy
 MAX_PLANNING_STEPS = 200
 
 
-def plan(briefing: Briefing, model: RadarModel) -> NDArray[np.float64]:
+def qmdp_values(briefing: Briefing, model: RadarModel) -> NDArray[np.float64]:
     """Values by action and state, with a whole mission ahead, or `MAX_PLANNING_STEPS` of it."""
     chain = HiddenChain(briefing, model.transitions, model.start)
     return chain.action_values(chain.optimal_values(min(briefing.horizon, MAX_PLANNING_STEPS))[1])
 
 
-class Planner(Policy):
+class QMDPPolicy(Policy):
     """Filters raw pulses under `model` and takes the best action. Call `begin` before each mission."""
 
     memoryless = False
 
     def __init__(self, briefing: Briefing, model: RadarModel) -> None:
         self.briefing, self.model = briefing, model
-        self.action_values = plan(briefing, model)
+        self.action_values = qmdp_values(briefing, model)
         self.begin(1)
 
     def begin(self, episodes: int = 1) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs.episodes import run_episodes
 from jamlab.envs.mode_decision.briefing import Briefing
-from jamlab.envs.mode_decision.qmdp import Planner
+from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.policy import Policy
 from jamlab.files import write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
@@ -38,7 +38,7 @@ class _Recorder(VectorWrapper):
         return self._observations, self.info
 
     def step(self, actions: Any) -> Any:
-        if isinstance(self._policy, Planner):
+        if isinstance(self._policy, QMDPPolicy):
             view = self._policy.filter.beliefs[0].copy()
         elif self._filtered:
             view = self._observations[0]
@@ -54,7 +54,7 @@ def record_mission(envs: VectorEnv, policy: Policy, filtered: bool, state_count:
     recorder = _Recorder(envs, policy, filtered, state_count)
     run_episodes(recorder, policy, seed)
     states, views, actions, rewards = map(np.array, zip(*recorder.rows, strict=True))
-    name = "belief" if filtered or isinstance(policy, Planner) else "recognised state"
+    name = "belief" if filtered or isinstance(policy, QMDPPolicy) else "recognised state"
     return Mission(states, views, actions, rewards, recorder.info["state"][0], recorder.info["is_success"][0], name)
 
 

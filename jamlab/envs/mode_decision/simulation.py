@@ -10,11 +10,11 @@ from jamlab.envs.episodes import Episodes
 from jamlab.envs.mode_decision.exact import HiddenChain
 
 
-class Ledger(VectorWrapper):
-    """Books the first mission of each environment: which action met which state, and how lucky the moves were.
+class ControlVariate(VectorWrapper):
+    """Records the first mission of each environment: the actions taken in each state, and a control variate.
 
-    Luck is how much more the radar's moves were worth than expected, by the optimal values. Its mean is zero
-    under any policy, so it serves as a control variate.
+    The variate sums, over a mission, the reward and optimal value of each move less their expectation. Its mean is
+    zero under any policy, and it is strongly correlated with the return.
     """
 
     def __init__(self, envs: VectorEnv, chain: HiddenChain, optimal_values: NDArray[np.float64]) -> None:
@@ -24,7 +24,7 @@ class Ledger(VectorWrapper):
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observations, info = self.env.reset(**arguments)
         self._states, self._step, self._running = info["state"], 0, np.ones(self.num_envs, bool)
-        self.luck = self._values[0, self._states] - self._chain.start @ self._values[0]
+        self.control = self._values[0, self._states] - self._chain.start @ self._values[0]
         self.choices = np.zeros(self._chain.expected_rewards.T.shape)  # by state and action
         return observations, info
 
@@ -33,13 +33,13 @@ class Ledger(VectorWrapper):
         self._step += 1
         later = self._values[self._step]
         expected = self._chain.action_values(later)[actions, self._states]
-        self.luck += self._running * (info["true_reward"] + ~ended * later[info["state"]] - expected)
+        self.control += self._running * (info["true_reward"] + ~ended * later[info["state"]] - expected)
         np.add.at(self.choices, (self._states, actions), self._running)
         self._states, self._running = info["state"], self._running & ~ended
         return result
 
-    def without_luck(self, episodes: Episodes) -> Episodes:
-        """The same mean return, with the part of its spread that luck explains taken out."""
-        (luck_variance, covariance), _ = np.cov(self.luck, episodes.returns)
-        slope = covariance / luck_variance if luck_variance > 1e-12 else 0.0
-        return Episodes(episodes.returns - slope * self.luck, episodes.lengths, episodes.successes)
+    def reduce_variance(self, episodes: Episodes) -> Episodes:
+        """The returns less their regression on the control variate: the same expectation, and less spread."""
+        (variance, covariance), _ = np.cov(self.control, episodes.returns)
+        slope = covariance / variance if variance > 1e-12 else 0.0
+        return Episodes(episodes.returns - slope * self.control, episodes.lengths, episodes.successes)

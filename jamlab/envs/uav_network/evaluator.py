@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.envs.evaluator import Judge
+from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.policy import Policy
 from jamlab.envs.uav_network import baselines
 from jamlab.envs.uav_network.network import State
@@ -18,7 +18,7 @@ from jamlab.envs.uav_network.transfer import familiar_situations
 from jamlab.errors import InputError
 
 
-class UavNetworkJudge(Judge):
+class UavNetworkEvaluator(Evaluator):
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         super().__init__(env_id, options)
         self.settings = UavNetworkOptions.parse(options)

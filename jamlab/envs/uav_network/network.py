@@ -146,5 +146,5 @@ class Network:
 
 @lru_cache(maxsize=4)
 def build_network(scenario: Scenario, task: str, actions: ActionSet, reward: str) -> Network:
-    """Environments, judges and learners of one experiment share one set of tables."""
+    """Environments, evaluators and learners of one experiment share one set of tables."""
     return Network(scenario, task, actions, reward)

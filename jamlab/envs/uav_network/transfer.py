@@ -10,13 +10,13 @@ from jamlab.errors import InputError
 
 def familiar_situations(trained: Network, tested: Network) -> Indices:
     """For each situation of `tested`, that of `trained` with the same step and the nearest jamming frequencies."""
-    for what, before, now in (
+    for what, trained_on, given in (
         ("action set", _spelled(trained), _spelled(tested)),
         ("number of steps", trained.steps, tested.steps),
         ("relay.motion", trained.scenario.relay.motion, tested.scenario.relay.motion),
     ):
-        if before != now:
-            raise InputError(f"the policy was trained with the {what} {before} and cannot play with {now}")
+        if trained_on != given:
+            raise InputError(f"the policy was trained with the {what} {trained_on} and cannot play with {given}")
     first, second = map(_nearest_states, trained.jammers, tested.jammers)
     steps = np.arange(tested.steps)[:, None, None]
     return (steps * trained.per_step + first[:, :, None] * trained.jammers[1].states + second[:, None, :]).ravel()

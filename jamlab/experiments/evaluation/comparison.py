@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.errors import InputError
-from jamlab.experiments.evaluation.policy_under_test import changed_env, is_checkpoint, load_contender
+from jamlab.experiments.evaluation.policy_under_test import changed_env, is_checkpoint, load_policy_under_test
 from jamlab.experiments.evaluation.success_records import Campaign, Levels
 from jamlab.experiments.spec.overrides import Overrides
 
@@ -38,20 +38,21 @@ def compare(
     if not 0 < rate < 1:
         raise InputError(f"rate: should be between 0 and 1, not {rate:g}")
     host = reference if is_checkpoint(reference) and not is_checkpoint(candidate) else candidate
-    world = changed_env(load_contender(host, env_of, trusted).env, overrides)
+    world = changed_env(load_policy_under_test(host, env_of, trusted).env, overrides)
     campaign = Campaign.plan(world["id"], levels, count, seed, threshold)
-    contenders = [
-        load_contender(source, None if is_checkpoint(source) else world, trusted) for source in (candidate, reference)
+    both = [
+        load_policy_under_test(source, None if is_checkpoint(source) else world, trusted)
+        for source in (candidate, reference)
     ]
-    entrants = [contender.enter(contender.env_beside(world)) for contender in contenders]
+    bound = [tested.bind(tested.env_beside(world)) for tested in both]
     successes = [
         # Separate seeds keep the two campaigns independent, as the interval assumes.
-        judge.trials(policy, campaign.levels, campaign.count, 2 * campaign.seed + index, campaign.threshold)
-        for index, (judge, policy) in enumerate(entrants)
+        evaluator.trials(policy, campaign.levels, campaign.count, 2 * campaign.seed + index, campaign.threshold)
+        for index, (evaluator, policy) in enumerate(bound)
     ]
     result = gain(campaign.levels, successes[0], successes[1], campaign.count, rate, campaign.seed)
-    for role, contender, won in zip(("candidate", "reference"), contenders, successes, strict=True):
-        result[role] |= {"policy": contender.name, "training_run": contender.training_run, "successes": won}
+    for role, tested, won in zip(("candidate", "reference"), both, successes, strict=True):
+        result[role] |= {"policy": tested.name, "training_run": tested.training_run, "successes": won}
     return result | campaign.model_dump()
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from jamlab.algorithms.policies import POLICY_FILE, StoredPolicy, load_policy
 from jamlab.envs.catalog import ENVIRONMENTS
-from jamlab.envs.evaluator import Judge, make_judge
+from jamlab.envs.evaluator import Evaluator, make_evaluator
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 from jamlab.experiments.spec.components import resolve_env, spaces_of, split_id
 from jamlab.experiments.spec.experiment import load_experiment
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
-from jamlab.experiments.spec.resolver import Planner
+from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.files import to_json
 from jamlab.settings import normal_key, unknown
@@ -27,7 +27,7 @@ EnvSource = str | Path | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Contender:
+class PolicyUnderTest:
     name: str
     env: dict[str, Any]  # where it was trained; for a baseline, where it is asked to play
     saved: StoredPolicy | None = None  # None: the baseline called `name`
@@ -37,21 +37,21 @@ class Contender:
     def training_trial(self) -> str | None:
         return self.saved.about.get("trial") if self.saved else None
 
-    def enter(self, env: Mapping[str, Any]) -> tuple[Judge, Policy]:
-        """The judge of `env`, and the policy that plays there."""
-        judge = make_judge(*split_id(env, "env"))
+    def bind(self, env: Mapping[str, Any]) -> tuple[Evaluator, Policy]:
+        """The evaluator of `env`, and the policy that plays there."""
+        evaluator = make_evaluator(*split_id(env, "env"))
         if self.saved is None:
-            baselines = judge.baseline_policies()
+            baselines = evaluator.baseline_policies()
             if self.name not in baselines:
                 raise InputError(f"{self.name}: no such checkpoint, and {unknown('baseline', self.name, baselines)}")
-            return judge, baselines[self.name]
+            return evaluator, baselines[self.name]
         if env["id"] != self.env["id"] and ENVIRONMENTS.keys() & {env["id"], self.env["id"]}:
             raise InputError(f"{self.name} was trained on {self.env['id']} and cannot play {env['id']}")
-        if hasattr(judge, "adapt"):
-            return judge, judge.adapt(self.saved, split_id(self.env, "env")[1])
+        if hasattr(evaluator, "adapt"):
+            return evaluator, evaluator.adapt(self.saved, split_id(self.env, "env")[1])
         if _shapes(env) != _shapes(self.env):
             raise InputError(f"env: these settings change the observations or actions that {self.name} was trained on")
-        return judge, self.saved
+        return evaluator, self.saved
 
     def env_beside(self, other: Mapping[str, Any]) -> dict[str, Any]:
         """The world of `other`, seen and acted in as this policy was trained to."""
@@ -64,10 +64,12 @@ def is_checkpoint(source: str | Path) -> bool:
     return len(path.parts) > 1 or bool(path.suffix) or (path / POLICY_FILE).exists()
 
 
-def load_contender(source: str | Path, env_of: EnvSource | None = None, trusted: bool = False) -> Contender:
+def load_policy_under_test(
+    source: str | Path, env_of: EnvSource | None = None, trusted: bool = False
+) -> PolicyUnderTest:
     """A checkpoint, or a baseline on the environment of `env_of`: a checkpoint, an experiment or its section."""
     if not is_checkpoint(source):
-        return Contender(normal_key(source).replace("_", "-"), _env_of(env_of or DEFAULT_ENV, trusted))
+        return PolicyUnderTest(normal_key(source).replace("_", "-"), _env_of(env_of or DEFAULT_ENV, trusted))
     if env_of is not None:
         raise InputError("--env-of is for baselines: a checkpoint brings its environment; change that with --set")
     path = Path(source).expanduser()
@@ -80,7 +82,7 @@ def load_contender(source: str | Path, env_of: EnvSource | None = None, trusted:
     name = f"{about['algorithm']['id']} seed {about['seed']}" if {"algorithm", "seed"} <= about.keys() else path.stem
     # A policy file that was copied beside another trial's records must not claim that trial's run.
     run = folder.run_id() if path.is_dir() or path.name == POLICY_FILE else None
-    return Contender(name, resolve_env(about["env"]), saved, run)
+    return PolicyUnderTest(name, resolve_env(about["env"]), saved, run)
 
 
 def changed_env(env: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
@@ -101,9 +103,9 @@ def _env_of(source: EnvSource, trusted: bool) -> dict[str, Any]:
     if isinstance(source, Mapping):
         return dict(source)
     if Path(source).suffix == ".npz" or Path(source).is_dir():
-        return load_contender(Path(source).resolve(), trusted=trusted).env
-    planner = Planner(load_experiment(source))
-    return planner.env(planner.base_params())
+        return load_policy_under_test(Path(source).resolve(), trusted=trusted).env
+    resolver = Resolver(load_experiment(source))
+    return resolver.env(resolver.base_params())
 
 
 def _shapes(env: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jamlab import __version__
 from jamlab.errors import InputError
-from jamlab.experiments.evaluation.policy_under_test import Contender, changed_env, load_contender
+from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, changed_env, load_policy_under_test
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import digest, value_text
 from jamlab.files import slug, to_json, write_atomically
@@ -55,27 +55,27 @@ def evaluate(
     `over` maps environment keys to values; each key is varied alone. `robustness` adds the standard ranges.
     `render` names a picture of one episode, drawn with `seed`.
     """
-    contender = load_contender(checkpoint, env_of, trusted)
-    env = changed_env(contender.env, overrides)
+    tested = load_policy_under_test(checkpoint, env_of, trusted)
+    env = changed_env(tested.env, overrides)
     ranges = _ranges(env["id"], over, robustness)
     cases = [(key, value, changed_env(env, {key: value})) for key, values in ranges.items() for value in values]
     if seed < 0:
         raise InputError(f"seed: should be 0 or more, not {seed}")
     if render is not None and Path(render).exists() and (Path(render).is_dir() or not overwrite):
         raise InputError(f"{render}: exists already; choose another name or give --overwrite")
-    judge, policy = contender.enter(env)
+    evaluator, policy = tested.bind(env)
     for *_, case in cases:
-        contender.enter(case)  # refuses a condition that the policy cannot play, before any is scored
+        tested.bind(case)  # refuses a condition that the policy cannot play, before any is scored
     if cases:
         make_output_folder(out)
 
     if render is not None:
-        judge.render(policy, Path(render), seed)
-    result = {"policy": contender.name, "training_run": contender.training_run, **_measure(contender, env)}
+        evaluator.render(policy, Path(render), seed)
+    result = {"policy": tested.name, "training_run": tested.training_run, **_measure(tested, env)}
     if policy.stochastic:
-        result["sampled_return"] = judge.score(policy, greedy=False)["return"]
-    result |= {"behaviour": judge.describe(policy), "render": None if render is None else str(render)}
-    result["conditions"] = [{"key": key, "value": value, **_measure(contender, case)} for key, value, case in cases]
+        result["sampled_return"] = evaluator.score(policy, greedy=False)["return"]
+    result |= {"behaviour": evaluator.describe(policy), "render": None if render is None else str(render)}
+    result["conditions"] = [{"key": key, "value": value, **_measure(tested, case)} for key, value, case in cases]
     return result | (_save(result, env, Path(out)) if cases else {})
 
 
@@ -99,12 +99,12 @@ def _parse_range(text: str) -> tuple[str, list[Any]]:
     return key, listed if isinstance(listed, list) else []
 
 
-def _measure(contender: Contender, env: Mapping[str, Any]) -> dict[str, Any]:
-    judge, policy = contender.enter(env)
-    return judge.score(policy) | {
-        "optimal_return": judge.optimal_return(),
-        "optimum_is_upper_bound": judge.optimum_is_upper_bound,
-        "baselines": {name: score["return"] for name, score in judge.baselines().items()},
+def _measure(tested: PolicyUnderTest, env: Mapping[str, Any]) -> dict[str, Any]:
+    evaluator, policy = tested.bind(env)
+    return evaluator.score(policy) | {
+        "optimal_return": evaluator.optimal_return(),
+        "optimum_is_upper_bound": evaluator.optimum_is_upper_bound,
+        "baselines": {name: score["return"] for name, score in evaluator.baselines().items()},
     }
 
 

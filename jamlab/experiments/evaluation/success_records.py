@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from jamlab.errors import InputError
-from jamlab.experiments.evaluation.policy_under_test import changed_env, load_contender
+from jamlab.experiments.evaluation.policy_under_test import changed_env, load_policy_under_test
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import digest
 from jamlab.files import slug, write_atomically
@@ -83,25 +83,25 @@ def trials(
 
     Without `file`, the records go under `out/trials`, named after their content.
     """
-    contender = load_contender(checkpoint, env_of, trusted)
-    env = changed_env(contender.env, overrides)
+    tested = load_policy_under_test(checkpoint, env_of, trusted)
+    env = changed_env(tested.env, overrides)
     campaign = Campaign.plan(env["id"], levels, count, seed, threshold)
     if not stage.strip():
         raise InputError("stage: give a name")
     if file is not None and (Path(file).suffix.lower() != ".csv" or Path(file).is_dir()):
         raise InputError(f"{file}: records are written as CSV; give a file name that ends in .csv")
-    judge, policy = contender.enter(env)
+    evaluator, policy = tested.bind(env)
     if file is not None and Path(file).exists() and not overwrite:
         raise InputError(f"{file}: exists already; choose another name or give --overwrite")
 
-    successes = judge.trials(policy, campaign.levels, campaign.count, campaign.seed, campaign.threshold)
-    origin = origin_text(contender.name, contender.training_run, contender.training_trial)
+    successes = evaluator.trials(policy, campaign.levels, campaign.count, campaign.seed, campaign.threshold)
+    origin = origin_text(tested.name, tested.training_run, tested.training_trial)
     rows = [
         [stage, level, won, campaign.count, origin, RECORDS_FORMAT]
         for level, won in zip(campaign.levels, successes, strict=True)
     ]
     text = csv_text(SIMULATION_COLUMNS, rows)
-    path = Path(out) / "trials" / f"{slug(contender.name)}-{digest(text)}.csv" if file is None else Path(file)
+    path = Path(out) / "trials" / f"{slug(tested.name)}-{digest(text)}.csv" if file is None else Path(file)
     write_atomically(path, text)
-    about = {"policy": contender.name, "training_run": contender.training_run, "stage": stage}
+    about = {"policy": tested.name, "training_run": tested.training_run, "stage": stage}
     return about | {"file": str(path), **campaign.model_dump(), "successes": successes}

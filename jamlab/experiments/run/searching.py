@@ -12,7 +12,7 @@ from jamlab.experiments.driver import run_stage
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.tuning import TuneRunner
 from jamlab.experiments.spec.experiment import Range, Search
-from jamlab.experiments.spec.resolver import Planner, TrialSpec
+from jamlab.experiments.spec.resolver import Resolver, TrialSpec
 from jamlab.experiments.store.groups import group_trials, ranked
 from jamlab.experiments.store.sweep_folder import SweepFolder
 
@@ -20,11 +20,11 @@ FRESH_SEEDS_FROM = 1_000_000
 ASHA_RUNGS = [0.25, 0.5, 1.0]  # shares of `steps`; the better half goes on at each
 
 
-def run_search(planner: Planner, corners: list[TrialSpec], sweep: SweepFolder, monitor: Monitor) -> None:
+def run_search(resolver: Resolver, corners: list[TrialSpec], sweep: SweepFolder, monitor: Monitor) -> None:
     """Settings suggested by an earlier command come first. Their scores are read back, not trained again."""
-    experiment, search = planner.experiment, planner.experiment.search
+    experiment, search = resolver.experiment, resolver.experiment.search
     assert search
-    runner = TuneRunner(planner, sweep.root, monitor, corners)
+    runner = TuneRunner(resolver, sweep.root, monitor, corners)
     samples = max(search.samples, len(sweep.manifest["suggestions"]))
     monitor.total = samples * len(experiment.seeds) + min(search.finalists, samples) * search.final_seeds
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -32,7 +32,7 @@ def run_search(planner: Planner, corners: list[TrialSpec], sweep: SweepFolder, m
     def options() -> dict[str, Any]:
         asha = ASHAScheduler("rung", "score", "max", max_t=1, grace_period=ASHA_RUNGS[0], reduction_factor=2)
         return {
-            "search_alg": ConcurrencyLimiter(_RecordedSearch(planner, search, sweep), runner.slots),
+            "search_alg": ConcurrencyLimiter(_RecordedSearch(resolver, search, sweep), runner.slots),
             "scheduler": asha if search.early_stopping else None,
             "num_samples": samples,
         }
@@ -42,20 +42,20 @@ def run_search(planner: Planner, corners: list[TrialSpec], sweep: SweepFolder, m
     finalists = [group for group in ranked(group_trials(sweep.folders("trials"))) if len(group.returns)]
     fresh = (seed for seed in itertools.count(FRESH_SEEDS_FROM) if seed not in experiment.seeds)
     seeds = list(itertools.islice(fresh, search.final_seeds))
-    specs = [spec for group in finalists[: search.finalists] for spec in planner.trials(group.params, seeds)]
-    run_stage(planner, specs, sweep, monitor, "finals")
+    specs = [spec for group in finalists[: search.finalists] for spec in resolver.trials(group.params, seeds)]
+    run_stage(resolver, specs, sweep, monitor, "finals")
 
 
 class _RecordedSearch(OptunaSearch):
     """Writes each suggestion to the manifest before it runs, and turns it into a job."""
 
-    def __init__(self, planner: Planner, search: Search, sweep: SweepFolder) -> None:
+    def __init__(self, resolver: Resolver, search: Search, sweep: SweepFolder) -> None:
         earlier = sweep.manifest["suggestions"]
         # Seeded by progress, or a resumed search would suggest its first settings again.
         sampler = optuna.samplers.TPESampler if search.method == "optuna" else optuna.samplers.RandomSampler
         space = {str(index): _distribution(values) for index, values in enumerate(search.ranges.values())}
         super().__init__(space, "score", "max", points_to_evaluate=list(earlier), sampler=sampler(seed=len(earlier)))
-        self._planner, self._ranges, self._sweep, self._count = planner, search.ranges, sweep, 0
+        self._resolver, self._ranges, self._sweep, self._count = resolver, search.ranges, sweep, 0
         self._trials: dict[str, None] = {}
         self._jobs: dict[str, str] = {}  # Tune's id of each running job, and its trials
 
@@ -67,7 +67,9 @@ class _RecordedSearch(OptunaSearch):
                 self._ranges.items(), (point[str(i)] for i in range(len(point))), strict=True
             )
         }
-        names = [f.path.name for f in self._sweep.prepare(self._planner.trials(params, self._planner.experiment.seeds))]
+        names = [
+            f.path.name for f in self._sweep.prepare(self._resolver.trials(params, self._resolver.experiment.seeds))
+        ]
         if "/".join(names) in self._jobs.values():
             # Two jobs must not train in one folder. Tune asks again, by when the first may have ended.
             self._ot_study.tell(self._ot_trials.pop(trial_id), state=optuna.trial.TrialState.FAIL)
@@ -79,7 +81,7 @@ class _RecordedSearch(OptunaSearch):
         self._count += 1
         suggestions = self._sweep.manifest["suggestions"]
         self._sweep.update(
-            experiment=self._planner.experiment.model_dump(),
+            experiment=self._resolver.experiment.model_dump(),
             suggestions=[*suggestions, point] if self._count > len(suggestions) else suggestions,
             trials=list(self._trials),
             finals=[],

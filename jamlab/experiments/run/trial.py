@@ -16,7 +16,7 @@ from jamlab import __version__
 from jamlab.algorithms.config import BenchConfig
 from jamlab.algorithms.policies import POLICY_FILE
 from jamlab.algorithms.stock import StockTrainee
-from jamlab.envs.evaluator import Judge, make_judge
+from jamlab.envs.evaluator import Evaluator, make_evaluator
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.spec.components import build_config, split_id
 from jamlab.experiments.statistics import steps_to_converge
@@ -60,7 +60,7 @@ class _Trial:
 
     def run(self, until: int | None, gpus: float, checkpoint_seconds: float | None) -> None:
         spec = self.spec
-        self.judge = _judge(to_json(spec.env))
+        self.evaluator = _evaluator(to_json(spec.env))
         self.trainee = self._build(gpus)
         try:
             if state := self.folder.state():
@@ -104,22 +104,22 @@ class _Trial:
 
     def _add_point(self, curves: dict[str, float], final: bool) -> None:
         step, policy = self.trainee.env_steps, self.trainee.export_policy()
-        scores: dict[str, Any] = self.judge.score(policy, final=final)
+        scores: dict[str, Any] = self.evaluator.score(policy, final=final)
         when = self._times.get(step, int(time.time() * 1000))
         self.record["curve"].append({"step": step, "time": when, "updates": self.trainee.updates, **scores, **curves})
         self.record |= {"env_steps": step, "updates": self.trainee.updates}
         if final:
             if policy.stochastic:
-                scores["sampled_return"] = self.judge.score(policy, greedy=False)["return"]
+                scores["sampled_return"] = self.evaluator.score(policy, greedy=False)["return"]
             curve = self.record["curve"]
             scores["steps_to_converge"] = steps_to_converge(
                 *zip(*((row["step"], row["return"]) for row in curve), strict=True)
             )
             self.record["scores"] = scores | {
-                "optimal_return": self.judge.optimal_return(),
-                "optimum_is_upper_bound": self.judge.optimum_is_upper_bound,
+                "optimal_return": self.evaluator.optimal_return(),
+                "optimum_is_upper_bound": self.evaluator.optimum_is_upper_bound,
             }
-            self.record["behaviour"] = self.judge.describe(policy)
+            self.record["behaviour"] = self.evaluator.describe(policy)
 
     def _checkpoint(self) -> None:
         """The record goes last: whatever it claims is already on disk."""
@@ -136,8 +136,8 @@ class _Trial:
 
 
 @functools.lru_cache(maxsize=8)
-def _judge(env_json: str) -> Judge:
-    return make_judge(*split_id(json.loads(env_json), "env"))
+def _evaluator(env_json: str) -> Evaluator:
+    return make_evaluator(*split_id(json.loads(env_json), "env"))
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from ray import tune
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.worker import TrialWorker
-from jamlab.experiments.spec.resolver import Planner, TrialSpec
+from jamlab.experiments.spec.resolver import Resolver, TrialSpec
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STOPPED, TrialFolder
 from jamlab.runtime.cluster import probe_nodes
 from jamlab.runtime.ray_session import environment, is_private
@@ -27,10 +27,10 @@ ROUNDS = 3
 class TuneRunner:
     """Runs the trial folders under `root`. A job's config is `{"trials": folder names joined by "/"}`."""
 
-    def __init__(self, planner: Planner, root: Path, monitor: Monitor, specs: Sequence[TrialSpec]) -> None:
+    def __init__(self, resolver: Resolver, root: Path, monitor: Monitor, specs: Sequence[TrialSpec]) -> None:
         """`specs` need only cover the environments and the greatest number of env runners."""
         self._root, self._monitor = root, monitor
-        gpus = planner.experiment.gpus_per_trial
+        gpus = resolver.experiment.gpus_per_trial
         runners = max(spec.algorithm.get("env_runners", spec.algorithm.get("num_env_runners", 0)) for spec in specs)
         require_resources(1 + runners, gpus)
         for node in [] if is_private() else probe_nodes(root.parent):
@@ -41,8 +41,8 @@ class TuneRunner:
         env_ids = {spec.env["id"] for spec in specs}
         self._shared = {
             "root": str(root),
-            "run_options": planner.experiment.run_options(),
-            "import_paths": planner.import_paths,
+            "run_options": resolver.experiment.run_options(),
+            "import_paths": resolver.import_paths,
             "working_folder": str(Path.cwd()),
             "env_specs": {name: spec for name, spec in gymnasium.registry.items() if name in env_ids},
         }

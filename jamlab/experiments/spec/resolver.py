@@ -76,7 +76,7 @@ class TrialSpec:
         return asdict(self)
 
 
-class Planner:
+class Resolver:
     """Resolves settings of one experiment. Every fault raises `InputError`."""
 
     def __init__(self, experiment: Experiment) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jamlab.algorithms import BeliefConfig, SACADPERConfig, load_policy
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.errors import InputError
 
 ENV = "jamlab/ModeDecision-v0"
@@ -35,18 +35,18 @@ def policy():
 
 @pytest.mark.parametrize(("noise", "target"), [(0, 17.0), (0.75, 17.0), (1.5, 16.0)])
 def test_it_nears_the_optimum_within_5000_steps(noise, target):
-    judge = make_judge(ENV, {"noise": noise})
-    judge.final_episodes = 512
-    returns = [judge.score(trained(5000, options={"noise": noise}, seed=seed))["return"] for seed in range(3)]
+    evaluator = make_evaluator(ENV, {"noise": noise})
+    evaluator.final_episodes = 512
+    returns = [evaluator.score(trained(5000, options={"noise": noise}, seed=seed))["return"] for seed in range(3)]
     assert np.median(returns) >= target
 
 
 def test_it_closes_the_gap_on_a_generated_radar():
     options = NOISY | {"scenario": {"generate": {"seed": 0, "states": 8}}}
-    judge = make_judge(ENV, options)
-    judge.final_episodes = 512
-    worst, best = (judge.baselines()[name]["return"] for name in ("random", "known-model"))
-    assert judge.score(trained(5000, options=options))["return"] > worst + 0.9 * (best - worst)
+    evaluator = make_evaluator(ENV, options)
+    evaluator.final_episodes = 512
+    worst, best = (evaluator.baselines()[name]["return"] for name in ("random", "known-model"))
+    assert evaluator.score(trained(5000, options=options))["return"] > worst + 0.9 * (best - worst)
 
 
 class Sealed(gymnasium.Env):
@@ -93,7 +93,7 @@ def test_a_resumed_run_equals_an_unbroken_one():
 def test_remote_runners_each_add_their_own_missions(ray_session):
     policy = trained(3000, env_runners=2, update_interval=101)
     assert policy.posterior.moves.sum() == pytest.approx(3000 // 101 * 101)
-    assert make_judge(ENV, NOISY).score(policy, final=False)["return"] > 14
+    assert make_evaluator(ENV, NOISY).score(policy, final=False)["return"] > 14
 
 
 def test_a_time_limit_is_not_taken_for_failure():

@@ -10,7 +10,7 @@ from ray import tune
 from jamlab import algorithms
 from jamlab.algorithms import DDQNConfig, PPOConfig, SACADPERConfig, load_policy
 from jamlab.algorithms.deep.replay import ACTION, CONTINUES
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.errors import InputError, RunError
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -29,14 +29,14 @@ def test_defaults_learn_the_radar(name, least):
     result = algorithm.train()
     assert result["num_env_steps_sampled_lifetime"] == 5000
     assert result["updates"] == 5000 - algorithm.settings.warmup
-    assert make_judge(MODES, {}).score(algorithm.export_policy())["return"] > least
+    assert make_evaluator(MODES, {}).score(algorithm.export_policy())["return"] > least
 
 
 def test_learns_cartpole():
     config = SACADPERConfig().environment("CartPole-v1").training(steps_per_iteration=4000).debugging(seed=0)
     algorithm = config.build_algo()
     algorithm.train()
-    assert make_judge("CartPole-v1", {}).score(algorithm.export_policy(), final=False)["return"] > 120  # random: 22
+    assert make_evaluator("CartPole-v1", {}).score(algorithm.export_policy(), final=False)["return"] > 120  # random: 22
 
 
 class Countdown(gymnasium.Env):

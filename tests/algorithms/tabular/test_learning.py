@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jamlab.algorithms import DGQLConfig, FactoredQConfig, QLearningConfig, load_policy
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.errors import RunError
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -26,8 +26,8 @@ def build(config, steps, options=None, seed=0, env=UAV, **settings):
 def share_of_optimum(config, steps, options, seed=0, **settings):
     algorithm = build(config, steps, options, seed, **settings)
     algorithm.train()
-    judge = make_judge(UAV, options)
-    return judge.score(algorithm.export_policy())["return"] / judge.optimal_return()
+    evaluator = make_evaluator(UAV, options)
+    return evaluator.score(algorithm.export_policy())["return"] / evaluator.optimal_return()
 
 
 @pytest.mark.parametrize(("task", "exponent"), TASKS_AND_LAWS)
@@ -133,7 +133,7 @@ def test_remote_runners_and_rllibs_evaluation():
     algorithm = config.evaluation(evaluation_interval=1, evaluation_duration=10).build_algo()
     try:
         result = algorithm.train()
-        exact = make_judge(UAV, {}).score(algorithm.export_policy())["return"]
+        exact = make_evaluator(UAV, {}).score(algorithm.export_policy())["return"]
     finally:
         algorithm.stop()
     assert exact > 0.88

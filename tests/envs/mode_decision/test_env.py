@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.envs.policy import Policy
 
 ENV = "jamlab/ModeDecision-v0"
@@ -148,5 +148,5 @@ def test_stable_baselines_ppo_trains_on_it_unchanged():
             return np.eye(5)[model.predict(observations, deterministic=True)[0]]
 
     model.learn(5000)
-    judge = make_judge(ENV, {})
-    assert judge.score(Greedy(), final=False)["return"] > judge.baselines()["random"]["return"] + 5
+    evaluator = make_evaluator(ENV, {})
+    assert evaluator.score(Greedy(), final=False)["return"] > evaluator.baselines()["random"]["return"] + 5

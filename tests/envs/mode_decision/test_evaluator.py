@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from jamlab.envs.episodes import run_episodes
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 
@@ -21,24 +21,24 @@ class Likeliest(Policy):
 
 
 def test_reference_values():
-    judge = make_judge(ENV, {})
-    baselines = judge.baselines()
-    assert judge.optimal_return() == pytest.approx(17.3391, abs=5e-5)
-    assert make_judge(ENV, {"scenario": {"start": "uniform"}}).optimal_return() == pytest.approx(16.6279, abs=5e-5)
+    evaluator = make_evaluator(ENV, {})
+    baselines = evaluator.baselines()
+    assert evaluator.optimal_return() == pytest.approx(17.3391, abs=5e-5)
+    assert make_evaluator(ENV, {"scenario": {"start": "uniform"}}).optimal_return() == pytest.approx(16.6279, abs=5e-5)
     for score, expected in (
-        (judge.chain.value(np.eye(5)), (17.3391, 0.9980)),
+        (evaluator.chain.value(np.eye(5)), (17.3391, 0.9980)),
         (baselines["random"], (-10.4256, 0.0004)),
         (baselines["best-constant"], (-1.0422, 0.3980)),
     ):
         assert (score["return"], score["success"]) == pytest.approx(expected, abs=5e-5)
-    assert not judge.optimum_is_upper_bound
+    assert not evaluator.optimum_is_upper_bound
 
 
 @pytest.mark.parametrize(("noise", "expected"), [(0, 17.34), (0.75, 17.2), (1.5, 16.6)])
 def test_the_known_model_baseline(noise, expected):
-    judge = make_judge(ENV, {"noise": noise})
-    assert judge.score(judge.baseline_policies()["known-model"])["return"] == pytest.approx(expected, abs=0.12)
-    assert judge.optimum_is_upper_bound == (noise > 0)
+    evaluator = make_evaluator(ENV, {"noise": noise})
+    assert evaluator.score(evaluator.baseline_policies()["known-model"])["return"] == pytest.approx(expected, abs=0.12)
+    assert evaluator.optimum_is_upper_bound == (noise > 0)
 
 
 @pytest.mark.parametrize(
@@ -52,38 +52,38 @@ def test_the_known_model_baseline(noise, expected):
     ],
 )
 def test_exact_values_agree_with_simulated_episodes(name, options):
-    judge = make_judge(ENV, options)
-    policy = judge.baseline_policies()[name]
-    exact, flown = judge.score(policy), run_episodes(gymnasium.make_vec(ENV, 6000, **options), policy, 1).summary()
+    evaluator = make_evaluator(ENV, options)
+    policy = evaluator.baseline_policies()[name]
+    exact, flown = evaluator.score(policy), run_episodes(gymnasium.make_vec(ENV, 6000, **options), policy, 1).summary()
     assert exact["return"] == pytest.approx(flown["return"], abs=4 * flown["return_standard_error"])
     assert exact["success"] == pytest.approx(flown["success"], abs=0.025)
     assert exact["episode_length"] == pytest.approx(flown["episode_length"], rel=0.03)
 
 
 @pytest.mark.parametrize("name", ["random", "trust-recogniser"])
-def test_taking_out_luck_keeps_the_mean_and_narrows_the_error(name):
-    judge = make_judge(ENV, {"noise": 1, "scenario": {"start": "uniform"}})
-    policy = judge.baseline_policies()[name]
-    exact, shares = judge.score(policy)["return"], judge.action_shares(policy)
-    policy.memoryless = False  # now the judge must simulate
-    estimate = judge.score(policy)
-    plain = run_episodes(gymnasium.make_vec(ENV, judge.final_episodes, **judge.options), policy, 1).summary()
+def test_the_control_variate_keeps_the_mean_and_narrows_the_error(name):
+    evaluator = make_evaluator(ENV, {"noise": 1, "scenario": {"start": "uniform"}})
+    policy = evaluator.baseline_policies()[name]
+    exact, shares = evaluator.score(policy)["return"], evaluator.action_shares(policy)
+    policy.memoryless = False  # now the evaluator must simulate
+    estimate = evaluator.score(policy)
+    plain = run_episodes(gymnasium.make_vec(ENV, evaluator.final_episodes, **evaluator.options), policy, 1).summary()
     assert estimate["return"] == pytest.approx(exact, abs=4 * estimate["return_standard_error"])
     assert estimate["return_standard_error"] < plain["return_standard_error"] * (1.5 if name == "random" else 0.7)
-    np.testing.assert_allclose(judge.action_shares(policy), shares, atol=0.05)
+    np.testing.assert_allclose(evaluator.action_shares(policy), shares, atol=0.05)
 
 
 @given(radar=st.integers(0, 10**6), horizon=st.integers(1, 50))
 def test_no_policy_beats_the_optimum(radar, horizon):
-    judge = make_judge(ENV, {"scenario": {"generate": radar, "horizon": horizon}})
-    shares = np.random.default_rng(radar).dirichlet(np.full(5, 0.1), len(judge.scenario.states))
-    value = judge.chain.value(shares)
-    assert value["return"] <= judge.optimal_return() + 1e-9
+    evaluator = make_evaluator(ENV, {"scenario": {"generate": radar, "horizon": horizon}})
+    shares = np.random.default_rng(radar).dirichlet(np.full(5, 0.1), len(evaluator.scenario.states))
+    value = evaluator.chain.value(shares)
+    assert value["return"] <= evaluator.optimal_return() + 1e-9
     assert 0 <= value["success"] <= 1 <= value["episode_length"] + 1e-9 <= horizon + 1e-6
 
 
 def test_a_policy_behind_the_filter_is_scored_on_beliefs_and_baselines_on_pulses():
-    filtered, raw = (make_judge(ENV, {"noise": 1.5, "filter": on}) for on in (True, False))
+    filtered, raw = (make_evaluator(ENV, {"noise": 1.5, "filter": on}) for on in (True, False))
     filtered.final_episodes = raw.final_episodes = 256
     assert filtered.score(Likeliest())["return"] > 14 > 0 > raw.score(Likeliest())["return"]
     assert filtered.baselines() == raw.baselines()
@@ -91,24 +91,24 @@ def test_a_policy_behind_the_filter_is_scored_on_beliefs_and_baselines_on_pulses
 
 
 def test_trials_count_survivals_at_the_noise_of_each_level():
-    judge = make_judge(ENV, {"noise": 7})
-    policies, level = judge.baseline_policies(), -20 * np.log10(1.5)
-    at_level = make_judge(ENV, {"noise": 1.5})
+    evaluator = make_evaluator(ENV, {"noise": 7})
+    policies, level = evaluator.baseline_policies(), -20 * np.log10(1.5)
+    at_level = make_evaluator(ENV, {"noise": 1.5})
     for name, tolerance in (("trust-recogniser", 0.02), ("known-model", 0.012)):
         rate = at_level.score(at_level.baseline_policies()[name])["success"]
-        assert judge.trials(policies[name], [level], 4500, 0)[0] / 4500 == pytest.approx(rate, abs=tolerance)
+        assert evaluator.trials(policies[name], [level], 4500, 0)[0] / 4500 == pytest.approx(rate, abs=tolerance)
     with pytest.raises(InputError, match="no threshold"):
-        judge.trials(policies["random"], [0], 1, 0, threshold=1)
+        evaluator.trials(policies["random"], [0], 1, 0, threshold=1)
     with pytest.raises(InputError, match="from -60"):
-        judge.trials(policies["random"], [0, -61], 1, 0)
+        evaluator.trials(policies["random"], [0, -61], 1, 0)
 
 
 @pytest.mark.parametrize("name", ["random", "known-model", None])
 def test_a_mission_is_drawn(name, tmp_path):
     states = ["$a^$", "_b", "c", "d", "e"]  # Matplotlib would choke on the first as mathematics
-    judge = make_judge(ENV, {"noise": 1.5, "filter": True, "scenario": {"states": states}})
-    policy = judge.baseline_policies()[name] if name else Likeliest()
-    judge.render(policy, tmp_path / "mission.png")
+    evaluator = make_evaluator(ENV, {"noise": 1.5, "filter": True, "scenario": {"states": states}})
+    policy = evaluator.baseline_policies()[name] if name else Likeliest()
+    evaluator.render(policy, tmp_path / "mission.png")
     assert np.asarray(Image.open(tmp_path / "mission.png")).std() > 10
     with pytest.raises(InputError, match=r"\.png"):
-        judge.render(policy, tmp_path / "mission.gif")
+        evaluator.render(policy, tmp_path / "mission.gif")

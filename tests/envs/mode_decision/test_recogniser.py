@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 from sklearn.svm import SVC
 
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.envs.mode_decision import recogniser
 
 ENV = "jamlab/ModeDecision-v0"
@@ -16,14 +16,14 @@ ENV = "jamlab/ModeDecision-v0"
 
 @pytest.mark.parametrize(("noise", "published"), [(0, 0.998), (0.75, 0.895), (1.5, 0.721)])
 def test_recognition_matches_the_papers_table_7(noise, published):
-    assert make_judge(ENV, {"noise": noise}).facts()["recognition_accuracy"] == pytest.approx(published, abs=0.02)
+    assert make_evaluator(ENV, {"noise": noise}).facts()["recognition_accuracy"] == pytest.approx(published, abs=0.02)
 
 
 def test_the_threshold_trades_recognitions_for_accuracy():
-    facts = make_judge(ENV, {"noise": 1.5, "threshold": 0.98}).facts()
+    facts = make_evaluator(ENV, {"noise": 1.5, "threshold": 0.98}).facts()
     assert 0.5 < facts["recognitions_kept"] < 0.75
     assert facts["kept_accuracy"] > facts["recognition_accuracy"] + 0.07
-    assert "kept_accuracy" not in make_judge(ENV, {"threshold": 1}).facts()
+    assert "kept_accuracy" not in make_evaluator(ENV, {"threshold": 1}).facts()
 
 
 @given(states=st.integers(2, 9), seed=st.integers(0, 10**6), steepness=st.floats(0.1, 4))
@@ -42,7 +42,7 @@ def test_coupling_solves_the_constrained_least_squares_problem(states, seed, ste
 
 
 def test_it_agrees_with_scikit_learns_own_five_class_machine():
-    clean, noisy = (make_judge(ENV, {"noise": noise}).pulses for noise in (0, 0.75))
+    clean, noisy = (make_evaluator(ENV, {"noise": noise}).pulses for noise in (0, 0.75))
     machine = SVC(kernel="linear").fit(clean.quasi_random(512).reshape(-1, 5), np.repeat(range(5), 512))
     pulses = noisy.quasi_random(1024).reshape(-1, 5)
     assert (

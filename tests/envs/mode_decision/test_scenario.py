@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.envs.mode_decision.generator import Recipe
 from jamlab.envs.mode_decision.scenario import PAPER_SCENARIO, ModeDecisionOptions, neighbours
 from jamlab.errors import InputError
@@ -73,7 +73,7 @@ def test_a_users_own_scenario_has_the_value_worked_out_by_hand():
     }
     first_step = 0.5 * 0.5 + 0.5 * -2
     expected = first_step + 0.5 * first_step + 0.5 * 1 + 5
-    assert make_judge("jamlab/ModeDecision-v0", {"scenario": scenario}).optimal_return() == pytest.approx(expected)
+    assert make_evaluator("jamlab/ModeDecision-v0", {"scenario": scenario}).optimal_return() == pytest.approx(expected)
 
 
 @given(seed=st.integers(0, 10**9))

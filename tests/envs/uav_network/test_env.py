@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.errors import InputError
 
 ENV = "jamlab/UavNetwork-v0"
@@ -103,13 +103,13 @@ def test_a_pickled_environment_is_small_and_carries_on_exactly():
 
 def test_pictures(tmp_path):
     short = {"target": {"path_x": [2, 4]}, "jammer1": {"behaviour": "hop"}, "jammer2": {"behaviour": "sweep"}}
-    judge = make_judge(ENV, {"scenario": short})
-    judge.render(judge.optimal, tmp_path / "mission.png")
-    judge.render(judge.baseline_policies()["default-scan"], tmp_path / "mission.gif")
+    evaluator = make_evaluator(ENV, {"scenario": short})
+    evaluator.render(evaluator.optimal, tmp_path / "mission.png")
+    evaluator.render(evaluator.baseline_policies()["default-scan"], tmp_path / "mission.gif")
     with Image.open(tmp_path / "mission.png") as picture, Image.open(tmp_path / "mission.gif") as animation:
         assert (picture.format, animation.n_frames) == ("PNG", 2)
     with pytest.raises(InputError, match=r"\.png"):
-        judge.render(judge.optimal, tmp_path / "mission.mp4")
+        evaluator.render(evaluator.optimal, tmp_path / "mission.mp4")
 
     env = gymnasium.make(ENV, scenario=short, render_mode="rgb_array")
     env.reset(seed=0)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jamlab.envs.episodes import run_episodes
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.envs.policy import FixedPolicy
 from jamlab.envs.uav_network import baselines
 from jamlab.envs.uav_network.player import Player
@@ -17,8 +17,8 @@ ENV = "jamlab/UavNetwork-v0"
 BEHAVIOURS = ("script", "hop", "sweep", "follow")
 
 
-def judge_of(task="ranging", actions=None, **scenario):
-    return make_judge(ENV, {"task": task, "actions": actions, "scenario": scenario})
+def evaluator_of(task="ranging", actions=None, **scenario):
+    return make_evaluator(ENV, {"task": task, "actions": actions, "scenario": scenario})
 
 
 @pytest.mark.parametrize(
@@ -29,17 +29,19 @@ def judge_of(task="ranging", actions=None, **scenario):
     ],
 )
 def test_reference_values_under_the_calibrated_gain_law(task, optimum, with_cost, shares, width, gain_at_8575):
-    judge = judge_of(task, gain_exponent=0.25)
-    best = judge.optimal_return()
+    evaluator = evaluator_of(task, gain_exponent=0.25)
+    best = evaluator.optimal_return()
     assert best == pytest.approx(optimum, abs=5e-4)
-    assert judge.optimal.choose.value == pytest.approx(best)  # backward induction and forward propagation agree
-    assert {name: score["return"] / best for name, score in judge.baselines().items()} == pytest.approx(
+    assert evaluator.optimal.choose.value == pytest.approx(best)  # backward induction and forward propagation agree
+    assert {name: score["return"] / best for name, score in evaluator.baselines().items()} == pytest.approx(
         shares, abs=0.005
     )
-    assert judge.facts()["optimal_usual_width_deg"] == pytest.approx(width, abs=0.05)
-    costly = judge_of(task, gain_exponent=0.25, relay={"motion": "cost"})
+    assert evaluator.facts()["optimal_usual_width_deg"] == pytest.approx(width, abs=0.05)
+    costly = evaluator_of(task, gain_exponent=0.25, relay={"motion": "cost"})
     assert costly.optimal_return() == pytest.approx(with_cost, abs=5e-4)
-    assert judge_of(task, 8575, gain_exponent=0.25).optimal_return() / best - 1 == pytest.approx(gain_at_8575, abs=5e-4)
+    assert evaluator_of(task, 8575, gain_exponent=0.25).optimal_return() / best - 1 == pytest.approx(
+        gain_at_8575, abs=5e-4
+    )
 
 
 def short_scenario(behaviour, delay, motion, xi):
@@ -96,21 +98,23 @@ def best_by_search(scenario, score_against):
 )
 def test_optimum_matches_brute_force_on_a_short_horizon(behaviour, delay, motion, xi, task):
     scenario = short_scenario(behaviour, delay, motion, xi)
-    steady = {ghz: judge_of(task, **scenario | {"jammer1": {"script_ghz": [ghz] * 3}}) for ghz in (9, 9.8)}
-    expected = best_by_search(scenario, {ghz: judge.network.information.mean_score for ghz, judge in steady.items()})
-    assert judge_of(task, **scenario).optimal_return() == pytest.approx(expected, abs=1e-12)
+    steady = {ghz: evaluator_of(task, **scenario | {"jammer1": {"script_ghz": [ghz] * 3}}) for ghz in (9, 9.8)}
+    expected = best_by_search(
+        scenario, {ghz: evaluator.network.information.mean_score for ghz, evaluator in steady.items()}
+    )
+    assert evaluator_of(task, **scenario).optimal_return() == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("task", ["ranging", "localisation"])
 def test_calibrated_optimum_matches_brute_force_over_three_steps(task):
-    judge = judge_of(
+    evaluator = evaluator_of(
         task,
         gain_exponent=0.25,
         target={"path_x": [2, 4, 6]},
         jammer1={"script_ghz": [9.4, 9.0, 9.8]},
         jammer2={"script_ghz": [10.6, 11.0, 10.2]},
     )
-    best = judge.network.information.mean_score.reshape(3, 5, -1).max(axis=2) / 3
+    best = evaluator.network.information.mean_score.reshape(3, 5, -1).max(axis=2) / 3
 
     def value(step, cell):
         if step == 3:
@@ -119,7 +123,7 @@ def test_calibrated_optimum_matches_brute_force_over_three_steps(task):
         classes = ((0.6, near), (0.35, two), (0.05, far or two))
         return sum(chance * max(best[step, x] + value(step + 1, x) for x in cells) for chance, cells in classes)
 
-    assert judge.optimal_return() == pytest.approx(value(0, 2), abs=1e-12)
+    assert evaluator.optimal_return() == pytest.approx(value(0, 2), abs=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -132,61 +136,61 @@ def test_calibrated_optimum_matches_brute_force_over_three_steps(task):
     ],
 )
 def test_exact_scores_match_simulation(scenario):
-    judge = judge_of("localisation", **scenario)
+    evaluator = evaluator_of("localisation", **scenario)
     envs = gymnasium.make_vec(ENV, 1500, task="localisation", scenario=scenario, observe_mask=False)
-    for policy in (judge.optimal, FixedPolicy(np.random.default_rng(0).dirichlet(np.full(1125, 0.05)))):
+    for policy in (evaluator.optimal, FixedPolicy(np.random.default_rng(0).dirichlet(np.full(1125, 0.05)))):
         simulated = run_episodes(envs, policy, seed=1).summary()
-        assert judge.score(policy)["return"] == pytest.approx(
+        assert evaluator.score(policy)["return"] == pytest.approx(
             simulated["return"], abs=4 * simulated["return_standard_error"]
         )
 
 
 @given(st.integers(0, 1000), st.sampled_from(BEHAVIOURS))
 def test_no_change_to_the_optimal_policy_beats_it(seed, behaviour):
-    judge = judge_of(jammer1={"behaviour": behaviour})
-    random, actions = np.random.default_rng(seed), judge.optimal.choose.actions
+    evaluator = evaluator_of(jammer1={"behaviour": behaviour})
+    random, actions = np.random.default_rng(seed), evaluator.optimal.choose.actions
     cells = random.integers(5, size=actions.shape)  # forbidden cells among them
     changed = np.where(random.random(actions.shape) < 0.1, cells * 225 + actions % 225, actions)
-    assert Player(judge.network, lambda state: changed[state]).expected_return <= judge.optimal_return() + 1e-12
+    assert Player(evaluator.network, lambda state: changed[state]).expected_return <= evaluator.optimal_return() + 1e-12
 
 
 def test_move_shares_come_from_the_draw():
-    optimal = judge_of().optimal
+    optimal = evaluator_of().optimal
     assert optimal.move_shares == pytest.approx([0.6, 0.36, 0.04], abs=0.01)
     assert baselines.default_scan(optimal.network).move_shares == pytest.approx([1, 0, 0])
 
 
 @pytest.mark.parametrize("task", ["ranging", "localisation"])
 def test_trials_match_missions_flown_at_that_level(task):
-    judge, threshold, level = judge_of(task), 40.0, -15
+    evaluator, threshold, level = evaluator_of(task), 40.0, -15
     scenario = {"fluctuation": "swerling1", "radar": {"echo_db": 25 + level}}
     envs = gymnasium.make_vec(ENV, 2000, task=task, scenario=scenario, observe_mask=False)
     observations, _ = envs.reset(seed=0)
     successes = []
     for _ in range(10):
-        observations, *_, info = envs.step(judge.optimal.act(observations))
+        observations, *_, info = envs.step(evaluator.optimal.act(observations))
         successes.append(info["information"] > threshold)
-    low, middle, high = judge.trials(judge.optimal, [-80, level, 60], 100_000, seed=0, threshold=threshold)
+    low, middle, high = evaluator.trials(evaluator.optimal, [-80, level, 60], 100_000, seed=0, threshold=threshold)
     assert 0.01 < np.mean(successes) < 0.99
     assert middle / 100_000 == pytest.approx(np.mean(successes), abs=0.012)
     assert (low, high) == (0, 100_000)
     with pytest.raises(InputError, match="threshold"):
-        judge.trials(judge.optimal, [0], 10, seed=0, threshold=0)
+        evaluator.trials(evaluator.optimal, [0], 10, seed=0, threshold=0)
 
 
 def test_a_policy_can_face_other_jammers():
-    scripted, hopping = judge_of(), judge_of(jammer1={"behaviour": "hop"})
+    scripted, hopping = evaluator_of(), evaluator_of(jammer1={"behaviour": "hop"})
     blind = hopping.score(hopping.adapt(scripted.optimal, scripted.options))["return"]
     assert blind < 0.9 * hopping.optimal_return()
     # Every scripted frequency is among the hopper's channels, so a policy that watches the hopper loses nothing.
     watchful = scripted.score(scripted.adapt(hopping.optimal, hopping.options))["return"]
     assert watchful == pytest.approx(scripted.optimal_return(), abs=1e-3)
     with pytest.raises(InputError, match="action set"):
-        judge_of(actions=1680).adapt(scripted.optimal, scripted.options)
+        evaluator_of(actions=1680).adapt(scripted.optimal, scripted.options)
 
 
 def test_description_gives_each_step_its_likeliest_action():
-    judge = judge_of()
-    rows = judge.describe(judge.optimal)
+    evaluator = evaluator_of()
+    rows = evaluator.describe(evaluator.optimal)
     assert [row["aim_x"] for row in rows] == [2, 4, 6, 8, 10, 8, 6, 6, 4, 2]
-    assert np.mean([row["score"] for row in rows]) == pytest.approx(judge.optimal_return())
+    assert np.mean([row["score"] for row in rows]) == pytest.approx(evaluator.optimal_return())

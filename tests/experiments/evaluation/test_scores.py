@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from jamlab.algorithms.deep.policy import NetworkPolicy
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.errors import InputError
 from jamlab.experiments import evaluate
 from jamlab.experiments.spec.components import resolve_env
@@ -62,7 +62,7 @@ def test_another_radar_replaces_the_stored_one(change, comb, tmp_path, monkeypat
 
     monkeypatch.chdir(tmp_path)
     Path("other.yaml").write_text(Recipe(seed=2, states=4).file_text())
-    expected = make_judge(MODE, {"scenario": "other.yaml"}).optimal_return()
+    expected = make_evaluator(MODE, {"scenario": "other.yaml"}).optimal_return()
     assert evaluate(comb, [change])["optimal_return"] == expected != pytest.approx(17.3391, abs=0.01)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from jamlab import fusion
-from jamlab.envs.evaluator import make_judge
+from jamlab.envs.evaluator import make_evaluator
 from jamlab.errors import InputError
 from jamlab.experiments import train, trials
 from jamlab.experiments.evaluation.comparison import compare, gain
@@ -130,7 +130,7 @@ def test_a_crossing_outside_the_levels_gives_a_bound_and_no_estimate():
 
 
 def test_the_uav_gain_agrees_with_the_exact_curves():
-    players = make_judge(UAV, {}).baseline_policies()
+    players = make_evaluator(UAV, {}).baseline_policies()
     better, worse = (
         optimize.brentq(lambda db, name=name: players[name].success_probabilities([db], 10)[0] - 0.9, -30, 50)
         for name in ("sir-only", "random")

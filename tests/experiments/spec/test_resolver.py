@@ -2,21 +2,21 @@ import pytest
 
 from jamlab.errors import InputError
 from jamlab.experiments import load_experiment, shipped_experiments
-from jamlab.experiments.spec.resolver import Planner
+from jamlab.experiments.spec.resolver import Resolver
 
 BASE = {"env": {"id": "jamlab/ModeDecision-v0"}, "algorithm": {"id": "sac-adper"}, "steps": 2000, "seeds": 1}
 
 
 def plan(overrides=None, source=BASE):
-    return Planner(load_experiment(source, overrides)).grid_trials()
+    return Resolver(load_experiment(source, overrides)).grid_trials()
 
 
 @pytest.mark.parametrize("name", shipped_experiments())
 def test_shipped_experiments_resolve(name):
-    planner = Planner(load_experiment(name))
-    assert planner.experiment.name == name and planner.experiment.description
-    assert planner.check_ranges() if planner.experiment.search else planner.grid_trials()
-    assert planner.trials(planner.base_params(), [0])
+    resolver = Resolver(load_experiment(name))
+    assert resolver.experiment.name == name and resolver.experiment.description
+    assert resolver.check_ranges() if resolver.experiment.search else resolver.grid_trials()
+    assert resolver.trials(resolver.base_params(), [0])
 
 
 def test_cases_vary_together_and_axes_cross():
@@ -52,16 +52,16 @@ def test_a_scenario_is_found_beside_the_file_and_its_content_counts(tmp_path):
     prints = set()
     for horizon in (20, 30):
         (tmp_path / "radar.yaml").write_text(f"horizon: {horizon}")
-        planner = Planner(load_experiment(tmp_path / "study.yaml", ["env.scenario.start=uniform"]))
-        scenario = planner.grid_trials()[0].env["scenario"]
+        resolver = Resolver(load_experiment(tmp_path / "study.yaml", ["env.scenario.start=uniform"]))
+        scenario = resolver.grid_trials()[0].env["scenario"]
         assert (scenario["horizon"], scenario["start"]) == (horizon, "uniform")
-        prints.add(planner.fingerprint())
+        prints.add(resolver.fingerprint())
     assert len(prints) == 2
 
 
 def test_only_seeds_and_swept_values_leave_the_fingerprint_alone():
     def fingerprint(*overrides):
-        return Planner(load_experiment("quickstart", overrides)).fingerprint()
+        return Resolver(load_experiment("quickstart", overrides)).fingerprint()
 
     assert fingerprint() == fingerprint("seeds=9", "sweep.env.noise=[0, 3]")
     changes = ["steps=6000", "algorithm.tau=0.1", "env.threshold=0.5", "sweep.steps=[2000]", "score_every=7"]
