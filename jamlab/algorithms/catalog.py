@@ -41,6 +41,7 @@ ALGORITHMS = {
 # The `kind` in a policy file, and the class that reads it
 POLICY_KINDS = {
     "module": "jamlab.algorithms.stock:ModulePolicy",
+    "encoded-module": "jamlab.algorithms.deep.module_policy:ModulePolicy",
     "network": "jamlab.algorithms.deep.policy:NetworkPolicy",
     "belief": "jamlab.algorithms.belief.policy:BeliefPolicy",
     "table": "jamlab.algorithms.tabular.policy:TablePolicy",

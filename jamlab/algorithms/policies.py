@@ -17,7 +17,7 @@ from jamlab.errors import InputError
 from jamlab.files import require_format, to_json, write_atomically
 from jamlab.settings import import_object
 
-POLICY_FORMAT = 1
+POLICY_FORMAT = 2  # version 1 lacks the arrays that describe the spaces, and is read with their plain values
 POLICY_FILE = "policy.npz"
 
 
@@ -42,19 +42,24 @@ class StoredPolicy(Policy):
         return {}
 
     def save(self, path: Path | str, about: dict[str, Any] | None = None) -> None:
-        description = {"format": POLICY_FORMAT, "kind": self.kind, "about": about or {}}
+        description = {"format": POLICY_FORMAT, "kind": self.kind, "about": about or getattr(self, "about", {})}
         write_atomically(Path(path), _packed({**self.arrays(), "description": np.array(to_json(description))}))
+
+    def source(self) -> str:
+        """The code of an exported file. Raises `InputError` if there can be none that acts as this policy does."""
+        if self.standalone_source is None:
+            raise InputError(f"a '{self.kind}' policy cannot be exported")
+        return self.standalone_source
 
     def export(self, path: Path | str) -> None:
         """Write one Python file that needs NumPy alone and defines `act(observation)`."""
-        if self.standalone_source is None:
-            raise InputError(f"a '{self.kind}' policy cannot be exported")
+        source = self.source()
         packed = "\n".join(textwrap.wrap(base64.b64encode(_packed(self.arrays())).decode(), 116))
         write_atomically(
             Path(path),
             '"""A policy trained with jamlab. `act(observation)` gives its greedy action."""\n\n'
             "import base64\nimport io\n\nimport numpy as np\n\n"
-            f'{self.standalone_source}\n\nARRAYS = dict(np.load(io.BytesIO(base64.b64decode("""\n{packed}\n"""))))\n',
+            f'{source}\n\nARRAYS = dict(np.load(io.BytesIO(base64.b64decode("""\n{packed}\n"""))))\n',
         )
 
 
@@ -69,7 +74,8 @@ def load_policy(path: Path | str, trusted: bool = False) -> StoredPolicy:
         raise InputError(f"{path}: no such file; give the checkpoint of a finished trial") from None
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path}: not a jamlab policy, or damaged") from None
-    require_format(description["format"], POLICY_FORMAT, path)
+    if description["format"] != 1:
+        require_format(description["format"], POLICY_FORMAT, path)
     if description["kind"] not in POLICY_KINDS:
         raise InputError(f"{path}: holds a '{description['kind']}' policy, which this jamlab cannot read")
     policy_type = import_object(POLICY_KINDS[description["kind"]])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from gymnasium.spaces import MultiDiscrete
+from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
@@ -36,11 +36,12 @@ def run_episodes(envs: VectorEnv, policy: Policy, seed: int, greedy: bool = True
     rng = np.random.default_rng([seed, 1])
     observations, _ = envs.reset(seed=seed)
     policy.begin(envs.num_envs)
-    first_action = envs.action_space.start if isinstance(envs.action_space, MultiDiscrete) else 0
+    space = envs.single_action_space
+    shift = int(space.start) - policy.first_action if isinstance(space, Discrete) else 0
     returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
     running, successes = np.ones(envs.num_envs, bool), None
     for _ in range(MAX_EPISODE_STEPS):
-        actions = policy.act(observations, rng, greedy) + first_action
+        actions = policy.act(observations, rng, greedy) + shift
         observations, rewards, terminated, truncated, info = envs.step(actions)
         returns += np.where(running, info.get("true_reward", rewards), 0.0)
         lengths += running

@@ -1,13 +1,15 @@
 """What scoring needs from a policy, and the simplest ones."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
 
 class Policy:
-    """Chooses discrete actions for a batch of observations, in NumPy alone.
+    """Chooses actions for a batch of observations, in NumPy alone.
 
     A subclass gives `probabilities`, and `act` too if it can be quicker. A policy with memory sets
     `memoryless = False`; it then gets `begin` once and `act` once a step, one row per episode.
@@ -15,24 +17,42 @@ class Policy:
 
     stochastic = False  # whether `probabilities(greedy=False)` differs from acting greedily
     memoryless = True
+    first_action = 0  # the Discrete action that the first column of `probabilities` stands for
 
-    def begin(self, episodes: int) -> None:
+    def begin(self, episodes: int = 1) -> None:
         """Forget the past: `episodes` episodes start side by side."""
+
+    def prepare(self, env: gymnasium.Env) -> None:
+        """Set the wrappers of `env` as they were at the end of training. Call it before each `env.reset()`."""
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
         """One row of action probabilities per observation."""
         raise NotImplementedError
 
-    def act(self, observations: Any, rng: np.random.Generator | None = None, greedy: bool = True) -> NDArray[np.int64]:
+    def act(self, observations: Any, rng: np.random.Generator | None = None, greedy: bool = True) -> NDArray[Any]:
         """One action per observation. Without `rng`, the likeliest."""
         probabilities = self.probabilities(observations, greedy)
-        return probabilities.argmax(axis=1) if rng is None else draw_actions(probabilities, rng)
+        return self.first_action + (probabilities.argmax(axis=1) if rng is None else draw_actions(probabilities, rng))
 
-    def __call__(self, observation: Any) -> int:
-        """The greedy action for one observation."""
+    def respond(
+        self,
+        observations: Any,
+        infos: Sequence[dict[str, Any]] | None,
+        rng: np.random.Generator | None = None,
+        greedy: bool = True,
+    ) -> NDArray[Any]:
+        """As `act`, for a policy that also reads each observation's `info`, where an action mask may be."""
+        return self.act(observations, rng, greedy)
+
+    def __call__(self, observation: Any, info: dict[str, Any] | None = None) -> Any:
+        """The greedy action for one observation. `info` is needed if it holds the action mask."""
+        [action] = self.respond(self._as_batch(observation), None if info is None else [info])
+        return action if np.ndim(action) else action.item()
+
+    def _as_batch(self, observation: Any) -> Any:
         if isinstance(observation, dict):
-            return int(self.act({key: np.asarray(value)[None] for key, value in observation.items()})[0])
-        return int(self.act(np.asarray(observation)[None])[0])
+            return {key: np.asarray(value)[None] for key, value in observation.items()}
+        return np.asarray(observation)[None]
 
 
 class FixedPolicy(Policy):

@@ -1,56 +1,97 @@
-"""A trained network as a NumPy policy."""
+"""A trained dense network as a NumPy policy."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.algorithms.policies import StoredPolicy
+from jamlab.algorithms.spaces import codec as codec_module
+from jamlab.algorithms.spaces import dense
+from jamlab.algorithms.spaces.codec import Codec
+from jamlab.algorithms.spaces.dense import Layer, dense_outputs, stored_layers
+from jamlab.algorithms.spaces.policy import EncodedPolicy, plain_codec, stored_codec
+from jamlab.errors import InputError
 
-Layer = tuple[NDArray[np.float32], NDArray[np.float32]]  # weights (outputs, inputs) and biases
+_ACT = '''
+import functools
+import json
+
+_memory = {}
 
 
-class NetworkPolicy(StoredPolicy):
-    """Dense layers with ReLU between them. The outputs are logits if `stochastic`, else action values."""
+@functools.cache
+def _parts():
+    network = stored_layers(ARRAYS), str(ARRAYS["activation"]), stored_layers(ARRAYS, "gains", "shifts")
+    return Codec(**json.loads(ARRAYS["codec"].item())), network
+
+
+def reset():
+    """Call this before each episode, if the policy was trained with memory."""
+    _memory.clear()
+
+
+def act(observation, info=None):
+    """The greedy action. `info` is needed if it holds the action mask."""
+    codec, network = _parts()
+    inputs = codec.with_past(codec.encode(observation), _memory.get("past"))
+    outputs = dense_outputs(inputs, *network)
+    allowed = codec.allowed(observation, None if info is None else [info])
+    chosen = codec.best(np.tanh(outputs) if ARRAYS["squashed"] else outputs, allowed)
+    _memory["past"] = codec.remember(inputs, chosen)
+    [action] = codec.decode(chosen)
+    return action if action.ndim else action.item()
+'''
+
+
+class NetworkPolicy(EncodedPolicy):
+    """Dense layers, saved as plain arrays.
+
+    Args:
+        layers: Each layer's weights, of shape (outputs, inputs), and biases.
+        stochastic: Whether the outputs are logits, or means and then log deviations, rather than action values.
+        codec: How the network sees the environment; by default a flat Box and Discrete actions from 0.
+        activation: A key of `ACTIVATIONS`. It follows every layer but the last.
+        norms: The gain and shift of each hidden layer's layer norm, which comes before the activation.
+        squashed: Whether a continuous action passes through tanh.
+    """
 
     kind = "network"
-    standalone_source = """
-def act(observation):
-    values = np.asarray(observation, np.float32).ravel()
-    for layer in range(sum(name.startswith("weights") for name in ARRAYS)):
-        values = np.maximum(values, 0) if layer else values
-        values = ARRAYS[f"weights{layer}"] @ values + ARRAYS[f"biases{layer}"]
-    return int(values.argmax())
-"""
 
-    def __init__(self, layers: Sequence[Layer], stochastic: bool) -> None:
-        self.layers, self.stochastic = list(layers), stochastic
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        stochastic: bool,
+        codec: Codec | None = None,
+        activation: str = "relu",
+        norms: Sequence[Layer] = (),
+        squashed: bool = False,
+    ) -> None:
+        super().__init__(codec or plain_codec(layers[0][0].shape[1], len(layers[-1][1])), stochastic, squashed)
+        self.layers, self.activation, self.norms = list(layers), activation, list(norms)
 
-    def outputs(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
-        """For one flat observation, or a batch of them."""
-        values = observations
-        for weights, biases in self.layers[:-1]:
-            values = values @ weights.T
-            values += biases
-            np.maximum(values, np.float32(0), out=values)
-        weights, biases = self.layers[-1]
-        return values @ weights.T + biases
+    def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
+        return dense_outputs(inputs, self.layers, self.activation, self.norms)
 
-    def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
-        outputs = self.outputs(np.asarray(observations, np.float32).reshape(len(observations), -1))
-        if greedy or not self.stochastic:
-            return (outputs.argmax(axis=1)[:, None] == np.arange(outputs.shape[1])).astype(np.float32)
-        odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+    def source(self) -> str:
+        if self.codec.needs_wrappers:
+            raise InputError(
+                "this policy cannot be exported: what it sees depends on what the environment's wrappers gathered in "
+                "training. Only a NormalizeObservation that is the last wrapper to change observations can go with it"
+            )
+        return "\n\n".join([inspect.getsource(codec_module), inspect.getsource(dense), _ACT])
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        arrays = {"stochastic": np.array(self.stochastic)}
+        arrays = super().arrays() | {"activation": np.array(self.activation)}
         for index, (weights, biases) in enumerate(self.layers):
             arrays |= {f"weights{index}": weights, f"biases{index}": biases}
+        for index, (gains, shifts) in enumerate(self.norms):
+            arrays |= {f"gains{index}": gains, f"shifts{index}": shifts}
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        layers = [(arrays[f"weights{index}"], arrays[f"biases{index}"]) for index in range(len(arrays) // 2)]
-        return cls(layers, bool(arrays["stochastic"]))
+        activation, norms = str(arrays.get("activation", "relu")), stored_layers(arrays, "gains", "shifts")
+        stochastic, squashed = bool(arrays["stochastic"]), bool(arrays.get("squashed"))
+        return cls(stored_layers(arrays), stochastic, stored_codec(arrays), activation, norms, squashed)

@@ -1,0 +1,55 @@
+"""A user's own RLModule, behind a codec, as a saved policy."""
+
+import pickle
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from ray import cloudpickle
+from ray.rllib.core import Columns
+
+from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
+from jamlab.algorithms.spaces.policy import EncodedPolicy, stored_codec
+
+
+class ModulePolicy(EncodedPolicy):
+    """It is stored as a pickle, so `load_policy` opens it only with `trusted=True`, and it cannot be exported.
+
+    Args:
+        module: Its `forward_inference` takes `obs`, and `action_mask` if there is one. It gives `action_dist_inputs`,
+            or else the greedy `actions`.
+        stochastic: Whether `action_dist_inputs` are logits, or means and then log deviations, rather than values.
+        codec: How the module sees the environment.
+        squashed: Whether the mean of a continuous action passes through tanh.
+    """
+
+    kind = "encoded-module"
+    pickled = True
+
+    def __init__(self, module: Any, stochastic: bool, codec: Codec, squashed: bool = False) -> None:
+        super().__init__(codec, stochastic, squashed)
+        self.module = module
+
+    def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
+        batch = {Columns.OBS: torch.tensor(inputs)} | ({} if allowed is None else {MASK_KEY: torch.tensor(allowed)})
+        with torch.no_grad():
+            output = self.module.eval().forward_inference(batch)
+        if Columns.ACTION_DIST_INPUTS in output:
+            return output[Columns.ACTION_DIST_INPUTS].numpy()
+        # Outputs that leave no doubt about the action
+        actions = output[Columns.ACTIONS].numpy().reshape(len(inputs), -1)
+        if self.codec.branches:
+            chosen = [actions[:, [index]] == np.arange(size) for index, size in enumerate(self.codec.branches)]
+            return np.where(np.concatenate(chosen, axis=1), np.float32(0), np.float32(-1e9))
+        means = np.arctanh(np.clip(actions, -1 + 1e-7, 1 - 1e-7)) if self.squashed else actions
+        return np.concatenate([means, np.full_like(means, -np.inf)], axis=1)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return super().arrays() | {"module": np.frombuffer(cloudpickle.dumps(self.module), np.uint8)}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
+        module, codec = pickle.loads(arrays["module"].tobytes()), stored_codec(arrays)
+        assert codec is not None
+        return cls(module, bool(arrays["stochastic"]), codec, bool(arrays["squashed"]))

@@ -1,0 +1,103 @@
+"""An environment as a network sees it."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from numpy.typing import NDArray
+
+from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
+from jamlab.algorithms.spaces.describing import make_codec, network_spaces
+from jamlab.envs.global_random import own_global_random
+from jamlab.envs.wrapper_statistics import last_normaliser, read_statistics, wrappers_of
+
+PROBE_STEPS = 5
+
+
+def probe_codec(make_env: Callable[[], gymnasium.Env], history: int = 0) -> Codec:
+    """The codec of an environment. A throwaway copy takes a few steps, to show its `info` and its wrappers' memory.
+
+    Args:
+        make_env: Makes the environment.
+        history: How many earlier observations and actions the network is also given.
+    """
+    with own_global_random(0), make_env() as env:
+        make_codec(env.observation_space, env.action_space, history)  # refuses bad spaces before any step
+        if normaliser := last_normaliser(env):
+            normaliser.update_running_mean = False
+        fresh = read_statistics(env)
+        observations, info = _play(env, history)
+        remembers = read_statistics(env) != fresh and not data_equivalence(observations, _play(env, history)[0])
+        codec = make_codec(env.observation_space, env.action_space, history, info)
+    return dataclasses.replace(codec, needs_wrappers=remembers)
+
+
+def _play(env: gymnasium.Env, history: int) -> tuple[list[Any], dict[str, Any]]:
+    with own_global_random(0):
+        observation, info = env.reset(seed=0)
+        observations, seen = [copy.deepcopy(observation)], dict(info)
+        for _ in range(PROBE_STEPS):
+            codec = make_codec(env.observation_space, env.action_space, history, info if MASK_KEY in info else None)
+            outputs = np.zeros((1, sum(codec.branches) or codec.action_size))
+            action = codec.decode(codec.best(outputs, codec.allowed(observation, [info])))[0]
+            observation, _, terminated, truncated, info = env.step(action)
+            observations.append(copy.deepcopy(observation))
+            seen = info | seen
+            if terminated or truncated:
+                break
+    return observations, seen
+
+
+class EncodedEnv(gymnasium.Wrapper):
+    """Shows one float32 vector: `codec.features` inputs, then `codec.mask_size` flags that are 1 for allowed choices.
+
+    It takes a Discrete or MultiDiscrete action that counts from 0, or a flat Box from -1 to 1.
+
+    Args:
+        env: The environment, new.
+        codec: What `probe_codec` returned for it.
+    """
+
+    def __init__(self, env: gymnasium.Env, codec: Codec) -> None:
+        super().__init__(env)
+        self.codec = codec
+        self.observation_space, self.action_space = network_spaces(codec)
+        self._fresh_statistics = read_statistics(env)
+        self._first_action = codec.actions["starts"][0] if codec.branches and not codec.actions["shape"] else None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._show(observation, info, None), info
+
+    def step(self, action: Any) -> tuple[NDArray[np.float32], Any, bool, bool, dict[str, Any]]:
+        decoded = self.codec.decode(action)[0] if self._first_action is None else int(action) + self._first_action
+        observation, reward, terminated, truncated, info = self.env.step(decoded)
+        shown = self._show(observation, info, self.codec.remember(self._inputs, action))
+        return shown, reward, terminated, truncated, info
+
+    def trained_codec(self) -> Codec:
+        """The codec for a saved policy: with the statistics that the wrappers have gathered by now."""
+        normalisation = None
+        if normaliser := last_normaliser(self.env):
+            mean, deviation = normaliser.obs_rms.mean, np.sqrt(normaliser.obs_rms.var + normaliser.epsilon)
+            normalisation = {"mean": np.ravel(mean).tolist(), "deviation": np.ravel(deviation).tolist()}
+        now = read_statistics(self.env).items()
+        gathered = {key: value for key, value in now if value != self._fresh_statistics.get(key)}
+        return dataclasses.replace(self.codec, normalisation=normalisation, wrapper_statistics=gathered)
+
+    def _show(self, observation: Any, info: dict[str, Any], past: NDArray[np.float32] | None) -> NDArray[np.float32]:
+        codec = self.codec
+        self._inputs: NDArray[np.float32] = codec.with_past(codec.encode(observation), past)
+        if (allowed := codec.allowed(observation, [info])) is None:
+            return self._inputs[0]
+        return np.concatenate([self._inputs, allowed], axis=1, dtype=np.float32)[0]
+
+
+def trained_codec(env: Any) -> Codec:
+    """`EncodedEnv.trained_codec` of an environment under further wrappers, or of the first in a `SyncVectorEnv`."""
+    first = env.unwrapped.envs[0] if isinstance(env, gymnasium.vector.VectorEnv) else env
+    return next(each for each in wrappers_of(first) if isinstance(each, EncodedEnv)).trained_codec()

@@ -1,0 +1,108 @@
+"""What the saved policies of all networks share: everything on either side of the network."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.policies import StoredPolicy
+from jamlab.algorithms.spaces.codec import Codec
+from jamlab.envs.wrapper_statistics import freeze_statistics, last_normaliser
+from jamlab.errors import InputError
+
+LOG_DEVIATION_RANGE = -20.0, 2.0
+
+
+class EncodedPolicy(StoredPolicy):
+    """Takes the environment's observations and gives the environment's actions. A subclass writes `outputs`.
+
+    Args:
+        codec: How the network sees the environment.
+        stochastic: Whether the outputs are logits, or means and then log deviations. Otherwise they are action
+            values, or the action itself.
+        squashed: Whether a continuous action passes through tanh. Otherwise it is clipped to its bounds.
+    """
+
+    def __init__(self, codec: Codec, stochastic: bool, squashed: bool = False) -> None:
+        self.codec, self.stochastic, self.squashed = codec, stochastic, squashed
+        self.memoryless = not codec.history
+        self.first_action = codec.actions["starts"][0] if codec.branches and not codec.actions["shape"] else 0
+        self._past: NDArray[np.float32] | None = None
+
+    def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
+        """The network's outputs, before masking, for rows of `codec.features` inputs."""
+        raise NotImplementedError
+
+    def begin(self, episodes: int = 1) -> None:
+        self._past = None
+
+    def prepare(self, env: gymnasium.Env) -> None:
+        if self.codec.normalisation and (normaliser := last_normaliser(env)):
+            normaliser.observation = lambda observation: observation  # the policy does this, as in training
+        elif last_normaliser(env):
+            raise InputError(
+                "env: NormalizeObservation would start afresh, since the policy holds no statistics for it; train again"
+            )
+        freeze_statistics(env, self.codec.wrapper_statistics)
+
+    def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
+        if len(self.codec.branches) != 1 or not self.memoryless:
+            raise InputError("only a policy with one discrete action and no memory has a table of probabilities")
+        allowed = self.codec.allowed(observations)
+        outputs = self.outputs(self.codec.encode(observations), allowed)
+        if greedy or not self.stochastic:
+            return (self.codec.best(outputs, allowed) == np.arange(outputs.shape[1])).astype(np.float32)
+        outputs = outputs if allowed is None else np.where(allowed, outputs, -np.inf)
+        odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def act(self, observations: Any, rng: np.random.Generator | None = None, greedy: bool = True) -> NDArray[Any]:
+        return self.respond(observations, None, rng, greedy)
+
+    def respond(
+        self,
+        observations: Any,
+        infos: Sequence[dict[str, Any]] | None,
+        rng: np.random.Generator | None = None,
+        greedy: bool = True,
+    ) -> NDArray[Any]:
+        codec = self.codec
+        inputs, allowed = codec.with_past(codec.encode(observations), self._past), codec.allowed(observations, infos)
+        chosen = self.choose(inputs, allowed, None if greedy else rng)
+        self._past = codec.remember(inputs, chosen)
+        return codec.decode(chosen)
+
+    def choose(
+        self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None, rng: np.random.Generator | None
+    ) -> NDArray[Any]:
+        """The network's actions: sampled if there is `rng` and the policy is stochastic, else the likeliest."""
+        outputs: NDArray[Any] = self.outputs(inputs, allowed)
+        size = self.codec.action_size
+        if rng is not None and self.stochastic and self.codec.branches:
+            outputs = outputs + rng.gumbel(size=outputs.shape)  # the Gumbel-max way to sample a softmax
+        elif rng is not None and self.stochastic:
+            outputs = rng.normal(outputs[:, :size], np.exp(np.clip(outputs[:, size:], *LOG_DEVIATION_RANGE)))
+        return self.codec.best(np.tanh(outputs) if self.squashed else outputs, allowed)
+
+    def _as_batch(self, observation: Any) -> Any:
+        return observation  # the codec takes either
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        codec = np.array(json.dumps(dataclasses.asdict(self.codec)))
+        return {"codec": codec, "stochastic": np.array(self.stochastic), "squashed": np.array(self.squashed)}
+
+
+def stored_codec(arrays: dict[str, NDArray[Any]]) -> Codec | None:
+    """The codec among a policy file's arrays. Version 1 of the format has none."""
+    return Codec(**json.loads(arrays["codec"].item())) if "codec" in arrays else None
+
+
+def plain_codec(inputs: int, actions: int) -> Codec:
+    """The codec of a flat Box and of Discrete actions from 0."""
+    return Codec(
+        [{"path": [], "size": inputs, "scale": 1}], {"shape": [], "dtype": "int64", "starts": [0], "sizes": [actions]}
+    )
