@@ -1,5 +1,6 @@
-"""Writing files so that a reader, or a crash, never sees half of one."""
+"""Naming files, and writing them so that a reader, or a crash, never sees half of one."""
 
+import hashlib
 import json
 import math
 import os
@@ -33,6 +34,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror, str(path)) from None  # a failed write names no file
     finally:
         draft.unlink(missing_ok=True)
+
+
+def refuse_overwrite(path: Path | str, overwrite: bool = False, content: bytes | str | None = None) -> None:
+    """Refuse to replace a file unless the user said so, or it holds `content` already. A folder is never replaced."""
+    path, content = Path(path), content.encode() if isinstance(content, str) else content
+    if path.is_dir():
+        raise InputError(f"{path}: exists already, as a folder; give the name of a file")
+    if path.exists() and not overwrite and (content is None or path.read_bytes() != content):
+        raise InputError(f"{path}: exists already; choose another name or give --overwrite")
+
+
+def content_hash(content: Any, length: int = 64) -> str:
+    """The first `length` hexadecimal digits of the SHA-256 of bytes, of the file at a `Path`, or of a value's JSON."""
+    if isinstance(content, Path):
+        with content.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:length]
+    return hashlib.sha256(content if isinstance(content, bytes) else to_json(content).encode()).hexdigest()[:length]
 
 
 def remove_drafts(folder: Path) -> None:

@@ -5,8 +5,8 @@ import logging
 import tempfile
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
+import torch
 from ray.rllib.algorithms import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import (
@@ -18,6 +18,7 @@ from ray.rllib.utils.metrics import (
 
 from jamlab.algorithms.policies import StoredPolicy
 from jamlab.errors import RunError
+from jamlab.runtime.patching import disabled
 from jamlab.runtime.ray_session import start_ray
 
 STATE_FORMAT = 1
@@ -62,7 +63,7 @@ class BenchAlgorithm(SafeStart):
     def setup(self, config: Any) -> None:
         # RLlib's seeding also switches all of Torch to deterministic kernels, which imports its compiler: a second
         # and 150 MB. The kernels used here are deterministic as they are.
-        with mock.patch("torch.use_deterministic_algorithms"):
+        with disabled(torch, "use_deterministic_algorithms"):
             super().setup(config)
         self.settings = self.config.settings
         self.learner = self.learner_group._learner

@@ -51,10 +51,14 @@ class StoredPolicy(Policy):
             raise InputError(f"a '{self.kind}' policy cannot be exported")
         return self.standalone_source
 
+    def exported_arrays(self) -> dict[str, NDArray[Any]]:
+        """The `ARRAYS` that `source` reads."""
+        return self.arrays()
+
     def export(self, path: Path | str) -> None:
         """Write one Python file that needs NumPy alone and defines `act(observation)`."""
         source = self.source()
-        packed = "\n".join(textwrap.wrap(base64.b64encode(_packed(self.arrays())).decode(), 116))
+        packed = "\n".join(textwrap.wrap(base64.b64encode(_packed(self.exported_arrays())).decode(), 116))
         write_atomically(
             Path(path),
             '"""A policy trained with jamlab. `act(observation)` gives its greedy action."""\n\n'

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, print_json, say
-from jamlab.errors import InputError
+from jamlab.cli.evaluate import OverwriteOption
+from jamlab.files import refuse_overwrite
 
 
 def report(
@@ -26,12 +27,12 @@ def report(
 def export(
     checkpoint: Annotated[Path, typer.Argument(help="A trial's folder, or its policy.npz.")],
     file: Annotated[Path, typer.Argument(help="The Python file to write.")],
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Write a policy as one Python file that needs NumPy alone."""
     from jamlab.algorithms import load_policy
 
-    if file.exists():
-        raise InputError(f"{file}: exists already; choose another name")
+    refuse_overwrite(file, overwrite)
     load_policy(checkpoint).export(file)
     say(f"Wrote {file}. Import it and call act(observation).")
 

@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from jamlab.cli.common import say
 from jamlab.cli.evaluate import OverwriteOption
-from jamlab.errors import InputError
 
 
 def scenario(
@@ -20,13 +19,12 @@ def scenario(
     """Write a mode-decision scenario file to edit or to train on."""
     from jamlab.envs.mode_decision.generator import Recipe
     from jamlab.envs.mode_decision.scenario import PAPER_SCENARIO
-    from jamlab.files import write_atomically
+    from jamlab.files import refuse_overwrite, write_atomically
 
     given = {
         key: value for key, value in (("seed", seed), ("states", states), ("actions", actions)) if value is not None
     }
     text = Recipe.parse({"seed": 0, **given}).file_text() if given else PAPER_SCENARIO.read_bytes()
-    if file.is_dir() or (file.exists() and not overwrite):
-        raise InputError(f"{file}: exists already; choose another name or give --overwrite")
+    refuse_overwrite(file, overwrite)
     write_atomically(file, text)
     say(f"Wrote {file}. Use it with --set env.scenario={file}")

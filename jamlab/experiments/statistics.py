@@ -12,9 +12,9 @@ ENOUGH_SEEDS = 5  # with fewer, bootstrap intervals are far too narrow to rank s
 
 def iqm(values: ArrayLike) -> Any:
     """The mean of the middle half, along the last axis."""
-    ordered = np.sort(values, axis=-1)
-    cut = ordered.shape[-1] // 4
-    return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
+    from scipy import stats  # slow to import, and most commands need none of it
+
+    return stats.trim_mean(values, 0.25, axis=-1)
 
 
 def probability_better(first: ArrayLike, second: ArrayLike) -> Any:
@@ -22,23 +22,36 @@ def probability_better(first: ArrayLike, second: ArrayLike) -> Any:
     return (np.sign(np.asarray(first)[..., :, None] - np.asarray(second)[..., None, :]).mean(axis=(-2, -1)) + 1) / 2
 
 
-def interval(statistic: Callable[..., Any], *samples: ArrayLike, resamples: int = RESAMPLES) -> NDArray[np.float64]:
-    """The 95% percentile bootstrap interval of a statistic that works along the last axis, as (low, high).
+def interval(
+    statistic: Callable[..., Any],
+    *samples: ArrayLike,
+    resamples: int = RESAMPLES,
+    paired: bool = False,
+    vectorized: bool = True,
+) -> NDArray[np.float64]:
+    """The 95% percentile bootstrap interval of a statistic along the last axis, as (low, high).
 
-    NaN for a single run, which says nothing about the spread.
+    NaN for a single run, which says nothing about the spread. A statistic that is not `vectorized` gets one resample
+    at a time.
     """
-    arrays, rng = [np.asarray(sample, float) for sample in samples], np.random.default_rng(0)
-    counts = [array.shape[-1] for array in arrays]
-    if min(counts) < 2:
+    from scipy import stats
+
+    arrays = [np.asarray(sample) for sample in samples]
+    if min(array.shape[-1] for array in arrays) < 2:
         return np.full((2, *arrays[0].shape[:-1]), np.nan)
-    block = max(1, 4_000_000 // (arrays[0].size * counts[-1]))  # bounds memory when there are many seeds
-    estimates = [
-        statistic(
-            *(array[..., rng.integers(count, size=(size, count))] for array, count in zip(arrays, counts, strict=True))
-        )
-        for size in np.diff([*range(0, resamples, block), resamples])
-    ]
-    return np.quantile(np.concatenate(estimates, axis=-1), [0.025, 0.975], axis=-1)
+    return np.array(
+        stats.bootstrap(
+            arrays,
+            lambda *resampled, axis=-1: statistic(*resampled),
+            n_resamples=resamples,
+            batch=max(1, 4_000_000 // (arrays[0].size * arrays[-1].shape[-1])),  # bounds memory with many seeds
+            vectorized=vectorized,
+            paired=paired,
+            axis=-1,
+            method="percentile",
+            rng=0,
+        ).confidence_interval
+    )
 
 
 def steps_to_converge(steps: Sequence[int], returns: Sequence[float]) -> int | None:

@@ -3,7 +3,6 @@
 Each paper is a module here with one function, `run(job: Job) -> Findings`.
 """
 
-import hashlib
 import importlib
 import json
 from collections.abc import Callable, Mapping
@@ -14,7 +13,7 @@ from typing import Any
 from jamlab import __version__
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.sweeping import sweep
-from jamlab.files import require_format, to_json, write_atomically
+from jamlab.files import content_hash, require_format, to_json, write_atomically
 from jamlab.reproduction.claims import write_report
 from jamlab.runtime import tracking
 from jamlab.settings import normal_key, unknown
@@ -41,7 +40,7 @@ class Job:
 
     def cached(self, name: str, settings: Mapping[str, Any], compute: Callable[[], Any]) -> Any:
         """The JSON form of `compute()`. It is kept, so a repeated command resumes after the finished steps."""
-        key = hashlib.sha256(to_json([__version__, dict(settings)]).encode()).hexdigest()[:10]
+        key = content_hash([__version__, dict(settings)], 10)
         path = self.folder / "steps" / f"{name}-{key}.json"
         if not path.exists():
             write_atomically(path, to_json({"format": STEP_FORMAT, "settings": dict(settings), "value": compute()}))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jamlab.experiments.statistics import interval
 from jamlab.files import slug, to_json, write_atomically
 from jamlab.pages import Page
 from jamlab.pages.figures import png_bytes
@@ -53,13 +54,11 @@ def bootstrap(statistic: Callable[..., Any], *samples: ArrayLike, paired: bool =
     value = float(statistic(*arrays))
     if min(map(len, arrays)) < 2:
         return Estimate(value, -math.inf, math.inf)  # one run says nothing about the spread
-    random = np.random.default_rng(0)
-    resampled = []
-    for _ in range(2000):
-        picks = [random.integers(len(array), size=len(array)) for array in arrays]
-        chosen = (array[picks[0 if paired else index]] for index, array in enumerate(arrays))
-        resampled.append(statistic(*chosen))
-    low, high = np.quantile(resampled, [0.025, 0.975])
+
+    def of_rows(*rows: Any) -> float:
+        return float(statistic(*(array[picked] for array, picked in zip(arrays, rows, strict=True))))
+
+    low, high = interval(of_rows, *(np.arange(len(array)) for array in arrays), paired=paired, vectorized=False)
     return Estimate(value, float(low), float(high))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jamlab.errors import InputError
+from jamlab.runtime.patching import disabled
 
 # Only small results pass through the store; by default Ray would map 30% of memory for it.
 OBJECT_STORE_BYTES = 512 * 2**20
@@ -39,8 +40,6 @@ def start_ray(address: str | None = None, cpus: int | None = None) -> None:
 
 
 def _start_private(cpus: int | None) -> None:
-    from unittest import mock
-
     import ray
     from ray._private.node import Node
 
@@ -50,9 +49,9 @@ def _start_private(cpus: int | None) -> None:
         environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
         # Even with the dashboard off, Ray starts its process, which asks cloud metadata addresses where it
         # runs. No option prevents that. If Ray renames these methods, patching fails before anything starts.
-        mock.patch.object(Node, "start_api_server"),
-        mock.patch.object(Node, "start_monitor"),  # the autoscaler, which one machine has no use for
-        mock.patch.object(Node, "start_log_monitor"),  # it forwards workers' output, which stays in their logs
+        disabled(Node, "start_api_server"),
+        # One machine needs no autoscaler, and the workers' output stays in their logs.
+        disabled(Node, "start_monitor", "start_log_monitor"),
     ):
         ray.init(
             address="local",

@@ -10,8 +10,9 @@ samples = st.lists(st.integers(-20, 20).map(float), min_size=1, max_size=25)
 
 
 @given(samples)
-def test_iqm_is_scipys_trimmed_mean(values):
-    assert iqm(values) == pytest.approx(stats.trim_mean(values, 0.25))
+def test_iqm_is_the_mean_of_the_middle_half(values):
+    cut = len(values) // 4
+    assert iqm(values) == pytest.approx(np.mean(sorted(values)[cut : len(values) - cut]))
 
 
 @given(samples, samples)

@@ -7,47 +7,42 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.policies import StoredPolicy
+from jamlab.algorithms.standalone import plain_source
 from jamlab.envs.mode_decision.briefing import Briefing
-from jamlab.envs.mode_decision.filter import LEAST_CHANCE, NOISE_DOUBT
-from jamlab.envs.mode_decision.likelihood import OUTLIER_SHARE
+from jamlab.envs.mode_decision.filter import SURVIVED, Filter, update_beliefs
 from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.files import to_json
 from jamlab.pages.spreadsheet import csv_text
 
 MODEL_FORMAT = 1
+# What an exported policy adds to the source of the filter's own kernel
+_ENTRY_POINTS = '''
+
+
+_mission = {}
+
+
+def reset():
+    """Call this before each mission: the policy remembers the pulses that it is given."""
+    _mission.clear()
+
+
+def act(observation):
+    event = SURVIVED if _mission else STARTED
+    if not _mission:
+        _mission.update(beliefs=ARRAYS["beliefs"].copy(), weights=ARRAYS["weights"].copy(), action=0)
+    constants = [array for name, array in ARRAYS.items() if name.startswith("constant")]
+    pulses = np.asarray(observation, np.float32)[None]
+    update_beliefs(_mission["beliefs"], _mission["weights"], pulses, [_mission["action"]], [event], *constants)
+    _mission["action"] = int((ARRAYS["action_values"] @ _mission["beliefs"][0]).argmax())
+    return _mission["action"]
+'''
 
 
 class BeliefPolicy(QMDPPolicy, StoredPolicy):
     """Takes raw pulses, and remembers them: call `begin()` before each mission."""
 
     kind = "belief"
-    standalone_source = f'''import math
-
-_tail = np.vectorize(math.erfc)
-_memory = {{}}
-
-
-def reset():
-    """Call this before each mission: the policy remembers the pulses that it is given."""
-    _memory.clear()
-
-
-def act(observation):
-    noise, prior = np.maximum(ARRAYS["noise_levels"], 1e-9)[:, None, None], ARRAYS["noise_prior"]
-    predicted, weights = _memory.get("predicted", ARRAYS["start"]), _memory.get("weights", prior)
-    offsets = abs(np.asarray(observation) - ARRAYS["centres"]) / ARRAYS["half_widths"]
-    density = (_tail((offsets - 1) / noise / 2**0.5) - _tail((offsets + 1) / noise / 2**0.5)) / 4
-    density += {OUTLIER_SHARE} * ((1 + noise) / (math.pi * ((1 + noise) ** 2 + offsets**2)) - density)
-    logs = np.log(density / ARRAYS["half_widths"]).sum(axis=2) * np.any(observation)  # all zeros: a dropped pulse
-    joint = weights[:, None] * (predicted + {LEAST_CHANCE}) * np.exp(logs - logs.max())
-    joint /= joint.sum()
-    action = int((ARRAYS["action_values"] @ joint.sum(axis=0)).argmax())
-    surviving = ARRAYS["transitions"][action].copy()
-    surviving[-1, -1] = 0
-    _memory["predicted"] = joint.sum(axis=0) @ surviving
-    _memory["weights"] = joint.sum(axis=1) + {NOISE_DOUBT} * (prior - joint.sum(axis=1))
-    return action
-'''
 
     def __init__(self, briefing: Briefing, posterior: Posterior) -> None:
         super().__init__(briefing, posterior.mean())
@@ -57,6 +52,14 @@ def act(observation):
         model = {name: value for name, value in vars(self.model).items() if value is not None}
         parts = {**vars(self.briefing), **vars(self.posterior), **model, "action_values": self.action_values}
         return {name: np.asarray(value) for name, value in parts.items()}
+
+    def source(self) -> str:
+        return f"{SURVIVED = }\n{plain_source(update_beliefs)}{_ENTRY_POINTS}"
+
+    def exported_arrays(self) -> dict[str, NDArray[Any]]:
+        fresh = Filter(self.briefing, self.model, 1)
+        arrays = {"beliefs": fresh.beliefs, "weights": fresh.noise_weights, "action_values": self.action_values}
+        return arrays | {f"constant{index}": constant for index, constant in enumerate(fresh.constants)}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:

@@ -54,7 +54,7 @@ class Filter:
     def use(self, model: RadarModel) -> None:
         """Go on under another model with as many noise levels."""
         self._noise_levels = model.noise_levels
-        self._model = (
+        self.constants = (
             model.transitions,
             model.start,
             model.noise_prior / model.noise_prior.sum(),
@@ -66,14 +66,14 @@ class Filter:
         self, pulses: NDArray[np.float32], actions: NDArray[np.int64], events: NDArray[np.int64]
     ) -> NDArray[np.float64]:
         """Take in the pulses that followed `actions`. Returns each step's expected process reward."""
-        return _update(self.beliefs, self.noise_weights, pulses, actions, events, *self._model)
+        return update_beliefs(self.beliefs, self.noise_weights, pulses, actions, events, *self.constants)
 
     def noise_estimates(self) -> NDArray[np.float64]:
         return self.noise_weights @ self._noise_levels
 
 
 @numba.njit(cache=True, fastmath=True)
-def _update(
+def update_beliefs(
     beliefs: NDArray[np.float64],
     noise_weights: NDArray[np.float64],
     pulses: NDArray[np.float32],
