@@ -53,7 +53,7 @@ def rllib(seed: int) -> Learner:
 
 
 def race(budget_file: Path, options: dict[str, Any], start: Callable[..., Learner], *arguments: Any) -> Round:
-    from jamlab.envs.evaluator import make_evaluator
+    from jamlab.envs import make_evaluator
 
     evaluator, seeds, ours = make_evaluator(ENV, options), itertools.count(), start is belief
 

@@ -77,7 +77,7 @@ def network(units: int) -> Round:
 
 
 def long_trial() -> Round:
-    from jamlab.envs.evaluator import make_evaluator
+    from jamlab.envs import make_evaluator
 
     algorithm, evaluator, rounds = deep.build(), make_evaluator(deep.ENV, deep.NOISE), itertools.count(1)
 

@@ -49,7 +49,7 @@ def stock_sweep() -> None:
     from ray.air.integrations.mlflow import MLflowLoggerCallback
 
     from jamlab.algorithms import SACADPERConfig
-    from jamlab.envs.evaluator import make_evaluator
+    from jamlab.envs import make_evaluator
     from jamlab.runtime import start_ray, tracking
 
     def score(algorithm, result, **_):

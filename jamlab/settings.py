@@ -58,6 +58,16 @@ def normal_key(key: Any) -> str:
     return re.sub(r"[- ]", "_", str(key).strip().lower())
 
 
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes`, whose keys may be in any letter case. A mapping changes a mapping key by key."""
+    left = {normal_key(key): (key, value) for key, value in base.items()}
+    changed = {}
+    for key, value in changes.items():
+        _, old = left.pop(normal_key(key), (None, None))
+        changed[key] = merged(old, value) if isinstance(old, Mapping) and isinstance(value, Mapping) else value
+    return dict(left.values()) | changed
+
+
 def unknown(kind: str, name: Any, choices: Iterable[str]) -> str:
     """A message for a name that is not among `choices`, with the nearest of them."""
     choices = list(choices)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from jamlab.cli import cluster, evaluate, experiments, fuse, outputs, reproduce, scenario, trials
+from jamlab.cli import check, cluster, evaluate, experiments, fuse, outputs, reproduce, scenario, trials
 from jamlab.errors import InputError, RunError
 from jamlab.runtime.collector import collect_rarely
 
@@ -22,6 +22,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": experiments.train,
     "sweep": experiments.sweep,
     "solve": experiments.solve,
+    "check": check.check,
     "evaluate": evaluate.evaluate,
     "trials": trials.trials,
     "compare": trials.compare,

@@ -35,7 +35,7 @@ def evaluate(
 ) -> None:
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
-    from jamlab.experiments.spec.resolver import value_text
+    from jamlab.experiments.spec.labels import value_text
 
     with quiet_stdout(as_json):
         result = experiments.evaluate(

@@ -71,7 +71,7 @@ def sweep(
 def solve(experiment: ExperimentArgument, overrides: SetOption = None, as_json: JsonOption = False) -> None:
     """Show the exact optimum and the baseline policies."""
     from jamlab import experiments
-    from jamlab.experiments.spec.resolver import label
+    from jamlab.experiments.spec.labels import label
 
     with quiet_stdout(as_json):
         result = experiments.solve(experiment, overrides)

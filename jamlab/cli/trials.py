@@ -13,9 +13,7 @@ LevelsOption = Annotated[
 ]
 CountOption = Annotated[int, Option(help="Trials per level.")]
 SeedOption = Annotated[int, Option(help="The same seed gives the same counts.")]
-ThresholdOption = Annotated[
-    float | None, Option(help="UAV network: the information that a success needs; by default the scenario's.")
-]
+ThresholdOption = Annotated[float | None, Option(help="For a task whose success needs one; by default its own.")]
 
 
 def trials(

@@ -1,8 +1,17 @@
-"""Gymnasium environments and their exact solutions. Importing this package registers them."""
+"""Gymnasium environments, and the evaluators that know their optima. Importing this package registers them."""
 
-import gymnasium
+from jamlab.envs.evaluator import Evaluator
+from jamlab.envs.policy import FixedPolicy, Policy
+from jamlab.envs.registry import evaluator_class, make_evaluator, register_evaluator, with_good_settings
+from jamlab.envs.shipped import DEFAULT_ENV
 
-from jamlab.envs.catalog import ENVIRONMENTS
-
-for _id, _entry in ENVIRONMENTS.items():
-    gymnasium.register(_id, entry_point=_entry.single, vector_entry_point=_entry.vector)
+__all__ = [
+    "DEFAULT_ENV",
+    "Evaluator",
+    "FixedPolicy",
+    "Policy",
+    "evaluator_class",
+    "make_evaluator",
+    "register_evaluator",
+    "with_good_settings",
+]

@@ -1,42 +1,82 @@
-"""Everything that is measured about a policy on one environment."""
+"""What is known about an environment: its optimum, its baselines, and how a policy is measured on it."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
 
-from jamlab.envs.catalog import ENVIRONMENTS
 from jamlab.envs.episodes import run_episodes
 from jamlab.envs.policy import FixedPolicy, Policy
 from jamlab.errors import InputError
-from jamlab.settings import import_object
+from jamlab.settings import Settings
 
 SCORING_SEED = 2_000_000_011  # far from the seeds that users train on
-
-
-def make_evaluator(env_id: str, options: Mapping[str, Any]) -> "Evaluator":
-    entry = ENVIRONMENTS.get(env_id)
-    return (import_object(entry.evaluator) if entry else Evaluator)(env_id, options)
+EPISODES_AT_ONCE = 256
 
 
 class Evaluator:
-    """Scores by simulated episodes, which works anywhere. Environments with exact solutions subclass it."""
+    """Measures policies on one environment with one set of options.
+
+    As it stands it plays episodes, which works anywhere. A subclass overrides what it knows better, and is made
+    known with `register_evaluator`. Every method and attribute is optional.
+
+    Args:
+        env_id: The Gymnasium id, as the experiment gives it.
+        options: The keyword arguments of `gymnasium.make`.
+
+    Attributes:
+        quick_episodes: Episodes for a point of a learning curve.
+        final_episodes: Episodes for a final score.
+        optimum_is_upper_bound: Whether the optimum sees a state that policies cannot.
+        levels: The input levels that `trials` and `compare` take by default, in dB: a list or `"FIRST:LAST:STEP"`.
+        robustness: What `evaluate --robustness` varies: option names, dotted if nested, and their values.
+        options_model: A `Settings` model of the options. It checks them before any work starts and fills in their
+            defaults. Its `model_dump()` must need no file.
+        policy_options: The options that say what a policy sees and can do. In `compare` each policy keeps its own,
+            and the two share the others.
+        file_options: The options that take a file name, or a mapping with the key `file`. The file is looked for
+            beside the experiment file.
+        source_keys: The keys of such a mapping that start the option afresh when `--set` gives them.
+        table_options: If not None, tabular algorithms train on the environment's own vector form, with these
+            options added.
+    """
 
     quick_episodes, final_episodes = 10, 100
-    optimum_is_upper_bound = False  # true when the optimum sees a state that policies cannot
+    optimum_is_upper_bound = False
+    levels: ClassVar[str | Sequence[float] | None] = None
+    robustness: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    options_model: ClassVar[type[Settings] | None] = None
+    policy_options: ClassVar[tuple[str, ...]] = ()
+    file_options: ClassVar[tuple[str, ...]] = ()
+    source_keys: ClassVar[tuple[str, ...]] = ("file",)
+    table_options: ClassVar[Mapping[str, Any] | None] = None
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         self.env_id, self.options = env_id, dict(options)
 
+    @classmethod
+    def algorithm_settings(cls, algorithm_id: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings that work well here. They replace the algorithm's defaults, and the user's replace them.
+
+        Args:
+            algorithm_id: A name from `jamlab list`, or the import path of another algorithm.
+            options: The environment's options.
+        """
+        return {}
+
     def optimal_return(self) -> float | None:
+        """The best expected return of any policy, or None if it is unknown."""
         return None
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
-        """At least `return` and `episode_length`; `success` where it has a meaning.
+        """A policy's `return` and `episode_length`, its `success` rate where that has a meaning, and any others.
 
-        Points on a learning curve use `final=False`, which is quicker and coarser.
+        Args:
+            policy: The policy to measure.
+            greedy: Whether it takes its likeliest action, or draws one.
+            final: False for a point of a learning curve, which may be quicker and coarser.
         """
         episodes = self.final_episodes if final else self.quick_episodes
         envs = gymnasium.make_vec(self.env_id, episodes, **self.options)
@@ -46,6 +86,7 @@ class Evaluator:
             envs.close()
 
     def baseline_policies(self) -> dict[str, Policy]:
+        """Policies to set a trained one beside, by name: lower case, with hyphens. `random` is among them."""
         with gymnasium.make(self.env_id, **self.options) as env:
             space = env.action_space
         if not isinstance(space, gymnasium.spaces.Discrete):
@@ -53,7 +94,7 @@ class Evaluator:
         return {"random": FixedPolicy(np.full(int(space.n), 1 / int(space.n)))}
 
     def baselines(self) -> dict[str, dict[str, float]]:
-        """The score of each baseline, `random` among them."""
+        """The score of each baseline."""
         return {name: self.score(policy) for name, policy in self.baseline_policies().items()}
 
     def facts(self) -> dict[str, float]:
@@ -61,15 +102,86 @@ class Evaluator:
         return {}
 
     def describe(self, policy: Policy) -> list[dict[str, Any]]:
-        """What the policy does in each state, as table rows."""
+        """What a policy does in each state, as table rows with the same keys.
+
+        Args:
+            policy: The policy to describe.
+        """
         return []
 
     def render(self, policy: Policy, path: Path, seed: int = 0) -> None:
-        """Draw one episode to `path`."""
+        """Draw one episode.
+
+        Args:
+            policy: The policy that plays it.
+            path: The picture to write.
+            seed: Chooses the episode.
+        """
         raise InputError(f"{self.env_id} has no picture to render")
+
+    def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
+        """A policy that was trained with other options, ready to play here.
+
+        Args:
+            policy: The saved policy.
+            trained_options: The options that it was trained with.
+
+        Raises:
+            InputError: If the policy would misread these observations or actions.
+        """
+        if trained_options != self.options and (
+            space_shapes(self.env_id, trained_options) != space_shapes(self.env_id, self.options)
+        ):
+            raise InputError("env: these settings change the observations or actions that the policy was trained on")
+        return policy
+
+    def options_at(self, level: float) -> dict[str, Any]:
+        """The options that an input level sets. With it, and `info["is_success"]`, `trials` works as it stands.
+
+        Args:
+            level: The input level, in dB.
+        """
+        raise InputError(f"{self.env_id} defines no input level to run trials over")
 
     def trials(
         self, policy: Policy, levels: Sequence[float], count: int, seed: int, threshold: float | None = None
     ) -> list[int]:
-        """Successes out of `count` at each input level, in dB. `threshold` is for tasks whose success needs one."""
-        raise InputError(f"{self.env_id} defines no input level to run trials over")
+        """The number of successes at each input level. As it stands, a trial is one episode.
+
+        Args:
+            policy: The policy that is tried.
+            levels: The input levels, in dB.
+            count: Trials per level.
+            seed: The same seed gives the same counts.
+            threshold: For a task whose success needs one.
+        """
+        conditions = [self.options | self.options_at(level) for level in levels]
+        if threshold is not None:
+            raise InputError(f"threshold: {self.env_id} says itself which episodes succeed, so there is none to set")
+        rng = np.random.default_rng(seed)
+        sizes = [min(EPISODES_AT_ONCE, count - done) for done in range(0, count, EPISODES_AT_ONCE)]
+        return [sum(self._successes(policy, options, size, rng) for size in sizes) for options in conditions]
+
+    def _successes(self, policy: Policy, options: dict[str, Any], count: int, rng: np.random.Generator) -> int:
+        envs = gymnasium.make_vec(self.env_id, count, **options)
+        try:
+            successes = run_episodes(envs, policy, int(rng.integers(2**31 - count))).successes
+        finally:
+            envs.close()
+        if successes is None:
+            raise InputError(f"{self.env_id} gives no info['is_success'], so its trials have no outcome")
+        return int(successes.sum())
+
+
+def space_shapes(env_id: str, options: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What must be equal for a policy to carry over: the spaces, apart from the bounds of real observations."""
+    with gymnasium.make(env_id, **options) as env:
+        return _without_bounds(env.observation_space), env.action_space
+
+
+def _without_bounds(space: gymnasium.Space) -> Any:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _without_bounds(part) for key, part in space.items()}
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return [_without_bounds(part) for part in space]
+    return space.shape if isinstance(space, gymnasium.spaces.Box) else space

@@ -12,6 +12,8 @@ _HOMES = {
     "report": "reporting.page",
     "evaluate": "evaluation.scores",
     "trials": "evaluation.success_records",
+    "check_evaluator": "evaluation.evaluator_contract",
+    "check_algorithm": "run.algorithm_contract",
     "compare": "evaluation.comparison",
 }
 __all__ = list(_HOMES)

@@ -6,7 +6,8 @@ from typing import Any
 
 from jamlab.experiments.reporting.page import write_report
 from jamlab.experiments.run.monitor import Monitor
-from jamlab.experiments.spec.resolver import Resolver, TrialSpec
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.groups import group_trials, ranked
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import ENDED, FAILED

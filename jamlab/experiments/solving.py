@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from jamlab.envs.evaluator import make_evaluator
-from jamlab.experiments.spec.components import split_id
+from jamlab.envs import make_evaluator
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.sections import split_id
 from jamlab.files import to_json
 
 

@@ -4,9 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.errors import RunError
+from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
-from jamlab.experiments.spec.resolver import Resolver, TrialSpec
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import slug
 
 
@@ -49,7 +51,7 @@ def _run(resolver: Resolver, spec: TrialSpec, out: Path, progress: bool) -> dict
                 from jamlab.experiments.run.tuning import require_resources
 
                 start_ray()
-                require_resources(spec.algorithm.get("env_runners", 0), experiment.gpus_per_trial)
+                require_resources(remote_actors(spec), experiment.gpus_per_trial)
                 run_trial(folder, **experiment.run_options())
         warning = monitor.deliver()
         result = folder.summary() | {"warnings": [warning] if warning else []}

@@ -12,7 +12,7 @@ from jamlab.envs.uav_network import baselines
 from jamlab.envs.uav_network.evaluator import UavNetworkEvaluator
 from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.rendering import draw_information, overview
-from jamlab.experiments.spec.components import split_id
+from jamlab.experiments.spec.sections import split_id
 from jamlab.pages import new_figure
 from jamlab.reproduction import Job
 from jamlab.reproduction.claims import Claim, Estimate, Findings, bootstrap

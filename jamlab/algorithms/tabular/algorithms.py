@@ -13,7 +13,7 @@ from jamlab.algorithms.tabular.policy import TablePolicy
 from jamlab.algorithms.tabular.q_table import QTable, corrected_rules, paper_rules, plain_rules
 from jamlab.algorithms.tabular.runner import TableRunner
 from jamlab.algorithms.tabular.settings import DGQLSettings, FactoredQSettings, QLearningSettings, TabularSettings
-from jamlab.envs.uav_network.motion import NO_MOTION, MoveRules
+from jamlab.envs.moves import MoveRules
 from jamlab.errors import InputError, RunError
 
 REMOTE_FRAGMENT = 11  # joint steps of a remote runner per call: one default mission and its restart
@@ -32,7 +32,7 @@ class TabularAlgorithm(BenchAlgorithm):
 
     @property
     def move_rules(self) -> MoveRules:
-        return self.env_runner.network.rules if self.env_runner.network else NO_MOTION
+        return self.env_runner.move_rules
 
     def learn(self, steps: int) -> dict[str, float]:
         """Transitions beyond `steps` wait for the next call, so results do not depend on how training is cut up."""
@@ -96,7 +96,7 @@ class FactoredQ(TabularAlgorithm):
         return FactoredQConfig()
 
     def make_table(self) -> FactoredTable:
-        return FactoredTable(self.module.values, self.env_runner.network, self.settings)
+        return FactoredTable(self.module.values, self.env_runner.first_env, self.settings)
 
 
 class TabularConfig(BenchConfig):

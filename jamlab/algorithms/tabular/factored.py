@@ -10,6 +10,7 @@ from jamlab.algorithms.tabular.acting import Actor, Floats, Transitions
 from jamlab.algorithms.tabular.additive import AdditiveModel, RewardScale
 from jamlab.algorithms.tabular.q_table import corrected_rules
 from jamlab.envs.uav_network.network import Network
+from jamlab.errors import InputError
 
 # The settings that act together: the beam on the echo, the carrier on jammer 1, the relay and its band on jammer 2.
 TERMS = (("aim_x", "width_deg"), ("transmit_ghz",), ("relay_x", "forward_ghz"))
@@ -19,7 +20,9 @@ CAUTION = 1.0  # standard deviations of doubt that the published table takes off
 class FactoredTable:
     """Of the network it uses the numbering of actions and the relay's rules; never a reward or a jammer's table."""
 
-    def __init__(self, values: Floats, network: Network, settings: Any) -> None:
+    def __init__(self, values: Floats, env: Any, settings: Any) -> None:
+        if not isinstance(network := getattr(env, "network", None), Network):
+            raise InputError("factored-q needs the action structure of jamlab/UavNetwork-v0; try q-learning")
         self.values, self.settings, self.rules = values, settings, corrected_rules(network.rules)
         self._moves, self._cue, self._block_size = network.rules, network.cue, network.per_cell
         levels = network.actions.levels(np.arange(network.actions.size))

@@ -18,7 +18,7 @@ MAX_ENTRIES, BYTES_PER_ENTRY = 16_000_000, 64  # a learner's arrays, and a check
 class Indexer:
     """An observation gives a row of the table, and a context that says which blocks of actions are open.
 
-    In the UAV network a block is the actions that share a relay cell, and the context is the relay's cell and move
+    Under `MoveRules` a block is the actions that share a cell, and the context is the present cell and the move
     class. Any other environment has one block and one context.
     """
 

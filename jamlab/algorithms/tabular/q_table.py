@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.tabular.acting import Actor, Floats, Indices, Transitions
 from jamlab.algorithms.tabular.indexing import TableShape
-from jamlab.envs.uav_network.motion import MoveRules
+from jamlab.envs.moves import MoveRules
 
 # By default, visit n moves an entry's future by (MEMORY + 1) / (MEMORY + n) of its error, and its reward by 1 / n.
 MEMORY = 10.0

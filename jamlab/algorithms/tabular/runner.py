@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from jamlab.algorithms.runner import ArrayEnvRunner
 from jamlab.algorithms.tabular.acting import Actor, Floats, Indices, Transitions
 from jamlab.algorithms.tabular.indexing import has_relay
-from jamlab.envs.uav_network.network import Network
+from jamlab.envs import evaluator_class
+from jamlab.envs.moves import NO_MOTION
 from jamlab.errors import InputError
-
-UAV_NETWORK = "jamlab/UavNetwork-v0"
 
 
 @dataclass
@@ -28,21 +27,19 @@ class TableRunner(ArrayEnvRunner):
     env: Any
 
     def make_env(self) -> None:
-        count = self.settings.parallel_envs
-        if self.config.env == UAV_NETWORK:
-            # Tables take the few masks that exist from the network, so none is built per step.
-            options: dict[str, Any] = {**self.config.env_config, "observe_mask": False}
-            self.env = gymnasium.make_vec(UAV_NETWORK, count, **options)
+        count, env_id = self.settings.parallel_envs, self.config.env
+        if isinstance(env_id, str) and (options := evaluator_class(env_id).table_options) is not None:
+            self.env = gymnasium.make_vec(env_id, count, **{**self.config.env_config, **options})
             first = self.env
         else:
             envs = [self.create_env() for _ in range(count)]
             self.env = gymnasium.vector.SyncVectorEnv([lambda env=env: env for env in envs], copy=False)
             first = envs[0]
-        self.network: Network | None = None
+        self.first_env, self.move_rules = first.unwrapped, NO_MOTION
         if has_relay(self.env.single_observation_space):
-            self.network = getattr(first.unwrapped, "network", None)
-            if self.network is None:
-                raise InputError(f"observations of a situation, relay and move class must come from {UAV_NETWORK}")
+            if not hasattr(self.first_env, "move_rules"):
+                raise InputError("an environment that shows a situation, relay and move class must have `move_rules`")
+            self.move_rules = self.first_env.move_rules
 
     def sample(self, actor: Actor, joint_steps: int = 1, **_: Any) -> Transitions:
         """Step every environment `joint_steps` times."""

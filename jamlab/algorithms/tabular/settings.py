@@ -42,5 +42,5 @@ class FactoredQSettings(TabularSettings):
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
         if not has_relay(observations):
-            raise InputError("factored-q needs the action structure of jamlab/UavNetwork-v0; try q-learning")
+            raise InputError("factored-q needs the action structure of a network with a relay; try q-learning")
         super().check_spaces(observations, actions)

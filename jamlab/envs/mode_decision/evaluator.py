@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import gymnasium
 import numpy as np
@@ -31,6 +31,16 @@ class ModeDecisionEvaluator(Evaluator):
     """A policy that maps one pulse to an action is valued through its mean action probabilities in each state."""
 
     quick_episodes, final_episodes = 128, 2048
+    options_model = ModeDecisionOptions
+    policy_options = ("filter",)
+    file_options, source_keys = ("scenario",), ("file", "generate")
+    levels = "-20:10:1"
+    robustness: ClassVar = {
+        "noise": [0, 0.5, 1, 1.5, 2, 3],
+        "scenario.perturbation": [0, 0.1, 0.2, 0.3, 0.5],
+        "scenario.noise_degrees_of_freedom": [None, 10, 5, 3, 2.5],
+        "scenario.dropped_pulses": [0, 0.1, 0.2, 0.4, 0.6],
+    }
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         super().__init__(env_id, options)
@@ -128,16 +138,20 @@ class ModeDecisionEvaluator(Evaluator):
     def trials(
         self, policy: Policy, levels: Sequence[float], count: int, seed: int, threshold: float | None = None
     ) -> list[int]:
-        """A trial is a mission, and succeeds by surviving. A level of L dB is a noise of 10 ** (-L / 20)."""
+        """A trial is a mission, and succeeds by surviving."""
         if threshold is not None:
             raise InputError("threshold: a mission succeeds by surviving, so there is no threshold to set")
         if not all(LOWEST_LEVEL <= level <= HIGHEST_LEVEL for level in levels):
             raise InputError(f"levels: a signal-to-noise ratio must be from {LOWEST_LEVEL:g} to {HIGHEST_LEVEL:g} dB")
         rng = np.random.default_rng(seed)
-        return [self._at_noise(10 ** (-level / 20))._count_successes(policy, count, rng) for level in levels]
+        return [self._at_level(level)._count_successes(policy, count, rng) for level in levels]
 
-    def _at_noise(self, noise: float) -> Self:
-        return type(self)(self.env_id, {**dict(self.settings), "noise": noise})
+    def options_at(self, level: float) -> dict[str, Any]:
+        """A level of L dB is a noise of 10 ** (-L / 20)."""
+        return {"noise": 10 ** (-level / 20)}
+
+    def _at_level(self, level: float) -> Self:
+        return type(self)(self.env_id, dict(self.settings) | self.options_at(level))
 
     def _count_successes(self, policy: Policy, count: int, rng: np.random.Generator) -> int:
         if self._has_exact_value(policy):

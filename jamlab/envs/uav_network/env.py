@@ -52,6 +52,7 @@ class UavNetworkEnv(gymnasium.Env[Observation, int]):
         self.render_mode = render_mode
         self.options = UavNetworkOptions.parse(options)
         self.network = self.options.network()
+        self.move_rules = self.network.rules
         self.observation_space, self.action_space = _spaces(self.network, self.options)
         self._state: State | None = None
         self._mission: Mission = []
@@ -96,6 +97,7 @@ class UavNetworkVectorEnv(VectorEnv):
             raise InputError("autoreset_mode: these episodes always end together; choose NextStep or SameStep")
         self.options = UavNetworkOptions.parse(options)
         self.network = self.options.network()
+        self.move_rules = self.network.rules
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = _spaces(self.network, self.options)
         self.observation_space = batch_space(self.single_observation_space, num_envs)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,24 @@ from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.transfer import familiar_situations
 from jamlab.errors import InputError
 
+_JAMMER_BEHAVIOURS = ["script", "hop", "sweep", "follow"]
+
 
 class UavNetworkEvaluator(Evaluator):
+    """The whole state is in view, so a policy's value follows from the tables without episodes."""
+
+    options_model = UavNetworkOptions
+    policy_options = ("observe_mask", "actions")
+    file_options = ("scenario",)
+    table_options: ClassVar = {"observe_mask": False}  # a table has the few masks that exist, from `move_rules`
+    levels = "-30:50:2"
+    robustness: ClassVar = {
+        "scenario.jammer1.behaviour": _JAMMER_BEHAVIOURS,
+        "scenario.jammer2.behaviour": _JAMMER_BEHAVIOURS,
+        "scenario.jammer1.power_db": [15, 20, 25, 30, 35],
+        "scenario.jammer2.power_db": [40, 45, 50, 55, 60],
+    }
+
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         super().__init__(env_id, options)
         self.settings = UavNetworkOptions.parse(options)

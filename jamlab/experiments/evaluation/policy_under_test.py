@@ -1,27 +1,24 @@
 """What `evaluate`, `trials` and `compare` put to the test: a saved policy or a baseline, and its environment."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jamlab.algorithms.policies import POLICY_FILE, StoredPolicy, load_policy
-from jamlab.envs.catalog import ENVIRONMENTS
-from jamlab.envs.evaluator import Evaluator, make_evaluator
+from jamlab.envs import DEFAULT_ENV, evaluator_class, make_evaluator
+from jamlab.envs.evaluator import Evaluator, space_shapes
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
-from jamlab.experiments.spec.components import resolve_env, spaces_of, split_id
+from jamlab.experiments.spec.environment import resolve_env, spaces_of
 from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.imports import import_again
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.files import to_json
 from jamlab.settings import normal_key, unknown
-
-DEFAULT_ENV = {"id": "jamlab/ModeDecision-v0"}
-# These say what a policy sees and can do. The other keys describe the world, which two policies can share.
-_POLICY_KEYS = ("filter", "observe_mask", "actions")
 
 EnvSource = str | Path | Mapping[str, Any]
 
@@ -45,17 +42,19 @@ class PolicyUnderTest:
             if self.name not in baselines:
                 raise InputError(f"{self.name}: no such checkpoint, and {unknown('baseline', self.name, baselines)}")
             return evaluator, baselines[self.name]
-        if env["id"] != self.env["id"] and ENVIRONMENTS.keys() & {env["id"], self.env["id"]}:
-            raise InputError(f"{self.name} was trained on {self.env['id']} and cannot play {env['id']}")
-        if hasattr(evaluator, "adapt"):
+        if env["id"] == self.env["id"]:
             return evaluator, evaluator.adapt(self.saved, split_id(self.env, "env")[1])
-        if _shapes(env) != _shapes(self.env):
+        if type(evaluator) is not evaluator_class(self.env["id"]):
+            raise InputError(f"{self.name} was trained on {self.env['id']} and cannot play {env['id']}")
+        if space_shapes(*split_id(env, "env")) != space_shapes(*split_id(self.env, "env")):
             raise InputError(f"env: these settings change the observations or actions that {self.name} was trained on")
         return evaluator, self.saved
 
     def env_beside(self, other: Mapping[str, Any]) -> dict[str, Any]:
         """The world of `other`, seen and acted in as this policy was trained to."""
-        return {**other, **{key: self.env[key] for key in _POLICY_KEYS if key in self.env and key in other}}
+        own = evaluator_class(other["id"]).policy_options if other["id"] == self.env["id"] else ()
+        world = {key: value for key, value in other.items() if key not in own}
+        return world | {key: self.env[key] for key in own if key in self.env}
 
 
 def is_checkpoint(source: str | Path) -> bool:
@@ -69,15 +68,14 @@ def load_policy_under_test(
 ) -> PolicyUnderTest:
     """A checkpoint, or a baseline on the environment of `env_of`: a checkpoint, an experiment or its section."""
     if not is_checkpoint(source):
-        return PolicyUnderTest(normal_key(source).replace("_", "-"), _env_of(env_of or DEFAULT_ENV, trusted))
+        return PolicyUnderTest(normal_key(source).replace("_", "-"), _env_of(env_of or {"id": DEFAULT_ENV}, trusted))
     if env_of is not None:
         raise InputError("--env-of is for baselines: a checkpoint brings its environment; change that with --set")
     path = Path(source).expanduser()
     saved = load_policy(path, trusted)
     if "env" not in saved.about:
         raise InputError(f"{source}: does not say where it was trained; save it with about={{'env': {{'id': ...}}}}")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # as in training, a `module:Id` may name a module in the working folder
+    import_again(split_id(saved.about["env"], "env")[0], saved.about.get("imports"))
     folder, about = TrialFolder(path if path.is_dir() else path.parent), saved.about
     name = f"{about['algorithm']['id']} seed {about['seed']}" if {"algorithm", "seed"} <= about.keys() else path.stem
     # A policy file that was copied beside another trial's records must not claim that trial's run.
@@ -92,11 +90,15 @@ def changed_env(env: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
         section, *names = map(normal_key, key.split("."))
         if section != "env" or not names:
             raise InputError(f"{key}: only the environment can change here; keys start with `env.`")
-        if names == ["id"] and str(changes[key]).lower() != env.get("id", "").lower() and env.get("id") in ENVIRONMENTS:
+        known = evaluator_class(env.get("id", ""))
+        if names == ["id"] and str(changes[key]).lower() != env.get("id", "").lower() and known.options_model:
             env = {}  # its options mean nothing to another environment
-        if names[:2] in (["scenario", "file"], ["scenario", "generate"]):
-            env.pop("scenario", None)  # or the stored scenario would override the new one, key by key
-    return resolve_env(apply_overrides({"env": env}, changes)["env"])
+        if len(names) > 1 and names[0] in known.file_options and names[1] in known.source_keys:
+            env.pop(names[0], None)  # or what is stored would override the new source, key by key
+    env = resolve_env(apply_overrides({"env": env}, changes)["env"])
+    if not evaluator_class(env["id"]).options_model:
+        spaces_of(to_json(env))  # nothing else has checked these options
+    return env
 
 
 def _env_of(source: EnvSource, trusted: bool) -> dict[str, Any]:
@@ -106,8 +108,3 @@ def _env_of(source: EnvSource, trusted: bool) -> dict[str, Any]:
         return load_policy_under_test(Path(source).resolve(), trusted=trusted).env
     resolver = Resolver(load_experiment(source))
     return resolver.env(resolver.base_params())
-
-
-def _shapes(env: Mapping[str, Any]) -> tuple[Any, ...]:
-    observations, actions = spaces_of(to_json(env))
-    return type(observations), observations.shape, actions

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from jamlab import __version__
+from jamlab.envs import evaluator_class
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, changed_env, load_policy_under_test
+from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides
-from jamlab.experiments.spec.resolver import digest, value_text
-from jamlab.files import slug, to_json, write_atomically
+from jamlab.files import content_hash, refuse_overwrite, slug, to_json, write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
 from jamlab.pages.spreadsheet import write_csv
 from jamlab.runtime.tracking import make_output_folder
@@ -17,22 +18,6 @@ from jamlab.yaml_input import parse_yaml
 
 EVALUATION_FORMAT = 1
 MAX_RANGES, MAX_CONDITIONS = 12, 500
-
-_JAMMER_BEHAVIOURS = ["script", "hop", "sweep", "follow"]
-STANDARD_RANGES: dict[str, dict[str, list[Any]]] = {
-    "jamlab/ModeDecision-v0": {
-        "env.noise": [0, 0.5, 1, 1.5, 2, 3],
-        "env.scenario.perturbation": [0, 0.1, 0.2, 0.3, 0.5],
-        "env.scenario.noise_degrees_of_freedom": [None, 10, 5, 3, 2.5],
-        "env.scenario.dropped_pulses": [0, 0.1, 0.2, 0.4, 0.6],
-    },
-    "jamlab/UavNetwork-v0": {
-        "env.scenario.jammer1.behaviour": _JAMMER_BEHAVIOURS,
-        "env.scenario.jammer2.behaviour": _JAMMER_BEHAVIOURS,
-        "env.scenario.jammer1.power_db": [15, 20, 25, 30, 35],
-        "env.scenario.jammer2.power_db": [40, 45, 50, 55, 60],
-    },
-}
 
 Ranges = Mapping[str, Sequence[Any]] | Iterable[str] | None
 
@@ -61,8 +46,8 @@ def evaluate(
     cases = [(key, value, changed_env(env, {key: value})) for key, values in ranges.items() for value in values]
     if seed < 0:
         raise InputError(f"seed: should be 0 or more, not {seed}")
-    if render is not None and Path(render).exists() and (Path(render).is_dir() or not overwrite):
-        raise InputError(f"{render}: exists already; choose another name or give --overwrite")
+    if render is not None:
+        refuse_overwrite(render, overwrite)
     evaluator, policy = tested.bind(env)
     for *_, case in cases:
         tested.bind(case)  # refuses a condition that the policy cannot play, before any is scored
@@ -80,12 +65,13 @@ def evaluate(
 
 
 def _ranges(env_id: str, over: Ranges, robustness: bool) -> dict[str, list[Any]]:
-    if robustness and env_id not in STANDARD_RANGES:
+    standard = {f"env.{key}": list(values) for key, values in evaluator_class(env_id).robustness.items()}
+    if robustness and not standard:
         raise InputError(f"--robustness: {env_id} has no standard conditions; name some with --over KEY=A,B,C")
     given = over.items() if isinstance(over, Mapping) else [_parse_range(text) for text in over or ()]
     if len(dict(given)) < len(given):
         raise InputError("--over: a key is given twice")
-    ranges = (STANDARD_RANGES[env_id] if robustness else {}) | {key: list(values) for key, values in given}
+    ranges = (standard if robustness else {}) | {key: list(values) for key, values in given}
     if empty := next((key for key, values in ranges.items() if not values), None):
         raise InputError(f"--over {empty}: write KEY=A,B,C, such as env.noise=0,0.75,1.5")
     if len(ranges) > MAX_RANGES or sum(map(len, ranges.values())) > MAX_CONDITIONS:
@@ -111,7 +97,7 @@ def _measure(tested: PolicyUnderTest, env: Mapping[str, Any]) -> dict[str, Any]:
 def _save(result: dict[str, Any], env: Mapping[str, Any], out: Path) -> dict[str, str]:
     """The folder is named after its content, so that a result can replace only its equal."""
     stored = {"format": EVALUATION_FORMAT, "jamlab": __version__, "env": env, **result, "render": None}
-    folder = out / "evaluation" / f"{slug(result['policy'])}-{digest(stored)}"
+    folder = out / "evaluation" / f"{slug(result['policy'])}-{content_hash(stored, 10)}"
     conditions, columns = result["conditions"], ["return", "success", "optimal_return"]
     rows = [
         [each["key"], _cell(each["value"]), *map(each.get, columns), *each["baselines"].values()] for each in conditions

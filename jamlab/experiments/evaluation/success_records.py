@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from jamlab.envs import evaluator_class
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import changed_env, load_policy_under_test
 from jamlab.experiments.spec.overrides import Overrides
-from jamlab.experiments.spec.resolver import digest
-from jamlab.files import slug, write_atomically
+from jamlab.files import content_hash, refuse_overwrite, slug, write_atomically
 from jamlab.pages.spreadsheet import csv_text
 from jamlab.settings import Settings
 from jamlab.simulation_file import SIMULATION_COLUMNS, origin_text
@@ -19,7 +19,6 @@ from jamlab.simulation_file import SIMULATION_COLUMNS, origin_text
 RECORDS_FORMAT = 1
 MAX_LEVELS, MAX_TRIALS = 1000, 10_000_000
 DEFAULT_COUNT = 200
-DEFAULT_LEVELS = {"jamlab/ModeDecision-v0": "-20:10:1", "jamlab/UavNetwork-v0": "-30:50:2"}
 
 Levels = str | Sequence[float] | None
 
@@ -32,7 +31,9 @@ class Campaign(Settings):
 
     @classmethod
     def plan(cls, env_id: str, levels: Levels, count: int, seed: int, threshold: float | None) -> Self:
-        levels = DEFAULT_LEVELS.get(env_id, "0") if levels is None else levels
+        evaluator = evaluator_class(env_id)
+        if (levels := evaluator.levels if levels is None else levels) is None:
+            raise InputError(f"{env_id} defines no input levels to run trials over; its evaluator sets them")
         return cls.parse({"levels": levels, "count": count, "seed": seed, "threshold": threshold})
 
     @field_validator("levels", mode="before")
@@ -91,8 +92,8 @@ def trials(
     if file is not None and (Path(file).suffix.lower() != ".csv" or Path(file).is_dir()):
         raise InputError(f"{file}: records are written as CSV; give a file name that ends in .csv")
     evaluator, policy = tested.bind(env)
-    if file is not None and Path(file).exists() and not overwrite:
-        raise InputError(f"{file}: exists already; choose another name or give --overwrite")
+    if file is not None:
+        refuse_overwrite(file, overwrite)
 
     successes = evaluator.trials(policy, campaign.levels, campaign.count, campaign.seed, campaign.threshold)
     origin = origin_text(tested.name, tested.training_run, tested.training_trial)
@@ -101,7 +102,7 @@ def trials(
         for level, won in zip(campaign.levels, successes, strict=True)
     ]
     text = csv_text(SIMULATION_COLUMNS, rows)
-    path = Path(out) / "trials" / f"{slug(tested.name)}-{digest(text)}.csv" if file is None else Path(file)
+    path = Path(out) / "trials" / f"{slug(tested.name)}-{content_hash(text, 10)}.csv" if file is None else Path(file)
     write_atomically(path, text)
     about = {"policy": tested.name, "training_run": tested.training_run, "stage": stage}
     return about | {"file": str(path), **campaign.model_dump(), "successes": successes}

@@ -10,7 +10,7 @@ import yaml
 from jamlab.errors import InputError
 from jamlab.experiments.reporting import plots
 from jamlab.experiments.spec.experiment import Experiment
-from jamlab.experiments.spec.resolver import label, value_text
+from jamlab.experiments.spec.labels import label, value_text
 from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, probability_better
 from jamlab.experiments.store.groups import TOO_FEW_SEEDS, Group, closing_table, group_trials, ranked
 from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder

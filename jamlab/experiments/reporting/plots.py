@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.experiments.spec.resolver import value_text
+from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.statistics import interval, iqm
 from jamlab.experiments.store.groups import Group
 from jamlab.pages import COLOURS, new_figure, plain_label

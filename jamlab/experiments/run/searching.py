@@ -12,7 +12,8 @@ from jamlab.experiments.driver import run_stage
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.tuning import TuneRunner
 from jamlab.experiments.spec.experiment import Range, Search
-from jamlab.experiments.spec.resolver import Resolver, TrialSpec
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.groups import group_trials, ranked
 from jamlab.experiments.store.sweep_folder import SweepFolder
 

@@ -3,7 +3,6 @@
 import errno
 import functools
 import importlib.metadata
-import json
 import math
 import platform
 import time
@@ -13,15 +12,14 @@ from typing import Any
 import threadpoolctl
 
 from jamlab import __version__
-from jamlab.algorithms.config import BenchConfig
 from jamlab.algorithms.policies import POLICY_FILE
-from jamlab.algorithms.stock import StockTrainee
-from jamlab.envs.evaluator import Evaluator, make_evaluator
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.spec.components import build_config, split_id
+from jamlab.experiments.run.building import build_trainee
+from jamlab.experiments.run.scoring import final_entries, score_point
+from jamlab.experiments.spec.imports import imports_of
 from jamlab.experiments.statistics import steps_to_converge
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, RUNNING, TrialFolder
-from jamlab.files import slug, to_json, write_atomically
+from jamlab.files import slug, write_atomically
 
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.03  # large states are saved less often, so that saving takes about this share of the time
@@ -60,8 +58,7 @@ class _Trial:
 
     def run(self, until: int | None, gpus: float, checkpoint_seconds: float | None) -> None:
         spec = self.spec
-        self.evaluator = _evaluator(to_json(spec.env))
-        self.trainee = self._build(gpus)
+        self.trainee = build_trainee(spec, gpus)
         try:
             if state := self.folder.state():
                 self.trainee.set_state(state["trainee"])
@@ -92,52 +89,34 @@ class _Trial:
             self._add_point(curves, final=trainee.env_steps >= spec.steps)
         self._checkpoint()
 
-    def _build(self, gpus: float) -> Any:
-        env_id, options = split_id(self.spec.env, "env")
-        config = build_config(self.spec.algorithm)
-        config.debugging(seed=self.spec.seed).learners(num_gpus_per_learner=gpus)
-        if isinstance(config, BenchConfig):
-            return config.environment(env_id, env_config=options).build_algo()
-        # The module prefix makes RLlib's own remote runners register jamlab's environments.
-        prefix = "jamlab.envs:" if env_id.startswith("jamlab/") else ""
-        return StockTrainee(config.environment(prefix + env_id, env_config=options))
-
     def _add_point(self, curves: dict[str, float], final: bool) -> None:
         step, policy = self.trainee.env_steps, self.trainee.export_policy()
-        scores: dict[str, Any] = self.evaluator.score(policy, final=final)
+        scores = score_point(self.spec, policy, final)
         when = self._times.get(step, int(time.time() * 1000))
         self.record["curve"].append({"step": step, "time": when, "updates": self.trainee.updates, **scores, **curves})
         self.record |= {"env_steps": step, "updates": self.trainee.updates}
         if final:
-            if policy.stochastic:
-                scores["sampled_return"] = self.evaluator.score(policy, greedy=False)["return"]
             curve = self.record["curve"]
             scores["steps_to_converge"] = steps_to_converge(
                 *zip(*((row["step"], row["return"]) for row in curve), strict=True)
             )
-            self.record["scores"] = scores | {
-                "optimal_return": self.evaluator.optimal_return(),
-                "optimum_is_upper_bound": self.evaluator.optimum_is_upper_bound,
-            }
-            self.record["behaviour"] = self.evaluator.describe(policy)
+            self.record |= final_entries(self.spec, policy, scores)
 
     def _checkpoint(self) -> None:
         """The record goes last: whatever it claims is already on disk."""
         spec, policy = self.spec, self.trainee.export_policy()
         self.folder.write_state({"trainee": self.trainee.get_state(), "record": self.record})
         about = {"env": spec.env, "algorithm": spec.algorithm, "seed": spec.seed, "trial": spec.key}
-        policy.save(self.folder.path / POLICY_FILE, about | {"env_steps": self.trainee.env_steps})
+        policy.save(
+            self.folder.path / POLICY_FILE,
+            about | {"env_steps": self.trainee.env_steps, "imports": imports_of(spec.env["id"])},
+        )
         for name, text in policy.attachments().items():
             write_atomically(self.folder.path / slug(name), text)
         if self.trainee.env_steps >= spec.steps:
             self.record["status"] = FINISHED
             (self.folder.path / "error.txt").unlink(missing_ok=True)
         self.folder.write_record(self.record)
-
-
-@functools.lru_cache(maxsize=8)
-def _evaluator(env_json: str) -> Evaluator:
-    return make_evaluator(*split_id(json.loads(env_json), "env"))
 
 
 @functools.cache

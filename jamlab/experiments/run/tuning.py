@@ -8,14 +8,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import ray
 from ray import tune
 
 from jamlab.errors import InputError, RunError
+from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.worker import TrialWorker
-from jamlab.experiments.spec.resolver import Resolver, TrialSpec
+from jamlab.experiments.spec.imports import pack_registrations
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STOPPED, TrialFolder
 from jamlab.runtime.cluster import probe_nodes
 from jamlab.runtime.ray_session import environment, is_private
@@ -31,20 +33,19 @@ class TuneRunner:
         """`specs` need only cover the environments and the greatest number of env runners."""
         self._root, self._monitor = root, monitor
         gpus = resolver.experiment.gpus_per_trial
-        runners = max(spec.algorithm.get("env_runners", spec.algorithm.get("num_env_runners", 0)) for spec in specs)
+        runners = max(map(remote_actors, specs))
         require_resources(1 + runners, gpus)
         for node in [] if is_private() else probe_nodes(root.parent):
             if node["problem"]:
                 raise InputError(f"host {node['host']} {node['problem']}")
         self.slots = max(1, int(ray.cluster_resources().get("CPU", 1)) // (1 + runners))
         self._resources = tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus}] + [{"CPU": 1}] * runners)
-        env_ids = {spec.env["id"] for spec in specs}
         self._shared = {
             "root": str(root),
             "run_options": resolver.experiment.run_options(),
             "import_paths": resolver.import_paths,
             "working_folder": str(Path.cwd()),
-            "env_specs": {name: spec for name, spec in gymnasium.registry.items() if name in env_ids},
+            "registrations": pack_registrations({spec.env["id"] for spec in specs}),
         }
 
     def run_each(self, folders: Sequence[TrialFolder]) -> None:

@@ -3,13 +3,12 @@
 import contextlib
 import math
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 from ray import tune
 
+from jamlab.experiments.spec.imports import look_in, unpack_registrations
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.store.trial_folder import FAILED, STOPPED, TrialFolder
 from jamlab.runtime.collector import collect_rarely
@@ -26,10 +25,10 @@ class TrialWorker(tune.Trainable):
     def setup(self, config: dict[str, Any], shared: dict[str, Any] | None = None) -> None:
         collect_rarely()
         self._shared = shared or {}
-        sys.path.extend(path for path in self._shared["import_paths"] if path not in sys.path)
-        gymnasium.registry.update(self._shared["env_specs"])  # those that the driver's script registered
+        look_in(self._shared["import_paths"])
         with contextlib.suppress(OSError):  # another host may not have the driver's folder
             os.chdir(self._shared["working_folder"])
+        unpack_registrations(self._shared["registrations"])
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

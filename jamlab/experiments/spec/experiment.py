@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from jamlab.errors import InputError
+from jamlab.experiments.spec.environment import file_options
+from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.shipped import shipped_experiments
 from jamlab.settings import Settings, normal_key, unknown
@@ -174,17 +176,26 @@ def load_experiment(source: ExperimentSource, overrides: Overrides = None) -> Ex
             raise InputError(f"{source}: should be a mapping with the keys env, algorithm and steps")
         if "name" not in map(normal_key, values):
             values["name"] = path.stem
-    changes = parse_overrides(overrides)
-    if scenario := next(
-        (key for key in ("env.scenario", "env.scenario.file") if isinstance(changes.get(key), str)), None
-    ):
-        changes[scenario] = str(Path(changes[scenario]).expanduser().resolve())  # typed here, not in the file
+    look_in([folder, Path.cwd()])
     for key, value in values.items():
         if normal_key(key) in ("env", "algorithm") and isinstance(value, str):
             values[key] = {"id": value}
+    changes = _with_full_paths(parse_overrides(overrides), values)
     experiment = _unvary(Experiment.parse(apply_overrides(values, changes), label), changes)
     experiment._source, experiment._folder = label, folder
     return experiment
+
+
+def _with_full_paths(changes: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A file that an override names was typed in the working folder, not in the experiment file's."""
+    if not any(isinstance(value, str) and key.startswith("env.") for key, value in changes.items()):
+        return changes
+    env = next(section for key, section in apply_overrides(values, changes).items() if normal_key(key) == "env")
+    keys = {f"env.{name}{ending}" for name in file_options(env) for ending in ("", ".file")}
+    return {
+        key: str(Path(value).expanduser().resolve()) if key in keys and isinstance(value, str) else value
+        for key, value in changes.items()
+    }
 
 
 def _unvary(experiment: Experiment, pinned: Mapping[str, Any]) -> Experiment:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jamlab.errors import InputError
+from jamlab.experiments.spec.environment import file_options
 from jamlab.settings import normal_key
 from jamlab.yaml_input import parse_yaml
 
@@ -33,7 +34,7 @@ def apply_overrides(values: Mapping[str, Any], overrides: Overrides) -> dict[str
         for name in parents:
             name = _as_written(section, name)
             inner = section.get(name)
-            if name == "scenario" and isinstance(inner, str):
+            if isinstance(inner, str) and section is _env(result) and normal_key(name) in file_options(section):
                 inner = {"file": inner}
             if not isinstance(inner, Mapping | None):
                 raise InputError(f"{key}: cannot be set, because '{name}' is {inner!r} and has no keys")
@@ -53,3 +54,7 @@ def _split(key: str) -> list[str]:
 
 def _as_written(section: Mapping[str, Any], name: str) -> str:
     return next((key for key in section if normal_key(key) == normal_key(name)), name)
+
+
+def _env(values: Mapping[str, Any]) -> Any:
+    return values.get(_as_written(values, "env"))

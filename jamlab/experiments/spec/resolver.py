@@ -1,79 +1,25 @@
 """From an experiment to trials that are fully resolved and checked, before Ray starts."""
 
-import hashlib
 import json
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from jamlab.errors import InputError
-from jamlab.experiments.spec.components import algorithm_keys, check_pairing, resolve_algorithm, resolve_env, split_id
+from jamlab.experiments.spec.algorithm import algorithm_keys, check_pairing, resolve_algorithm
+from jamlab.experiments.spec.environment import named_files, resolve_env
 from jamlab.experiments.spec.experiment import Experiment, Range
+from jamlab.experiments.spec.imports import look_in
+from jamlab.experiments.spec.labels import label
 from jamlab.experiments.spec.overrides import apply_overrides
-from jamlab.files import slug, to_json
+from jamlab.experiments.spec.sections import split_id
+from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.files import content_hash, to_json
 from jamlab.settings import normal_key
 from jamlab.yaml_input import read_yaml
 
 CURVE_POINTS, MAX_CURVE_POINTS = 25, 100_000
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(to_json(value).encode()).hexdigest()[:10]
-
-
-def label(params: Mapping[str, Any], among: Iterable[str] = ()) -> str:
-    """A setting in few words, such as `noise=0.75 sac-adper`. Keys lose their section unless that would confuse."""
-    keys = {*params, *among}
-    words = []
-    for key, value in params.items():
-        short = key.partition(".")[2] or key
-        text = value_text(value)
-        if short == "id":
-            words.append(text)
-        else:
-            words.append(f"{key if {f'env.{short}', f'algorithm.{short}'} <= keys else short}={text}")
-    return " ".join(words)
-
-
-def value_text(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{value_text(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(value_text, value)) + "]"
-    return "none" if value is None else str(value)
-
-
-@dataclass(frozen=True)
-class TrialSpec:
-    """All that decides a trial's result, with defaults filled in and files read. `params` is what was varied."""
-
-    env: dict[str, Any]
-    algorithm: dict[str, Any]
-    steps: int
-    score_every: int
-    seed: int
-    params: dict[str, Any]
-
-    @cached_property
-    def key(self) -> str:
-        return digest([self.env, self.algorithm, self.steps, self.score_every, self.seed])
-
-    @property
-    def name(self) -> str:
-        return f"{label(self.params) or self.algorithm['id']} seed={self.seed}"
-
-    @property
-    def folder_name(self) -> str:
-        return f"{slug(label(self.params) or self.algorithm['id'])}-seed{self.seed}-{self.key}"
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 class Resolver:
@@ -83,7 +29,7 @@ class Resolver:
         self.experiment = experiment
         # `module:Name` ids may name modules beside the experiment file or in the working folder.
         self.import_paths = list(dict.fromkeys(map(str, (experiment.folder, Path.cwd()))))
-        sys.path.extend(path for path in self.import_paths if path not in sys.path)
+        look_in(self.import_paths)
         self._envs: dict[str, dict[str, Any]] = {}
         self._checked: set[str] = set()
         varied = experiment.search.ranges.get("algorithm.id", []) if experiment.search else []
@@ -94,7 +40,8 @@ class Resolver:
         experiment = self.experiment
         try:
             values = apply_overrides(experiment.model_dump(include={"env", "algorithm", "steps"}), params)
-            env, algorithm = self._env(values["env"]), resolve_algorithm(self._own_keys(values["algorithm"]))
+            env = self._env(values["env"])
+            algorithm = resolve_algorithm(self._own_keys(values["algorithm"]), env)
             steps = Experiment.parse({"steps": values["steps"]}).steps
             if steps is None:
                 raise InputError("steps: is required")
@@ -103,7 +50,7 @@ class Resolver:
                 raise InputError(f"score_every: gives more than {MAX_CURVE_POINTS:,} points on a curve")
             if steps <= algorithm.get("warmup", 0):
                 raise InputError(f"steps: {steps} would end within algorithm.warmup ({algorithm['warmup']}), untrained")
-            if (pair := digest([env, algorithm])) not in self._checked:
+            if (pair := content_hash([env, algorithm])) not in self._checked:
                 check_pairing(env, algorithm)
                 self._checked.add(pair)
         except InputError as error:
@@ -138,12 +85,13 @@ class Resolver:
         """Changes with everything but the seeds, the swept values and the size of a search."""
         experiment = self.experiment
         fixed = experiment.model_dump(include={"env", "algorithm", "steps", "score_every"})
-        if file := self._scenario_file(fixed["env"]):
-            fixed = apply_overrides(fixed, {"env.scenario.file": digest(read_yaml(file))})
+        for key, file in named_files(fixed["env"], experiment.folder).items():
+            place = f"env.{key.removesuffix('.file')}.file"
+            fixed = apply_overrides(fixed, {place: content_hash(read_yaml(file), 10)})
         search = experiment.search and experiment.search.model_dump(exclude={"samples", "finalists", "final_seeds"})
         for section in ("env", "algorithm"):
             fixed[section] = sorted(fixed[section].items())
-        return digest([fixed, sorted(experiment.sweep), search])
+        return content_hash([fixed, sorted(experiment.sweep), search], 10)
 
     def env(self, params: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -153,18 +101,9 @@ class Resolver:
 
     def _env(self, given: Any) -> dict[str, Any]:
         if (key := to_json(given)) not in self._envs:
-            if file := self._scenario_file(given):
-                given = apply_overrides(given, {"scenario.file": str(file)})
-            self._envs[key] = resolve_env(given)
+            files = {f"env.{name}": str(file) for name, file in named_files(given, self.experiment.folder).items()}
+            self._envs[key] = resolve_env(apply_overrides({"env": given}, files)["env"])
         return self._envs[key]
-
-    def _scenario_file(self, env: Any) -> Path | None:
-        env_id, options = split_id(env, "env", required=False)
-        scenario = next((value for key, value in options.items() if normal_key(key) == "scenario"), None)
-        file = scenario.get("file") if isinstance(scenario, Mapping) else scenario
-        if isinstance(file, str | Path) and env_id.lower().startswith("jamlab/"):
-            return self.experiment.folder / Path(file).expanduser()
-        return None
 
     def _own_keys(self, given: Any) -> Any:
         """Where the id is varied, a key that only the other algorithms have is theirs."""

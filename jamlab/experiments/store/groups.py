@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.experiments.spec.resolver import label, value_text
+from jamlab.experiments.spec.labels import label, value_text
 from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, iqm
 from jamlab.experiments.store.trial_folder import FAILED, FINISHED, STOPPED, TrialFolder
 from jamlab.files import to_json

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from jamlab.errors import InputError
-from jamlab.experiments.spec.resolver import TrialSpec
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.trial_folder import TrialFolder, read_versioned
 from jamlab.files import remove_drafts, to_json, write_atomically
 

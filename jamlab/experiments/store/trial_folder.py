@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.errors import InputError
-from jamlab.experiments.spec.resolver import TrialSpec
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import remove_drafts, replacing, require_format, to_json, write_atomically
 
 TRIAL_FORMAT = 1

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ _NOT_ARTIFACTS = ("state.pkl", "record.json", "mlflow.json")
 class _Run:
     id: str
     status: str
+    params: Collection[str] = ()
     points_sent: int | None = None  # None: not even the parameters, as far as this process knows
 
 
@@ -72,9 +73,9 @@ class Publisher:
             return
         params = None
         if run.points_sent is None:
-            env = {key: value for key, value in spec.env.items() if key != "scenario"}  # config.json has all of it
-            params = {"env": env, "algorithm": spec.algorithm, "steps": spec.steps, "seed": spec.seed}
-            params |= {key: value for key, value in spec.params.items() if key.startswith("env.scenario")}
+            given = {"env": spec.env, "algorithm": spec.algorithm, "steps": spec.steps, "seed": spec.seed}
+            # MLflow refuses to change a parameter, and an earlier release may have written it another way.
+            params = {key: value for key, value in tracking.flatten(given).items() if key not in run.params}
         tracker.log(run.id, params, _points(record, run.points_sent or 0))
         run.points_sent = len(record["curve"])
         if record["status"] in ENDED:
@@ -101,7 +102,8 @@ class Publisher:
             page = tracker.client.search_runs(
                 [self._experiment_id], f"tags.`jamlab.owner` = '{self._owner}'", max_results=500, page_token=token
             )
-            runs |= {run.data.tags.get("jamlab.folder", ""): _Run(run.info.run_id, run.info.status) for run in page}
+            for run in page:
+                runs[run.data.tags.get("jamlab.folder", "")] = _Run(run.info.run_id, run.info.status, run.data.params)
             if not (token := page.token):
                 return runs
 

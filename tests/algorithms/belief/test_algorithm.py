@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jamlab.algorithms import BeliefConfig, SACADPERConfig, load_policy
-from jamlab.envs.evaluator import make_evaluator
+from jamlab.envs import make_evaluator
 from jamlab.errors import InputError
 
 ENV = "jamlab/ModeDecision-v0"

@@ -10,7 +10,7 @@ from ray import tune
 from jamlab import algorithms
 from jamlab.algorithms import DDQNConfig, PPOConfig, SACADPERConfig, load_policy
 from jamlab.algorithms.deep.replay import ACTION, CONTINUES
-from jamlab.envs.evaluator import make_evaluator
+from jamlab.envs import make_evaluator
 from jamlab.errors import InputError, RunError
 
 pytestmark = pytest.mark.usefixtures("ray_session")

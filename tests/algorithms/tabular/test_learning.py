@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jamlab.algorithms import DGQLConfig, FactoredQConfig, QLearningConfig, load_policy
-from jamlab.envs.evaluator import make_evaluator
+from jamlab.envs import make_evaluator
 from jamlab.errors import RunError
 
 pytestmark = pytest.mark.usefixtures("ray_session")

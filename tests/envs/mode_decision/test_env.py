@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jamlab.envs.evaluator import make_evaluator
+from jamlab.envs import make_evaluator
 from jamlab.envs.policy import Policy
 
 ENV = "jamlab/ModeDecision-v0"

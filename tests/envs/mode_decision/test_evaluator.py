@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from jamlab.envs import make_evaluator
 from jamlab.envs.episodes import run_episodes
-from jamlab.envs.evaluator import make_evaluator
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 from sklearn.svm import SVC
 
-from jamlab.envs.evaluator import make_evaluator
+from jamlab.envs import make_evaluator
 from jamlab.envs.mode_decision import recogniser
 
 ENV = "jamlab/ModeDecision-v0"

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jamlab.envs.evaluator import make_evaluator
+from jamlab.envs import make_evaluator
 from jamlab.envs.mode_decision.generator import Recipe
 from jamlab.envs.mode_decision.scenario import PAPER_SCENARIO, ModeDecisionOptions, neighbours
 from jamlab.errors import InputError

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jamlab.envs import make_evaluator
 from jamlab.envs.episodes import run_episodes
-from jamlab.envs.evaluator import make_evaluator
 from jamlab.envs.policy import FixedPolicy
 from jamlab.envs.uav_network import baselines
 from jamlab.envs.uav_network.player import Player

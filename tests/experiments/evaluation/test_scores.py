@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 from jamlab.algorithms.deep.policy import NetworkPolicy
-from jamlab.envs.evaluator import make_evaluator
+from jamlab.envs import make_evaluator
 from jamlab.errors import InputError
 from jamlab.experiments import evaluate
-from jamlab.experiments.spec.components import resolve_env
+from jamlab.experiments.spec.environment import resolve_env
 
 MODE, UAV = "jamlab/ModeDecision-v0", "jamlab/UavNetwork-v0"
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from jamlab import fusion
-from jamlab.envs.evaluator import make_evaluator
+from jamlab.envs import make_evaluator
 from jamlab.errors import InputError
 from jamlab.experiments import train, trials
 from jamlab.experiments.evaluation.comparison import compare, gain

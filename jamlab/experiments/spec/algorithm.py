@@ -1,53 +1,41 @@
-"""Checking the `env` and `algorithm` sections, filling in their defaults, and building them."""
+"""Checking the `algorithm` section, filling in its defaults, and building its RLlib config."""
 
-import functools
-import json
-import warnings
 from collections.abc import Mapping
 from typing import Any, cast
 
 import gymnasium
 
 from jamlab.algorithms.catalog import ALGORITHMS
-from jamlab.envs.catalog import ENVIRONMENTS
+from jamlab.envs import with_good_settings
 from jamlab.errors import InputError
+from jamlab.experiments.spec.environment import spaces_of
+from jamlab.experiments.spec.sections import split_id
 from jamlab.files import to_json
 from jamlab.settings import import_object, normal_key, unknown
 
 
-def split_id(section: Any, name: str, required: bool = True) -> tuple[str, dict[str, Any]]:
-    """A section's `id`, and its other keys."""
-    if isinstance(section, str):
-        return section, {}
-    if not isinstance(section, Mapping):
-        raise InputError(f"{name}: should be a mapping with an id, not {section!r}")
-    found = next((value for key, value in section.items() if normal_key(key) == "id"), "")
-    if required and not found:
-        raise InputError(f"{name}.id: is required")
-    return str(found).strip(), {key: value for key, value in section.items() if normal_key(key) != "id"}
-
-
-def resolve_env(section: Any) -> dict[str, Any]:
-    env_id, options = split_id(section, "env")
-    env_id = next((known for known in gymnasium.registry if known.lower() == env_id.lower()), env_id)
-    if env_id in ENVIRONMENTS:
-        options = import_object(ENVIRONMENTS[env_id].options).parse(options, prefix="env").model_dump(mode="json")
-    elif env_id not in gymnasium.registry and ":" not in env_id and f"{env_id}-v" not in " ".join(gymnasium.registry):
-        known = [*ENVIRONMENTS, *(name for name in gymnasium.registry if name[:4].lower() == env_id[:4].lower())]
-        raise InputError(f"env.id: {unknown('environment', env_id, known)}")
-    elif json.loads(to_json(options)) != options:
-        raise InputError("env: options must be finite numbers, text, lists or mappings")
-    return {"id": env_id, **options}
-
-
-def resolve_algorithm(section: Any) -> dict[str, Any]:
+def resolve_algorithm(section: Any, env: Mapping[str, Any]) -> dict[str, Any]:
+    """The section's settings, over those that the evaluator of `env` recommends, over the algorithm's defaults."""
     algorithm_id, settings = split_id(section, "algorithm")
+    algorithm_id = algorithm_id if ":" in algorithm_id else _known_id(algorithm_id)
+    settings = with_good_settings(*split_id(env, "env"), algorithm_id, settings)
     if ":" in algorithm_id:
         resolved = {"id": algorithm_id, **settings}
         build_config(resolved)
         return resolved
     model = _settings_model(algorithm_id)
-    return {"id": _known_id(algorithm_id), **model.parse(settings, prefix="algorithm").model_dump(mode="json")}
+    return {"id": algorithm_id, **model.parse(settings, prefix="algorithm").model_dump(mode="json")}
+
+
+def recommended_settings_problems(env: Mapping[str, Any]) -> list[str]:
+    """What the shipped algorithms refuse of the settings that the evaluator of `env` recommends."""
+    problems = []
+    for algorithm_id in ALGORITHMS:
+        try:
+            resolve_algorithm(algorithm_id, env)
+        except InputError as error:
+            problems.append(f"for {algorithm_id}, {error}")
+    return problems
 
 
 def algorithm_keys(algorithm_id: Any) -> set[str]:
@@ -106,16 +94,3 @@ def _known_id(algorithm_id: Any) -> str:
 
 def _settings_model(algorithm_id: Any) -> Any:
     return import_object(ALGORITHMS[_known_id(algorithm_id)].settings)
-
-
-@functools.lru_cache(maxsize=64)
-def spaces_of(env_json: str) -> tuple[gymnasium.Space, gymnasium.Space]:
-    env_id, options = split_id(json.loads(env_json), "env")
-    try:
-        with warnings.catch_warnings(action="ignore"), gymnasium.make(env_id, **options) as env:
-            return env.observation_space, env.action_space
-    except InputError:
-        raise
-    except Exception as error:  # a user's environment may raise anything
-        cause = str(error).partition(" was raised from the environment creator")[0]
-        raise InputError(f"env: cannot make {env_id}: {cause}") from None

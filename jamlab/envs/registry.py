@@ -1,0 +1,94 @@
+"""Which evaluator belongs to which environment."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.error import Error as GymnasiumError
+
+from jamlab.envs.evaluator import Evaluator
+from jamlab.errors import InputError
+from jamlab.settings import import_object, merged
+
+
+class Registration(NamedTuple):
+    evaluator: type[Evaluator] | str
+    module: str  # importing it makes this registration again
+
+
+REGISTRATIONS: dict[str, Registration] = {}
+
+
+def register_evaluator(env_id: str, cls: type[Evaluator] | str) -> None:
+    """Make `cls` the evaluator of an environment. Call it beside `gymnasium.register`, in the same module.
+
+    Args:
+        env_id: The id that was given to `gymnasium.register`.
+        cls: A subclass of `Evaluator`, or its path as `"module:Class"`, which is imported on first use.
+    """
+    if not isinstance(cls, str):
+        _require_evaluator(env_id, cls)
+    REGISTRATIONS[env_id.rpartition(":")[2]] = Registration(cls, sys._getframe(1).f_globals.get("__name__", "__main__"))
+
+
+def registered_id(env_id: str) -> str:
+    """The id in Gymnasium's registry: that of `module:Name` once the module is imported, in its latest version."""
+    module, colon, name = env_id.rpartition(":")
+    if colon:
+        try:
+            importlib.import_module(module)
+        except Exception as error:  # a user's module may raise anything
+            raise InputError(f"env: cannot make {env_id}: {type(error).__name__}: {error}") from None
+    try:
+        namespace, stem, version = parse_env_id(name)
+    except GymnasiumError:
+        return name
+    return get_env_id(namespace, stem, find_highest_version(namespace, stem)) if version is None else name
+
+
+def evaluator_class(env_id: str) -> type[Evaluator]:
+    """The evaluator that is registered for an environment, or else `Evaluator` itself.
+
+    Args:
+        env_id: A Gymnasium id, with or without `module:` before it.
+    """
+    registration = REGISTRATIONS.get(registered_id(env_id))
+    if registration is None:
+        return Evaluator
+    found: Any = registration.evaluator
+    try:
+        return _require_evaluator(env_id, import_object(found) if isinstance(found, str) else found)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"the evaluator of {env_id}: cannot import '{found}': {error}") from None
+
+
+def make_evaluator(env_id: str, options: Mapping[str, Any] | None = None) -> Evaluator:
+    """The evaluator of an environment, ready to score policies.
+
+    Args:
+        env_id: A Gymnasium id, with or without `module:` before it.
+        options: The keyword arguments of `gymnasium.make`.
+    """
+    return evaluator_class(env_id)(env_id, options or {})
+
+
+def with_good_settings(
+    env_id: str, options: Mapping[str, Any], algorithm_id: str, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """An algorithm's settings: those given, over those that the environment's evaluator recommends.
+
+    Args:
+        env_id: A Gymnasium id.
+        options: The environment's options.
+        algorithm_id: A name from `jamlab list`, or the import path of another algorithm.
+        given: The user's settings. A mapping among them changes the recommended mapping key by key.
+    """
+    return merged(evaluator_class(env_id).algorithm_settings(algorithm_id, options), given)
+
+
+def _require_evaluator(env_id: str, cls: Any) -> type[Evaluator]:
+    if not (isinstance(cls, type) and issubclass(cls, Evaluator)):
+        raise InputError(f"the evaluator of {env_id} must be a subclass of jamlab.envs.Evaluator, not {cls!r}")
+    return cls

@@ -1,0 +1,128 @@
+"""`check_evaluator`: whether an evaluator says what its environment does."""
+
+import math
+import tempfile
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from jamlab.contracts import require, run_checks
+from jamlab.envs import Evaluator, make_evaluator
+from jamlab.envs.episodes import run_episodes
+from jamlab.experiments.evaluation.policy_under_test import changed_env
+from jamlab.experiments.evaluation.success_records import Campaign
+from jamlab.experiments.spec.algorithm import recommended_settings_problems
+from jamlab.experiments.spec.environment import resolve_env
+from jamlab.experiments.spec.imports import look_in
+from jamlab.experiments.spec.sections import split_id
+from jamlab.files import to_json
+
+EPISODES, TRIALS = 400, 20
+STANDARD_ERRORS = 4.5  # a right evaluator fails one comparison in 100,000
+
+
+def check_evaluator(env: str | Mapping[str, Any]) -> list[str]:
+    """Hold an environment's evaluator to its contract, against episodes that are really played.
+
+    Args:
+        env: A Gymnasium id, or an experiment's `env` section: the `id` with the options.
+
+    Returns:
+        The promises that were checked.
+
+    Raises:
+        RunError: With every promise that is broken, and how.
+    """
+    look_in([Path.cwd()])
+    contract = _Contract(resolve_env(env))
+    checks = [getattr(contract, name) for name in vars(_Contract) if name.startswith("check_")]
+    return run_checks(f"{type(contract.evaluator).__name__} of {contract.env['id']}", checks)
+
+
+class _Contract:
+    def __init__(self, env: dict[str, Any]) -> None:
+        self.env, self.evaluator = env, make_evaluator(*split_id(env, "env"))
+
+    @cached_property
+    def policies(self) -> dict[str, Any]:
+        return self.evaluator.baseline_policies()
+
+    @cached_property
+    def scores(self) -> dict[str, dict[str, float]]:
+        return self.evaluator.baselines()
+
+    def check_baselines(self) -> None:
+        """Every baseline has a name that commands can take, and finite scores."""
+        require("random" in self.policies, "none is called `random`")
+        for name, scores in self.scores.items():
+            require(name == name.lower() and not {*"_ ./"} & {*name}, f"'{name}' is not lower case with hyphens")
+            require({"return", "episode_length"} <= scores.keys(), f"{name} has no `return` or no `episode_length`")
+            require(all(map(math.isfinite, scores.values())), f"{name} scores {scores}")
+            require(0 <= scores.get("success", 0) <= 1, f"the `success` of {name} is no rate")
+
+    def check_repeatable(self) -> None:
+        """A policy gets the same score each time."""
+        first, second = (self.evaluator.score(self.policies["random"], final=False)["return"] for _ in range(2))
+        require(first == second, f"random scored {first:g}, then {second:g}; draw from the environment's np_random")
+
+    def check_against_episodes(self) -> None:
+        """The score of random play is the mean return of its episodes."""
+        envs = gymnasium.make_vec(self.evaluator.env_id, EPISODES, **self.evaluator.options)
+        try:
+            played, scored = run_episodes(envs, self.policies["random"], seed=1).summary(), self.scores["random"]
+        finally:
+            envs.close()
+        gap = abs(played["return"] - scored["return"])
+        require(gap <= _margin(played, scored), f"it scores {scored['return']:g} and gets {played['return']:g}")
+
+    def check_optimum(self) -> None:
+        """No baseline beats the optimum."""
+        if (optimum := self.evaluator.optimal_return()) is not None:
+            require(math.isfinite(optimum), f"the optimum is {optimum}")
+            for name, scores in self.scores.items():
+                kept = scores["return"] <= optimum + _margin(scores)
+                require(kept, f"{name} gets {scores['return']:g}, and the optimum is {optimum:g}")
+
+    def check_tables(self) -> None:
+        """The facts are numbers, and a policy's description is a table."""
+        require(all(map(math.isfinite, self.evaluator.facts().values())), "a fact is not finite")
+        rows = self.evaluator.describe(self.policies["random"])
+        require(len({tuple(row) for row in rows}) <= 1, "its rows have different keys")
+        to_json(rows)
+
+    def check_robustness(self) -> None:
+        """Every condition of `robustness` is an environment that the same policy can play."""
+        for key, values in self.evaluator.robustness.items():
+            require(len(values), f"{key} has no values")
+            for value in values:
+                other = make_evaluator(*split_id(changed_env(self.env, {f"env.{key}": value}), "env"))
+                other.adapt(self.policies["random"], self.evaluator.options)
+
+    def check_trials(self) -> None:
+        """Where there are levels, `trials` gives one count for each, and the same for the same seed."""
+        if self.evaluator.levels is not None:
+            levels = Campaign.plan(self.env["id"], None, TRIALS, 0, None).levels
+            ends = [levels[0], levels[-1]]
+            first, second = (self.evaluator.trials(self.policies["random"], ends, TRIALS, 0) for _ in range(2))
+            require(len(first) == 2 and all(won in range(TRIALS + 1) for won in first), f"{first} of {TRIALS} each")
+            require(list(first) == list(second), f"it gave {first}, then {second}")
+
+    def check_picture(self) -> None:
+        """Where there is a picture, `render` writes it."""
+        if type(self.evaluator).render is not Evaluator.render:
+            with tempfile.TemporaryDirectory() as folder:
+                self.evaluator.render(self.policies["random"], path := Path(folder) / "episode.png")
+                require(path.exists(), "it wrote no file")
+
+    def check_algorithm_settings(self) -> None:
+        """The settings that it recommends are ones that the algorithms take."""
+        problems = recommended_settings_problems(self.env)
+        require(not problems, "; ".join(problems))
+
+
+def _margin(*scores: Mapping[str, float]) -> float:
+    rounding = 1e-6 * max(1, *(abs(each["return"]) for each in scores))
+    return rounding + STANDARD_ERRORS * math.hypot(*(each.get("return_standard_error", 0) for each in scores))

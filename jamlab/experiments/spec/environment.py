@@ -1,0 +1,64 @@
+"""Checking the `env` section, and filling in its defaults."""
+
+import functools
+import json
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from jamlab.envs.registry import REGISTRATIONS, evaluator_class
+from jamlab.errors import InputError
+from jamlab.experiments.spec.sections import split_id
+from jamlab.files import to_json
+from jamlab.settings import normal_key, unknown
+
+
+def resolve_env(section: Any) -> dict[str, Any]:
+    """The section with its id as registered, and with every option if its evaluator has a model of them."""
+    env_id, options = split_id(section, "env")
+    env_id = _as_registered(env_id)
+    if model := evaluator_class(env_id).options_model:
+        options = model.parse(options, prefix="env").model_dump(mode="json")
+    elif env_id not in gymnasium.registry and ":" not in env_id and f"{env_id}-v" not in " ".join(gymnasium.registry):
+        known = [*REGISTRATIONS, *(name for name in gymnasium.registry if name[:4].lower() == env_id[:4].lower())]
+        raise InputError(f"env.id: {unknown('environment', env_id, known)}")
+    elif json.loads(to_json(options)) != options:
+        raise InputError("env: options must be finite numbers, text, lists or mappings")
+    return {"id": env_id, **options}
+
+
+def file_options(section: Any) -> set[str]:
+    """The options that name files. Of a section whose id is still to come, those of any environment."""
+    env_id = split_id(section, "env", required=False)[0]
+    env_ids = [_as_registered(env_id)] if env_id else list(REGISTRATIONS)
+    return {name for each in env_ids for name in evaluator_class(each).file_options}
+
+
+def named_files(section: Any, folder: Path) -> dict[str, Path]:
+    """The files that a section names, by dotted key, as found from `folder`."""
+    options, files = split_id(section, "env", required=False)[1], {}
+    for name, value in options.items():
+        key, file = (f"{name}.file", value.get("file")) if isinstance(value, Mapping) else (name, value)
+        if isinstance(file, str | Path) and normal_key(name) in file_options(section):
+            files[key] = folder / Path(file).expanduser()
+    return files
+
+
+@functools.lru_cache(maxsize=64)
+def spaces_of(env_json: str) -> tuple[gymnasium.Space, gymnasium.Space]:
+    env_id, options = split_id(json.loads(env_json), "env")
+    try:
+        with warnings.catch_warnings(action="ignore"), gymnasium.make(env_id, **options) as env:
+            return env.observation_space, env.action_space
+    except InputError:
+        raise
+    except Exception as error:  # a user's environment may raise anything
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        raise InputError(f"env: cannot make {env_id}: {cause}") from None
+
+
+def _as_registered(env_id: str) -> str:
+    return next((known for known in gymnasium.registry if known.lower() == env_id.lower()), env_id)
