@@ -1,0 +1,88 @@
+"""What release 0.1.0 stored still opens. `make_folders.py` wrote the archive; never write it again with later code."""
+
+import json
+import runpy
+import tarfile
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+
+from jamlab.algorithms import load_policy
+from jamlab.experiments import evaluate, report, sweep
+from jamlab.fusion import fuse
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(Path(__file__).with_name("folders.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def expected(home, monkeypatch):
+    monkeypatch.chdir(home)
+    return json.loads((home / "expected.json").read_text())
+
+
+def mlflow_runs(home, name):
+    client = MlflowClient(f"sqlite:///{home / 'runs' / 'mlflow.db'}")
+    return client, client.search_runs([client.get_experiment_by_name(name).experiment_id])
+
+
+def test_a_finished_sweep_reports_and_is_not_run_again(home, expected):
+    [folder] = (home / "runs").glob("finished-*")
+    (folder / "report.html").unlink()
+    report(folder)
+    assert f"{expected['finished']['groups'][0]['iqm']:.2f}" in (folder / "report.html").read_text()
+
+    states = {path: path.read_bytes() for path in folder.glob("trials/*/state.pkl")}
+    result = sweep("finished.yaml", progress=False)
+    assert Path(result["folder"]) == folder and len(states) == 4
+    assert [trial["return"] for trial in result["trials"]] == expected["finished"]["returns"]
+    assert all(path.read_bytes() == state for path, state in states.items())
+
+    client, runs = mlflow_runs(home, "finished")
+    assert [run.info.status for run in runs] == ["FINISHED"] * 5
+    assert Path(client.download_artifacts(result["trials"][0]["mlflow_run_id"], "policy.npz")).stat().st_size
+
+
+def test_a_policy_acts_scores_and_exports(home, expected):
+    policy = load_policy("policy.npz")
+    policy.export("exported.py")
+    for act in (policy, runpy.run_path("exported.py")["act"]):
+        assert list(map(act, expected["observations"])) == expected["policy"]["actions"]
+    for checkpoint in ("policy.npz", next(Path("runs").glob("finished-*/trials/sac-seed0-*"))):
+        assert evaluate(checkpoint)["return"] == pytest.approx(expected["policy"]["return"], abs=1e-3)
+
+
+def test_a_half_finished_sweep_of_every_family_carries_on(home, expected, ray_session):
+    def curve(folder):
+        return json.loads(Path(folder, "record.json").read_text())["curve"]
+
+    halves = {folder: curve(folder) for folder in (home / "runs").glob("half-*/trials/*")}
+    for folder, half in halves.items():
+        assert evaluate(folder)["return"] == pytest.approx(half[-1]["return"], abs=1)  # a curve's scores are coarser
+
+    trials = sweep("half.yaml", progress=False)["trials"]
+    client, runs = mlflow_runs(home, "half")
+    assert [run.info.status for run in runs] == ["FINISHED"] * 6
+    for trial, (name, unbroken) in zip(trials, expected["unbroken"].items(), strict=True):
+        assert (trial["params"]["algorithm.id"], trial["status"], trial["env_steps"]) == (name, "finished", 200)
+        assert curve(trial["checkpoint"])[:2] == halves[Path(trial["checkpoint"])]
+        # Later networks round differently, and later scores fly other missions.
+        assert trial["return"] == pytest.approx(unbroken, abs=1e-6 if name == "dgql" else 2.5)
+        points = client.get_metric_history(trial["mlflow_run_id"], "return")
+        assert sorted(point.step for point in points) == [0, 100, 200]
+
+
+def test_a_fusion_result_and_success_records_open(home, expected):
+    [folder] = (home / "runs" / "fusion").iterdir()
+    stored = json.loads((folder / "result.json").read_text())["inflection"]
+    client, [run] = mlflow_runs(home, "fusion")
+    assert run.data.metrics["inflection.median"] == stored["median"] == expected["fusion"]["inflection"]["median"]
+    assert "result.json" in [file.path for file in client.list_artifacts(run.info.run_id)]
+    assert stored["low"] < fuse("records.csv").to_dict()["inflection"]["median"] < stored["high"]
+    assert [stage["trials"] for stage in fuse("simulation.csv").to_dict()["stages"]] == [800]
