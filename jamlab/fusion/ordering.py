@@ -51,19 +51,20 @@ def arrange(
         names = ", ".join(sorted(f"'{by_key[key].name}'" for key in kept))
         raise InputError(f"cannot tell which of the stages {names} is trusted most; name it with --reference")
     else:
-        kept.sort(key=lambda key: (key == last, _rank(key), -by_key[key].size, key))
+        kept.sort(key=lambda key: (key == last, stage_rank(key), -by_key[key].size, key))
     arranged = [by_key[key] for key in kept]
     _check_fittable(arranged)
     return arranged
 
 
-def _rank(key: str) -> int:
+def stage_rank(key: str) -> int:
+    """The place in trust of a stage with a well-known name, from 0, and otherwise -1."""
     letters = re.sub(r"[\W_]", "", key)
     return next((rank for rank, names in enumerate(_KNOWN_NAMES) if re.fullmatch(names, letters)), -1)
 
 
 def _order_themselves(keys: Sequence[str]) -> bool:
-    ranks = {_rank(key) for key in keys}
+    ranks = {stage_rank(key) for key in keys}
     return -1 not in ranks and len(ranks) == len(keys)
 
 

@@ -1,100 +1,126 @@
-"""Find the columns that hold the stage, the level and the outcome."""
+"""Find the header's row, and the columns that hold the stage, the level and the outcome."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from jamlab.errors import InputError
+from jamlab.fusion.ordering import stage_rank
+from jamlab.fusion.reading.cells import FRACTION, text_of, tidy
+from jamlab.fusion.reading.names import answers_to, bare, plain
 from jamlab.fusion.reading.settings import ReadSettings
-from jamlab.simulation_file import SIMULATION_COLUMNS
+from jamlab.simulation_file import is_simulation_header
 
-ROLES = ("stage", "sir", "success", "successes", "trials")
+SEARCH_ROWS = 50
+_COUNTS = ("{}", "n {}", "num {}", "number of {}")
+_RATES = ("success rate", "pass rate", "hit rate", "success percentage", "% success", "% successes", "percent success")
+# The first name that a table has takes the role.
+ROLE_NAMES = {
+    "stage": ("stage",),
+    "sir": ("sir", "level"),
+    "success": ("success", "outcome"),
+    "successes": (*(name.format("successes") for name in _COUNTS), *_RATES, "percent", "percentage", "%"),
+    "failures": (*(name.format("failures") for name in _COUNTS), "failure"),
+    "trials": (*(name.format("trials") for name in _COUNTS), "n"),
+    "count": ("count", "counts"),
+}
+OUTCOME_ROLES = tuple(ROLE_NAMES)[2:]
+
+Roles = dict[str, list[int]]
 
 
-@dataclass(frozen=True)
-class Header:
+class Candidate(NamedTuple):
+    """A row that might be the header. The best one compares greatest."""
+
+    fit: int  # 2 if it names the level and the outcome, 1 if it names the level above columns of stages
+    roles: int
+    width: int
+    earliness: int
     names: tuple[str, ...]
-    columns: dict[str, int]  # by role: sir; success, or successes and trials; perhaps stage
-    linear: bool  # whether the levels are power ratios
 
     @property
-    def unused(self) -> list[str]:
-        return [name for index, name in enumerate(self.names) if name and index not in self.columns.values()]
+    def number(self) -> int:
+        return -self.earliness
 
 
-def settings_for(cells: Sequence[object], settings: ReadSettings) -> ReadSettings:
+def find_header(top: Iterable[Sequence[Any]], settings: ReadSettings) -> Candidate:
+    rows = [tuple(map(text_of, cells)) for cells in top]
+    best = Candidate(0, 0, 0, 0, ())
+    for index, names in enumerate(rows):
+        own = settings_for(names, settings)
+        if index and len(find_roles(names, own).get("successes", ())) > 1:
+            names = _under_merged_cells(rows[index - 1], names)
+        roles = find_roles(names, own)
+        fit = 0
+        if "sir" in roles and (holds_outcomes(roles) or columns_per_stage(names)):
+            fit = 2
+        elif "sir" in roles:
+            below = (cell for row in rows[index + 1 : index + 4] for cell in row)
+            fit = any(stage_rank(bare(name)) >= 0 for name in names) or any(map(is_result, below))
+        candidate = Candidate(fit, len(roles), sum(map(bool, names)), -index - 1, names)
+        if fit == 2:
+            return candidate
+        best = max(best, candidate, key=lambda each: each[:4])
+    return best
+
+
+def settings_for(names: Sequence[str], settings: ReadSettings) -> ReadSettings:
     """Options that describe the user's own tables must not misread a simulation's file beside them."""
-    if tuple(_plain(str(cell)) for cell in cells) != SIMULATION_COLUMNS:
+    if not is_simulation_header(map(bare, names)):
         return settings
-    absent = {f"{role}_column": None for role, name in _given(settings).items() if name not in SIMULATION_COLUMNS}
-    return settings.model_copy(update=absent | {"linear": False})
+    absent = [role for role, given in given_names(settings).items() if not any(answers_to(n, given) for n in names)]
+    kept = {option: tuple(n for n in getattr(settings, option) if plain(n) != "stage") for option in ("ignore", "by")}
+    return settings.model_copy(update={f"{role}_column": None for role in absent} | kept | {"linear": False})
 
 
-def find_roles(cells: Sequence[object], settings: ReadSettings) -> dict[str, list[int]]:
+def given_names(settings: ReadSettings) -> dict[str, str]:
+    return {role: name for role in ROLE_NAMES if (name := getattr(settings, f"{role}_column"))}
+
+
+def find_roles(names: Sequence[str], settings: ReadSettings) -> Roles:
     """The columns that answer to each role's name. A name that the user gave takes its column from any other role."""
-    names = [_plain("" if cell is None else str(cell)) for cell in cells]
-    given = _given(settings)
+    given = given_names(settings)
+    chosen = [name for _, name in settings.column_choices() if plain(name) not in ("sir", "success", "successes")]
+    taken = {plain(name) for name in (*given.values(), *chosen)}
+    spellings = [(plain(name), bare(name)) for name in names]
     found = {}
-    for role in ROLES:
-        wanted = given.get(role, role)
-        free = [(i, name) for i, name in enumerate(names) if role in given or name not in given.values()]
-        matches = [i for i, name in free if name == wanted] or [i for i, name in free if _without_unit(name) == wanted]
-        if matches:
-            found[role] = matches
+    for role, usual in ROLE_NAMES.items():
+        free = [(i, each) for i, each in enumerate(spellings) if role in given or taken.isdisjoint(each)]
+        for wanted in [plain(given[role])] if role in given else usual:
+            if matches := [i for i, each in free if each[0] == wanted] or [i for i, each in free if each[1] == wanted]:
+                found[role] = matches
+                break
     return found
 
 
-def missing_roles(found: dict[str, list[int]], settings: ReadSettings) -> list[str]:
-    given = _given(settings)
-    counted = "success" not in found and found.keys() & {"successes", "trials"}
-    needed = {"sir", *given, *_outcome_roles(bool(counted) or bool(given.keys() & {"successes", "trials"}))}
-    if {"successes", "trials"} <= found.keys() and "success" not in given:
-        needed.discard("success")
-    return [role for role in ROLES if role in needed and role not in found]
+def holds_outcomes(roles: Iterable[str]) -> bool:
+    roles = set(roles)
+    return "success" in roles or len(roles & {"successes", "failures", "trials"}) > 1
 
 
-def make_header(cells: Sequence[object], settings: ReadSettings, place: str) -> Header:
-    """The header that `cells` spell, or an error that says which column is missing or ambiguous."""
-    names = tuple("" if cell is None else str(cell).strip() for cell in cells)
-    settings = settings_for(cells, settings)
-    found, given = find_roles(cells, settings), _given(settings)
-    if missing := missing_roles(found, settings):
-        role = missing[0]
-        seen = ", ".join(f"'{name[:30]}'" for name in names[:12] if name)
-        raise InputError(
-            f"{place}: no column '{given.get(role, role)}' among {seen}. The table needs sir and either success, or "
-            f"successes and trials; --{role}-column names another"
-        )
-    if "success" in found and "trials" in found and not given.keys() & {"success", "successes"}:
-        raise InputError(
-            f"{place}: has both 'success', which is one trial a row, and 'trials'; say which is meant with "
-            "--successes-column or --success-column"
-        )
-    counted = "success" not in given and {"successes", "trials"} <= found.keys()
-    roles = [role for role in ("stage", "sir", *_outcome_roles(counted)) if role in found]
-    for role in roles:
-        if len(found[role]) > 1:
-            raise InputError(f"{place}: {len(found[role])} columns could be '{given.get(role, role)}'; rename one")
-    columns = {role: found[role][0] for role in roles}
-    if len(set(columns.values())) < len(columns):
-        raise InputError(f"{place}: one column is named for two roles")
-    if settings.linear and re.search(r"(?<![a-z])db(?![a-z])", names[columns["sir"]].lower()):
-        raise InputError(f"{place}: '{names[columns['sir']]}' is already in dB; leave out --linear")
-    return Header(names, columns, settings.linear)
+def columns_per_stage(names: Sequence[str]) -> dict[str, dict[str, int]]:
+    """Columns such as `field_successes` and `Trials (field)`, by stage and role, if they are of several stages."""
+    stages: dict[str, dict[str, int]] = {}
+    spellings: dict[str, str] = {}
+    for index, name in enumerate(names):
+        words = name.translate(str.maketrans("_()[]:,", " " * 7)).split()
+        roles = [word for word in words if word.casefold() in ("successes", "failures", "trials")]
+        stage = " ".join(word for word in words if word not in (*roles[-1:], "%", "-"))
+        if roles and stage:
+            stages.setdefault(spellings.setdefault(plain(stage), stage), {})[roles[-1].casefold()] = index
+    shared = {"trials"} & set(map(plain, names))
+    return stages if sum(holds_outcomes({*roles, *shared}) for roles in stages.values()) > 1 else {}
 
 
-def _outcome_roles(counted: bool) -> tuple[str, ...]:
-    return ("successes", "trials") if counted else ("success",)
+def is_result(cell: object) -> bool:
+    """Whether the cell reads like 17/20 or 85%."""
+    text = tidy(cell).lower()
+    return bool(FRACTION.fullmatch(text)) or (text.endswith("%") and text[0].isdigit())
 
 
-def _given(settings: ReadSettings) -> dict[str, str]:
-    return {role: _plain(name) for role in ROLES if (name := getattr(settings, f"{role}_column"))}
-
-
-def _plain(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").strip("\ufeff#\"' ").split())
-
-
-def _without_unit(name: str) -> str:
-    """`SIR (dB)`, `sir_db` and `success [0/1]` name the same columns as the bare words."""
-    return re.sub(r" ?(\([^()]*\)|\[[^\[\]]*\]|[ /](in )? ?db|[?:*])$", "", name)
+def _under_merged_cells(above: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+    """A stage's name stands once above its columns."""
+    stage, merged = "", []
+    for index, name in enumerate(names):
+        own = above[index] if index < len(above) else ""
+        stage = own or stage
+        merged.append(f"{stage} {name}".strip() if bare(name) in OUTCOME_ROLES else name or own)
+    return tuple(merged)

@@ -1,26 +1,16 @@
 """Which training runs stand behind simulated records. `jamlab trials` names them in the column `origin`."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable
 
+from jamlab.fusion.reading.names import plain
 from jamlab.fusion.reading.tables import Table
 from jamlab.simulation_file import ORIGIN_LINK
 
 
-def noting_origins(table: Table, links: set[tuple[str, str]]) -> Table:
-    """The same table, which adds each (kind, id) to `links` as its rows are read."""
-    names = [name.casefold() for name in table.header.names]
-    if "origin" not in names:
-        return table
-    column = names.index("origin")
-
-    def rows() -> Iterator[Any]:
-        for number, cells in table.rows:
-            links.update(ORIGIN_LINK.findall(str(cells[column])) if column < len(cells) else ())
-            yield number, cells
-
-    return replace(table, rows=rows())
+def training_links(table: Table) -> set[tuple[str, str]]:
+    """Each kind of link with its id."""
+    origins = (value for column in table.columns if plain(column.name) == "origin" for value in column.values)
+    return {link for origin in origins for link in ORIGIN_LINK.findall(str(origin))}
 
 
 def training_tags(links: Iterable[tuple[str, str]]) -> dict[str, str]:

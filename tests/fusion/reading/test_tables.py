@@ -1,7 +1,6 @@
 """One table, as people and spreadsheets save it."""
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -21,30 +20,6 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 def counts(source, **options):
     stages = read_records(source, ReadSettings(**options)).conditions[""]
     return {s.name.lower(): (s.levels.tolist(), s.successes.tolist(), s.trials.tolist()) for s in stages}
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="results.csv"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return save
-
-
-@pytest.fixture
-def workbook(tmp_path):
-    def save(**sheets):
-        book = openpyxl.Workbook()
-        for title, rows in sheets.items():
-            sheet = book.create_sheet(title)
-            for row in rows:
-                sheet.append(row)
-        book.save(tmp_path / "results.xlsx")
-        return tmp_path / "results.xlsx"
-
-    return save
 
 
 SAME_TABLE = {
@@ -94,7 +69,7 @@ def test_same_table_in_another_form(saved, form):
         ("sir,success\n1,1\n1e999,0\n", "row 3.*not a usable number"),
         ("sir,success,trials\n1,1,1\n", "has both"),
         ("sir,SIR,success\n1,1,1\n", "2 columns could be 'sir'"),
-        ("A title in words\nlevel,success\n1,1\n", "row 2: no column 'sir' among 'level', 'success'.*--sir-column"),
+        ("A title in words\npower,success\n1,1\n", "row 2: no column 'sir' among 'power', 'success'.*--sir-column"),
         ("sir,successes\n1,1\n", "no column 'trials'"),
         (CLEAN.replace("5,10", "0.5,10"), "row 3.*not a whole number"),
         (CLEAN.replace("5,10", "-5,10"), "row 3.*not a whole number"),
@@ -110,8 +85,7 @@ def test_same_table_in_another_form(saved, form):
         ("sir;success\n1,5;1\n2.5;0\n", "row 3.*decimal mark ','"),
         ("sir,success\n", "no row below the header"),
         ("", "no table"),
-        (CLEAN.encode("utf-16"), "--encoding"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
+        (bytes(range(256)), "--encoding"),
     ],
 )
 def test_refusals_name_the_place_and_the_cause(saved, content, cause):
@@ -151,11 +125,11 @@ def test_rows_without_an_outcome_are_named_and_not_counted(saved):
 @pytest.mark.parametrize("row", ["Total,0,807,1020", "field Total,,807,1020", ",Sum:,807,1020"])
 def test_a_row_of_totals_is_named_and_not_counted(saved, row):
     assert counts(saved(CLEAN + row)) == EXPECTED
-    assert "row 5: left out" in fuse(saved(CLEAN + row)).warnings[0]
+    assert "row 5: left out" in read_records(saved(CLEAN + row), ReadSettings()).flags[0].message
 
 
 def test_an_unread_stage_column_is_pointed_out(saved):
-    assert "'phase'" in fuse(saved(CLEAN.replace("stage", "phase"))).warnings[0]
+    assert "'phase'" in read_records(saved(CLEAN.replace("stage", "phase")), ReadSettings()).flags[0].message
 
 
 def test_data_frames():
@@ -177,7 +151,7 @@ def test_workbooks(workbook, saved):
         ["Field", 1.5, 800, 1000],
     ]
     assert counts(workbook(notes=[["See the next sheet"]], data=rows)) == EXPECTED
-    with pytest.raises(InputError, match=r"'march', 'april'.*--sheet"):
+    with pytest.raises(InputError, match=r"'march' and sheet 'april'.*--sheet"):
         counts(workbook(march=rows[:4], april=rows))
     assert counts(workbook(march=rows[:4], april=rows), sheet="April") == EXPECTED
     with pytest.raises(InputError, match="sheet 'data', row 8: 3 successes in 2"):

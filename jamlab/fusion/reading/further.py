@@ -1,0 +1,180 @@
+"""Judge a column that is neither stage, level nor outcome: may it be left out, or does it split the outcomes?"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from jamlab.errors import InputError
+from jamlab.fusion.reading.association import Classes, compare
+from jamlab.fusion.reading.cells import FAILURE_WORDS, FRACTION, SUCCESS_WORDS
+from jamlab.fusion.reading.columns import Codes, Column, determines, ranks
+from jamlab.fusion.reading.entries import Entries
+from jamlab.fusion.reading.groups import SERIAL, differs_for_every_trial
+from jamlab.fusion.reading.labels import blanks, labels, numbers
+from jamlab.fusion.reading.names import bare, names_remarks, names_serial_numbers
+from jamlab.fusion.records import Array
+
+CONSTANT, REMARKS, RESTATES_OUTCOME = "constant", "remarks", "restates the outcome"
+_OUTCOME_WORDS = {*SUCCESS_WORDS, *FAILURE_WORDS, "0", "1", "ok", "nok", "good", "bad"}
+_OUTCOME_NAME = re.compile(r"\b(result|outcome|status|verdict|success|fail\w*|pass\w*|error)\b")
+_FEW = 4  # so many groups with a label each may be conditions that were tried a day each
+_MANY = 8  # so many numbers that count up are no conditions
+_MAX_CLASSES = 100
+
+
+class Finding(NamedTuple):
+    reason: str  # to leave the column out
+    p_value: float | None = None  # where the reason is that it shows no effect
+
+
+def judge(column: Column, entries: Entries, groups: Codes | None, log: bool) -> Finding | None:
+    """What `column` is within one stage and condition; None if it is blank there."""
+    if differs_for_every_trial(column.values.size, entries) and (
+        names_serial_numbers(column.name) or _counts_up(column)
+    ):
+        return Finding(SERIAL)
+    values = numbers(column)
+    if values is not None and np.unique(values).size > 2:
+        reason = _reason_for_numbers(column, values, entries)
+        classes = None if reason else _numeric_classes(values, entries.trials)
+    elif differs_for_every_trial(column.values.size, entries):
+        return Finding(REMARKS if _is_prose(column) or names_remarks(column.name) else SERIAL)
+    else:
+        column = labels(column)
+        if column.values.size == 1:
+            return Finding(CONSTANT) if column.values[0] else None
+        reason = (values is not None and _restates_counts(values, entries)) or _reason_for_labels(
+            column, entries, groups
+        )
+        classes = None if reason else _label_classes(column, entries)
+    if classes is None:
+        return Finding(reason or REMARKS)
+    levels = np.log(entries.levels) if log else entries.levels
+    p_value, apart = compare(levels, entries.successes, entries.trials, classes, groups)
+    return Finding("shows no effect" + ", but its values were tried at different levels" * apart, p_value)
+
+
+def _reason_for_numbers(column: Column, values: Array, entries: Entries) -> str | None:
+    if reason := _restates_counts(values, entries):
+        return reason
+    filled = ~np.isnan(values)
+    if entries.by_outcome.all() and not filled.all() and determines(filled, entries.successes > 0):
+        return "recorded for one outcome only"
+    if not filled.all():
+        return None
+    whole = bool((values == values.round()).all())
+    distinct = np.unique(values).size
+    if (
+        whole
+        and distinct == entries.size
+        and (names_serial_numbers(column.name) or _MANY <= distinct > np.ptp(values) / 2)
+    ):
+        return SERIAL
+    if whole and entries.single:
+        # Numbers that start again at each level, or on each day.
+        counts = np.bincount(ranks(entries.levels, values))
+        if names_serial_numbers(column.name) and (counts.max() == 1 or distinct >= _MANY > np.ptp(values) - distinct):
+            return SERIAL
+        _refuse_hidden_counts(column, values, entries)
+    if determines(entries.levels, values):
+        steps = np.diff(values[np.unique(entries.levels, return_index=True)[1]])
+        if (steps > 0).all() or (steps < 0).all():
+            return "restates the level"
+    return None
+
+
+def _restates_counts(values: Array, entries: Entries) -> str | None:
+    """A count, or a rate rounded to whole percent or finer. Among single trials 0 and 1 may be a condition."""
+    if entries.single:
+        return None
+    won, lost, tried = entries.successes, entries.trials - entries.successes, entries.trials
+    for target, slack in ((won, 0), (lost, 0), (tried, 0), (won / tried, 0.005), (lost / tried, 0.005)):
+        for scale in (1, 100) if slack else (1,):
+            if (abs(values / scale - target) <= slack + 1e-9).all():
+                return "restates the counts"
+    return None
+
+
+def _refuse_hidden_counts(column: Column, values: Array, entries: Entries) -> None:
+    """One success and one failure at each level, beside whole numbers, are outcomes with a count."""
+    pairs = ranks(entries.levels, entries.successes)
+    if values.min() >= 0 and pairs.max() + 1 == entries.size >= 1.6 * np.unique(entries.levels).size:
+        raise InputError(
+            f"{entries.source.values[0]}: the column '{column.name}' seems to count the trials that had each outcome; "
+            "name it with --count-column, or leave it out with --ignore"
+        )
+
+
+def _reason_for_labels(column: Column, entries: Entries, groups: Codes | None) -> str | None:
+    texts = [text.casefold() for text in column.values if text]
+    if entries.by_outcome.all() and determines(column.codes, entries.successes > 0):
+        if _OUTCOME_WORDS.issuperset(texts) or _OUTCOME_NAME.search(bare(column.name)):
+            return RESTATES_OUTCOME
+    elif all(map(FRACTION.fullmatch, texts)):
+        written = zip(column.values[column.codes], entries.successes, entries.trials, strict=True)
+        if all(re.findall(r"\d+", text) == [f"{won:.0f}", f"{tried:.0f}"] for text, won, tried in written):
+            return "restates the counts"
+    filled = ~blanks(column)
+    if names_remarks(column.name):
+        if filled.mean() < 0.5 or len(texts) > filled.sum() / 2:
+            return REMARKS
+    elif _is_prose(column) and len(texts) > max(2, filled.sum() / 2):
+        return REMARKS
+    elif entries.by_outcome.all() and not filled.all() and (len(texts) > 2 or any(" " in text for text in texts)):
+        won = entries.successes[filled] > 0
+        if won.all() or not won.any():
+            return REMARKS
+    if len(texts) == entries.size and (
+        names_serial_numbers(column.name) or (entries.size >= _MANY and _numbered(texts))
+    ):
+        return SERIAL
+    if _one_to_one(column.codes, entries.levels):
+        return "restates the level"
+    if groups is not None and len(texts) > _FEW and _one_to_one(column.codes, groups):
+        return "restates the group"
+    return None
+
+
+def _counts_up(column: Column) -> bool:
+    """A long run of consecutive numbers spares reading the rest."""
+    start = [str(value) for value in column.values[:1000]]
+    return len(start) == 1000 and all(map(str.isdecimal, start)) and np.ptp(np.array(start, dtype=float)) < 1000
+
+
+def _one_to_one(first: Codes, second: Array | Codes) -> bool:
+    return determines(first, second) and determines(second, first)
+
+
+def _numbered(texts: list[str]) -> bool:
+    return all(re.search(r"\d", text) for text in texts)
+
+
+def _is_prose(column: Column) -> bool:
+    words = [len(str(text).split()) for text in column.values[:100] if text]
+    return bool(words) and sum(words) >= 2.5 * len(words)
+
+
+def _numeric_classes(values: Array, trials: Array) -> Classes:
+    """Each value if there are few, and otherwise six ranges with equal numbers of trials. Blanks are a class."""
+    filled = ~np.isnan(values)
+    codes = ranks(values[filled])
+    sizes = np.bincount(codes, trials[filled])
+    if sizes.size > max(6, min(30, trials.sum() / 10)):
+        codes = ranks((6 * (np.cumsum(sizes) - sizes / 2) / sizes.sum()).astype(np.intp))[codes]
+    count = codes.max() + 1
+    classes = np.full(values.size, count)
+    classes[filled] = codes
+    return Classes(classes, np.append(np.arange(count) - (count - 1) / 2, 0)[: classes.max() + 1])
+
+
+def _label_classes(column: Column, entries: Entries) -> Classes | None:
+    """The commonest labels, and the rest as one."""
+    sizes = np.bincount(column.codes, entries.trials)
+    kept = np.argsort(np.argsort(-sizes, kind="stable")) < _MAX_CLASSES
+    if names_remarks(column.name):
+        # A remark that goes with one outcome describes it. Only those seen with both can name conditions.
+        won = np.bincount(column.codes, entries.successes)
+        kept &= (won > 0) & (won < sizes) & (column.values != "")
+        return Classes(np.where(kept, np.cumsum(kept) - 1, -1)[column.codes]) if kept.sum() > 1 else None
+    return Classes(ranks(np.where(kept, np.arange(kept.size), kept.size))[column.codes])

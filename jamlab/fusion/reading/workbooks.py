@@ -1,0 +1,74 @@
+"""Find the tables in a workbook: one, or a sheet for each stage."""
+
+import io
+import re
+import zipfile
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jamlab.errors import InputError
+from jamlab.fusion.reading.header import SEARCH_ROWS, Candidate, find_header
+from jamlab.fusion.reading.settings import ReadSettings
+from jamlab.fusion.reading.tables import Table, check_size, read_table
+from jamlab.settings import unknown
+
+
+def workbook_tables(path: Path, content: bytes, settings: ReadSettings) -> tuple[list[Table], list[str]]:
+    """The tables, and the names of the sheets that hold something else."""
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
+        with closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as workbook:
+            return _tables(path, {sheet.title: sheet for sheet in workbook.worksheets}, settings)
+    except (zipfile.BadZipFile, KeyError, SyntaxError):  # broken XML is a SyntaxError
+        raise InputError(f"{path}: is not a readable .xlsx workbook; it may be damaged or have a password") from None
+
+
+def _tables(path: Path, sheets: dict[str, Any], settings: ReadSettings) -> tuple[list[Table], list[str]]:
+    names = [name for name in sheets if settings.sheet is None or name.casefold() == settings.sheet.casefold()]
+    if not names:
+        raise InputError(f"{path}: {unknown('sheet', settings.sheet, sheets)}")
+    headers = {name: find_header(_rows(sheets[name], 1, SEARCH_ROWS), settings) for name in names}
+    chosen = [name for name in names if headers[name].fit] or [max(names, key=lambda name: headers[name][:3])]
+    tables = [
+        _table(
+            f"{path}, sheet '{name}'", name.strip() if chosen[1:] else path.stem, sheets[name], headers[name], settings
+        )
+        for name in chosen
+    ]
+    return tables, [name for name in names if name not in chosen and headers[name].width]
+
+
+def _table(source: str, default_stage: str, sheet: Any, header: Candidate, settings: ReadSettings) -> Table:
+    rows = _rows(sheet, header.number + 1)
+    width = max(map(len, [header.names[: _used(header.names)], *rows]))
+    header = header._replace(names=(*header.names, *[""] * width)[:width])
+    return read_table(source, default_stage, header, iter(rows), settings)
+
+
+def _rows(sheet: Any, first: int, last: int | None = None) -> list[list[Any]]:
+    sheet.reset_dimensions()  # some programs store a wrong size, which would cut the table short
+    rows = ([_shown(cell) for cell in row] for row in sheet.iter_rows(min_row=first, max_row=last))
+    return [row[: _used(row)] for row in rows]
+
+
+def _used(cells: Any) -> int:
+    return next((count for count in range(len(cells), 0, -1) if cells[count - 1] not in (None, "")), 0)
+
+
+def _shown(cell: Any) -> Any:
+    """A cell that shows 85% holds 0.85. It keeps the digits that it holds, not just those that it shows."""
+    if type(cell.value) in (int, float) and (factor := _percent_factor(cell.number_format)):
+        return f"{factor * cell.value:.12g}%"
+    return cell.value
+
+
+@cache
+def _percent_factor(number_format: str) -> int:
+    if "%" not in number_format:
+        return 0
+    return 100 if "%" in re.sub(r'"[^"]*"|\\.', "", number_format) else 1

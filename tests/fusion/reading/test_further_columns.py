@@ -1,0 +1,130 @@
+"""No column is dropped in silence."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import fisher_exact
+
+from jamlab.errors import InputError
+from jamlab.fusion.reading.association import Classes, compare
+
+
+@pytest.fixture(scope="module")
+def trials():
+    random = np.random.default_rng(3)
+    levels = np.repeat([2.0, 4, 6, 8, 10], 40)
+    return pd.DataFrame({"sir": levels, "success": random.random(200) < 1 / (1 + np.exp(6 - levels))})
+
+
+def only_failures(frame, texts):
+    return np.where(frame.success, "", np.resize(texts, len(frame)))
+
+
+HARMLESS = [
+    ("x", lambda frame: range(1001, 1201), "a serial number"),
+    ("x", lambda frame: [f"T-{n}" for n in range(200)], "a serial number"),
+    ("run", lambda frame: range(200), "a serial number"),
+    ("trial", lambda frame: frame.groupby("sir").success.rank(method="first"), "a serial number"),
+    ("x", lambda frame: [f"saw {n} birds today" for n in range(200)], "remarks"),
+    ("x", lambda frame: only_failures(frame, ["lost lock", "", "no track"]), "remarks"),
+    ("Notes", lambda frame: only_failures(frame, ["timeout"]), "remarks"),
+    ("comment", lambda frame: np.where(frame.success, "ok", np.resize(["ok", "late"], 200)), "remarks"),
+    ("failure", lambda frame: only_failures(frame, ["timeout"]), "restates the outcome"),
+    ("x", lambda frame: np.where(frame.success, "pass", "fail"), "restates the outcome"),
+    ("delay", lambda frame: np.where(frame.success, np.sqrt(frame.index), np.nan), "recorded for one outcome only"),
+    ("radar", lambda frame: "R2", "constant"),
+    ("range", lambda frame: 100 / frame.sir, "restates the level"),
+    ("operator", lambda frame: np.resize(["A", "B"], 200), "shows no effect"),
+    ("wind", lambda frame: np.random.default_rng(0).random(200), "shows no effect"),
+]
+
+
+@pytest.mark.parametrize(("name", "cells", "reason"), HARMLESS)
+def test_harmless_columns_are_left_out_and_listed(read, rows, trials, name, cells, reason):
+    frame = trials.assign(**{name: cells(trials)})
+    for source in (frame, frame.to_csv(index=False)):
+        records = read(source)
+        assert records.left_out == {name: reason}
+        assert list(map(str, records.flags)) == [f"left out: '{name}' ({reason})"]
+    assert rows(frame) == rows(trials)
+
+
+def test_columns_that_restate_counts_or_stages(read):
+    records = read(
+        "stage,site,sir,successes,trials,Pd,lost,score\n"
+        "sim,desk,1,30,90,33%,60,30/90\nsim,desk,1,80,90,89%,10,80/90\nsim,desk,2,85,90,94%,5,85/90\n"
+        "field,range,1,1,6,17%,5,1/6\nfield,range,2,5,6,83%,1,5/6\n"
+    )
+    expected = dict.fromkeys(["Pd", "lost", "score"], "restates the counts")
+    assert records.left_out == expected | {"site": "constant within each stage"}
+
+
+def campaign(levels, shifts, **columns):
+    chances = 1 / (1 + np.exp(6 - levels + shifts))
+    return pd.DataFrame({"sir": levels, "success": np.random.default_rng(1).random(levels.size) < chances, **columns})
+
+
+GRID, SECOND = np.repeat([2.0, 4, 6, 8, 10, 12], 50), np.arange(300) % 2
+SPREAD = np.random.default_rng(2).uniform(0, 1, (2, 300))
+NAMES = np.array(["spot", "barrage"])
+SPLITTING = {
+    "one trial a row": campaign(GRID, 2.5 * SECOND, x=NAMES[SECOND]),
+    "continuous levels": campaign(12 * SPREAD[0], 2.5 * SECOND, x=NAMES[SECOND]),
+    "a measured number": campaign(GRID, 4 * SPREAD[1], x=SPREAD[1]),
+    "a number that is worst in the middle": campaign(GRID, 4 * (abs(SPREAD[1] - 0.5) < 0.2), x=SPREAD[1]),
+    "tried at other levels": campaign(GRID, 6 * (GRID > 7), x=NAMES[1 * (GRID > 7)]),
+    "curves that cross": campaign(GRID, 0.9 * SECOND * (GRID - 6), x=NAMES[SECOND]),
+    "blank for the usual case": campaign(GRID, 9 * (SPREAD[1] < 0.1), x=np.where(SPREAD[1] < 0.1, "barrage", "")),
+    "conditions kept under notes": campaign(GRID, 2.5 * SECOND, notes=NAMES[SECOND]),
+    "within days": campaign(GRID, 3 * SECOND + np.arange(300) % 5 - 2, x=NAMES[SECOND], day=np.arange(300) % 5),
+    "a day each": campaign(GRID, 3 * SECOND, x=NAMES[SECOND], day=np.arange(300) % 6),
+    "two rows at one level": pd.DataFrame({"x": NAMES, "sir": 10, "successes": [30, 0], "trials": [30, 5]}),
+    "beside a large simulation": pd.DataFrame(
+        {"stage": ["ms", "ms", "ft", "ft"], "x": [*NAMES] * 2, "sir": 9, "successes": [9e9, 9e9, 20, 9]}
+    ).assign(trials=[1e10, 1e10, 20, 20]),
+}
+
+
+@pytest.mark.parametrize("case", SPLITTING)
+def test_a_condition_is_found(read, case):
+    with pytest.raises(InputError, match=r"column '(x|notes)' splits the outcomes"):
+        read(SPLITTING[case])
+
+
+def test_a_column_is_not_blamed_for_the_levels_or_the_days(read):
+    harder = campaign(GRID, 0, x=NAMES[1 * (12 * SPREAD[1] < GRID)])
+    assert read(harder).left_out == {"x": "shows no effect"}
+    apart = campaign(GRID, 0, x=NAMES[1 * (GRID > 7)])
+    assert "tried at different levels" in read(apart).left_out["x"]
+    day = np.arange(300) % 6
+    crews = campaign(GRID, np.array([-4, -2, 0, 1, 2, 5])[day], x=NAMES[day % 2], day=day)
+    assert read(crews).left_out == {"x": "shows no effect"}
+
+
+def test_at_one_level_the_test_is_fishers():
+    for won in ([14, 9], [17, 9], [12, 11]):
+        found = compare(np.zeros(2), np.array(won, float), np.full(2, 20.0), Classes(np.arange(2))).p_value
+        exact = fisher_exact([won, [20 - each for each in won]]).pvalue
+        assert found == pytest.approx(exact, abs=3 * np.sqrt(exact / 1000) + 0.001)
+
+
+def test_the_order_of_the_rows_does_not_change_the_p_value():
+    frame = campaign(12 * SPREAD[0], 0.5 * SECOND, x=SECOND)
+    p_values = {
+        compare(each.sir.to_numpy(), 1.0 * each.success.to_numpy(), np.ones(300), Classes(each.x.to_numpy())).p_value
+        for each in (frame, frame[::-1], frame.sample(frac=1, random_state=0))
+    }
+    assert len(p_values) == 1
+
+
+def test_a_small_file_needs_neither_pandas_nor_scipys_statistics(saved):
+    path = saved("crew,sir,successes,trials\na,1,2,9\nb,1,3,9\na,2,7,9\nb,2,6,9\n")
+    script = (
+        "import sys; from jamlab.fusion.reading import read_records, settings;"
+        "assert read_records(sys.argv[1], settings.ReadSettings()).left_out == {'crew': 'shows no effect'};"
+        "assert not {'pandas', 'scipy.stats', 'openpyxl'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, path], check=True)
