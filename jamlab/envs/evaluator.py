@@ -1,19 +1,22 @@
 """What is known about an environment: its optimum, its baselines, and how a policy is measured on it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
 
-from jamlab.envs.episodes import run_episodes
-from jamlab.envs.policy import FixedPolicy, Policy
+from jamlab.envs.making import make_env
+from jamlab.envs.playing import play
+from jamlab.envs.policy import Policy
+from jamlab.envs.random_policy import RandomPolicy
 from jamlab.errors import InputError
 from jamlab.settings import Settings
 
 SCORING_SEED = 2_000_000_011  # far from the seeds that users train on
-EPISODES_AT_ONCE = 256
+FINAL_STEPS = 10_000  # short episodes are cheap, so a final score plays on until it has taken this many steps
 
 
 class Evaluator:
@@ -28,7 +31,9 @@ class Evaluator:
 
     Attributes:
         quick_episodes: Episodes for a point of a learning curve.
-        final_episodes: Episodes for a final score.
+        final_episodes: The least number of episodes for a final score.
+        seed: Where a score is simulated, seed it with this. It differs between training seeds, so that the chance
+            in the episodes shows in the spread between seeds.
         optimum_is_upper_bound: Whether the optimum sees a state that policies cannot.
         levels: The input levels that `trials` and `compare` take by default, in dB: a list or `"FIRST:LAST:STEP"`.
         robustness: What `evaluate --robustness` varies: option names, dotted if nested, and their values.
@@ -44,6 +49,7 @@ class Evaluator:
     """
 
     quick_episodes, final_episodes = 10, 100
+    seed = SCORING_SEED
     optimum_is_upper_bound = False
     levels: ClassVar[str | Sequence[float] | None] = None
     robustness: ClassVar[Mapping[str, Sequence[Any]]] = {}
@@ -66,6 +72,14 @@ class Evaluator:
         """
         return {}
 
+    def use_seed(self, seed: int) -> None:
+        """From now on, play the scoring episodes that belong to a training seed.
+
+        Args:
+            seed: The training seed.
+        """
+        self.seed = int(np.random.default_rng([SCORING_SEED, seed]).integers(2**31))
+
     def optimal_return(self) -> float | None:
         """The best expected return of any policy, or None if it is unknown."""
         return None
@@ -78,20 +92,15 @@ class Evaluator:
             greedy: Whether it takes its likeliest action, or draws one.
             final: False for a point of a learning curve, which may be quicker and coarser.
         """
-        episodes = self.final_episodes if final else self.quick_episodes
-        envs = gymnasium.make_vec(self.env_id, episodes, **self.options)
-        try:
-            return run_episodes(envs, policy, SCORING_SEED, greedy).summary()
-        finally:
-            envs.close()
+        episodes, steps, least = (self.final_episodes, FINAL_STEPS, 10) if final else (self.quick_episodes, 0, 2)
+        make = partial(make_env, self.env_id, self.options)
+        played, info_means = play(make, policy, self.seed, episodes, greedy, steps=steps, least_if_cut=least)
+        return played.summary() | info_means
 
     def baseline_policies(self) -> dict[str, Policy]:
         """Policies to set a trained one beside, by name: lower case, with hyphens. `random` is among them."""
-        with gymnasium.make(self.env_id, **self.options) as env:
-            space = env.action_space
-        if not isinstance(space, gymnasium.spaces.Discrete):
-            raise InputError(f"{self.env_id} has actions {space}; jamlab scores discrete actions only")
-        return {"random": FixedPolicy(np.full(int(space.n), 1 / int(space.n)))}
+        with make_env(self.env_id, self.options) as env:
+            return {"random": RandomPolicy(env.action_space)}
 
     def baselines(self) -> dict[str, dict[str, float]]:
         """The score of each baseline."""
@@ -159,15 +168,13 @@ class Evaluator:
         if threshold is not None:
             raise InputError(f"threshold: {self.env_id} says itself which episodes succeed, so there is none to set")
         rng = np.random.default_rng(seed)
-        sizes = [min(EPISODES_AT_ONCE, count - done) for done in range(0, count, EPISODES_AT_ONCE)]
-        return [sum(self._successes(policy, options, size, rng) for size in sizes) for options in conditions]
+        return [self._successes(policy, options, count, int(rng.integers(2**31))) for options in conditions]
 
-    def _successes(self, policy: Policy, options: dict[str, Any], count: int, rng: np.random.Generator) -> int:
-        envs = gymnasium.make_vec(self.env_id, count, **options)
-        try:
-            successes = run_episodes(envs, policy, int(rng.integers(2**31 - count))).successes
-        finally:
-            envs.close()
+    def _successes(self, policy: Policy, options: dict[str, Any], count: int, seed: int) -> int:
+        played, _ = play(partial(make_env, self.env_id, options), policy, seed, count, least_if_cut=10)
+        if played.cut:
+            raise InputError(f"an episode did not end within {played.lengths.max():,} steps; set env.max_episode_steps")
+        successes = played.successes
         if successes is None:
             raise InputError(f"{self.env_id} gives no info['is_success'], so its trials have no outcome")
         return int(successes.sum())
@@ -175,7 +182,7 @@ class Evaluator:
 
 def space_shapes(env_id: str, options: Mapping[str, Any]) -> tuple[Any, ...]:
     """What must be equal for a policy to carry over: the spaces, apart from the bounds of real observations."""
-    with gymnasium.make(env_id, **options) as env:
+    with make_env(env_id, options) as env:
         return _without_bounds(env.observation_space), env.action_space
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 
@@ -17,6 +18,7 @@ class Policy:
 
     stochastic = False  # whether `probabilities(greedy=False)` differs from acting greedily
     memoryless = True
+    reads_rewards = False  # whether `rewarded` changes what it does
     first_action = 0  # the Discrete action that the first column of `probabilities` stands for
 
     def begin(self, episodes: int = 1) -> None:
@@ -24,6 +26,9 @@ class Policy:
 
     def prepare(self, env: gymnasium.Env) -> None:
         """Set the wrappers of `env` as they were at the end of training. Call it before each `env.reset()`."""
+
+    def rewarded(self, rewards: Any) -> None:
+        """Take note of the rewards of the last actions, one for each episode."""
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
         """One row of action probabilities per observation."""
@@ -62,8 +67,23 @@ class FixedPolicy(Policy):
         self.action_probabilities = action_probabilities
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
-        rows = next(iter(observations.values())) if isinstance(observations, dict) else observations
-        return np.broadcast_to(self.action_probabilities, (len(rows), len(self.action_probabilities)))
+        return np.broadcast_to(self.action_probabilities, (batch_size(observations), len(self.action_probabilities)))
+
+
+def batch_size(observations: Any) -> int:
+    """The number of observations in a batch."""
+    if isinstance(observations, dict | tuple):
+        return batch_size(next(iter(observations.values() if isinstance(observations, dict) else observations)))
+    return len(observations)
+
+
+def stack_observations(space: gymnasium.Space, observations: Sequence[Any]) -> Any:
+    """Observations as one batch, laid out as a Gymnasium vector environment does, in their own precision."""
+    if isinstance(space, spaces.Dict):
+        return {key: stack_observations(part, [each[key] for each in observations]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(stack_observations(part, [each[key] for each in observations]) for key, part in enumerate(space))
+    return tuple(observations) if space.shape is None else np.array(observations)
 
 
 def draw_actions(probabilities: NDArray[np.floating], rng: np.random.Generator) -> NDArray[np.int64]:

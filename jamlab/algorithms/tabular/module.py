@@ -22,7 +22,7 @@ class TableModule(TorchRLModule):
         self.penalty = np.zeros((shape.blocks * shape.classes, shape.blocks))
 
     def numpy_policy(self) -> TablePolicy:
-        return TablePolicy(self.values.copy(), self.penalty.copy(), self.shape.indexer)
+        return TablePolicy(self.values.copy(), self.penalty.copy(), self.shape.indexer, self.shape.first_action)
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, torch.Tensor]:
         """Greedy actions, for RLlib's own env runners and evaluation."""

@@ -19,35 +19,38 @@ def act(observation):
     number = np.ravel_multi_index(tuple(np.array(parts) - ARRAYS["starts"]), ARRAYS["sizes"])
     row = number // ARRAYS["contexts"] if ARRAYS["share_rows"] else number
     penalty = ARRAYS["penalty"][number % ARRAYS["contexts"]]
-    return int((ARRAYS["values"][row].reshape(len(penalty), -1) - penalty[:, None]).argmax())
+    return int(ARRAYS["first_action"] + (ARRAYS["values"][row].reshape(len(penalty), -1) - penalty[:, None]).argmax())
 """
 
-    def __init__(self, values: NDArray[np.float64], penalty: NDArray[np.float64], indexer: Indexer) -> None:
-        self.values, self.penalty, self.indexer = values, penalty, indexer
+    def __init__(
+        self, values: NDArray[np.float64], penalty: NDArray[np.float64], indexer: Indexer, first_action: int = 0
+    ) -> None:
+        self.values, self.penalty, self.indexer, self.first_action = values, penalty, indexer, first_action
         blocks = values.reshape(len(values), penalty.shape[1], -1)
         self._best_values = blocks.max(axis=2)
         self._best_actions = blocks.argmax(axis=2) + np.arange(0, values.shape[1], blocks.shape[2])
 
     def act(self, observations: Any, rng: np.random.Generator | None = None, greedy: bool = True) -> NDArray[np.int64]:
         rows, contexts = self.indexer.locate(observations)
-        return self._best_actions[rows, (self._best_values[rows] - self.penalty[contexts]).argmax(axis=1)]
+        blocks = (self._best_values[rows] - self.penalty[contexts]).argmax(axis=1)
+        return self.first_action + self._best_actions[rows, blocks]
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
-        actions = self.act(observations)
+        actions = self.act(observations) - self.first_action
         probabilities = np.zeros((len(actions), self.values.shape[1]), np.float32)
         probabilities[np.arange(len(actions)), actions] = 1
         return probabilities
 
     def unconstrained(self) -> "TablePolicy":
         """The same table, read without regard to the move class."""
-        return TablePolicy(self.values, np.zeros_like(self.penalty), self.indexer)
+        return TablePolicy(self.values, np.zeros_like(self.penalty), self.indexer, self.first_action)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         indexing = {name: np.array(value) for name, value in vars(self.indexer).items()}
-        return {"values": self.values, "penalty": self.penalty, **indexing}
+        return {"values": self.values, "penalty": self.penalty, "first_action": np.array(self.first_action), **indexing}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
         keys, starts, sizes = (tuple(arrays[name].tolist()) for name in ("keys", "starts", "sizes"))
         indexer = Indexer(keys, starts, sizes, int(arrays["contexts"]), bool(arrays["share_rows"]))
-        return cls(arrays["values"], arrays["penalty"], indexer)
+        return cls(arrays["values"], arrays["penalty"], indexer, int(arrays.get("first_action", 0)))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.episodes import Episodes, run_episodes
-from jamlab.envs.evaluator import SCORING_SEED, Evaluator
+from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.mode_decision.exact import HiddenChain
 from jamlab.envs.mode_decision.filter import RadarModel
 from jamlab.envs.mode_decision.pulses import Pulses
@@ -176,7 +176,7 @@ class ModeDecisionEvaluator(Evaluator):
     def _simulate(self, policy: Policy, greedy: bool, final: bool) -> tuple[Episodes, ControlVariate]:
         envs = self._make(policy, self.final_episodes if final else self.quick_episodes)
         recorder = ControlVariate(envs, self.chain, self._optimal_values)
-        return run_episodes(recorder, policy, SCORING_SEED, greedy), recorder
+        return run_episodes(recorder, policy, self.seed, greedy), recorder
 
     def _best_actions(self) -> NDArray[np.int64]:
         return self.chain.action_values(self._optimal_values[1]).argmax(axis=0)

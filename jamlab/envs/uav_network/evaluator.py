@@ -52,7 +52,7 @@ class UavNetworkEvaluator(Evaluator):
         if isinstance(policy, Player):
             return policy
         if not policy.memoryless:
-            raise InputError(f"{self.env_id} shows its whole state, and scores only policies without memory")
+            raise InputError(f"{self.env_id} has pictures and trials only of policies without memory")
         return Player(self.network, lambda state: policy.probabilities(self._observe(state), greedy))
 
     def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
@@ -70,6 +70,8 @@ class UavNetworkEvaluator(Evaluator):
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
         """`information_score` is the return under the information reward, without any cost of motion."""
+        if not policy.memoryless:
+            return super().score(policy, greedy, final)
         player = self.player(policy, greedy)
         return {
             "return": player.expected_return,
@@ -98,6 +100,8 @@ class UavNetworkEvaluator(Evaluator):
 
     def describe(self, policy: Policy) -> list[dict[str, Any]]:
         """The likeliest action at each step, and the step's mean score beside that of the optimal policy."""
+        if not policy.memoryless:
+            return []
         player = self.player(policy)
         occupancy, scores, best = player.occupancy, player.score_curve, self.optimal.score_curve
         rows = []

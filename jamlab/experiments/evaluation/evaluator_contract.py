@@ -3,15 +3,14 @@
 import math
 import tempfile
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-
 from jamlab.contracts import require, run_checks
 from jamlab.envs import Evaluator, make_evaluator
-from jamlab.envs.episodes import run_episodes
+from jamlab.envs.making import make_env
+from jamlab.envs.playing import play
 from jamlab.experiments.evaluation.policy_under_test import changed_env
 from jamlab.experiments.evaluation.success_records import Campaign
 from jamlab.experiments.spec.algorithm import recommended_settings_problems
@@ -70,11 +69,9 @@ class _Contract:
 
     def check_against_episodes(self) -> None:
         """The score of random play is the mean return of its episodes."""
-        envs = gymnasium.make_vec(self.evaluator.env_id, EPISODES, **self.evaluator.options)
-        try:
-            played, scored = run_episodes(envs, self.policies["random"], seed=1).summary(), self.scores["random"]
-        finally:
-            envs.close()
+        make = partial(make_env, self.evaluator.env_id, self.evaluator.options)
+        played = play(make, self.policies["random"], 1, EPISODES, least_if_cut=10)[0].summary()
+        scored = self.scores["random"]
         gap = abs(played["return"] - scored["return"])
         require(gap <= _margin(played, scored), f"it scores {scored['return']:g} and gets {played['return']:g}")
 

@@ -1,5 +1,6 @@
 """What `evaluate`, `trials` and `compare` put to the test: a saved policy or a baseline, and its environment."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,9 +43,14 @@ class PolicyUnderTest:
             if self.name not in baselines:
                 raise InputError(f"{self.name}: no such checkpoint, and {unknown('baseline', self.name, baselines)}")
             return evaluator, baselines[self.name]
+        if isinstance(seed := self.saved.about.get("seed"), int):
+            evaluator.use_seed(seed)  # the episodes of the trial's own score
+        trained_through, here = ([entry["id"] for entry in each.get("wrappers", ())] for each in (self.env, env))
+        if missing := Counter(trained_through) - Counter(here):
+            raise InputError(f"env.wrappers: {self.name} was trained through {next(iter(missing))}; keep that")
         if env["id"] == self.env["id"]:
             return evaluator, evaluator.adapt(self.saved, split_id(self.env, "env")[1])
-        if type(evaluator) is not evaluator_class(self.env["id"]):
+        if evaluator_class(env["id"]) is not evaluator_class(self.env["id"]):
             raise InputError(f"{self.name} was trained on {self.env['id']} and cannot play {env['id']}")
         if space_shapes(*split_id(env, "env")) != space_shapes(*split_id(self.env, "env")):
             raise InputError(f"env: these settings change the observations or actions that {self.name} was trained on")
@@ -53,8 +59,14 @@ class PolicyUnderTest:
     def env_beside(self, other: Mapping[str, Any]) -> dict[str, Any]:
         """The world of `other`, seen and acted in as this policy was trained to."""
         own = evaluator_class(other["id"]).policy_options if other["id"] == self.env["id"] else ()
+        if self.saved and self.env.get("wrappers") != other.get("wrappers"):
+            own = (*own, "wrappers") if _keeps_task(self.env) and _keeps_task(other) else own
         world = {key: value for key, value in other.items() if key not in own}
         return world | {key: self.env[key] for key in own if key in self.env}
+
+
+def _keeps_task(env: Mapping[str, Any]) -> bool:
+    return getattr(make_evaluator(*split_id(env, "env")), "keeps_task", True)
 
 
 def is_checkpoint(source: str | Path) -> bool:

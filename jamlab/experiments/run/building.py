@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jamlab.envs.making import gymnasium_arguments
 from jamlab.experiments.spec.algorithm import build_config
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.trial import TrialSpec
@@ -12,7 +13,7 @@ def build_trainee(spec: TrialSpec, gpus: float) -> Any:
     from jamlab.algorithms.config import BenchConfig  # Torch is imported only where a trial runs
     from jamlab.algorithms.stock import StockTrainee
 
-    env_id, options = split_id(spec.env, "env")
+    env_id, options = gymnasium_arguments(*split_id(spec.env, "env"))
     config = build_config(spec.algorithm)
     config.debugging(seed=spec.seed).learners(num_gpus_per_learner=gpus)
     if isinstance(config, BenchConfig):

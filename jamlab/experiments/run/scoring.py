@@ -2,9 +2,14 @@
 
 import functools
 import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from jamlab.envs import Evaluator, Policy, make_evaluator
+from jamlab.envs.global_random import own_global_random
+from jamlab.errors import RunError
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import to_json
@@ -12,15 +17,30 @@ from jamlab.files import to_json
 
 def score_point(spec: TrialSpec, policy: Policy, final: bool) -> dict[str, Any]:
     """One row of the learning curve."""
-    return _evaluator(to_json(spec.env)).score(policy, final=final)
+    with _evaluating(spec) as evaluator:
+        scores = evaluator.score(policy, final=final)
+    if not math.isfinite(scores["return"]):
+        raise RunError(f"the policy's return was scored as {scores['return']}")
+    return scores
 
 
 def final_entries(spec: TrialSpec, policy: Policy, scores: dict[str, Any]) -> dict[str, Any]:
     """The `scores` and `behaviour` of a finished trial's record, given the scores of its last point."""
-    evaluator = _evaluator(to_json(spec.env))
-    sampled = {"sampled_return": evaluator.score(policy, greedy=False)["return"]} if policy.stochastic else {}
-    optimum = {"optimal_return": evaluator.optimal_return(), "optimum_is_upper_bound": evaluator.optimum_is_upper_bound}
-    return {"scores": scores | sampled | optimum, "behaviour": evaluator.describe(policy)}
+    with _evaluating(spec) as evaluator:
+        sampled = {"sampled_return": evaluator.score(policy, greedy=False)["return"]} if policy.stochastic else {}
+        optimum = {"optimal_return": evaluator.optimal_return()}
+        bound = {"optimum_is_upper_bound": evaluator.optimum_is_upper_bound}
+        return {"scores": scores | sampled | optimum | bound, "behaviour": evaluator.describe(policy)}
+
+
+@contextmanager
+def _evaluating(spec: TrialSpec) -> Iterator[Evaluator]:
+    """Whatever an evaluator or its environment does to the global generators, training does not notice."""
+    with own_global_random(0):
+        evaluator = _evaluator(to_json(spec.env))
+    evaluator.use_seed(spec.seed)
+    with own_global_random(evaluator.seed):
+        yield evaluator
 
 
 @functools.lru_cache(maxsize=8)

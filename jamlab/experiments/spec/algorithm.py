@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-import gymnasium
-
 from jamlab.algorithms.catalog import ALGORITHMS
 from jamlab.envs import with_good_settings
 from jamlab.errors import InputError
@@ -47,8 +45,6 @@ def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
     observations, actions = spaces_of(to_json(env))
     algorithm_id, settings = split_id(algorithm, "algorithm")
     try:
-        if not isinstance(actions, gymnasium.spaces.Discrete):
-            raise InputError(f"the actions are {type(actions).__name__}; jamlab scores Discrete actions only")
         if algorithm_id in ALGORITHMS:
             _settings_model(algorithm_id).parse(settings).check_spaces(observations, actions)
     except InputError as error:

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium
 
+from jamlab.envs.making import make_env, parse_wrappers
 from jamlab.envs.registry import REGISTRATIONS, evaluator_class
 from jamlab.errors import InputError
 from jamlab.experiments.spec.sections import split_id
@@ -20,6 +21,12 @@ def resolve_env(section: Any) -> dict[str, Any]:
     """The section with its id as registered, and with every option if its evaluator has a model of them."""
     env_id, options = split_id(section, "env")
     env_id = _as_registered(env_id)
+    listed = [options.pop(key) for key in list(options) if normal_key(key) == "wrappers"]
+    if len(listed) > 1:
+        raise InputError("env: the key 'wrappers' is given twice")
+    wrappers = parse_wrappers(*listed or [None])
+    if json.loads(to_json(wrappers)) != wrappers:
+        raise InputError("env.wrappers: arguments must be finite numbers, text, lists or mappings")
     if model := evaluator_class(env_id).options_model:
         options = model.parse(options, prefix="env").model_dump(mode="json")
     elif env_id not in gymnasium.registry and ":" not in env_id and f"{env_id}-v" not in " ".join(gymnasium.registry):
@@ -27,7 +34,7 @@ def resolve_env(section: Any) -> dict[str, Any]:
         raise InputError(f"env.id: {unknown('environment', env_id, known)}")
     elif json.loads(to_json(options)) != options:
         raise InputError("env: options must be finite numbers, text, lists or mappings")
-    return {"id": env_id, **options}
+    return {"id": env_id, **options} | ({"wrappers": wrappers} if wrappers else {})
 
 
 def file_options(section: Any) -> set[str]:
@@ -51,7 +58,7 @@ def named_files(section: Any, folder: Path) -> dict[str, Path]:
 def spaces_of(env_json: str) -> tuple[gymnasium.Space, gymnasium.Space]:
     env_id, options = split_id(json.loads(env_json), "env")
     try:
-        with warnings.catch_warnings(action="ignore"), gymnasium.make(env_id, **options) as env:
+        with warnings.catch_warnings(action="ignore"), make_env(env_id, options) as env:
             return env.observation_space, env.action_space
     except InputError:
         raise

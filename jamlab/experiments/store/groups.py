@@ -16,6 +16,11 @@ from jamlab.files import to_json
 TOO_FEW_SEEDS = (
     f"With fewer than {ENOUGH_SEEDS} seeds the intervals are too narrow: too few seeds to tell settings apart."
 )
+IQM_MARGIN = 1.96 * 1.1  # under normal errors, an interquartile mean varies 1.1 times as much as a mean
+CUT_EPISODES = (
+    "Some scoring episodes did not end, and count with the return that they had when they were cut. "
+    "Set env.max_episode_steps to choose the limit."
+)
 FAILED_TRIALS = "A failed trial counts with the lowest return seen anywhere in the sweep, and as no success."
 UPPER_BOUND = "* The optimum sees the true state, so under noise it is an upper bound."
 
@@ -41,6 +46,12 @@ class Group:
         first, scored = finished[0] if finished else {}, len(self.returns) > 0
         score = float(iqm(self.returns)) if scored else None
         low, high = interval(iqm, self.returns) if scored else (math.nan, math.nan)
+        if scored and not math.isnan(low):
+            # A few seeds can agree by chance, so the interval is never narrower than their scoring episodes allow.
+            errors = [trial.get("return_standard_error") or 0 for trial in finished]
+            margin = IQM_MARGIN * math.hypot(*errors) / len(errors)
+            low, high = min(low, iqm(self.returns) - margin), max(high, iqm(self.returns) + margin)
+        cut = sum(trial.get("episodes_cut", 0) for trial in finished)
         optimum = first.get("optimal_return")
         # A run that never converged counts as slowest, so it can make the median unknown.
         steps = float(np.median([trial.get("steps_to_converge") or math.inf for trial in self.trials]))
@@ -59,7 +70,7 @@ class Group:
             "seeds": len(self.trials),
             "failed": self.count(FAILED),
             "stopped": self.count(STOPPED),
-        }
+        } | ({"episodes_cut": cut / len(finished)} if cut else {})
 
 
 def group_trials(folders: Sequence[TrialFolder]) -> list[Group]:
@@ -105,6 +116,7 @@ def closing_table(summaries: Sequence[dict[str, Any]]) -> tuple[list[str], list[
         )
     notes = {
         UPPER_BOUND: any(summary["optimum_is_upper_bound"] for summary in summaries),
+        CUT_EPISODES: any(summary.get("episodes_cut") for summary in summaries),
         FAILED_TRIALS: any(summary["failed"] for summary in summaries),
         TOO_FEW_SEEDS: any(summary["seeds"] < ENOUGH_SEEDS for summary in summaries),
     }
