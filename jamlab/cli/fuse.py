@@ -65,7 +65,7 @@ def fuse(
 ) -> None:
     """Fuse success records from stages of unequal trust into a success curve, a verdict and a report."""
     from jamlab import fusion
-    from jamlab.fusion.report import wording
+    from jamlab.fusion.reporting import wording
 
     options: dict[str, Any] = _given(context, fusion.FusionSettings.model_fields) | {"weights": _weights(weights or [])}
     paths = [fusion.EXAMPLE if path == Path("example") and not path.is_file() else path for path in files]

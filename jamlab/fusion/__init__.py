@@ -6,8 +6,8 @@ from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.designs import DESIGNS, Design
 from jamlab.fusion.generating import EXAMPLE, generate
 from jamlab.fusion.methods import METHODS
-from jamlab.fusion.report.result import FusionResult
-from jamlab.fusion.report.saving import save, save_study
+from jamlab.fusion.reporting.result import FusionResult
+from jamlab.fusion.reporting.saving import save, save_study
 from jamlab.fusion.studies import StudyResult, study
 
 __all__ = [

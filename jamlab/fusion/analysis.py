@@ -11,7 +11,7 @@ from jamlab.fusion.parallel import Executor
 from jamlab.fusion.reading import Input, Records, read_records
 from jamlab.fusion.reading.origins import training_tags
 from jamlab.fusion.records import Flag, Stage
-from jamlab.fusion.report.result import FusionResult
+from jamlab.fusion.reporting.result import FusionResult
 
 SHOWN_BESIDE = ("robust", "reference-only", "pooled")
 MAX_FITTED_LEVELS = 5000  # a stage

@@ -4,7 +4,7 @@ import numpy as np
 
 from jamlab.errors import InputError
 from jamlab.fusion.curves import describe
-from jamlab.fusion.report.result import FusionResult
+from jamlab.fusion.reporting.result import FusionResult
 
 
 def gain(candidate: FusionResult, baseline: FusionResult, rate: float = 0.5) -> dict[str, float | bool]:

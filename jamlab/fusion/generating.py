@@ -8,7 +8,7 @@ import numpy as np
 from jamlab.errors import InputError
 from jamlab.fusion.designs import DesignSource, load_design
 from jamlab.fusion.records import Stage
-from jamlab.fusion.report.tables import records_table
+from jamlab.fusion.reporting.tables import records_table
 from jamlab.fusion.settings import FitSettings
 from jamlab.pages import csv_text, write_csv
 

@@ -8,7 +8,7 @@ from scipy import stats
 from jamlab.fusion import DESIGNS, METHODS, Design, study
 from jamlab.fusion.designs import LevelSweep
 from jamlab.fusion.records import Array
-from jamlab.fusion.report import plots
+from jamlab.fusion.reporting import plots
 from jamlab.fusion.studies import SCORED_LEVELS, Scores, rmse_per_level
 from jamlab.pages import new_figure
 from jamlab.reproduction import Job

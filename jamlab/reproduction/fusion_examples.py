@@ -10,7 +10,7 @@ import numpy as np
 from jamlab.fusion import DESIGNS, METHODS, FusionResult, fuse, generate
 from jamlab.fusion.decision import answers
 from jamlab.fusion.parallel import IN_PROCESS, Executor
-from jamlab.fusion.report import plots
+from jamlab.fusion.reporting import plots
 from jamlab.fusion.sampling.diagnostics import autocovariance
 from jamlab.fusion.settings import FitSettings
 from jamlab.pages import new_figure

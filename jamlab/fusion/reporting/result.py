@@ -18,7 +18,7 @@ from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import judge
 from jamlab.fusion.methods.fit import Fit
 from jamlab.fusion.records import Array, Flag, Stage, direction_of, level_range
-from jamlab.fusion.report.wording import short_summary
+from jamlab.fusion.reporting.wording import short_summary
 from jamlab.fusion.sampling.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics
 
 RESULT_FORMAT = 1

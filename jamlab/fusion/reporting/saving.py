@@ -11,8 +11,8 @@ import numpy as np
 
 from jamlab import __version__
 from jamlab.files import slug, to_json, write_atomically
-from jamlab.fusion.report.result import RESULT_FORMAT, FusionResult
-from jamlab.fusion.report.tables import result_tables
+from jamlab.fusion.reporting.result import RESULT_FORMAT, FusionResult
+from jamlab.fusion.reporting.tables import result_tables
 from jamlab.fusion.studies import StudyResult
 from jamlab.pages import write_csv
 from jamlab.runtime import tracking
@@ -42,7 +42,7 @@ def save(
     np.savez(draws, **arrays)
     write_atomically(folder / "draws.npz", draws.getvalue())
     if report:
-        from jamlab.fusion.report.page import report_page
+        from jamlab.fusion.reporting.page import report_page
 
         written.append(report_page(result).write(folder / "report.html"))
     run_id = None

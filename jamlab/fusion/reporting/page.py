@@ -7,9 +7,9 @@ from typing import Any
 from jamlab import __version__
 from jamlab.files import to_json
 from jamlab.fusion.decision import verdict
-from jamlab.fusion.report import plots, wording
-from jamlab.fusion.report.result import FusionResult
-from jamlab.fusion.report.tables import result_tables
+from jamlab.fusion.reporting import plots, wording
+from jamlab.fusion.reporting.result import FusionResult
+from jamlab.fusion.reporting.tables import result_tables
 from jamlab.pages import Page, new_figure
 from jamlab.pages.page import Tone
 

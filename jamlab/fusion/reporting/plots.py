@@ -10,7 +10,7 @@ from scipy import ndimage
 from jamlab.fusion.curves import Curves
 from jamlab.fusion.decision import answers
 from jamlab.fusion.records import Array, Stage
-from jamlab.fusion.report.result import FusionResult
+from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.sampling.diagnostics import autocovariance
 from jamlab.pages import COLOURS, plain_label
 

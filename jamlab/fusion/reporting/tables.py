@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jamlab.fusion.records import Stage
-from jamlab.fusion.report.result import FusionResult
+from jamlab.fusion.reporting.result import FusionResult
 
 Table = tuple[list[str], list[list[Any]]]
 _INTERVAL = ("median", "low", "high")
