@@ -13,6 +13,7 @@ MAX_LEVEL = 1e100
 FRACTION = re.compile(r"(\d[\d.,' ]*?) *(?:/|of|out of) *(\d[\d.,' ]*)", re.ASCII)
 
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'", "⁄": "/"})
+_TYPOGRAPHY |= {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}  # full-width forms
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a little over 1, or over a thousand
 _NUMBER = {
     mark: re.compile(
@@ -52,7 +53,7 @@ def outcome(cell: object) -> int:
     advice = "if it means that there is no outcome, name it with --missing"
     if text[:1].isdigit():
         advice = "recode the column, or give counts in columns 'successes' and 'trials'"
-    raise CellError(f"'{text_of(cell)[:40]}' is not 1/0, yes/no, true/false, pass/fail or hit/miss; {advice}")
+    raise CellError(f"{text_of(cell)[:40]!r} is not 1/0, yes/no, true/false, pass/fail or hit/miss; {advice}")
 
 
 class NumberReader:
@@ -77,19 +78,19 @@ class NumberReader:
     def level(self, cell: object) -> float:
         level = self.number(cell)
         if not (abs(level) < MAX_LEVEL and (level == 0 or abs(level) > 1 / MAX_LEVEL)):
-            raise CellError(f"'{text_of(cell)[:40]}' is not a usable number")
+            raise CellError(f"{text_of(cell)[:40]!r} is not a usable number")
         return level
 
     def count(self, cell: object) -> float:
         count = self.number(cell)
         if not (0 <= count <= MAX_COUNT and count.is_integer()):
-            raise CellError(f"'{text_of(cell)[:40]}' is not a whole number from 0 to {MAX_COUNT:.0e}")
+            raise CellError(f"{text_of(cell)[:40]!r} is not a whole number from 0 to {MAX_COUNT:.0e}")
         return count
 
     def fraction(self, cell: object) -> tuple[float, float]:
         if not (match := FRACTION.fullmatch(tidy(cell).lower())):
             raise CellError(
-                f"'{text_of(cell)[:40]}' is not successes and trials such as 17/20. If a spreadsheet has turned "
+                f"{text_of(cell)[:40]!r} is not successes and trials such as 17/20. If a spreadsheet has turned "
                 "them into a date, format the column as text and type them again"
             )
         return self.count(match[1]), self.count(match[2])
@@ -98,7 +99,7 @@ class NumberReader:
         """The number, and how far from it a value can lie that rounds to it."""
         digits = self._digits(cell)
         if not math.isfinite(float(digits)):
-            raise CellError(f"'{text_of(cell)[:40]}' is not a usable number")
+            raise CellError(f"{text_of(cell)[:40]!r} is not a usable number")
         return float(digits), 0.5 * 10.0 ** min(0, int(Decimal(digits).as_tuple().exponent))
 
     def _digits(self, cell: object) -> str:
@@ -111,5 +112,5 @@ class NumberReader:
         if not _NUMBER[mark].fullmatch(text):
             mixed = any(pattern.fullmatch(text) for pattern in _NUMBER.values())
             cause = f"does not use the table's decimal mark '{mark}'" if mixed else "is not a number"
-            raise CellError(f"'{text_of(cell)[:40]}' {cause}" if text else "is blank")
+            raise CellError(f"{text_of(cell)[:40]!r} {cause}" if text else "is blank")
         return re.sub(r"[ ',]" if mark == "." else r"[ '.]", "", text).replace(",", ".")

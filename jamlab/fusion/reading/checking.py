@@ -37,6 +37,8 @@ class CheckedTable:
 
 def check_table(table: Table, settings: ReadSettings) -> CheckedTable:
     names = [column.name for column in table.columns]
+    if not (names and table.columns[0].codes.size):
+        raise InputError(f"{table.source}: no row below the header holds an outcome")
     settings = settings_for(names, settings)
     layout = find_layout(table, settings)
     simulated = is_simulation_header(map(bare, names))

@@ -22,8 +22,10 @@ def divide(entries: Entries, by: list[Column], flags: list[Flag]) -> dict[str, M
     titles = " and ".join(f"'{column.name}'" for column in columns)
     complete = np.flatnonzero(~np.any(open_, axis=0))
     _, first = np.unique(ranks(*(column.codes[complete] for column in columns)), return_index=True)
-    if not 0 < first.size <= MAX_CONDITIONS:
-        raise InputError(f"by: {titles} gives {first.size:,} conditions; it takes 1 to {MAX_CONDITIONS}")
+    if not first.size:
+        raise InputError(f"by: no row has a value in {titles}")
+    if first.size > MAX_CONDITIONS:
+        raise InputError(f"by: {titles} gives {first.size:,} conditions; the limit is {MAX_CONDITIONS}")
     conditions = {}
     for row in complete[first]:
         key = ", ".join(column.values[column.codes[row]] for column in columns)

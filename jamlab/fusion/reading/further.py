@@ -15,7 +15,7 @@ from jamlab.fusion.reading.labels import blanks, labels, numbers
 from jamlab.fusion.reading.names import bare, names_remarks, names_serial_numbers
 from jamlab.fusion.records import Array
 
-CONSTANT, REMARKS, RESTATES_OUTCOME = "constant", "remarks", "restates the outcome"
+CONSTANT, REMARKS, RESTATES_COUNTS = "constant", "remarks", "restates the counts"
 _OUTCOME_WORDS = {*SUCCESS_WORDS, *FAILURE_WORDS, "0", "1", "ok", "nok", "good", "bad"}
 _OUTCOME_NAME = re.compile(r"\b(result|outcome|status|verdict|success|fail\w*|pass\w*|error)\b")
 _FEW = 4  # so many groups with a label each may be conditions that were tried a day each
@@ -92,7 +92,7 @@ def _restates_counts(values: Array, entries: Entries) -> str | None:
     for target, slack in ((won, 0), (lost, 0), (tried, 0), (won / tried, 0.005), (lost / tried, 0.005)):
         for scale in (1, 100) if slack else (1,):
             if (abs(values / scale - target) <= slack + 1e-9).all():
-                return "restates the counts"
+                return RESTATES_COUNTS
     return None
 
 
@@ -110,30 +110,34 @@ def _reason_for_labels(column: Column, entries: Entries, groups: Codes | None) -
     texts = [text.casefold() for text in column.values if text]
     if entries.by_outcome.all() and determines(column.codes, entries.successes > 0):
         if _OUTCOME_WORDS.issuperset(texts) or _OUTCOME_NAME.search(bare(column.name)):
-            return RESTATES_OUTCOME
+            return "restates the outcome"
     elif all(map(FRACTION.fullmatch, texts)):
         written = zip(column.values[column.codes], entries.successes, entries.trials, strict=True)
         if all(re.findall(r"\d+", text) == [f"{won:.0f}", f"{tried:.0f}"] for text, won, tried in written):
-            return "restates the counts"
-    filled = ~blanks(column)
-    if names_remarks(column.name):
-        if filled.mean() < 0.5 or len(texts) > filled.sum() / 2:
-            return REMARKS
-    elif _is_prose(column) and len(texts) > max(2, filled.sum() / 2):
+            return RESTATES_COUNTS
+    if _holds_remarks(column, texts, entries):
         return REMARKS
-    elif entries.by_outcome.all() and not filled.all() and (len(texts) > 2 or any(" " in text for text in texts)):
-        won = entries.successes[filled] > 0
-        if won.all() or not won.any():
-            return REMARKS
-    if len(texts) == entries.size and (
-        names_serial_numbers(column.name) or (entries.size >= _MANY and _numbered(texts))
-    ):
+    numbered = entries.size >= _MANY and all(re.search(r"\d", text) for text in texts)
+    if len(texts) == entries.size and (numbered or names_serial_numbers(column.name)):
         return SERIAL
     if _one_to_one(column.codes, entries.levels):
         return "restates the level"
     if groups is not None and len(texts) > _FEW and _one_to_one(column.codes, groups):
         return "restates the group"
     return None
+
+
+def _holds_remarks(column: Column, texts: list[str], entries: Entries) -> bool:
+    filled = ~blanks(column)
+    mostly_different = len(texts) > filled.sum() / 2
+    if names_remarks(column.name):
+        return bool(filled.mean() < 0.5 or mostly_different)
+    if _is_prose(column) and len(texts) > 2 and mostly_different:
+        return True
+    # Words beside failures only. One label on many of them may be a condition that always wins.
+    one_outcome = entries.by_outcome.all() and not filled.all() and np.unique(entries.successes[filled] > 0).size == 1
+    phrases = any(" " in text for text in texts) and (len(texts) > 1 or entries.trials[filled].sum() < _FEW)
+    return bool(one_outcome and (phrases or len(texts) > 2))
 
 
 def _counts_up(column: Column) -> bool:
@@ -144,10 +148,6 @@ def _counts_up(column: Column) -> bool:
 
 def _one_to_one(first: Codes, second: Array | Codes) -> bool:
     return determines(first, second) and determines(second, first)
-
-
-def _numbered(texts: list[str]) -> bool:
-    return all(re.search(r"\d", text) for text in texts)
 
 
 def _is_prose(column: Column) -> bool:

@@ -7,6 +7,7 @@ from jamlab.fusion.ordering import stage_rank
 from jamlab.fusion.reading.cells import FRACTION, text_of, tidy
 from jamlab.fusion.reading.names import answers_to, bare, plain
 from jamlab.fusion.reading.settings import ReadSettings
+from jamlab.fusion.reading.units import is_unit, split_unit
 from jamlab.simulation_file import is_simulation_header
 
 SEARCH_ROWS = 50
@@ -56,6 +57,8 @@ def find_header(top: Iterable[Sequence[Any]], settings: ReadSettings) -> Candida
             below = (cell for row in rows[index + 1 : index + 4] for cell in row)
             fit = any(stage_rank(bare(name)) >= 0 for name in names) or any(map(is_result, below))
         candidate = Candidate(fit, len(roles), sum(map(bool, names)), -index - 1, names)
+        if fit and index + 1 < len(rows) and (with_units := _above_units(names, rows[index + 1])):
+            candidate = candidate._replace(names=with_units, earliness=-index - 2)
         if fit == 2:
             return candidate
         best = max(best, candidate, key=lambda each: each[:4])
@@ -114,6 +117,15 @@ def is_result(cell: object) -> bool:
     """Whether the cell reads like 17/20 or 85%."""
     text = tidy(cell).lower()
     return bool(FRACTION.fullmatch(text)) or (text.endswith("%") and text[0].isdigit())
+
+
+def _above_units(names: Sequence[str], below: Sequence[str]) -> tuple[str, ...]:
+    """The names with their units, if the row below gives those."""
+    units = [cell.strip("()[] ") for cell in below]
+    if not any(map(is_unit, units)) or not all(is_unit(unit) or unit in ("", "-", "#", "count") for unit in units):
+        return ()
+    pairs = zip(names, [*units, *[""] * len(names)], strict=False)
+    return tuple(f"{name} ({unit})" if is_unit(unit) and not split_unit(name)[1] else name for name, unit in pairs)
 
 
 def _under_merged_cells(above: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:

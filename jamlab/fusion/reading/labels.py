@@ -20,6 +20,8 @@ _DATE = re.compile(
     r"(\w+,? )?(\d{4}([-/.])\d\d?\3\d\d?|\d\d?([-/.])\d\d?\4(\d{4}|\d\d)|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ]\d{2,4}"
     r"|[^\W\d]{3,9}\.? \d\d?,? \d{4})"
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _TIME = re.compile(r"(?:,? |[T_])\d\d?:\d\d")
 # Days as a spreadsheet counts them, and Unix seconds and milliseconds, from about 1980 to 2100.
 _CLOCKS = ((29_000, 73_000, 1), (3e8, 4e9, 86_400), (3e11, 4e12, 86_400_000))
@@ -35,7 +37,7 @@ def labels(column: Column) -> Column:
             if ((low < clock) & (clock < high)).all():
                 column = column_of(column.name, (clock // ticks).astype(int).tolist())
     texts = [_label(value) for value in column.values]
-    keys = [_date_key(text) if dated else _sorting_key(text) for text in texts]
+    keys = _date_keys(texts) if dated else list(map(_sorting_key, texts))
     spellings = dict(sorted(zip(keys, texts, strict=True), reverse=True))
     order = {key: rank for rank, key in enumerate(reversed(spellings))}
     codes = np.array([order[key] for key in keys], dtype=np.intp)[column.codes]
@@ -76,7 +78,7 @@ def numbers(column: Column) -> Array | None:
 
 
 def _label(cell: object) -> str:
-    text = " ".join(text_of(cell).split())
+    text = " ".join(_CONTROLS.sub(" ", text_of(cell)).split())
     if whole := re.fullmatch(r"(-?\d+)[.,]00?", text):  # as a data frame holds whole numbers beside a blank
         return whole[1]
     return "" if text.casefold() in _BLANK else text
@@ -102,6 +104,16 @@ def _sorting_key(text: str) -> tuple[Any, ...]:
     return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces)), stage_key(text)
 
 
-def _date_key(text: str) -> tuple[Any, ...]:
-    """3/4/2025 and 03.04.2025 are one day."""
-    return _sorting_key(re.sub(r"\W+", " ", text))[:1]
+def _date_keys(texts: list[str]) -> list[tuple[Any, ...]]:
+    """3/4/2025 and 03.04.2025 are one day. Whether day or month comes first affects only the days' order."""
+    fields = [[int(digits) for digits in re.findall(r"\d{1,8}", text)] for text in texts]
+    month_first = any(len(each) == 3 and each[0] <= 12 < each[1] for each in fields)
+    keys = []
+    for text, each in zip(texts, fields, strict=True):
+        months = [number for number, name in enumerate(_MONTHS, 1) if name in text.casefold()]
+        if len(each) == 2 and months:
+            each = [each[1], months[0], each[0]]
+        elif len(each) == 3 and each[0] < 100:
+            each = [each[2], *each[:2]] if month_first else each[::-1]
+        keys.append((tuple(each), "" if len(each) == 3 else stage_key(text)))
+    return keys

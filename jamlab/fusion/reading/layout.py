@@ -14,7 +14,7 @@ from jamlab.fusion.reading.header import (
     holds_outcomes,
     is_result,
 )
-from jamlab.fusion.reading.names import answers_to, bare, names_groups, names_remarks
+from jamlab.fusion.reading.names import answers_to, bare, names_groups, names_remarks, plain
 from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.fusion.reading.tables import Table
 from jamlab.fusion.reading.units import split_unit
@@ -81,7 +81,7 @@ def holds_shares(column: Column) -> bool:
 
 
 def says_percent(name: str) -> bool:
-    return any(word in name.casefold() for word in ("%", "percent", "pct"))
+    return any(word in plain(name) for word in ("%", "percent", "pct"))
 
 
 def _result_columns(

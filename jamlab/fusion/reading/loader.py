@@ -112,6 +112,11 @@ def _refuse_repeats(
     twins = [other for other, digest in records.files.items() if digest == records.files[path] and other != path]
     if twins and (tables[1:] or checked[0].labelled):
         raise InputError(f"{path}: has the same content as {twins[0]}, so its trials would count twice")
+    if len({own.labelled for own in checked}) > 1:
+        raise InputError(
+            f"{path}: some sheets name their stages and some do not, so one may sum the others up; choose one with "
+            "--sheet, or give all a stage column"
+        )
     holders: dict[str, str] = {}
     for table, own in zip(tables, checked, strict=True):
         for stage in sorted(own.stages):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from jamlab.errors import InputError
+from jamlab.fusion.reading.cells import tidy
 
 RATIO = "linear"
 MAX_LENGTH = 20
@@ -42,15 +43,15 @@ def in_decibels(unit: str | None) -> bool:
 
 def split_unit(name: str) -> tuple[str, str | None]:
     """A column's name without its unit or other aside, and the unit."""
-    name = name.strip().rstrip("?:*").strip()
+    name = tidy(name).rstrip("?:*").strip()
     if match := _BRACKETS.fullmatch(name):
         aside = match[2] or match[3] or ""
         words = re.split(r"[\s,;]+", aside.strip())
-        unit = next(filter(_is_known, reversed(words)), None)
+        unit = next(filter(is_unit, reversed(words)), None)
         if unit is None and len(words) == 1 and 0 < len(aside) <= MAX_LENGTH and aside.casefold() not in _NOT_UNITS:
             unit = aside
         return match[1], unit and spelled(unit)
-    if (match := _LAST_WORD.fullmatch(name)) and _is_known(match[2]):
+    if (match := _LAST_WORD.fullmatch(name)) and is_unit(match[2]):
         return match[1], spelled(match[2])
     return name, None
 
@@ -69,5 +70,5 @@ def agreed_unit(claims: dict[str, str]) -> str | None:
     return next(iter(distinct.values()), None)
 
 
-def _is_known(word: str) -> bool:
+def is_unit(word: str) -> bool:
     return word.casefold() in _SPELLINGS or bool(_BY_CASE.fullmatch(word))

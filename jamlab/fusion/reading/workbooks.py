@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.errors import InputError
+from jamlab.fusion.ordering import stage_rank
 from jamlab.fusion.reading.header import SEARCH_ROWS, Candidate, find_header
 from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.fusion.reading.tables import Table, check_size, read_table
@@ -33,7 +34,9 @@ def _tables(path: Path, sheets: dict[str, Any], settings: ReadSettings) -> tuple
     if not names:
         raise InputError(f"{path}: {unknown('sheet', settings.sheet, sheets)}")
     headers = {name: find_header(_rows(sheets[name], 1, SEARCH_ROWS), settings) for name in names}
-    chosen = [name for name in names if headers[name].fit] or [max(names, key=lambda name: headers[name][:3])]
+    # A sheet named for a stage must be read or refused: without it another stage might become the reference.
+    chosen = [name for name in names if headers[name].fit or (headers[name].width and stage_rank(name.casefold()) >= 0)]
+    chosen = chosen or [max(names, key=lambda name: headers[name][:3])]
     tables = [
         _table(
             f"{path}, sheet '{name}'", name.strip() if chosen[1:] else path.stem, sheets[name], headers[name], settings

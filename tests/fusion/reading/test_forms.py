@@ -32,6 +32,8 @@ FORMS = {
     "percent in front": table("sir,% success,count", lambda x, won, n: f"{x},{100 * won / n},{n}"),
     "percent failures": table("sir,failures %,trials", lambda x, won, n: f"{x},{100 - 100 * won / n:.0f},{n}"),
     "decimal commas": table("sir;success;trials", lambda x, won, n: f"{x};{100 * won / n:.1f} %;{n}").replace(".", ","),
+    "a row of units": table("sir,successes,trials\n[dB],[%],-", lambda x, won, n: f"{x},{100 * won / n:.1f},{n}"),
+    "wide letters": table("sir,successes （％）,trials", lambda x, won, n: f"{x}．０,{100 * won / n:.1f},{n}"),
     "rates": table("sir,success_rate,trials", lambda x, won, n: f"{x},{won / n:.2f},{n}"),
     "fractions": table("sir,successes", lambda x, won, n: f"{x},{won}/{n}"),
     "fractions as success": table("sir,success", lambda x, won, n: f"{x},{won} of {n}"),
@@ -78,6 +80,10 @@ def test_a_sheet_per_stage(read, rows, workbook):
     assert rows(book) == {"field": FIELD, "simulation": SIMULATION}
     assert "sheet 'Notes'" in str(*read(book).flags)
     assert rows(book, sheet="field") == {"results": FIELD}
+    with pytest.raises(InputError, match="sheet 'Field', row 1: no column 'sir'"):
+        read(workbook(Simulation=[header, *SIMULATION], Field=[["power", "hits", "shots"], *FIELD]))
+    with pytest.raises(InputError, match="some sheets name their stages"):
+        read(workbook(log=[["stage", *header], ["field", *FIELD[0]]], summary=[header, FIELD[0]]))
 
 
 @pytest.mark.parametrize("name", ["successes", "successes (%)"])

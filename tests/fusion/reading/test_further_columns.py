@@ -52,6 +52,17 @@ def test_harmless_columns_are_left_out_and_listed(read, rows, trials, name, cell
     assert rows(frame) == rows(trials)
 
 
+def test_long_files_with_serial_numbers_and_timestamps(read):
+    count = 3000
+    times = pd.date_range("2025-03-01", periods=count, freq="min").astype(str).tolist()
+    times[-1] = times[-2]  # a repeat long after the start
+    frame = pd.DataFrame({"k": range(count), "when": times, "sir": 1, "success": np.arange(count) % 2})
+    for table in (frame, frame.sample(frac=1, random_state=0)):
+        records = read(table.to_csv(index=False))
+        assert records.left_out == {"k": "a serial number"}
+        assert records.conditions[""][0].rows.trials.tolist() == [1440, 1440, 120]
+
+
 def test_columns_that_restate_counts_or_stages(read):
     records = read(
         "stage,site,sir,successes,trials,Pd,lost,score\n"
@@ -78,6 +89,9 @@ SPLITTING = {
     "tried at other levels": campaign(GRID, 6 * (GRID > 7), x=NAMES[1 * (GRID > 7)]),
     "curves that cross": campaign(GRID, 0.9 * SECOND * (GRID - 6), x=NAMES[SECOND]),
     "blank for the usual case": campaign(GRID, 9 * (SPREAD[1] < 0.1), x=np.where(SPREAD[1] < 0.1, "barrage", "")),
+    "a condition that always wins": campaign(
+        GRID, 99 * (SPREAD[1] < 0.1), x=np.where(SPREAD[1] < 0.1, "full power", "")
+    ),
     "conditions kept under notes": campaign(GRID, 2.5 * SECOND, notes=NAMES[SECOND]),
     "within days": campaign(GRID, 3 * SECOND + np.arange(300) % 5 - 2, x=NAMES[SECOND], day=np.arange(300) % 5),
     "a day each": campaign(GRID, 3 * SECOND, x=NAMES[SECOND], day=np.arange(300) % 6),

@@ -36,6 +36,12 @@ def test_columns_named_like_groups_are_groups(read, rows, name):
     assert (records.conditions[""][0].rows.group_column, records.flags) == (name, [])
 
 
+@pytest.mark.parametrize("style", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%d-%b-%y", '"%B %d, %Y"'])
+def test_days_keep_their_order_however_dates_are_written(rows, style):
+    dates = [datetime.date(2024, 12, 20), datetime.date(2025, 1, 30), datetime.date(2025, 2, 3)]
+    assert rows(days("flown", [date.strftime(style) for date in dates])) == {"field": COUNTS}
+
+
 @pytest.mark.parametrize("name", ["flight level", "time of day", "run time", "crew"])
 def test_other_names_are_groups_only_on_request(read, rows, name):
     with pytest.raises(InputError, match=name):
@@ -122,7 +128,7 @@ def test_a_table_without_the_column_serves_every_condition(read, rows, saved):
         (JAMMERS.replace("jammer", "power (W)"), {"by": "power", "group": "power (W)"}, "both --by and --group"),
         (JAMMERS, {"group": "sir"}, "holds the stages, levels or outcomes"),
         (JAMMERS.replace("spot,9", ",9"), {"by": "jammer"}, "row 3, column 'jammer': is blank"),
-        ("jammer,sir,success\n,1,1\n", {"by": "jammer"}, "gives 0 conditions"),
+        ("jammer,sir,success\n,1,1\n", {"by": "jammer"}, "no row has a value in 'jammer'"),
         ("id,sir,success\n1,1,1\n2,1,0\n", {"group": "id"}, "different value for every trial"),
     ],
 )
