@@ -1,8 +1,10 @@
 """A simulation bench for radar anti-jamming research."""
 
 import os
+import time
 
 __version__ = "0.1.0"
+_IMPORTED_AT = time.time()  # a user's module that was edited after this may be out of date in memory
 
 # Ray and MLflow read these as they are imported, and by default report to their makers.
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

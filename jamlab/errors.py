@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work started and could not finish."""
+
+
+class DamagedFile(InputError):
+    """A stored file that cannot be read, unlike one of a later format."""

@@ -1,6 +1,7 @@
 """Naming files, and writing them so that a reader, or a crash, never sees half of one."""
 
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -12,6 +13,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from jamlab.errors import InputError
+from jamlab.notices import notify
+
+
+def user_path(given: Path | str) -> Path:
+    """A path as the user typed it, with `~` expanded. One that no file can have is refused."""
+    if "\0" in str(given):
+        raise InputError(f"{str(given)!r}: a path cannot hold a NUL character")
+    try:
+        path = Path(given).expanduser()
+    except RuntimeError:
+        raise InputError(f"{given}: there is no user {Path(given).parts[0][1:]}") from None
+    if len(os.fsencode(path)) > 4000 or any(len(os.fsencode(part)) > 255 for part in path.parts):
+        raise InputError(f"{str(given)[:60]}...: the path, or a name in it, is too long")
+    return path
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -22,6 +37,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content replaces `path` in one step. If writing fails, the old file stays."""
+    path = user_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
     try:
@@ -38,7 +54,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def refuse_overwrite(path: Path | str, overwrite: bool = False, content: bytes | str | None = None) -> None:
     """Refuse to replace a file unless the user said so, or it holds `content` already. A folder is never replaced."""
-    path, content = Path(path), content.encode() if isinstance(content, str) else content
+    path, content = user_path(path), content.encode() if isinstance(content, str) else content
     if path.is_dir():
         raise InputError(f"{path}: exists already, as a folder; give the name of a file")
     if path.exists() and not overwrite and (content is None or path.read_bytes() != content):
@@ -51,6 +67,13 @@ def content_hash(content: Any, length: int = 64) -> str:
         with content.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()[:length]
     return hashlib.sha256(content if isinstance(content, bytes) else to_json(content).encode()).hexdigest()[:length]
+
+
+def set_aside(path: Path, remedy: str) -> None:
+    """Keep a damaged file under another name, and say what is done about it."""
+    names = (path.with_name(f"{path.name}.damaged{number or ''}") for number in itertools.count())
+    kept = path.replace(next(name for name in names if not name.exists()))
+    notify(f"{path} is damaged, and is set aside as {kept.name}; {remedy}.")
 
 
 def remove_drafts(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -66,6 +67,30 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         _, old = left.pop(normal_key(key), (None, None))
         changed[key] = merged(old, value) if isinstance(old, Mapping) and isinstance(value, Mapping) else value
     return dict(left.values()) | changed
+
+
+def canonical(value: Any, ordered: bool = False) -> Any:
+    """A form whose JSON is the same for equal values: 1 and 1.0, and unless `ordered`, keys in any order."""
+    if isinstance(value, Mapping):
+        pairs = [[key, canonical(item, ordered)] for key, item in value.items()]
+        return {"pairs": pairs if ordered else sorted(pairs, key=lambda pair: repr(pair[0]))}
+    if isinstance(value, list | tuple):
+        return [canonical(item, ordered) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def same(first: Any, second: Any, ordered: bool = False) -> bool:
+    """Whether two settings are equal. True is not 1."""
+    return repr(canonical(first, ordered)) == repr(canonical(second, ordered))
+
+
+def is_plain(value: Any) -> bool:
+    """Whether JSON holds a value without loss."""
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def unknown(kind: str, name: Any, choices: Iterable[str]) -> str:

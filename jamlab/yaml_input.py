@@ -7,10 +7,12 @@ from typing import Any
 import yaml
 
 from jamlab.errors import InputError
+from jamlab.files import user_path
 
 MAX_BYTES = 8_000_000
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 32
+MAX_CHARACTERS = 2 * MAX_BYTES  # with every alias written out
 
 _INT, _FLOAT, _NULL = (f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "null"))
 _DATE = "tag:yaml.org,2002:timestamp"
@@ -34,6 +36,10 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+def _whole_number(loader: _Loader, node: Any) -> int:
+    return int(str(loader.construct_scalar(node)).replace("_", ""))
+
+
 _Loader.add_implicit_resolver(_INT, re.compile(r"[-+]?\d[\d_]*$"), list("-+0123456789"))
 _Loader.add_implicit_resolver(
     _FLOAT,
@@ -41,13 +47,36 @@ _Loader.add_implicit_resolver(
     list("-+.0123456789"),
 )
 _Loader.add_implicit_resolver(_NULL, re.compile(r"(none|None|NONE)$"), list("nN"))
-_Loader.add_constructor(_INT, lambda _, node: int(node.value.replace("_", "")))
+_Loader.add_constructor(_INT, _whole_number)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes a text that this loader, or any that follows YAML 1.1, would read as something else."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [*entries, *yaml.SafeDumper.yaml_implicit_resolvers.get(first, ())]
+        for first, entries in _Loader.yaml_implicit_resolvers.items()
+    }
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def analyze_scalar(self, scalar: str) -> Any:
+        analysis = super().analyze_scalar(scalar)
+        if not scalar.isprintable():  # only double quotes keep every kind of line break
+            analysis.allow_flow_plain = analysis.allow_block_plain = analysis.allow_single_quoted = False
+        return analysis
+
+
+def dump_yaml(content: Any) -> str:
+    """YAML that `parse_yaml` reads back as `content`."""
+    return yaml.dump(content, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
 
 
 def read_yaml(path: Path) -> Any:
     """The content of a YAML file, or an `InputError` that names the line and the cause."""
     try:
-        with path.open("rb") as stream:
+        with user_path(path).open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
@@ -76,14 +105,16 @@ def parse_yaml(content: bytes | str, source: str) -> Any:
         raise InputError(f"{source}: not readable as text ({error.reason}); save it as UTF-8") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source}: broken YAML: {error}") from None
+    except (LookupError, AttributeError, TypeError, OverflowError):  # PyYAML's constructors trust a tag
+        raise InputError(f"{source}: broken YAML: a value does not fit its tag, such as !!bool or !!float") from None
 
 
-def _check(node: yaml.Node, sizes: dict[int, int], depth: int) -> int:
-    """Count values as aliases would expand them, without expanding, and refuse repeated keys."""
-    if id(node) in sizes:
-        return sizes[id(node)]
-    if depth > MAX_DEPTH:
+def _check(node: yaml.Node, known: dict[int, tuple[int, int, int]], depth: int) -> tuple[int, int, int]:
+    """The values, characters and levels that aliases would expand to, without expanding. Refuses repeated keys."""
+    if depth + known.get(id(node), (0, 0, 0))[2] > MAX_DEPTH:
         raise yaml.YAMLError(f"aliases nest more than {MAX_DEPTH} levels deep")
+    if id(node) in known:
+        return known[id(node)]
     children: list[yaml.Node] = []
     if isinstance(node, yaml.SequenceNode):
         children = node.value
@@ -91,10 +122,14 @@ def _check(node: yaml.Node, sizes: dict[int, int], depth: int) -> int:
     elif isinstance(node, yaml.MappingNode):
         children = [child for pair in node.value for child in pair]
         _refuse_repeated_keys(node)
-    size = sizes[id(node)] = 1 + sum(_check(child, sizes, depth + 1) for child in children)
-    if size > MAX_VALUES:
+    own = (1, len(node.value) if isinstance(node, yaml.ScalarNode) else 0, -1)
+    values, characters, levels = zip(own, *(_check(child, known, depth + 1) for child in children), strict=True)
+    known[id(node)] = sum(values), sum(characters), 1 + max(levels)
+    if sum(values) > MAX_VALUES:
         raise yaml.YAMLError(f"it expands to more than {MAX_VALUES:,} values")
-    return size
+    if sum(characters) > MAX_CHARACTERS:
+        raise yaml.YAMLError(f"its aliases expand to {sum(characters):,} characters; the limit is {MAX_CHARACTERS:,}")
+    return known[id(node)]
 
 
 def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from jamlab.algorithms.catalog import POLICY_KINDS
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
-from jamlab.files import require_format, to_json, write_atomically
+from jamlab.files import require_format, to_json, user_path, write_atomically
 from jamlab.settings import import_object
 
 POLICY_FORMAT = 2  # version 1 lacks the arrays that describe the spaces, and is read with their plain values
@@ -69,7 +69,7 @@ class StoredPolicy(Policy):
 
 def load_policy(path: Path | str, trusted: bool = False) -> StoredPolicy:
     """The policy in a trial's folder, or in a `policy.npz`. Call it on an observation to get an action."""
-    path = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
+    path = user_path(path) / POLICY_FILE if user_path(path).is_dir() else user_path(path)
     try:
         with np.load(path, allow_pickle=False) as stored:
             arrays = dict(stored)

@@ -19,12 +19,16 @@ from jamlab.cli.common import (
 from jamlab.errors import RunError
 
 ExperimentArgument = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="A YAML file or a shipped name.")]
+SameCodeOption = Annotated[
+    bool, typer.Option("--same-code", help="Carry on although your code has changed: its results are the same.")
+]
 
 
 def train(
     experiment: ExperimentArgument,
     seed: Annotated[int | None, typer.Option(help="By default the experiment's first seed.")] = None,
     overrides: SetOption = None,
+    same_code: SameCodeOption = False,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
@@ -32,7 +36,7 @@ def train(
     from jamlab import experiments
 
     with quiet_stdout(as_json):
-        result = experiments.train(experiment, overrides, seed=seed, out=out)
+        result = experiments.train(experiment, overrides, seed=seed, out=out, same_code=same_code)
     shown = {key: value for key, value in result.items() if isinstance(value, int | float | str) and value is not False}
     print_table(["", "value"], [[key.replace("_", " "), _number(value)] for key, value in shown.items()], as_json)
     _close(result, as_json)
@@ -42,6 +46,7 @@ def sweep(
     experiment: ExperimentArgument,
     address: AddressOption = None,
     overrides: SetOption = None,
+    same_code: SameCodeOption = False,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
@@ -49,8 +54,8 @@ def sweep(
     from jamlab import experiments
 
     with quiet_stdout(as_json):
-        result = experiments.sweep(experiment, overrides, out=out, address=address)
-    from jamlab.experiments.store.groups import closing_table
+        result = experiments.sweep(experiment, overrides, out=out, address=address, same_code=same_code)
+    from jamlab.experiments.reporting.table import closing_table
 
     headings, rows, notes = closing_table(result["groups"])
     if result.get("winner"):

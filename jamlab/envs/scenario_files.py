@@ -24,7 +24,7 @@ def load_scenario(model: type[ScenarioT], given: Any, defaults: Mapping[str, Any
         raise InputError(f"should be a file name or a mapping, not {given!r}")
     changes = dict(given or {})
     file = changes.pop("file", None)
-    stored = read_yaml(Path(str(file)).expanduser()) if file is not None else {}
+    stored = read_yaml(Path(str(file))) if file is not None else {}
     if not isinstance(stored, Mapping):
         raise InputError(f"{file}: should be a mapping of keys to values")
     values = {**(defaults or {}), **_normal_keys(stored, file)}

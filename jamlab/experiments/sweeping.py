@@ -3,9 +3,21 @@
 from pathlib import Path
 from typing import Any
 
+from jamlab.experiments.reporting.page import write_report
+from jamlab.experiments.run.monitor import Monitor
+from jamlab.experiments.run.stages import run_stage
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.experiments.store.finding import find_folder
+from jamlab.experiments.store.groups import group_trials, ranked
+from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
+from jamlab.experiments.tracking.publisher import Publisher
+from jamlab.experiments.tracking.rebuilding import republish_if_lost
+from jamlab.notices import collecting, notify
+from jamlab.runtime import start_ray
+from jamlab.runtime.tracking import make_output_folder
 
 
 def sweep(
@@ -15,14 +27,68 @@ def sweep(
     out: Path | str = "runs",
     address: str | None = None,
     progress: bool = True,
+    same_code: bool = False,
 ) -> dict[str, Any]:
-    """Run, resume or extend a sweep, and return what `jamlab sweep --json` prints.
+    """Run, resume or extend a sweep. Failed trials are in the result, not raised.
 
-    `experiment` is a YAML path, a shipped name or a mapping. `overrides` maps dotted keys to values.
-    Failed trials are in the result, not raised.
+    Args:
+        experiment: A YAML path, a shipped name or a mapping.
+        overrides: Dotted keys and their values, or `KEY=VALUE` texts.
+        out: The output folder.
+        address: A Ray cluster to join. Without it, a private Ray is started.
+        progress: Whether to show progress on standard error.
+        same_code: Say that the latest change to your code leaves the results as they were, so the sweep carries on.
+
+    Returns:
+        What `jamlab sweep --json` prints.
     """
-    resolver = Resolver(load_experiment(experiment, overrides))
-    specs = resolver.check_ranges() if resolver.experiment.search else resolver.grid_trials()
-    from jamlab.experiments.driver import drive  # only now, so that bad input fails at once
+    with collecting() as notes:
+        resolver = Resolver(load_experiment(experiment, overrides))
+        specs, out = _specs(resolver), make_output_folder(out)
+        folder = find_folder(resolver, specs, out, single=False, same_code=same_code)
+        specs = _specs(resolver) if resolver.precedents else specs
+        cases, settings = len(resolver.experiment.grid()), len(specs) // len(resolver.experiment.seeds)
+        if not resolver.experiment.search and settings < cases:
+            notify(f"The {cases} cases of the grid resolve to {settings} different settings; each is run once.")
+        with folder.claim():
+            result = _drive(resolver, specs, folder, address, progress)
+        republish_if_lost(out)
+        return result | {"notes": notes}
 
-    return drive(resolver, specs, Path(out), address, progress)
+
+def _specs(resolver: Resolver) -> list[TrialSpec]:
+    """The grid's trials, or for a search the corners of its ranges."""
+    return resolver.check_ranges() if resolver.experiment.search else resolver.grid_trials()
+
+
+def _drive(
+    resolver: Resolver, specs: list[TrialSpec], folder: SweepFolder, address: str | None, progress: bool
+) -> dict[str, Any]:
+    """Run what is missing, report, and hand everything to MLflow."""
+    experiment = resolver.experiment
+    folder.update()  # the id must be on disk before MLflow hears of it
+    publisher = Publisher(folder, experiment, single=False)
+    with Monitor(publisher, len(specs), progress) as monitor:
+        if experiment.search:
+            from jamlab.experiments.run.searching import run_search
+
+            start_ray(address)
+            run_search(resolver, specs, folder, monitor)
+        else:
+            run_stage(resolver, specs, folder, monitor, "trials", address)
+        files = write_report(folder)
+    tried, finals = ([group.summary() for group in ranked(group_trials(folder.folders(s)))] for s in STAGES)
+    warning = monitor.deliver(lambda: publisher.finish(finals or tried, files))
+    result = {
+        "name": experiment.name,
+        "trials": [trial.summary() for stage in STAGES for trial in folder.folders(stage)],
+        "groups": finals or tried,
+        "report": str(files[0]),
+        "folder": str(folder.path),
+        "mlflow_run_id": publisher.parent_id,
+        "warnings": [warning] if warning else [],
+    }
+    if experiment.search:
+        result["candidates"] = tried
+        result["winner"] = next((str(path) for path in files if path.name == "winner.yaml"), None)
+    return result

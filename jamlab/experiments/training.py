@@ -5,11 +5,19 @@ from typing import Any
 
 from jamlab.errors import RunError
 from jamlab.experiments.run.building import remote_actors
+from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.files import slug
+from jamlab.experiments.store.finding import find_folder
+from jamlab.experiments.store.sweep_folder import SweepFolder
+from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED
+from jamlab.experiments.tracking.publisher import Publisher
+from jamlab.experiments.tracking.rebuilding import republish_if_lost
+from jamlab.notices import collecting
+from jamlab.runtime import start_ray
+from jamlab.runtime.tracking import make_output_folder
 
 
 def train(
@@ -19,42 +27,52 @@ def train(
     seed: int | None = None,
     out: Path | str = "runs",
     progress: bool = True,
+    same_code: bool = False,
 ) -> dict[str, Any]:
-    """Run or resume one trial, and return what `jamlab train --json` prints.
+    """Run or resume one trial. A varied key that has no plain value takes its first.
 
-    The seed is by default the experiment's first. A varied key that has no plain value takes its first.
+    Args:
+        experiment: A YAML path, a shipped name or a mapping.
+        overrides: Dotted keys and their values, or `KEY=VALUE` texts.
+        seed: By default the experiment's first.
+        out: The output folder.
+        progress: Whether to show progress on standard error.
+        same_code: Say that the latest change to your code leaves the results as they were, so the run carries on.
+
+    Returns:
+        What `jamlab train --json` prints.
+
+    Raises:
+        RunError: If the trial fails.
     """
     seeds = {} if seed is None else {"seeds": [seed]}
-    resolver = Resolver(load_experiment(experiment, parse_overrides(overrides) | seeds))
-    [spec] = resolver.trials(resolver.base_params(), resolver.experiment.seeds[:1])
-    return _run(resolver, spec, Path(out), progress)
-
-
-def _run(resolver: Resolver, spec: TrialSpec, out: Path, progress: bool) -> dict[str, Any]:
-    # Imported only now, so that bad input fails at once.
-    from jamlab.experiments.run.monitor import Monitor
-    from jamlab.experiments.store.sweep_folder import SweepFolder
-    from jamlab.experiments.store.trial_folder import FAILED, FINISHED
-    from jamlab.experiments.tracking.publisher import Publisher
-    from jamlab.runtime import start_ray
-    from jamlab.runtime.tracking import make_output_folder
-
-    experiment, out = resolver.experiment, make_output_folder(out)
-    home = SweepFolder(out / f"{slug(experiment.name)}-run-{spec.key}")
-    with home.claim():
-        [folder] = home.prepare([spec])
-        home.update(experiment=experiment.model_dump(exclude={"sweep", "search"}), trials=[folder.path.name])
-        with Monitor(Publisher(out, experiment.name, home.manifest["id"], None), 1, progress) as monitor:
-            monitor.watch(folder)
-            if folder.record()["status"] != FINISHED:
-                from jamlab.experiments.run.trial import run_trial
-                from jamlab.experiments.run.tuning import require_resources
-
-                start_ray()
-                require_resources(remote_actors(spec), experiment.gpus_per_trial)
-                run_trial(folder, **experiment.run_options())
-        warning = monitor.deliver()
-        result = folder.summary() | {"warnings": [warning] if warning else []}
+    with collecting() as notes:
+        resolver = Resolver(load_experiment(experiment, parse_overrides(overrides) | seeds))
+        specs, out = _specs(resolver), make_output_folder(out)
+        home = find_folder(resolver, specs, out, single=True, same_code=same_code)
+        with home.claim():
+            result = _run(resolver, _specs(resolver) if resolver.precedents else specs, home, progress)
+        republish_if_lost(out)
     if result["status"] == FAILED:
-        raise RunError(f"{result['error']} (details in {folder.path / 'error.txt'})")
-    return result
+        raise RunError(f"{result['error']} (details in {Path(result['checkpoint']) / ERROR})")
+    return result | {"notes": notes}
+
+
+def _specs(resolver: Resolver) -> list[TrialSpec]:
+    return resolver.trials(resolver.base_params(), resolver.experiment.seeds[:1])
+
+
+def _run(resolver: Resolver, specs: list[TrialSpec], home: SweepFolder, progress: bool) -> dict[str, Any]:
+    experiment, [folder] = resolver.experiment, home.prepare(specs, resolver.code)
+    home.update(experiment=experiment.model_dump(exclude={"sweep", "search"}), trials=[folder.path.name])
+    with Monitor(Publisher(home, experiment, single=True), 1, progress) as monitor:
+        monitor.watch(folder)
+        if folder.record()["status"] != FINISHED:
+            from jamlab.experiments.run.local import run_here
+            from jamlab.experiments.run.tuning import require_resources
+
+            start_ray()
+            require_resources(remote_actors(specs[0]), experiment.gpus_per_trial)
+            run_here(folder, resolver)
+    warning = monitor.deliver()
+    return folder.summary() | {"warnings": [warning] if warning else []}

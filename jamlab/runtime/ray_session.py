@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jamlab.errors import InputError
+from jamlab.runtime.enclosure import Enclosure
 from jamlab.runtime.patching import disabled
 
-# Only small results pass through the store; by default Ray would map 30% of memory for it.
+# Checkpoints pass through the store in small pieces; by default Ray would map 30% of memory for it.
 OBJECT_STORE_BYTES = 512 * 2**20
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
@@ -43,9 +44,11 @@ def _start_private(cpus: int | None) -> None:
     import ray
     from ray._private.node import Node
 
+    enclosure = Enclosure()
     os.environ["RAY_AUTH_MODE"] = "token"
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     with (
+        enclosure.starting(),
         environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
         # Even with the dashboard off, Ray starts its process, which asks cloud metadata addresses where it
         # runs. No option prevents that. If Ray renames these methods, patching fails before anything starts.
@@ -57,10 +60,12 @@ def _start_private(cpus: int | None) -> None:
             address="local",
             num_cpus=cpus or _usable_cores(),
             include_dashboard=False,
+            _temp_dir=str(enclosure.folder),
             object_store_memory=OBJECT_STORE_BYTES,
             _system_config={"enable_metrics_collection": False},
             **_QUIET,
         )
+    enclosure.close_with(ray._private.worker._global_node)
 
 
 def _usable_cores() -> int:
@@ -76,6 +81,13 @@ def is_private() -> bool:
     from ray._private import worker
 
     return worker._global_node is not None and worker._global_node.head
+
+
+def scratch_folder() -> str:
+    """Inside Ray's own temporary folder, which a private Ray takes with it."""
+    from ray._private import worker
+
+    return worker._global_node.get_session_dir_path()
 
 
 def guard_implicit_start() -> None:

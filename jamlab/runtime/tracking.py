@@ -14,13 +14,16 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from jamlab.errors import InputError
+from jamlab.files import content_hash, set_aside, user_path
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 ARTIFACTS = "mlflow-artifacts"
+LOST_MARK = ".mlflow.lost"  # stands from when a damaged store is set aside until the sweeps are copied again
+_CHECKED_BYTES = 64 * 2**20  # a larger store is not read through at every start
 # MLflow's limits on one request and one value
-_METRICS_PER_BATCH, _PARAMS_PER_BATCH, _PARAM_LENGTH = 1000, 100, 6000
+_METRICS_PER_BATCH, _PARAMS_PER_BATCH, _NAME_LENGTH, _PARAM_LENGTH = 1000, 100, 250, 6000
 
 Point = tuple[str, float, int, int]  # name, value, time in milliseconds, step
 
@@ -43,6 +46,7 @@ def connect(out: Path | str) -> "Tracker":
     if os.environ.get("MLFLOW_TRACKING_URI"):
         return Tracker(MlflowClient(tracking_uri(out)), None)
     with FileLock(out / ".mlflow.lock"):  # two processes must not both create the schema
+        _set_aside_if_damaged(out)
         _create_database(out)
         client = MlflowClient(tracking_uri(out))
         _follow_moved_folder(out)
@@ -51,10 +55,32 @@ def connect(out: Path | str) -> "Tracker":
 
 def make_output_folder(out: Path | str) -> Path:
     try:
-        Path(out).mkdir(parents=True, exist_ok=True)
+        (folder := user_path(out)).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{out}: cannot be used as the output folder: {error.strerror}") from None
-    return Path(out).resolve()
+    return folder.resolve()
+
+
+def _set_aside_if_damaged(out: Path) -> None:
+    if not (path := out / "mlflow.db").exists():
+        return
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+            [(pages,)], [(size,)] = (database.execute(f"PRAGMA {name}") for name in ("page_count", "page_size"))
+            whole = "runs" in tables and path.stat().st_size % size == 0
+            if whole and (
+                pages * size > _CHECKED_BYTES or database.execute("PRAGMA quick_check").fetchone() == ("ok",)
+            ):
+                return
+    except sqlite3.OperationalError:  # locked or not writable, which is no damage
+        raise
+    except sqlite3.DatabaseError:
+        pass
+    (out / LOST_MARK).touch()
+    set_aside(path, "sweeps are copied to a new one from their folders, and a fusion when it is run again")
+    for ending in ("-journal", "-wal", "-shm"):
+        path.with_name(path.name + ending).unlink(missing_ok=True)
 
 
 def _create_database(out: Path) -> None:
@@ -67,6 +93,8 @@ def _create_database(out: Path) -> None:
     try:
         SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", (out / ARTIFACTS).as_uri()).engine.dispose()
         draft.replace(out / "mlflow.db")
+        if engine := SqlAlchemyStore._engine_map.get(tracking_uri(out)):  # still open on a file that had this name
+            engine.dispose()
     finally:
         draft.unlink(missing_ok=True)
 
@@ -91,10 +119,9 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
     flat = {}
     for key, value in values.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, f"{prefix}{key}."))
-        else:
-            flat[f"{prefix}{key}"] = value
+        inner = flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
+        for name, item in inner.items():  # `a.b` may stand beside `a: {b: ...}`
+            flat[f"{name}-{content_hash([name, str(key)], 6)}" if name in flat else name] = item
     return flat
 
 
@@ -130,7 +157,9 @@ class Tracker:
         """Write parameters and metric points. A point sent twice with the same time is stored once."""
         from mlflow.entities import Metric, Param
 
-        entries = [Param(_legal(key), str(value)[:_PARAM_LENGTH]) for key, value in flatten(params or {}).items()]
+        entries = [
+            Param(_legal(key), _shortened(str(value), _PARAM_LENGTH)) for key, value in flatten(params or {}).items()
+        ]
         # MLflow would store an infinity as 1.8e308, which flattens every chart that shows it.
         metrics = [Metric(_legal(name), value, *when) for name, value, *when in points if abs(value) < float("inf")]
         while entries or metrics:
@@ -159,5 +188,10 @@ class Tracker:
 
 
 def _legal(name: str) -> str:
-    """MLflow refuses most punctuation in names, and names that look like paths."""
-    return re.sub(r"[^\w\-. ]|\.\.+|^\.", "_", name)[:250]
+    """MLflow refuses most punctuation in names, and names that look like paths. Different names stay different."""
+    legal = re.sub(r"[^\w\-. ]|\.\.+|^\.", "_", name)
+    return _shortened(legal if legal == name else f"{legal}-{content_hash(name, 6)}", _NAME_LENGTH)
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 11]}-{content_hash(text, 10)}"

@@ -3,15 +3,18 @@
 import os
 import socket
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from jamlab.errors import InputError
+from jamlab.files import user_path
 from jamlab.runtime import tracking
 
 
-def serve(out: Path, port: int) -> NoReturn:
-    """Become an MLflow server on loopback."""
+def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:
+    """Become an MLflow server on loopback. `refill` is called once the store is known to be sound."""
+    out = user_path(out)
     uri = tracking.tracking_uri(out)
     if uri.startswith("http"):
         raise InputError(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {uri}")
@@ -21,7 +24,9 @@ def serve(out: Path, port: int) -> NoReturn:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         raise InputError(f"--port {port}: {os.strerror(error.errno or 0)}; choose another") from None
-    page = _first_page(tracking.connect(out))  # connecting follows the folder if it has moved
+    tracker = tracking.connect(out)  # this follows the folder if it has moved
+    refill(out.resolve())
+    page = _first_page(tracker)
     print(f"MLflow UI (Ctrl-C stops it): http://127.0.0.1:{port}/{page}", file=sys.stderr, flush=True)
     # The defaults start 16 processes, for features that comparing runs does not use.
     os.environ.update(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_ENABLE_AI_GATEWAY="false")

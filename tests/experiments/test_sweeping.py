@@ -11,7 +11,7 @@ from scipy import stats
 from jamlab import experiments
 from jamlab.algorithms import load_policy
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.run.trial import run_trial
+from jamlab.experiments.run.local import run_here
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder
@@ -103,6 +103,23 @@ def test_failing_trials_are_counted_and_a_killed_worker_is_replaced(guessing, tm
         experiments.sweep(file, {"env.marker": str(tmp_path / "died")}, out=tmp_path)
 
 
+def test_a_trial_that_hangs_exits_or_scores_nan_costs_only_itself(guessing, tmp_path):
+    faults = ["spin", "hang", "exit", "score", None]
+    file = guessing(seeds=1, time_limit=8, algorithm={"id": "ddqn", "warmup": 190}, sweep={"env.fault": faults})
+    result = experiments.sweep(file, out=tmp_path)
+    spun, hung, exited, scored, healthy = result["trials"]
+    assert spun["error"] == hung["error"] == "it ran for longer than time_limit (8 s)"
+    assert "giving up" in exited["error"] and "scoring episode" in scored["error"] and healthy["status"] == "finished"
+    assert "time.sleep(3600)" in Path(hung["checkpoint"], "error.txt").read_text()
+    assert "waiting\nfrom C\n" in Path(hung["checkpoint"], "output.log").read_text()
+    assert all(part in Path(spun["checkpoint"], "output.log").read_text() for part in ("spinning", "own_env.py"))
+    assert "Failed trials" in Path(result["report"]).read_text()
+
+    with pytest.raises(RunError, match="time_limit"):
+        experiments.train(file, {"env.fault": "hang", "time_limit": 3}, out=tmp_path)
+    assert next(tmp_path.glob("guess-run-*/trials/*/output.log")).read_text().endswith("waiting\n")
+
+
 def test_a_changed_scenario_never_mixes_with_old_results(tmp_path):
     overrides = SMALL | {
         "seeds": 1,
@@ -111,10 +128,11 @@ def test_a_changed_scenario_never_mixes_with_old_results(tmp_path):
         "sweep.env.scenario": [str(tmp_path / "a.yaml")],
     }
     (tmp_path / "a.yaml").write_text("horizon: 10")
-    experiments.sweep("quickstart", overrides, out=tmp_path)
+    first = experiments.sweep("quickstart", overrides, out=tmp_path)
     (tmp_path / "a.yaml").write_text("horizon: 11")
-    with pytest.raises(InputError, match="made with other values"):
-        experiments.sweep("quickstart", overrides, out=tmp_path)
+    second = experiments.sweep("quickstart", overrides, out=tmp_path)
+    assert second["folder"] != first["folder"] and "a.yaml changed since" in second["notes"][0]
+    assert first["trials"][0]["optimal_return"] != second["trials"][0]["optimal_return"]
 
 
 def test_ppo_and_an_imported_algorithm(guessing, tmp_path):
@@ -138,9 +156,10 @@ def test_ppo_and_an_imported_algorithm(guessing, tmp_path):
 def test_a_stock_algorithm_carries_on_from_its_checkpoint(guessing, tmp_path):
     algorithm = {"id": "ppo", "rollout": 50, "hidden": [8]}
     folder = TrialFolder(tmp_path / "trial")
-    folder.prepare(Resolver(experiments.load_experiment(guessing(algorithm=algorithm))).grid_trials()[0])
-    halfway = run_trial(folder, until=100)["curve"]
-    record = run_trial(folder)
+    resolver = Resolver(experiments.load_experiment(guessing(algorithm=algorithm)))
+    folder.write_spec(resolver.grid_trials()[0])
+    halfway = run_here(folder, resolver, until=100)["curve"]
+    record = run_here(folder, resolver)
     assert record["curve"][:3] == halfway
     assert [(row["step"], row["updates"]) for row in record["curve"]] == [(50 * n, 10 * n) for n in range(5)]
 

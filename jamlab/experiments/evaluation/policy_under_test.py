@@ -18,7 +18,7 @@ from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.store.trial_folder import TrialFolder
-from jamlab.files import to_json
+from jamlab.files import to_json, user_path
 from jamlab.settings import normal_key, unknown
 
 EnvSource = str | Path | Mapping[str, Any]
@@ -71,7 +71,7 @@ def _keeps_task(env: Mapping[str, Any]) -> bool:
 
 def is_checkpoint(source: str | Path) -> bool:
     """Any other text names a baseline. A folder that merely shares a baseline's name does not hide it."""
-    path = Path(source)
+    path = user_path(source)
     return len(path.parts) > 1 or bool(path.suffix) or (path / POLICY_FILE).exists()
 
 
@@ -83,7 +83,7 @@ def load_policy_under_test(
         return PolicyUnderTest(normal_key(source).replace("_", "-"), _env_of(env_of or {"id": DEFAULT_ENV}, trusted))
     if env_of is not None:
         raise InputError("--env-of is for baselines: a checkpoint brings its environment; change that with --set")
-    path = Path(source).expanduser()
+    path = user_path(source)
     saved = load_policy(path, trusted)
     if "env" not in saved.about:
         raise InputError(f"{source}: does not say where it was trained; save it with about={{'env': {{'id': ...}}}}")
@@ -116,7 +116,7 @@ def changed_env(env: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
 def _env_of(source: EnvSource, trusted: bool) -> dict[str, Any]:
     if isinstance(source, Mapping):
         return dict(source)
-    if Path(source).suffix == ".npz" or Path(source).is_dir():
+    if Path(source).suffix == ".npz" or user_path(source).is_dir():
         return load_policy_under_test(Path(source).resolve(), trusted=trusted).env
     resolver = Resolver(load_experiment(source))
     return resolver.env(resolver.base_params())

@@ -5,25 +5,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from jamlab.errors import InputError
 from jamlab.experiments.reporting import plots
+from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, closing_table
 from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.spec.labels import label, value_text
 from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, probability_better
-from jamlab.experiments.store.groups import TOO_FEW_SEEDS, Group, closing_table, group_trials, ranked
+from jamlab.experiments.store.groups import Group, group_trials, ranked
 from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED
-from jamlab.files import write_atomically
+from jamlab.files import user_path, write_atomically
 from jamlab.pages import COLOURS, Page, write_csv
+from jamlab.yaml_input import dump_yaml
 
 MOST_PANELS, MOST_RANKED, MOST_COMPARED, MOST_EMBEDDED_ROWS = 12, 30, 6, 100_000
 
 
 def report(folder: Path | str) -> list[Path]:
     """Rebuild the report of a sweep's folder, or of every sweep in an output folder. Returns the pages."""
-    folder = Path(folder)
+    folder = user_path(folder)
     # Subfolders first: a file of that name in the output folder is the user's, such as saved `--json` output.
     manifests = sorted(folder.glob(f"*/{MANIFEST}")) or list(folder.glob(MANIFEST))
     sweeps = [sweep for path in manifests if (sweep := SweepFolder.open(path.parent)).manifest["trials"]]
@@ -70,7 +70,7 @@ def write_report(sweep: SweepFolder) -> list[Path]:
 
     page.heading("Data")
     files = [sweep.path / "report.html", *_add_data(page, sweep.path, tried + finals), sweep.path / "experiment.yaml"]
-    page.code(text := _yaml(experiment.model_dump(exclude_defaults=True)))
+    page.code(text := dump_yaml(experiment.model_dump(exclude_defaults=True)))
     write_atomically(files[-1], text)
     if finals and best_first:
         files.append(_write_winner(sweep.path, experiment, best_first[0]))
@@ -184,9 +184,6 @@ def _write_winner(folder: Path, experiment: Experiment, winner: Group) -> Path:
     """Fully resolved, so that it runs from any folder."""
     spec = winner.folders[0].spec()
     content = {"name": f"{experiment.name[:190]}-winner", "steps": spec.steps, "seeds": experiment.seeds}
-    write_atomically(folder / "winner.yaml", _yaml(content | {"algorithm": spec.algorithm, "env": spec.env}))
+    content |= experiment.model_dump(include={"score_every", *experiment.run_options()}, exclude_defaults=True)
+    write_atomically(folder / "winner.yaml", dump_yaml(content | {"algorithm": spec.algorithm, "env": spec.env}))
     return folder / "winner.yaml"
-
-
-def _yaml(content: dict[str, Any]) -> str:
-    return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)

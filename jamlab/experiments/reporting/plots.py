@@ -71,7 +71,7 @@ def heat_map(groups: Sequence[Group], rows: tuple[str, list[Any]], columns: tupl
     """Each axis is a name and its cases. Where other keys vary too, a cell shows their best setting."""
     cells = np.full((len(rows[1]), len(columns[1])), np.nan)
     for group in groups:
-        place = tuple(_case_of(group, cases) for _, cases in (rows, columns))
+        place = np.ix_(*(_cases_of(group, cases) for _, cases in (rows, columns)))
         cells[place] = np.fmax(cells[place], iqm(group.returns))
     figure, [axes] = new_figure()
     axes.grid(False)
@@ -88,6 +88,7 @@ def heat_map(groups: Sequence[Group], rows: tuple[str, list[Any]], columns: tupl
     return figure
 
 
-def _case_of(group: Group, cases: list[dict[str, Any]]) -> int:
-    keys = {key for case in cases for key in case}
-    return cases.index({key: value for key, value in group.params.items() if key in keys})
+def _cases_of(group: Group, cases: list[dict[str, Any]]) -> list[int]:
+    """Its own case of an axis. A setting that the axis makes no difference to is in them all."""
+    own = {key: group.params[key] for case in cases for key in case if key in group.params}
+    return [cases.index(own)] if own in cases else [i for i, case in enumerate(cases) if own.items() <= case.items()]

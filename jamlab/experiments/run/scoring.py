@@ -46,3 +46,8 @@ def _evaluating(spec: TrialSpec) -> Iterator[Evaluator]:
 @functools.lru_cache(maxsize=8)
 def _evaluator(env_json: str) -> Evaluator:
     return make_evaluator(*split_id(json.loads(env_json), "env"))
+
+
+def forget_evaluators() -> None:
+    """Their code may have been edited and imported again."""
+    _evaluator.cache_clear()

@@ -1,85 +1,110 @@
-"""Running one trial: train, score, checkpoint, and carry on from the last checkpoint."""
+"""Training one trial: score, checkpoint, and carry on from the last checkpoint. It writes nothing to the store."""
 
 import errno
 import functools
-import importlib.metadata
 import math
 import platform
+import tempfile
 import time
 import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import threadpoolctl
 
-from jamlab import __version__
 from jamlab.algorithms.policies import POLICY_FILE
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import build_trainee
+from jamlab.experiments.run.provenance import package_versions
 from jamlab.experiments.run.scoring import final_entries, score_point
+from jamlab.experiments.run.time_limit import TimeIsUp, TimeLimit
 from jamlab.experiments.spec.imports import imports_of
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.statistics import steps_to_converge
-from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, RUNNING, TrialFolder
-from jamlab.files import slug, write_atomically
+from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED, RUNNING, Update, made_with
+from jamlab.files import slug
 
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.03  # large states are saved less often, so that saving takes about this share of the time
 STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
-def run_trial(
-    folder: TrialFolder, until: int | None = None, gpus_per_trial: float = 0, checkpoint_seconds: float | None = None
-) -> dict[str, Any]:
-    """Train to step `until`, or to the end, and return the record.
+@dataclass
+class Trial:
+    """`made_with` names the code that runs now. `save_state` is given each checkpoint's state."""
 
-    A failure is recorded, not raised. Only a storage fault raises, since it would fail every trial.
-    """
-    record = folder.record()
-    if record["status"] in ENDED or record["env_steps"] >= (until or math.inf):
-        return record
-    trial = _Trial(folder, record)
-    try:
-        with _thread_pools().limit(limits=1):
-            trial.run(until, gpus_per_trial, checkpoint_seconds)
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in STORAGE_ERRORS:
-            raise
-        expected = isinstance(error, RunError | InputError)
-        trial.record |= {"status": FAILED, "error": str(error) if expected else f"{type(error).__name__}: {error}"}
-        write_atomically(folder.path / "error.txt", traceback.format_exc())
-        folder.write_record(trial.record)
-    return trial.record
+    spec: TrialSpec
+    record: dict[str, Any]
+    made_with: dict[str, Any]
+    save_state: Callable[[dict[str, Any]], None]
+    limit: TimeLimit
+    gpus_per_trial: float = 0
+    checkpoint_seconds: float | None = None
 
+    def run(self, state: dict[str, Any] | None, until: int | None = None) -> Iterator[Update]:
+        """Train to step `until`, or to the end, with an update at each checkpoint.
 
-class _Trial:
-    def __init__(self, folder: TrialFolder, record: dict[str, Any]) -> None:
-        self.folder, self.spec, self.record = folder, folder.spec(), record
+        A failure is the last update. Only a storage fault raises, since it would fail every trial.
+        """
+        self._state = state
+        del state  # it can be large, and is not needed once it is restored
+        updates = self._run(min(until or math.inf, self.spec.steps))
+        while True:
+            try:
+                with _thread_pools().limit(limits=1), self.limit.running():
+                    update = next(updates, None)
+            except (Exception, SystemExit, TimeIsUp) as error:
+                if isinstance(error, OSError) and error.errno in STORAGE_ERRORS:
+                    raise
+                yield self.fail(error)
+                return
+            if update is None:
+                return
+            yield update
+
+    def fail(self, error: BaseException) -> Update:
+        expected = isinstance(error, RunError | InputError | TimeIsUp)
+        self.record |= {"status": FAILED, "error": str(error) if expected else f"{type(error).__name__}: {error}"}
+        return Update(self.record, {ERROR: "".join(traceback.format_exception(error)).encode(errors="replace")})
+
+    def _run(self, until: float) -> Iterator[Update]:
         # MLflow drops a repeated point only if its time matches, so steps that are run again keep theirs.
-        self._times = {row["step"]: row["time"] for row in record["curve"]}
-
-    def run(self, until: int | None, gpus: float, checkpoint_seconds: float | None) -> None:
-        spec = self.spec
-        self.trainee = build_trainee(spec, gpus)
+        self._times = {row["step"]: row["time"] for row in self.record["curve"]}
+        self._trainee = build_trainee(self.spec, self.gpus_per_trial)
         try:
-            if state := self.folder.state():
-                self.trainee.set_state(state["trainee"])
-                self.record = state["record"]
-            else:
-                self.record |= {"curve": [], "train_seconds": 0.0}
-                self._add_point({}, final=False)
-            self.record |= {"status": RUNNING, "host": platform.node(), "versions": _versions()}
-            self._train(min(until or spec.steps, spec.steps), checkpoint_seconds)
+            self._begin()
+            yield from self._train(until)
+            last = self._checkpoint()
         finally:
-            self.trainee.stop()
+            self._trainee.stop()
+            del self._trainee
+        yield last
 
-    def _train(self, until: int, checkpoint_seconds: float | None) -> None:
-        spec, trainee = self.spec, self.trainee
+    def _begin(self) -> None:
+        state, self._state = self._state, None
+        if state:
+            self._trainee.set_state(state["trainee"])
+            self.record = state["record"]
+            history = made_with(self.record)
+        else:
+            self.record |= {"curve": [], "train_seconds": 0.0}
+            history = []
+        if self._trainee.env_steps < self.spec.steps:
+            history += [self.made_with] * (self.made_with not in history[-1:])
+            self.record |= {"host": platform.node(), "versions": package_versions(), "made_with": history}
+        self.record |= {"status": RUNNING, "error": None}
+        if not state:
+            self._add_point({}, final=False)
+
+    def _train(self, until: float) -> Iterator[Update]:
+        spec, trainee, seconds = self.spec, self._trainee, self.checkpoint_seconds
         saved_at, cost = time.monotonic(), 0.0
         while trainee.env_steps < until:
-            pause = (
-                max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE) if checkpoint_seconds is None else checkpoint_seconds
-            )
+            pause = max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE) if seconds is None else seconds
             if (started := time.monotonic()) >= saved_at + pause:
-                self._checkpoint()
+                yield self._checkpoint()
                 cost = time.monotonic() - started
                 saved_at = started = time.monotonic()
             curves = trainee.train_until(
@@ -87,45 +112,37 @@ class _Trial:
             )
             self.record["train_seconds"] += time.monotonic() - started
             self._add_point(curves, final=trainee.env_steps >= spec.steps)
-        self._checkpoint()
 
     def _add_point(self, curves: dict[str, float], final: bool) -> None:
-        step, policy = self.trainee.env_steps, self.trainee.export_policy()
+        trainee = self._trainee
+        step, policy = trainee.env_steps, trainee.export_policy()
         scores = score_point(self.spec, policy, final)
         when = self._times.get(step, int(time.time() * 1000))
-        self.record["curve"].append({"step": step, "time": when, "updates": self.trainee.updates, **scores, **curves})
-        self.record |= {"env_steps": step, "updates": self.trainee.updates}
+        self.record["curve"].append({"step": step, "time": when, "updates": trainee.updates, **scores, **curves})
+        self.record |= {"env_steps": step, "updates": trainee.updates}
         if final:
-            curve = self.record["curve"]
-            scores["steps_to_converge"] = steps_to_converge(
-                *zip(*((row["step"], row["return"]) for row in curve), strict=True)
-            )
-            self.record |= final_entries(self.spec, policy, scores)
+            steps, returns = zip(*((row["step"], row["return"]) for row in self.record["curve"]), strict=True)
+            converged = {"steps_to_converge": steps_to_converge(steps, returns)}
+            self.record |= final_entries(self.spec, policy, scores | converged)
 
-    def _checkpoint(self) -> None:
-        """The record goes last: whatever it claims is already on disk."""
-        spec, policy = self.spec, self.trainee.export_policy()
-        self.folder.write_state({"trainee": self.trainee.get_state(), "record": self.record})
+    def _checkpoint(self) -> Update:
+        spec, trainee = self.spec, self._trainee
+        policy = trainee.export_policy()
+        self.save_state({"trainee": trainee.get_state(), "record": self.record})
         about = {"env": spec.env, "algorithm": spec.algorithm, "seed": spec.seed, "trial": spec.key}
-        policy.save(
-            self.folder.path / POLICY_FILE,
-            about | {"env_steps": self.trainee.env_steps, "imports": imports_of(spec.env["id"])},
-        )
-        for name, text in policy.attachments().items():
-            write_atomically(self.folder.path / slug(name), text)
-        if self.trainee.env_steps >= spec.steps:
+        about |= {"env_steps": trainee.env_steps, "imports": imports_of(spec.env["id"]), "code": spec.code}
+        with tempfile.TemporaryDirectory() as scratch:
+            policy.save(path := Path(scratch) / POLICY_FILE, about)
+            files = {POLICY_FILE: path.read_bytes()}
+        files |= {slug(name): text.encode() for name, text in policy.attachments().items()}
+        if trainee.env_steps >= spec.steps:
             self.record["status"] = FINISHED
-            (self.folder.path / "error.txt").unlink(missing_ok=True)
-        self.folder.write_record(self.record)
+        return Update(self.record, files)
 
 
 @functools.cache
 def _thread_pools() -> threadpoolctl.ThreadpoolController:
     """A trial gets one thread: small products gain nothing from more, and results do not depend on the cores."""
+    import torch  # noqa: F401  (the controller sees only the libraries that are loaded)
+
     return threadpoolctl.ThreadpoolController()
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    packages = {name: importlib.metadata.version(name) for name in ("ray", "torch", "gymnasium", "numpy", "mlflow")}
-    return {"jamlab": __version__, "python": platform.python_version(), **packages}

@@ -1,53 +1,143 @@
-"""What Tune runs on a worker."""
+"""What Tune runs on a worker. It gets its trials from the driver, hands everything back, and never sees the store."""
 
 import contextlib
+import faulthandler
+import io
 import math
 import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
 
+from jamlab.errors import DamagedFile
+from jamlab.experiments.run.output import redirected, take_output
+from jamlab.experiments.run.parcels import ChunkReader, Chunks, ChunkWriter, Parcel
+from jamlab.experiments.run.time_limit import TimeLimit
+from jamlab.experiments.run.trial import Trial
+from jamlab.experiments.spec.code.loading import SnapshotFinder
 from jamlab.experiments.spec.imports import look_in, unpack_registrations
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.statistics import iqm
-from jamlab.experiments.store.trial_folder import FAILED, STOPPED, TrialFolder
+from jamlab.experiments.store.trial_folder import ENDED, FAILED, STOPPED, Update, dump_state, load_state
 from jamlab.runtime.collector import collect_rarely
 
 FAILED_SCORE = -1e30  # searches need a number, and only its rank matters
 
 
-class TrialWorker(tune.Trainable):
-    """One job: a trial of a grid, or every seed of a searched setting. Each `step` takes them to the next rung.
+@dataclass
+class Assignment:
+    """One trial, as far as it has got."""
 
-    All state is in the trial folders, so a job that Tune starts again simply carries on.
+    spec: TrialSpec
+    record: dict[str, Any]
+    state: Chunks | None
+    made_with: dict[str, Any]
+
+
+@dataclass
+class Delivery:
+    """One checkpoint or ending of a job's trial number `index`, or the news that its state does not load."""
+
+    index: int
+    update: Update | None
+    state: Chunks | None = None
+    damage: str | None = None
+
+
+def output_path(job_id: str) -> Path:
+    """In Ray's own folder on this host, where a driver on the same host finds it after a crash."""
+    return Path(ray._private.worker._global_node.get_logs_dir_path()) / f"jamlab-{job_id}.log"
+
+
+def due(record: dict[str, Any], steps: int, rung: float) -> bool:
+    return record["status"] not in ENDED and record["env_steps"] < math.ceil(rung * steps)
+
+
+def job_score(records: list[dict[str, Any]], steps: int, rung: float) -> float:
+    if any(record["status"] == FAILED for record in records):
+        return FAILED_SCORE
+    until = math.ceil(rung * steps)
+    reached = [next((row for row in each["curve"] if row["step"] >= until), each["curve"][-1]) for each in records]
+    return float(iqm([FAILED_SCORE if row["return"] is None else row["return"] for row in reached]))
+
+
+class TrialWorker(tune.Trainable):
+    """One job: a trial of a grid, or every seed of a searched setting, taken to each rung in turn.
+
+    A `step` ends at the next checkpoint. Its result has a `rung` if all of the job's trials have now reached one.
     """
 
     def setup(self, config: dict[str, Any], shared: dict[str, Any] | None = None) -> None:
         collect_rarely()
-        self._shared = shared or {}
+        faulthandler.enable(file=2)
+        self._shared, self._registered = shared or {}, False
         look_in(self._shared["import_paths"])
+        sys.meta_path.insert(0, SnapshotFinder(self._shared["modules"]))
         with contextlib.suppress(OSError):  # another host may not have the driver's folder
             os.chdir(self._shared["working_folder"])
-        unpack_registrations(self._shared["registrations"])
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._folders = [TrialFolder(Path(self._shared["root"]) / name) for name in new_config["trials"].split("/")]
-        self._rungs = list(self._shared["rungs"])
+        job_id, assignments = new_config["job"].take()
+        self._output, self._results = output_path(job_id), self._work(assignments)
         return True
 
     def step(self) -> dict[str, Any]:
-        from jamlab.experiments.run.trial import run_trial  # Torch is imported on workers only
+        with redirected(self._output):
+            delivery, result = next(self._results)
+        output = take_output(self._output)
+        if delivery and delivery.update:
+            delivery.update.output = output
+        return {"delivery": Parcel(delivery), "done": False, **result}
 
-        rung = self._rungs.pop(0)
+    def _work(self, assignments: list[Assignment]) -> Iterator[tuple[Delivery | None, dict[str, Any]]]:
+        limits = [TimeLimit(self._shared["run_options"]["time_limit"], end_process=True) for _ in assignments]
+        steps = assignments[0].spec.steps
+        for rung in self._shared["rungs"]:
+            last = None
+            for index, each in enumerate(assignments):
+                if due(each.record, steps, rung):
+                    for delivery in self._train(index, each, math.ceil(rung * steps), limits[index]):
+                        if delivery.damage:  # the driver sets the state aside, and hands the job out again
+                            yield delivery, {"done": True}
+                        elif any(due(other.record, steps, rung) for other in assignments):
+                            yield delivery, {}
+                        else:
+                            last = delivery
+            records = [each.record for each in assignments]
+            stopped_here = any(record["status"] == STOPPED and record["rung"] <= rung for record in records)
+            score = {"score": job_score(records, steps, rung)} if rung < 1 else {}  # for the scheduler
+            yield last, {"rung": rung, "done": rung == 1 or stopped_here, **score}
+
+    def _train(self, index: int, assignment: Assignment, until: int, limit: TimeLimit) -> Iterator[Delivery]:
+        unsent: list[Chunks] = []
+
+        def save_state(state: dict[str, Any]) -> None:
+            dump_state(state, writer := ChunkWriter())  # type: ignore[arg-type]
+            unsent.append(writer.chunks())
+
+        options = {name: value for name, value in self._shared["run_options"].items() if name != "time_limit"}
+        trial = Trial(assignment.spec, assignment.record, assignment.made_with, save_state, limit, **options)
         try:
-            until = math.ceil(rung * self._folders[0].spec().steps)
-            records = [run_trial(folder, until, **self._shared["run_options"]) for folder in self._folders]
-        except OSError as error:
-            problem = f"cannot use {error.filename or self._shared['root']}: {error.strerror}"
-            return {"rung": rung, "score": math.nan, "done": True, "storage_problem": problem}
-        if any(record["status"] == FAILED for record in records):
-            return {"rung": rung, "score": FAILED_SCORE, "done": rung == 1}
-        scores = [next(row["return"] for row in record["curve"] if row["step"] >= until) for record in records]
-        stopped_here = any(record["status"] == STOPPED and record["rung"] <= rung for record in records)
-        return {"rung": rung, "score": float(iqm(scores)), "done": rung == 1 or stopped_here}
+            self._register()
+            state = assignment.state and io.BufferedReader(ChunkReader(assignment.state))
+            updates = trial.run(load_state(state) if state else None, until)
+            for update in updates:
+                assignment.record, assignment.state = update.record, unsent[-1] if unsent else assignment.state
+                yield Delivery(index, update, unsent.pop() if unsent else None)
+        except DamagedFile as error:
+            yield Delivery(index, None, damage=str(error))
+        except Exception as error:
+            assignment.record = (update := trial.fail(error)).record
+            yield Delivery(index, update)
+
+    def _register(self) -> None:
+        """Not in `setup`, where an error in the user's module would look like a crash."""
+        if not self._registered:
+            unpack_registrations(self._shared["registrations"])
+            self._registered = True

@@ -1,6 +1,7 @@
 """Checking the `env` section, and filling in its defaults."""
 
 import functools
+import inspect
 import json
 import warnings
 from collections.abc import Mapping
@@ -8,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
 from jamlab.envs.making import make_env, parse_wrappers
-from jamlab.envs.registry import REGISTRATIONS, evaluator_class
+from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
 from jamlab.errors import InputError
-from jamlab.experiments.spec.sections import split_id
-from jamlab.files import to_json
-from jamlab.settings import normal_key, unknown
+from jamlab.experiments.spec.sections import as_spelled, split_id
+from jamlab.files import to_json, user_path
+from jamlab.settings import is_plain, normal_key, unknown
 
 
 def resolve_env(section: Any) -> dict[str, Any]:
@@ -27,6 +29,7 @@ def resolve_env(section: Any) -> dict[str, Any]:
     wrappers = parse_wrappers(*listed or [None])
     if json.loads(to_json(wrappers)) != wrappers:
         raise InputError("env.wrappers: arguments must be finite numbers, text, lists or mappings")
+    options = as_spelled(options, env_defaults(env_id), "env")
     if model := evaluator_class(env_id).options_model:
         options = model.parse(options, prefix="env").model_dump(mode="json")
     elif env_id not in gymnasium.registry and ":" not in env_id and f"{env_id}-v" not in " ".join(gymnasium.registry):
@@ -35,6 +38,21 @@ def resolve_env(section: Any) -> dict[str, Any]:
     elif json.loads(to_json(options)) != options:
         raise InputError("env: options must be finite numbers, text, lists or mappings")
     return {"id": env_id, **options} | ({"wrappers": wrappers} if wrappers else {})
+
+
+def env_defaults(env_id: str) -> dict[str, Any]:
+    """The options that an environment has if none is given, as far as its registration and signature tell."""
+    spec = gymnasium.registry.get(registered_id(env_id))
+    if spec is None or evaluator_class(env_id).options_model:
+        return {}
+    try:
+        entry = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        parameters = list(inspect.signature(entry).parameters.values()) if entry else []
+    except Exception:  # making it will say what is wrong
+        parameters = []
+    defaults = {each.name: each.default for each in parameters} | spec.kwargs
+    defaults["max_episode_steps"] = spec.max_episode_steps
+    return json.loads(to_json({name: value for name, value in defaults.items() if is_plain(value)}))
 
 
 def file_options(section: Any) -> set[str]:
@@ -50,7 +68,7 @@ def named_files(section: Any, folder: Path) -> dict[str, Path]:
     for name, value in options.items():
         key, file = (f"{name}.file", value.get("file")) if isinstance(value, Mapping) else (name, value)
         if isinstance(file, str | Path) and normal_key(name) in file_options(section):
-            files[key] = folder / Path(file).expanduser()
+            files[key] = folder / user_path(file)
     return files
 
 
@@ -68,4 +86,7 @@ def spaces_of(env_json: str) -> tuple[gymnasium.Space, gymnasium.Space]:
 
 
 def _as_registered(env_id: str) -> str:
-    return next((known for known in gymnasium.registry if known.lower() == env_id.lower()), env_id)
+    module, colon, name = env_id.rpartition(":")
+    if registered_id(env_id) in gymnasium.registry:
+        return env_id
+    return module + colon + next((known for known in gymnasium.registry if known.lower() == name.lower()), name)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +14,7 @@ from jamlab.experiments.spec.environment import file_options
 from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.shipped import shipped_experiments
+from jamlab.files import user_path
 from jamlab.settings import Settings, normal_key, unknown
 from jamlab.yaml_input import read_yaml
 
@@ -48,8 +50,8 @@ class Search(Settings):
     @classmethod
     def _parse_ranges(cls, ranges: dict[str, Any]) -> dict[str, Any]:
         return {
-            _variable(key): values if isinstance(values, list) and values else Range.parse(values, prefix=key)
-            for key, values in ranges.items()
+            key: values if isinstance(values, list) and values else Range.parse(values, prefix=key)
+            for key, values in _variables(ranges).items()
         }
 
 
@@ -65,6 +67,7 @@ class Experiment(Settings):
     seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field([0, 1, 2, 3, 4], min_length=1)
     score_every: int | None = Field(None, ge=1)
     checkpoint_seconds: float | None = Field(None, ge=0)
+    time_limit: float | None = Field(None, gt=0, le=10**8)
     gpus_per_trial: float = Field(0, ge=0, le=1)
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
     search: Search | None = None
@@ -104,14 +107,14 @@ class Experiment(Settings):
     def _parse_axes(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return {} if given is None else given
-        axes = {}
+        axes: dict[str, list[Any]] = {}
         for name, values in given.items():
             if not isinstance(values, list | tuple) or not values:
                 raise ValueError(f"{name}: should be a list of values, not {values!r}")
-            if _names_cases(name, values):
-                axes[name] = [{_variable(key): value for key, value in case.items()} for case in values]
-            else:
-                axes[_variable(name)] = list(values)
+            cases = _names_cases(name, values)
+            if normal_key(name := name if cases else _variable(name)) in map(normal_key, axes):
+                raise ValueError(f"the axis {name} is given twice")
+            axes[name] = [_variables(case) for case in values] if cases else list(values)
         return axes
 
     @model_validator(mode="after")
@@ -124,14 +127,26 @@ class Experiment(Settings):
         finals = self.search.finalists * self.search.final_seeds if self.search else 0
         if (count := settings * len(self.seeds) + finals) > MAX_TRIALS:
             raise ValueError(f"asks for {count:,} trials; the limit is {MAX_TRIALS:,}")
-        keys = [key for cases in self.axes().values() for key in {key for case in cases for key in case}]
+        keys = [key for cases in self.axes().values() for key in {normal_key(key) for case in cases for key in case}]
         if twice := next((key for key in keys if keys.count(key) > 1), None):
             raise ValueError(f"sweep: {twice} is varied in two places")
         return self
 
     def run_options(self) -> dict[str, Any]:
         """How trials are run, as opposed to what they compute."""
-        return self.model_dump(include={"gpus_per_trial", "checkpoint_seconds"})
+        return self.model_dump(include={"gpus_per_trial", "checkpoint_seconds", "time_limit"})
+
+    def given(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """`env`, `algorithm` and `steps` with one setting's values. A key goes over a section that holds it."""
+        outside_in = dict(sorted(params.items(), key=lambda item: item[0].count(".")))
+        return apply_overrides(self.model_dump(include={"env", "algorithm", "steps"}), outside_in)
+
+    def varied_algorithms(self) -> list[Any]:
+        """The ids that `algorithm.id` takes, if it is varied."""
+        choices = self.search.ranges.get("algorithm.id", []) if self.search else []
+        cases = [case for cases in self.axes().values() for case in cases if "algorithm.id" in case]
+        ids = [*(choices if isinstance(choices, list) else []), *(case["algorithm.id"] for case in cases)]
+        return list(dict.fromkeys(map(str, ids)))
 
     def axes(self) -> dict[str, list[dict[str, Any]]]:
         """Each axis of the grid as its cases; a case maps dotted keys to values."""
@@ -151,6 +166,13 @@ def _names_cases(name: Any, values: Any) -> bool:
     return (
         "." not in str(name) and normal_key(name) not in _VARIABLE_KEYS and all(isinstance(v, Mapping) for v in values)
     )
+
+
+def _variables(values: Mapping[Any, Any]) -> dict[str, Any]:
+    keys = [normal_key(_variable(key)) for key in values]
+    if twice := next((key for key, count in Counter(keys).items() if count > 1), None):
+        raise ValueError(f"{twice} is given twice")
+    return {_variable(key): value for key, value in values.items()}
 
 
 def _variable(key: Any) -> str:
@@ -193,30 +215,31 @@ def _with_full_paths(changes: dict[str, Any], values: Mapping[str, Any]) -> dict
     env = next(section for key, section in apply_overrides(values, changes).items() if normal_key(key) == "env")
     keys = {f"env.{name}{ending}" for name in file_options(env) for ending in ("", ".file")}
     return {
-        key: str(Path(value).expanduser().resolve()) if key in keys and isinstance(value, str) else value
+        key: str(user_path(value).resolve()) if key in keys and isinstance(value, str) else value
         for key, value in changes.items()
     }
 
 
-def _unvary(experiment: Experiment, pinned: Mapping[str, Any]) -> Experiment:
-    sweep = {}
+def _unvary(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
+    pinned, sweep = {normal_key(key): value for key, value in changes.items()}, {}
     for name, values in experiment.sweep.items():
         if _names_cases(name, values):
-            for key in {key for case in values for key in case} & set(pinned):
-                values = [case for case in values if case.get(key, pinned[key]) == pinned[key]]
+            for key in {key for case in values for key in case if normal_key(key) in pinned}:
+                value = pinned[normal_key(key)]
+                values = [case for case in values if case.get(key, value) == value]
                 if not values:
                     raise InputError(f"--set {key}: it varies under sweep.{name}, where no case has this value")
-        if name not in pinned:
+        if normal_key(name) not in pinned:
             sweep[name] = values
     search = experiment.search
     if search:
-        ranges = {key: values for key, values in search.ranges.items() if key not in pinned}
+        ranges = {key: values for key, values in search.ranges.items() if normal_key(key) not in pinned}
         search = search.model_copy(update={"ranges": ranges}) if ranges else None
     return experiment.model_copy(update={"sweep": sweep, "search": search})
 
 
 def _find(source: str | Path) -> Path:
-    path, shipped = Path(source).expanduser(), shipped_experiments()
+    path, shipped = user_path(source), shipped_experiments()
     if path.is_file():
         return path
     if str(source).lower() in shipped:

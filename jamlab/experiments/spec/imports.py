@@ -11,10 +11,17 @@ import gymnasium
 from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
 from jamlab.errors import InputError
 
+_added: list[str] = []
+
 
 def look_in(folders: Iterable[Path | str]) -> None:
-    """Let `module:Name` name a module in these folders. Installed packages come first."""
-    sys.path.extend(folder for folder in dict.fromkeys(map(str, folders)) if folder not in sys.path)
+    """Let `module:Name` name a module in these folders: after the installed ones, and before an earlier call's."""
+    order = [
+        folder for folder in dict.fromkeys([*map(str, folders), *_added]) if folder in _added or folder not in sys.path
+    ]
+    sys.path[:] = [folder for folder in sys.path if folder not in _added] + order
+    _added[:] = order
+    importlib.invalidate_caches()
 
 
 def pack_registrations(env_ids: Iterable[str]) -> bytes:

@@ -20,7 +20,7 @@ def label(params: Mapping[str, Any], among: Iterable[str] = ()) -> str:
 
 def value_text(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return short if float(short := f"{value:.6g}") == value else repr(value)
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{key}:{value_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

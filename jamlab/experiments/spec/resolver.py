@@ -1,23 +1,26 @@
 """From an experiment to trials that are fully resolved and checked, before Ray starts."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jamlab.errors import InputError
-from jamlab.experiments.spec.algorithm import algorithm_keys, check_pairing, resolve_algorithm
-from jamlab.experiments.spec.environment import named_files, resolve_env
+from jamlab.experiments.spec.algorithm import algorithm_defaults, algorithm_keys, check_pairing, resolve_algorithm
+from jamlab.experiments.spec.code.loading import serving
+from jamlab.experiments.spec.code.snapshot import Snapshot
+from jamlab.experiments.spec.earlier import Precedent, is_given
+from jamlab.experiments.spec.environment import env_defaults, named_files, resolve_env, spaces_of
 from jamlab.experiments.spec.experiment import Experiment, Range
+from jamlab.experiments.spec.identity import setting_identity, trial_key
 from jamlab.experiments.spec.imports import look_in
-from jamlab.experiments.spec.labels import label
 from jamlab.experiments.spec.overrides import apply_overrides
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import content_hash, to_json
-from jamlab.settings import normal_key
-from jamlab.yaml_input import read_yaml
+from jamlab.settings import normal_key, same
 
 CURVE_POINTS, MAX_CURVE_POINTS = 25, 100_000
 
@@ -30,40 +33,54 @@ class Resolver:
         # `module:Name` ids may name modules beside the experiment file or in the working folder.
         self.import_paths = list(dict.fromkeys(map(str, (experiment.folder, Path.cwd()))))
         look_in(self.import_paths)
+        self.code = Snapshot()
+        self.precedents: Sequence[Precedent] = ()  # of the sweep that this one carries on
         self._envs: dict[str, dict[str, Any]] = {}
         self._checked: set[str] = set()
-        varied = experiment.search.ranges.get("algorithm.id", []) if experiment.search else []
-        cases = [case for cases in experiment.axes().values() for case in cases]
-        self._algorithm_ids = [*varied, *(case["algorithm.id"] for case in cases if "algorithm.id" in case)]
+        with self._naming_the_source():
+            self.code.load(experiment.model_dump(include={"env", "algorithm", "sweep", "search"}))
+        spaces_of.cache_clear()  # an environment may have been edited or registered anew
 
     def trials(self, params: Mapping[str, Any], seeds: Iterable[int]) -> list[TrialSpec]:
-        experiment = self.experiment
-        try:
-            values = apply_overrides(experiment.model_dump(include={"env", "algorithm", "steps"}), params)
-            env = self._env(values["env"])
-            algorithm = resolve_algorithm(self._own_keys(values["algorithm"]), env)
-            steps = Experiment.parse({"steps": values["steps"]}).steps
+        """One setting, checked, for each seed."""
+        spec = self.setting(params)
+        with self._naming_the_source():
+            if spec.steps <= (warmup := spec.algorithm.get("warmup", 0)):
+                raise InputError(f"steps: {spec.steps} would end within algorithm.warmup ({warmup}), untrained")
+            if (pair := content_hash([spec.env, spec.algorithm])) not in self._checked:
+                check_pairing(spec.env, spec.algorithm)
+                self._checked.add(pair)
+            code, identity = self.code.hashes(spec.env, spec.algorithm), setting_identity(spec)
+            defaults = {"env": env_defaults(spec.env["id"]), "algorithm": algorithm_defaults(spec.algorithm["id"])}
+        return [
+            replace(spec, seed=seed, key=trial_key(identity, seed, code), code=code, defaults=defaults)
+            for seed in seeds
+        ]
+
+    def setting(self, params: Mapping[str, Any]) -> TrialSpec:
+        """The resolved values alone: no seed, and no environment is built."""
+        with self._naming_the_source():
+            given = self.experiment.given(params)
+            env = self._env(given["env"])
+            algorithm = resolve_algorithm(self._own_keys(given["algorithm"]), env)
+            steps = Experiment.parse({"steps": given["steps"]}).steps
             if steps is None:
                 raise InputError("steps: is required")
-            score_every = experiment.score_every or -(-steps // CURVE_POINTS)
+            score_every = self.experiment.score_every or -(-steps // CURVE_POINTS)
             if steps / score_every > MAX_CURVE_POINTS:
                 raise InputError(f"score_every: gives more than {MAX_CURVE_POINTS:,} points on a curve")
-            if steps <= algorithm.get("warmup", 0):
-                raise InputError(f"steps: {steps} would end within algorithm.warmup ({algorithm['warmup']}), untrained")
-            if (pair := content_hash([env, algorithm])) not in self._checked:
-                check_pairing(env, algorithm)
-                self._checked.add(pair)
-        except InputError as error:
-            raise InputError(f"{experiment.source}: {error}") from None
-        plain_params = json.loads(to_json(dict(params)))
-        return [TrialSpec(env, algorithm, steps, score_every, seed, plain_params) for seed in seeds]
+        spec = TrialSpec(env, algorithm, steps, score_every, 0, json.loads(to_json(dict(params))))
+        nearest = max(self.precedents, key=lambda each: _likeness(each.today, spec), default=None)
+        return nearest.carry_over(spec, given) if nearest else spec
 
     def grid_trials(self) -> list[TrialSpec]:
-        """Seed by seed, so that a sweep cut short has tried every setting."""
-        settings = [self.trials(params, self.experiment.seeds) for params in self.experiment.grid()]
-        for (name, _), count in Counter((label(first.params), first.key) for first, *_ in settings).items():
-            if count > 1:
-                raise InputError(f"{self.experiment.source}: sweep: '{name}' is listed twice")
+        """Seed by seed, so that a sweep cut short has tried every setting. Equal settings count once."""
+        equals: dict[str, list[TrialSpec]] = {}
+        for params in self.experiment.grid():
+            equals.setdefault(setting_identity(spec := self.trials(params, [0])[0]), []).append(spec)
+        settings = [
+            self.trials(self._shared_params(key, specs), self.experiment.seeds) for key, specs in equals.items()
+        ]
         return [trial for same_seed in zip(*settings, strict=True) for trial in same_seed]
 
     def check_ranges(self) -> list[TrialSpec]:
@@ -79,28 +96,22 @@ class Resolver:
         ranges = experiment.search.ranges if experiment.search else {}
         first = experiment.grid()[0] | {key: values[0] for key, values in ranges.items() if isinstance(values, list)}
         plain = experiment.model_dump(include={"env", "algorithm", "steps"}, exclude_none=True)
-        return {key: value for key, value in first.items() if not _is_set(plain, key)}
-
-    def fingerprint(self) -> str:
-        """Changes with everything but the seeds, the swept values and the size of a search."""
-        experiment = self.experiment
-        fixed = experiment.model_dump(include={"env", "algorithm", "steps", "score_every"})
-        for key, file in named_files(fixed["env"], experiment.folder).items():
-            place = f"env.{key.removesuffix('.file')}.file"
-            fixed = apply_overrides(fixed, {place: content_hash(read_yaml(file), 10)})
-        search = experiment.search and experiment.search.model_dump(exclude={"samples", "finalists", "final_seeds"})
-        for section in ("env", "algorithm"):
-            fixed[section] = sorted(fixed[section].items())
-        return content_hash([fixed, sorted(experiment.sweep), search], 10)
+        return {key: value for key, value in first.items() if not is_given(plain, key)}
 
     def env(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        with self._naming_the_source():
+            return self._env(self.experiment.given(params)["env"])
+
+    @contextmanager
+    def _naming_the_source(self) -> Iterator[None]:
         try:
-            return self._env(apply_overrides(self.experiment.model_dump(include={"env"}), params)["env"])
+            with serving(self.code.modules):
+                yield
         except InputError as error:
             raise InputError(f"{self.experiment.source}: {error}") from None
 
     def _env(self, given: Any) -> dict[str, Any]:
-        if (key := to_json(given)) not in self._envs:
+        if (key := repr(given)) not in self._envs:
             files = {f"env.{name}": str(file) for name, file in named_files(given, self.experiment.folder).items()}
             self._envs[key] = resolve_env(apply_overrides({"env": given}, files)["env"])
         return self._envs[key]
@@ -108,19 +119,28 @@ class Resolver:
     def _own_keys(self, given: Any) -> Any:
         """Where the id is varied, a key that only the other algorithms have is theirs."""
         algorithm_id, settings = split_id(given, "algorithm")
-        others = {key for other in self._algorithm_ids for key in algorithm_keys(other)} - algorithm_keys(algorithm_id)
+        others = {key for other in self.experiment.varied_algorithms() for key in algorithm_keys(other)}
+        others -= algorithm_keys(algorithm_id) if others else set()
         return {"id": algorithm_id} | {key: value for key, value in settings.items() if normal_key(key) not in others}
+
+    def _shared_params(self, identity: str, equals: Sequence[TrialSpec]) -> dict[str, Any]:
+        """The label of settings that resolve alike: the first one's, less the keys that make no difference."""
+        params = equals[0].params
+        for key in [key for key in params if not all(same(params[key], each.params.get(key)) for each in equals)]:
+            fewer = {name: value for name, value in params.items() if name != key}
+            try:
+                params = fewer if setting_identity(self.setting(fewer)) == identity else params
+            except InputError:
+                continue
+        return params
+
+
+def _likeness(first: TrialSpec, second: TrialSpec) -> tuple[bool, bool, int]:
+    shared = sum(first.params.get(key) == value for key, value in second.params.items())
+    return first.algorithm["id"] == second.algorithm["id"], first.env["id"] == second.env["id"], shared
 
 
 def _extremes(values: Range | list[Any]) -> list[Any]:
     if isinstance(values, list):
         return values
     return [int(end) if values.integer else end for end in (values.low, values.high)]
-
-
-def _is_set(values: Any, key: str) -> bool:
-    for name in key.split("."):
-        if not isinstance(values, Mapping) or name not in values:
-            return False
-        values = values[name]
-    return True

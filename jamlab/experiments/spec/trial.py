@@ -1,27 +1,25 @@
 """A trial, fully resolved."""
 
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 from jamlab.experiments.spec.labels import label
-from jamlab.files import content_hash, slug
+from jamlab.files import slug
 
 
 @dataclass(frozen=True)
 class TrialSpec:
-    """All that decides a trial's result, with defaults filled in and files read. `params` is what was varied."""
+    """All that decides a trial's result, with defaults filled in and files read."""
 
     env: dict[str, Any]
     algorithm: dict[str, Any]
     steps: int
     score_every: int
     seed: int
-    params: dict[str, Any]
-
-    @cached_property
-    def key(self) -> str:
-        return content_hash([self.env, self.algorithm, self.steps, self.score_every, self.seed], 10)
+    params: dict[str, Any]  # what was varied: a label, and no part of the identity
+    key: str = ""  # see `identity.trial_key`
+    code: dict[str, str] = field(default_factory=dict)  # a hash of each of the user's modules and files
+    defaults: dict[str, Any] = field(default_factory=dict)  # of sections that have no model to fill them in
 
     @property
     def name(self) -> str:
@@ -30,6 +28,3 @@ class TrialSpec:
     @property
     def folder_name(self) -> str:
         return f"{slug(label(self.params) or self.algorithm['id'])}-seed{self.seed}-{self.key}"
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)

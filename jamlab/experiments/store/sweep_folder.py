@@ -1,42 +1,62 @@
 """A sweep on disk: its manifest, its trials and the lock that keeps a second driver out."""
 
-import json
 import shutil
 import uuid
+import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from jamlab.errors import InputError
+from jamlab.errors import DamagedFile, InputError
+from jamlab.experiments.spec.code.snapshot import Snapshot
+from jamlab.experiments.spec.earlier import upgraded
+from jamlab.experiments.spec.identity import setting_identity
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.experiments.store.trial_folder import TrialFolder, read_versioned
-from jamlab.files import remove_drafts, to_json, write_atomically
+from jamlab.experiments.store.formats import read_stored, write_stored
+from jamlab.experiments.store.repair import make_ready
+from jamlab.experiments.store.trial_folder import CONFIG, RECORD, SOURCE, TrialFolder
+from jamlab.files import remove_drafts, set_aside, to_json, write_atomically
 
-SWEEP_FORMAT = 1
 MANIFEST = "sweep.json"
+STAGES = ("trials", "finals")
+_SPARE = ".sweep.json"  # nothing else holds the MLflow id and a search's suggestions
+_REQUIRED = ("id", "trials", "finals", "suggestions")
 
 
 class SweepFolder:
-    """The manifest lists, by folder name, the trials of the latest command: `trials`, and `finals` for a search."""
+    """The manifest lists, by folder name, the trials of the latest command: `trials`, and `finals` for a search.
+
+    Its `code` has, for each of the user's files, the hashes that count as the same code.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.root = path, path / "trials"
-        self.manifest: dict[str, Any] = {
-            "id": uuid.uuid4().hex,
-            "trials": [],
-            "finals": [],
-            "suggestions": [],
-            "keys": {},
-        }
+        self.manifest: dict[str, Any] = {"id": uuid.uuid4().hex, "trials": [], "finals": [], "suggestions": []}
+        self._identities: dict[str, str] = {}
 
     @classmethod
     def open(cls, path: Path) -> "SweepFolder":
         folder = cls(path)
-        folder.manifest = read_versioned(path / MANIFEST, SWEEP_FORMAT)
+        folder.read()
         return folder
+
+    def read(self) -> None:
+        try:
+            self.manifest = read_stored(self.path / MANIFEST, _REQUIRED)
+        except (DamagedFile, FileNotFoundError):
+            if not (self.path / _SPARE).exists():
+                raise
+            self.manifest = read_stored(self.path / _SPARE, _REQUIRED)
+
+    def last_use(self) -> tuple[bool, float]:
+        """Sorts folders by their latest command, after those in which no trial got anywhere."""
+        used = max((path.stat().st_mtime for path in self.path.glob("*sweep.json")), default=0.0)
+        return any(self.root.glob(f"*/{RECORD}")), used
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -53,31 +73,90 @@ class SweepFolder:
             remove_drafts(self.path)
             for leftover in self.path.glob(".tune-*"):
                 shutil.rmtree(leftover, ignore_errors=True)
-            if (self.path / MANIFEST).exists():
-                self.manifest = self.open(self.path).manifest
+            try:
+                read_stored(self.path / MANIFEST, _REQUIRED)
+            except DamagedFile:
+                set_aside(self.path / MANIFEST, "it is rebuilt")
+            except FileNotFoundError:
+                pass
+            with suppress(DamagedFile, FileNotFoundError):
+                self.read()
             yield
         finally:
             lock.release()
 
-    def prepare(self, specs: Sequence[TrialSpec]) -> list[TrialFolder]:
-        """Folders for these trials. Refuses a setting that now means something else than it did."""
-        known = self.manifest["keys"]
-        keys = {f"{json.dumps(spec.params, sort_keys=True)} seed {spec.seed}": spec.key for spec in specs}
-        for setting, key in keys.items():
-            if known.get(setting, key) != key:
-                raise InputError(
-                    f"{self.path}: holds results for {setting} that were made with other values: a scenario file "
-                    "or a default has changed since. Give the experiment another name, or use another --out"
-                )
-        known |= keys
-        folders = [TrialFolder(self.root / spec.folder_name) for spec in specs]
-        for folder, spec in zip(folders, specs, strict=True):
-            folder.prepare(spec)
+    def settings(self) -> Iterator[TrialSpec]:
+        """One stored trial of each setting that any command has asked for."""
+        seen = set()
+        for _, spec in self._stored():
+            if (text := _settings_text(spec)) not in seen:
+                seen.add(text)
+                yield spec
+
+    def prepare(self, specs: Sequence[TrialSpec], code: Snapshot) -> list[TrialFolder]:
+        """For each trial, the folder that holds it already or a new one, ready to run in."""
+        folders, accepted = [], self.manifest.setdefault("code", {})
+        for spec in specs:
+            folder = self._index.setdefault(
+                (self._identity(spec), spec.seed), TrialFolder(self.root / spec.folder_name)
+            )
+            self._write_config(folder, spec)
+            make_ready(folder)
+            self._write_source(folder, spec, code)
+            for name, digest in spec.code.items():
+                accepted[name] = list(dict.fromkeys([*accepted.get(name, []), digest]))
+            folders.append(folder)
         return folders
 
     def update(self, **entries: Any) -> None:
         self.manifest |= entries
-        write_atomically(self.path / MANIFEST, to_json({"format": SWEEP_FORMAT, **self.manifest}))
+        for name in (MANIFEST, _SPARE):
+            write_stored(self.path / name, self.manifest)
 
     def folders(self, stage: str) -> list[TrialFolder]:
-        return [TrialFolder(self.root / name) for name in self.manifest[stage]]
+        return [TrialFolder(self.root / name) for name in dict.fromkeys(self.manifest[stage])]
+
+    def _stored(self) -> Iterator[tuple[TrialFolder, TrialSpec]]:
+        for path in sorted(self.root.glob(f"*/{CONFIG}")):
+            with suppress(DamagedFile):
+                yield (folder := TrialFolder(path.parent)), folder.spec()
+
+    @cached_property
+    def _index(self) -> dict[tuple[str, int], TrialFolder]:
+        """By identity and not by name, since names hold labels, and the keys of the release that made them."""
+        index: dict[tuple[str, int], TrialFolder] = {}
+        for folder, spec in self._stored():
+            with suppress(InputError):  # a case that was dropped, with a module that is gone
+                index.setdefault((self._identity(spec), spec.seed), folder)
+        return index
+
+    def _identity(self, spec: TrialSpec) -> str:
+        if (text := _settings_text(spec)) not in self._identities:
+            self._identities[text] = setting_identity(upgraded(spec))
+        return self._identities[text]
+
+    @staticmethod
+    def _write_config(folder: TrialFolder, spec: TrialSpec) -> None:
+        try:
+            if to_json((stored := folder.spec()).params) != to_json(spec.params):
+                folder.write_spec(replace(stored, params=spec.params))  # only the label changes
+        except FileNotFoundError:
+            folder.write_spec(spec)
+        except DamagedFile:
+            set_aside(folder.path / CONFIG, "it is rebuilt")
+            folder.write_spec(spec)
+
+    @staticmethod
+    def _write_source(folder: TrialFolder, spec: TrialSpec, code: Snapshot) -> None:
+        """The source that the trial began with. That of a trial which began with other code is not at hand."""
+        path = folder.path / SOURCE
+        if not spec.code or (path.exists() and zipfile.is_zipfile(path)):
+            return
+        if path.exists():
+            set_aside(path, "it is rebuilt if the code is as it was")
+        if folder.spec().code == spec.code and (archive := code.archive(spec.code)):
+            write_atomically(path, archive)
+
+
+def _settings_text(spec: TrialSpec) -> str:
+    return to_json(vars(replace(spec, seed=0, params={}, key="", code={}, defaults={})))

@@ -1,53 +1,82 @@
-"""A trial on disk. These files, not Tune's or MLflow's, are the truth about it."""
+"""A trial on disk. These files, not Tune's or MLflow's, are the truth about it. Only the driver writes them."""
 
-import json
 import pickle
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from jamlab.errors import InputError
+from jamlab.errors import DamagedFile
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.files import remove_drafts, replacing, require_format, to_json, write_atomically
+from jamlab.experiments.store.formats import FORMAT, read_stored, write_stored
+from jamlab.files import content_hash, replacing, require_format, write_atomically
 
-TRIAL_FORMAT = 1
+CONFIG, RECORD, STATE, RUN_ID = "config.json", "record.json", "state.pkl", "mlflow.json"
+SOURCE, OUTPUT, ERROR = "source.zip", "output.log", "error.txt"
 PENDING, RUNNING, FINISHED, FAILED, STOPPED = "pending", "running", "finished", "failed", "stopped"
 ENDED = (FINISHED, FAILED, STOPPED)
+MAX_OUTPUT_BYTES = 10_000_000
 
 
-def read_versioned(path: Path, version: int) -> dict[str, Any]:
+@dataclass
+class Update:
+    """What a running trial hands over to be stored, after its state."""
+
+    record: dict[str, Any]
+    files: dict[str, bytes] = field(default_factory=dict)
+    output: bytes = b""  # what it has printed since the last one
+
+
+def new_record() -> dict[str, Any]:
+    return {"status": PENDING, "env_steps": 0, "updates": 0, "train_seconds": 0.0, "curve": [], "scores": {}}
+
+
+def dump_state(state: dict[str, Any], stream: BinaryIO) -> None:
+    """Streamed, so that a large buffer is not copied again."""
+    from ray import cloudpickle
+
+    pickle.dump(FORMAT, stream)
+    cloudpickle.dump(state, stream)
+
+
+def load_state(stream: BinaryIO) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
-    except ValueError:
-        raise InputError(f"{path}: is damaged") from None
-    require_format(content.pop("format", None), version, path)
-    return content
+        if (version := pickle.load(stream)) == FORMAT:
+            return pickle.load(stream)
+    except MemoryError:
+        raise
+    except Exception as error:  # a pickle can raise anything
+        raise DamagedFile(f"{type(error).__name__}: {error}") from None
+    require_format(version, FORMAT, Path(STATE))
+    raise AssertionError
 
 
 class TrialFolder:
-    """Holds `config.json`, `record.json` (status, curves, scores), `state.pkl`, `policy.npz` and `mlflow.json`."""
+    """Holds `config.json`, `record.json` (status, curves, scores), `state.pkl`, `policy.npz` and what explains them."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def prepare(self, spec: TrialSpec) -> None:
-        """Make the folder ready to run in. A failed trial gets another try."""
-        if not (self.path / "config.json").exists():
-            self._write("config.json", spec.to_dict(), indent=1)
-        remove_drafts(self.path)
-        if (record := self.record())["status"] == FAILED:
-            self.write_record(record | {"status": RUNNING, "error": None})
-
     def spec(self) -> TrialSpec:
-        return TrialSpec(**read_versioned(self.path / "config.json", TRIAL_FORMAT))
+        deciding = ("env", "algorithm", "steps", "score_every", "seed")
+        stored = read_stored(self.path / CONFIG, [*deciding, "params"])
+        if "key" not in stored:  # release 0.1.0 worked it out
+            stored["key"] = content_hash([stored[name] for name in deciding], 10)
+        return TrialSpec(**stored)
+
+    def write_spec(self, spec: TrialSpec) -> None:
+        write_stored(self.path / CONFIG, asdict(spec), indent=1)
 
     def record(self) -> dict[str, Any]:
         try:
-            return read_versioned(self.path / "record.json", TRIAL_FORMAT)
+            record = read_stored(self.path / RECORD, new_record())
         except FileNotFoundError:
-            return {"status": PENDING, "env_steps": 0, "updates": 0, "train_seconds": 0.0, "curve": [], "scores": {}}
+            return new_record()
+        if record["status"] == FINISHED and record["scores"].get("return") is None:  # release 0.1.0 let that pass
+            record |= {"status": FAILED, "error": "the policy's return was not a finite number"}
+        return record
 
     def write_record(self, record: dict[str, Any]) -> None:
-        self._write("record.json", record)
+        write_stored(self.path / RECORD, record)
 
     def end_early(self, status: str, **details: Any) -> None:
         """Mark a trial that will not finish, unless it has ended already."""
@@ -55,27 +84,42 @@ class TrialFolder:
             self.write_record(record | {"status": status, **details})
 
     def state(self) -> dict[str, Any] | None:
-        path = self.path / "state.pkl"
-        if not path.exists():
+        if not (self.path / STATE).exists():
             return None
-        with path.open("rb") as stream:
-            require_format(pickle.load(stream), TRIAL_FORMAT, path)
-            return pickle.load(stream)
+        with (self.path / STATE).open("rb") as stream:
+            return load_state(stream)
 
     def write_state(self, state: dict[str, Any]) -> None:
-        from ray import cloudpickle
+        with replacing(self.path / STATE) as stream:
+            dump_state(state, stream)
 
-        with replacing(self.path / "state.pkl") as stream:  # streamed, so that a large buffer is not copied again
-            pickle.dump(TRIAL_FORMAT, stream)
-            cloudpickle.dump(state, stream)
+    def store(self, update: Update) -> None:
+        """The record goes last: whatever it claims is already on disk."""
+        self.log(update.output)
+        for name, content in update.files.items():
+            write_atomically(self.path / name, content)
+        record = update.record
+        if record["status"] == FINISHED:
+            (self.path / ERROR).unlink(missing_ok=True)
+            record = record | {"sizes": {name: (self.path / name).stat().st_size for name in (STATE, *update.files)}}
+        self.write_record(record)
+
+    def log(self, output: bytes) -> None:
+        if output:
+            with (self.path / OUTPUT).open("ab") as stream:
+                if (room := MAX_OUTPUT_BYTES - stream.tell()) >= 0:
+                    stream.write(output[:room] + b"\n[The log ends here, at its limit.]\n" * (len(output) > room))
 
     def run_id(self) -> str | None:
-        path = self.path / "mlflow.json"
-        return read_versioned(path, TRIAL_FORMAT)["run_id"] if path.exists() else None
+        """Of its MLflow run. The file is a copy of what MLflow knows, so a damaged one counts as none."""
+        try:
+            return read_stored(self.path / RUN_ID, ["run_id"])["run_id"]
+        except (FileNotFoundError, DamagedFile):
+            return None
 
     def write_run_id(self, run_id: str) -> None:
         if self.run_id() != run_id:
-            self._write("mlflow.json", {"run_id": run_id})
+            write_stored(self.path / RUN_ID, {"run_id": run_id})
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints for a trial."""
@@ -87,9 +131,17 @@ class TrialFolder:
             "seed": spec.seed,
             "params": spec.params,
             **{key: record.get(key) for key in ("status", "error", "env_steps", "updates", "train_seconds", "host")},
+            **{key: made_with(record)[-1].get(key) for key in ("code", "git_commit")},
+            "algorithm_version": ", ".join(algorithm_versions(record)) or None,
             "checkpoint": str(self.path),
             "mlflow_run_id": self.run_id(),
         }
 
-    def _write(self, name: str, content: dict[str, Any], indent: int | None = None) -> None:
-        write_atomically(self.path / name, to_json({"format": TRIAL_FORMAT, **content}, indent))
+
+def made_with(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The code that trained a trial: one entry, and one more each time that it was resumed with other code."""
+    return record.get("made_with") or [{"algorithm_version": record.get("versions", {}).get("jamlab")}]
+
+
+def algorithm_versions(record: dict[str, Any]) -> list[str]:
+    return list(dict.fromkeys(filter(None, (each["algorithm_version"] for each in made_with(record)))))

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from pathlib import Path
@@ -23,9 +24,10 @@ from jamlab import experiments
 from jamlab.algorithms import load_policy
 from jamlab.runtime import tracking
 
+KILLS = int(os.environ.get("JAMLAB_TEST_KILLS", 3))
 BOTH_SYSTEMS = {
     "name": "both",
-    "seeds": 3,
+    "seeds": KILLS,
     "checkpoint_seconds": 0,  # at every point of the curve, so that short trials are caught midway
     "sweep": {
         "system": [
@@ -57,15 +59,17 @@ def start_sweep(folder, file, *options):
 
 
 def kill(process, how):
-    """Signal the driver alone. Ray's processes must follow by themselves."""
+    """Signal the driver alone. Returns Ray's processes, which must follow by themselves."""
     started = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(how)
     process.communicate()
-    deadline = time.monotonic() + 60
-    for each in started:
+    return started
+
+
+def assert_all_end(processes):
+    deadline = time.monotonic() + 20
+    for each in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            if each.name().endswith("Agent"):  # Ray's two idle agents take a minute to give up on the dead
-                each.kill()
             while each.status() != psutil.STATUS_ZOMBIE:
                 assert time.monotonic() < deadline, each
                 time.sleep(0.05)
@@ -84,10 +88,11 @@ def assert_one_whole_run_per_trial(client, result, out):
             assert "policy.npz" in [entry.path for entry in client.list_artifacts(run.info.run_id)]
 
 
-def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_session):
+def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_session, monkeypatch):
     file, out = tmp_path / "both.yaml", tmp_path / "runs"
     file.write_text(yaml.safe_dump(BOTH_SYSTEMS))
     unbroken = experiments.sweep(file, out=tmp_path / "unbroken")
+    monkeypatch.setenv("RAY_TMPDIR", scratch := tempfile.mkdtemp(prefix="", dir="/tmp"))
 
     def midway(algorithm, seed):
         own = [record for name, record in records(out).items() if algorithm in name and f"-seed{seed}-" in name]
@@ -100,17 +105,17 @@ def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_ses
             if r["status"] == "finished"
         }
 
-    done = {}
+    done, left = {}, []
     # Each command adds a seed, so that it has a trial to be caught in however far the last one got.
-    for seed, (algorithm, how) in enumerate(
-        [("dgql", signal.SIGKILL), ("sac", signal.SIGKILL), ("sac", signal.SIGINT)]
-    ):
-        process = start_sweep(tmp_path, file, "--set", f"seeds={seed + 1}")
-        wait_until(functools.partial(midway, algorithm, seed), process)
-        kill(process, how)
+    for seed in range(KILLS):
+        process = start_sweep(tmp_path, file, "--set", f"seeds={seed + 1}")  # at once, whatever is left of the last
+        wait_until(functools.partial(midway, "sac" if seed % 2 else "dgql", seed), process)
+        left += kill(process, signal.SIGKILL if seed + 1 < KILLS else signal.SIGINT)
         assert done.items() <= finished().items()
         done = finished()
-    assert process.returncode == 130 and 0 < len(done) < 6
+    assert process.returncode == 130 and 0 < len(done) < 2 * KILLS
+    assert_all_end(left)
+    Path(scratch).rmdir()  # only if it is empty
 
     result = experiments.sweep(file, out=out)
     assert done.items() <= finished().items()
@@ -131,7 +136,7 @@ def test_a_killed_search_keeps_its_trials(guessing, tmp_path, ray_session):
     )
     out, process = tmp_path / "runs", start_sweep(tmp_path, file)
     wait_until(lambda: sum(record["status"] == "finished" for record in records(out).values()) >= 3, process)
-    kill(process, signal.SIGKILL)
+    assert_all_end(kill(process, signal.SIGKILL))
     before = records(out)
     result = experiments.sweep(file, out=out)
     assert len(result["candidates"]) == 8
@@ -179,12 +184,10 @@ def test_a_tracking_server_that_goes_away_misses_nothing(guessing, tmp_path, mon
 def test_a_disk_that_takes_no_more_gives_a_clear_error_and_a_resumable_folder(guessing, tmp_path, ray_session):
     """The kernel's limit on file size stands in for a full disk, which only root could make."""
     file, out = guessing(), tmp_path / "runs"
-    (tmp_path / "own_env.py").write_text(
-        (tmp_path / "own_env.py").read_text()
-        + "\nimport resource, sys\nif 'default_worker' in sys.argv[0]:\n"
-        + f"    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, {resource.RLIM_INFINITY}))\n"
-    )
     process = start_sweep(tmp_path, file)
+    children = functools.partial(psutil.Process(process.pid).children, recursive=True)
+    wait_until(lambda: any(child.name() == "raylet" for child in children()), process)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))  # the driver's alone
     _, errors = process.communicate()
     assert process.returncode == 1
     assert "File too large" in errors and "run the same command" in errors and "Traceback" not in errors

@@ -55,17 +55,8 @@ def test_a_scenario_is_found_beside_the_file_and_its_content_counts(tmp_path):
         resolver = Resolver(load_experiment(tmp_path / "study.yaml", ["env.scenario.start=uniform"]))
         scenario = resolver.grid_trials()[0].env["scenario"]
         assert (scenario["horizon"], scenario["start"]) == (horizon, "uniform")
-        prints.add(resolver.fingerprint())
+        prints.add(resolver.grid_trials()[0].key)
     assert len(prints) == 2
-
-
-def test_only_seeds_and_swept_values_leave_the_fingerprint_alone():
-    def fingerprint(*overrides):
-        return Resolver(load_experiment("quickstart", overrides)).fingerprint()
-
-    assert fingerprint() == fingerprint("seeds=9", "sweep.env.noise=[0, 3]")
-    changes = ["steps=6000", "algorithm.tau=0.1", "env.threshold=0.5", "sweep.steps=[2000]", "score_every=7"]
-    assert len({fingerprint(), *map(fingerprint, changes)}) == 6
 
 
 @pytest.mark.parametrize(
@@ -86,7 +77,12 @@ def test_only_seeds_and_swept_values_leave_the_fingerprint_alone():
         ("seeds=1000000000", "between 1 and"),
         ("sweep.noise=[0, 1]", "cannot vary 'noise'"),
         ("sweep.env.noise=[0, -1]", "env.noise: should be greater than or equal to 0, not -1"),
-        ("sweep.env.noise=[1, 1.0]", "listed twice"),
+        ("sweep={env.noise: [0], Env.Noise: [1]}", "the axis env.Noise is given twice"),
+        ("sweep={algorithm.batch_size: [8], size: [{algorithm.Batch-Size: 4}]}", "varied in two places"),
+        ("algorithm.id=.x:y", "cannot import '.x:y'"),
+        ("env.id=.x:y", "cannot make .x:y"),
+        ("env.scenario=~nobody9/radar.yaml", "there is no user nobody9"),
+        ('env.scenario="a\\0b"', "NUL"),
         ("sweep.env.noise=1", "should be a list"),
         ("search.ranges.algorithm.tau={low: 1, high: 0}", "must be below"),
         ("noise", "write KEY=VALUE"),

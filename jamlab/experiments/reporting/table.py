@@ -1,0 +1,63 @@
+"""The closing table, for the terminal and the report alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jamlab.experiments.spec.labels import label, value_text
+from jamlab.experiments.statistics import ENOUGH_SEEDS
+from jamlab.experiments.store.trial_folder import FAILED, STOPPED
+
+TOO_FEW_SEEDS = (
+    f"With fewer than {ENOUGH_SEEDS} seeds the intervals are too narrow: too few seeds to tell settings apart."
+)
+CUT_EPISODES = (
+    "Some scoring episodes did not end, and count with the return that they had when they were cut. "
+    "Set env.max_episode_steps to choose the limit."
+)
+FAILED_TRIALS = "A failed trial counts with the lowest return seen anywhere in the sweep, and as no success."
+UPPER_BOUND = "* The optimum sees the true state, so under noise it is an upper bound."
+
+
+def closing_table(summaries: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]], list[str]]:
+    """Headings, rows and footnotes."""
+    keys = list(dict.fromkeys(key for summary in summaries for key in summary["params"]))
+    headings = [key.removesuffix(".id") if key.endswith(".id") else label({key: ""}, keys)[:-1] for key in keys]
+    headings += ["IQM", "95% interval", "success", "of optimum", "converged", "seeds"]
+    rows = []
+    for summary in summaries:
+        lost = [f"{summary[status]} {status}" for status in (FAILED, STOPPED) if summary[status]]
+        digits = 2 if max(abs(summary["iqm"] or 0), abs(summary["optimal_return"] or 0)) >= 2 else 3
+        rows.append(
+            [
+                *(value_text(summary["params"][key]) if key in summary["params"] else "" for key in keys),
+                _shown(summary["iqm"], f".{digits}f"),
+                "-" if summary["low"] is None else f"{summary['low']:.{digits}f} to {summary['high']:.{digits}f}",
+                _shown(summary["success"], ".1%"),
+                _shown(summary["share_of_optimum"], ".1%") + "*" * summary["optimum_is_upper_bound"],
+                _shown(summary["steps_to_converge"], ",.0f"),
+                f"{summary['seeds']}" + (f" ({', '.join(lost)})" if lost else ""),
+            ]
+        )
+    notes = {
+        UPPER_BOUND: any(summary["optimum_is_upper_bound"] for summary in summaries),
+        CUT_EPISODES: any(summary.get("episodes_cut") for summary in summaries),
+        FAILED_TRIALS: any(summary["failed"] for summary in summaries),
+        TOO_FEW_SEEDS: any(summary["seeds"] < ENOUGH_SEEDS for summary in summaries),
+    }
+    return headings, rows, [note for note, applies in notes.items() if applies] + _version_notes(summaries)
+
+
+def _version_notes(summaries: Sequence[dict[str, Any]]) -> list[str]:
+    versions: dict[str, set[str]] = {}
+    for summary in summaries:
+        versions.setdefault(summary["algorithm"], set()).update(summary["algorithm_versions"])
+    return [
+        f"These trials were trained by {len(found)} versions of jamlab's {name} ({', '.join(sorted(found))}). "
+        "To have them all from today's, give the experiment another name."
+        for name, found in versions.items()
+        if len(found) > 1
+    ]
+
+
+def _shown(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)

@@ -1,0 +1,37 @@
+"""Running a trial in the driver's own process."""
+
+from typing import Any
+
+from jamlab.errors import DamagedFile
+from jamlab.experiments.run.output import Echo
+from jamlab.experiments.run.provenance import Provenance
+from jamlab.experiments.run.scoring import forget_evaluators
+from jamlab.experiments.run.time_limit import TimeLimit
+from jamlab.experiments.run.trial import Trial
+from jamlab.experiments.spec.code.loading import serving
+from jamlab.experiments.spec.earlier import upgraded
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.store.repair import discard_state
+from jamlab.experiments.store.trial_folder import TrialFolder
+
+
+def run_here(folder: TrialFolder, resolver: Resolver, until: int | None = None) -> dict[str, Any]:
+    """Train a prepared trial to step `until`, or to the end, and return its record. A failure is recorded."""
+    spec, options, echo = upgraded(folder.spec()), resolver.experiment.run_options(), Echo()
+    forget_evaluators()
+    limit = TimeLimit(options.pop("time_limit"))
+    trial = Trial(spec, folder.record(), Provenance(resolver).of(spec), folder.write_state, limit, **options)
+    with serving(resolver.code.modules):
+        try:
+            updates = trial.run(folder.state(), until)
+        except DamagedFile as error:
+            trial.record = discard_state(folder, str(error))
+            updates = trial.run(None, until)
+        try:
+            with echo.listening():
+                for update in updates:
+                    folder.log(echo.take())
+                    folder.store(update)
+        finally:
+            folder.log(echo.take())
+    return trial.record

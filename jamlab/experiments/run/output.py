@@ -1,0 +1,70 @@
+"""Catching what a trial prints, for the log in its folder."""
+
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from jamlab.experiments.store.trial_folder import MAX_OUTPUT_BYTES
+
+
+@contextmanager
+def redirected(path: Path) -> Iterator[None]:
+    """In a worker: send all that the process writes to `path`, also from C. The file outlives a crash."""
+    with path.open("a", buffering=1, encoding="utf-8", errors="replace") as log:
+        originals = {number: os.dup(number) for number in (1, 2)}
+        try:
+            for number in originals:
+                os.dup2(log.fileno(), number)
+            with redirect_stdout(log), redirect_stderr(log):
+                yield
+        finally:
+            for number, original in originals.items():
+                os.dup2(original, number)
+                os.close(original)
+
+
+def take_output(path: Path) -> bytes:
+    """What `redirected` has caught since the last call."""
+    with suppress(FileNotFoundError), path.open("rb") as stream:
+        output = stream.read(MAX_OUTPUT_BYTES + 1)
+        path.unlink()
+        return output
+    return b""
+
+
+class Echo:
+    """In the user's own process: keeps a copy of what this thread prints, and prints it all the same."""
+
+    def __init__(self) -> None:
+        self._copy = io.StringIO()
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        out: Any = _Copying(sys.stdout, self._copy)
+        errors: Any = _Copying(sys.stderr, self._copy)
+        with redirect_stdout(out), redirect_stderr(errors):
+            yield
+
+    def take(self) -> bytes:
+        text = self._copy.getvalue()
+        self._copy.seek(0)
+        self._copy.truncate()
+        return text.encode(errors="replace")
+
+
+class _Copying:
+    def __init__(self, stream: TextIO, copy: TextIO) -> None:
+        self._stream, self._copy, self._thread = stream, copy, threading.get_ident()
+
+    def write(self, text: str) -> int:
+        if threading.get_ident() == self._thread and self._copy.tell() <= MAX_OUTPUT_BYTES:
+            self._copy.write(text)
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -1,0 +1,65 @@
+"""What a trial notes about the code that trained it."""
+
+import functools
+import importlib.metadata
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import jamlab.algorithms
+from jamlab import __version__
+from jamlab.algorithms.catalog import ALGORITHMS
+from jamlab.experiments.spec.code.modules import meaning
+from jamlab.experiments.spec.imported import imported_config, shipped_ancestor
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.files import content_hash
+
+_PACKAGES = ("ray", "torch", "gymnasium", "numpy", "numba", "scipy", "mlflow")
+
+
+class Provenance:
+    """Of one command."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+
+    def of(self, spec: TrialSpec) -> dict[str, Any]:
+        code = self._resolver.code.hashes(spec.env, spec.algorithm)  # as it is now, which `--same-code` lets differ
+        return {
+            "code": content_hash(sorted(code.items()), 12) if code else None,
+            "git_commit": self._git_commit,
+            "algorithm_version": _algorithm_version(spec.algorithm["id"]),
+        }
+
+    @functools.cached_property
+    def _git_commit(self) -> str | None:
+        """Of the repository that holds the experiment file, with `-dirty` if it has uncommitted changes."""
+        command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        try:
+            done = subprocess.run(command, cwd=self._resolver.experiment.folder, capture_output=True, timeout=20)
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        return done.stdout.decode().strip() or None
+
+
+@functools.cache
+def package_versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"jamlab": __version__, "python": platform.python_version(), **packages}
+
+
+def _algorithm_version(algorithm_id: str) -> str | None:
+    """jamlab's version with a hash of the algorithm's source, which changes between releases too."""
+    shipped = algorithm_id if algorithm_id in ALGORITHMS else shipped_ancestor(imported_config(algorithm_id))
+    return shipped and f"{__version__}+{_source_hash(ALGORITHMS[shipped].config.split('.')[2])}"
+
+
+@functools.cache
+def _source_hash(family: str) -> str:
+    """Of one family of algorithms, and of what they all share."""
+    families = {entry.config.split(".")[2] for entry in ALGORITHMS.values()}
+    root = Path(jamlab.algorithms.__file__).parent
+    paths = [path for path in sorted(root.rglob("*.py")) if path.relative_to(root).parts[0] not in families - {family}]
+    return content_hash([meaning(path.read_bytes()) for path in paths], 8)

@@ -1,0 +1,53 @@
+"""Running a fixed list of trials: a grid, or the finalists of a search."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from jamlab.experiments.run.monitor import Monitor
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.experiments.store.sweep_folder import SweepFolder
+from jamlab.experiments.store.trial_folder import ENDED, TrialFolder
+from jamlab.runtime.ray_session import is_private, start_ray
+
+if TYPE_CHECKING:
+    from jamlab.experiments.run.jobs import Job
+
+
+def run_stage(
+    resolver: Resolver,
+    specs: Sequence[TrialSpec],
+    sweep: SweepFolder,
+    monitor: Monitor,
+    stage: str,
+    address: str | None = None,
+) -> None:
+    """Run each of these trials that has not ended. With none left, Ray is not even started."""
+    folders = sweep.prepare(specs, resolver.code)
+    sweep.update(experiment=resolver.experiment.model_dump(), **{stage: [folder.path.name for folder in folders]})
+    missing = []
+    for folder in folders:
+        if folder.record()["status"] in ENDED:
+            monitor.watch(folder)
+        else:
+            missing.append(folder)
+    if missing:
+        start_ray(address)
+        from jamlab.experiments.run.tuning import TuneRunner
+
+        runner = TuneRunner(resolver, sweep.path, monitor, specs)
+        # Jobs waiting beyond the free cores are what makes an autoscaling cluster grow.
+        runner.run(_OneByOne(missing), waiting=runner.slots if is_private() else 2 * runner.slots + 16)
+
+
+class _OneByOne:
+    def __init__(self, folders: Sequence[TrialFolder]) -> None:
+        self._folders = folders
+
+    def jobs(self) -> Iterator["Job"]:
+        from jamlab.experiments.run.jobs import Job
+
+        return (Job([folder]) for folder in self._folders)
+
+    def ended(self, job: "Job") -> None:
+        pass

@@ -1,0 +1,116 @@
+"""All of the user's code that an experiment runs, read once."""
+
+import io
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
+from jamlab.experiments.spec.code.loading import reload_if_edited
+from jamlab.experiments.spec.code.modules import IMPORT_PATH, Module, closure
+from jamlab.experiments.spec.code.objects import LiveObject, is_importable
+from jamlab.files import content_hash
+
+Hashes = dict[str, str]  # by the name of a source file, a data file or a registration
+
+
+class Snapshot:
+    """`modules` holds the source of every module that was met, as it was then."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, Module] = {}
+        self._sources: dict[str, bytes] = {}
+        self._closures: dict[frozenset[str], Hashes] = {}
+        self._registrations: dict[str, tuple[Hashes, set[str]]] = {}
+        self._files: dict[str, str | None] = {}
+
+    def load(self, values: Any) -> bool:
+        """Read the modules that these settings name. Returns whether edited ones had to be imported again."""
+        texts = set(_texts(values))
+        roots = _named_modules(texts).union(*(_registered_modules(text) for text in texts & gymnasium.registry.keys()))
+        return self._read(roots)
+
+    def hashes(self, env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> Hashes:
+        """What a trial with these resolved sections runs, and the files that its options name."""
+        if env["id"] not in self._registrations:
+            self._registrations[env["id"]] = self._registration(env["id"])
+        registration, roots = self._registrations[env["id"]]
+        key = frozenset(roots | _named_modules(set(_texts([env, algorithm]))))
+        if key not in self._closures:
+            self._read(set(key))
+            modules = [self.modules[name] for name in closure(key)]
+            self._closures[key] = {module.file_name: module.digest for module in modules}
+            self._sources |= {module.file_name: module.source for module in modules if module.is_python}
+        options = [value for name, value in env.items() if name != "id"]
+        # A model of the options has read its files into them.
+        texts = _texts([algorithm] if evaluator_class(env["id"]).options_model else [options, algorithm])
+        return self._closures[key] | registration | {text: found for text in texts if (found := self._file(text))}
+
+    def archive(self, hashes: Hashes) -> bytes | None:
+        """The source behind these hashes, as a zip file."""
+        if not (names := sorted(hashes.keys() & self._sources.keys())):
+            return None
+        with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+            for name in names:
+                entry = zipfile.ZipInfo(name if name.endswith(".py") else "script.py")
+                archive.writestr(entry, self._sources[name], zipfile.ZIP_DEFLATED)
+        return stream.getvalue()
+
+    def _read(self, roots: set[str]) -> bool:
+        modules = closure(roots)
+        for name, module in modules.items():
+            self.modules.setdefault(name, module)
+        return reload_if_edited({name: self.modules[name] for name in modules})
+
+    def _registration(self, env_id: str) -> tuple[Hashes, set[str]]:
+        """What a script registered for an environment, and the modules behind that."""
+        name = registered_id(env_id)
+        roots, given = _registered_modules(name), [entry for entry in _entries(name) if not isinstance(entry, str)]
+        if ":" in env_id:  # its module holds all but a script's own evaluator
+            module = REGISTRATIONS[name].module if name in REGISTRATIONS else ""
+            given = [evaluator_class(env_id)] if module == "__main__" else []
+        elif spec := gymnasium.registry.get(name):
+            given += filter(None, [spec.kwargs, spec.max_episode_steps, spec.additional_wrappers])
+            given += [entry for entry in _entries(name) if isinstance(entry, str) and not entry.startswith("jamlab.")]
+        if not given:
+            return {}, roots
+        live, title = LiveObject(given), f"the registration of {name}"
+        if live.source:
+            self._sources[title] = live.source.encode()
+        return {title: live.digest}, roots | live.modules
+
+    def _file(self, text: str) -> str | None:
+        if text not in self._files:
+            self._files[text] = None
+            with suppress(OSError, ValueError, RuntimeError):
+                if (path := Path(text).expanduser()).suffix and path.is_file():
+                    self._files[text] = content_hash(path, 12)
+        return self._files[text]
+
+
+def _entries(name: str) -> list[Any]:
+    spec = gymnasium.registry.get(name)
+    evaluator = REGISTRATIONS[name].evaluator if name in REGISTRATIONS else None
+    return list(filter(None, [*((spec.entry_point, spec.vector_entry_point) if spec else ()), evaluator]))
+
+
+def _registered_modules(name: str) -> set[str]:
+    entries = _entries(name)
+    classes = {entry.__module__ for entry in entries if is_importable(entry)}
+    return classes | _named_modules({entry for entry in entries if isinstance(entry, str)})
+
+
+def _named_modules(texts: set[str]) -> set[str]:
+    return {named[1] for text in texts if (named := IMPORT_PATH.fullmatch(text))}
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value.strip()
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
