@@ -81,14 +81,14 @@ def stock_sac(env_config: dict[str, Any], warmup: int, **training: Any) -> Any:
     from ray.rllib.algorithms.sac import SACConfig
 
     import jamlab.envs  # noqa: F401
-    from jamlab.algorithms.stock import StockTrainee
+    from jamlab.algorithms.stock.importing import adapt
 
     replay = {"type": "PrioritizedEpisodeReplayBuffer", "capacity": 100_000, "alpha": 0.6, "beta": 0.4}
     config = SACConfig().environment(ENV, env_config=env_config).env_runners(rollout_fragment_length=1)
     config.training(train_batch_size_per_learner=BATCH, replay_buffer_config=replay, **training)
     config.training(num_steps_sampled_before_learning_starts=warmup).reporting(min_sample_timesteps_per_iteration=50)
     config.rl_module(model_config={"fcnet_hiddens": SIZE["hidden"], "fcnet_activation": "relu"})
-    return StockTrainee(config)
+    return adapt(config).build_algo()
 
 
 def stock_rllib() -> Round:

@@ -10,7 +10,7 @@ class AlgorithmEntry:
     summary: str
 
 
-_DEEP, _TABULAR, _BELIEF = (f"jamlab.algorithms.{package}" for package in ("deep", "tabular", "belief"))
+_DEEP, _STOCK, _TABULAR, _BELIEF = (f"jamlab.algorithms.{name}" for name in ("deep", "stock", "tabular", "belief"))
 
 ALGORITHMS = {
     "sac": AlgorithmEntry(f"{_DEEP}.settings:SACSettings", f"{_DEEP}.sac:SACConfig", "discrete SAC, uniform replay"),
@@ -21,7 +21,7 @@ ALGORITHMS = {
         f"{_DEEP}.settings:SACADPERSettings", f"{_DEEP}.sac:SACADPERConfig", "discrete SAC, priorities that fade"
     ),
     "ddqn": AlgorithmEntry(f"{_DEEP}.settings:DDQNSettings", f"{_DEEP}.ddqn:DDQNConfig", "double DQN"),
-    "ppo": AlgorithmEntry(f"{_DEEP}.settings:PPOSettings", f"{_DEEP}.ppo:PPOConfig", "RLlib's PPO"),
+    "ppo": AlgorithmEntry(f"{_STOCK}.ppo_settings:PPOSettings", f"{_STOCK}.ppo:PPOConfig", "RLlib's PPO"),
     "belief": AlgorithmEntry(
         f"{_BELIEF}.settings:BeliefSettings", f"{_BELIEF}.algorithm:BeliefConfig", "learns the radar, plans on a belief"
     ),
@@ -40,8 +40,8 @@ ALGORITHMS = {
 
 # The `kind` in a policy file, and the class that reads it
 POLICY_KINDS = {
-    "module": "jamlab.algorithms.stock:ModulePolicy",
-    "encoded-module": "jamlab.algorithms.deep.module_policy:ModulePolicy",
+    "connectors": "jamlab.algorithms.stock.policy:ConnectorPolicy",
+    "module": "jamlab.algorithms.deep.module_policy:ModulePolicy",
     "network": "jamlab.algorithms.deep.policy:NetworkPolicy",
     "belief": "jamlab.algorithms.belief.policy:BeliefPolicy",
     "table": "jamlab.algorithms.tabular.policy:TablePolicy",

@@ -41,6 +41,16 @@ class StoredPolicy(Policy):
         """Text files, by name, that explain the policy. They are stored and logged beside it."""
         return {}
 
+    def trained_by(self, config: Any) -> Self:
+        """Note in `about` where the policy was trained, so that `jamlab evaluate` takes the file that `save` writes.
+
+        Args:
+            config: The RLlib config. An environment that it gives as a class has no name to note.
+        """
+        named = isinstance(config.env, str)
+        self.about = {"env": {"id": config.env, **config.env_config}, "seed": config.seed} if named else {}
+        return self
+
     def save(self, path: Path | str, about: dict[str, Any] | None = None) -> None:
         description = {"format": POLICY_FORMAT, "kind": self.kind, "about": about or getattr(self, "about", {})}
         write_atomically(Path(path), _packed({**self.arrays(), "description": np.array(to_json(description))}))

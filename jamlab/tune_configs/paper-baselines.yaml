@@ -19,6 +19,7 @@ sweep:
     - algorithm.id: ppo
       algorithm.learning_rate: 3e-4  # RLlib's PPO has one rate; this is the paper's for the critic
       algorithm.gae_lambda: 0.9
+      algorithm.activation: relu
       algorithm.clip: 0.1
       algorithm.epochs: 10
       algorithm.entropy_bonus: 0

@@ -145,12 +145,8 @@ def test_ppo_and_an_imported_algorithm(guessing, tmp_path):
     ppo = {"id": "ppo", "rollout": 50, "learning_rate": 0.02, "hidden": [8]}
     result = experiments.sweep(guessing(seeds=1, algorithm={}, sweep={"algorithm": [ppo, dqn]}), out=tmp_path)
     assert [(trial["return"], trial["env_steps"]) for trial in result["trials"]] == [(1, 200)] * 2
-    with pytest.raises(InputError, match="pickle"):
-        load_policy(result["trials"][1]["checkpoint"])
-    assert load_policy(result["trials"][1]["checkpoint"], trusted=True)([1.0]) == 1
-    with pytest.raises(InputError, match="--trust"):
-        experiments.evaluate(result["trials"][1]["checkpoint"])
-    assert experiments.evaluate(result["trials"][1]["checkpoint"], trusted=True)["return"] == 1
+    assert load_policy(result["trials"][1]["checkpoint"])([1.0]) == 1
+    assert experiments.evaluate(result["trials"][1]["checkpoint"])["return"] == 1
 
 
 def test_a_stock_algorithm_carries_on_from_its_checkpoint(guessing, tmp_path):

@@ -96,7 +96,7 @@ class Belief(BenchAlgorithm):
         self.env_steps += steps
 
     def export_policy(self) -> BeliefPolicy:
-        return BeliefPolicy(self.module.briefing, self.module.posterior)
+        return BeliefPolicy(self.module.briefing, self.module.posterior).trained_by(self.config)
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"estimator": copy.deepcopy(self.learner.estimator)}

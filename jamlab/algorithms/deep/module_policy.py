@@ -1,5 +1,6 @@
 """A user's own RLModule, behind a codec, as a saved policy."""
 
+import math
 import pickle
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from ray import cloudpickle
 from ray.rllib.core import Columns
 
 from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
-from jamlab.algorithms.spaces.policy import EncodedPolicy, stored_codec
+from jamlab.algorithms.spaces.policy import EncodedPolicy, plain_codec, stored_codec
 
 
 class ModulePolicy(EncodedPolicy):
@@ -24,7 +25,7 @@ class ModulePolicy(EncodedPolicy):
         squashed: Whether the mean of a continuous action passes through tanh.
     """
 
-    kind = "encoded-module"
+    kind = "module"
     pickled = True
 
     def __init__(self, module: Any, stochastic: bool, codec: Codec, squashed: bool = False) -> None:
@@ -32,6 +33,8 @@ class ModulePolicy(EncodedPolicy):
         self.module = module
 
     def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
+        if len(shape := getattr(self.module.observation_space, "shape", ())) > 1:
+            inputs = inputs.reshape(-1, *shape)
         batch = {Columns.OBS: torch.tensor(inputs)} | ({} if allowed is None else {MASK_KEY: torch.tensor(allowed)})
         with torch.no_grad():
             output = self.module.eval().forward_inference(batch)
@@ -50,6 +53,8 @@ class ModulePolicy(EncodedPolicy):
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        module, codec = pickle.loads(arrays["module"].tobytes()), stored_codec(arrays)
-        assert codec is not None
-        return cls(module, bool(arrays["stochastic"]), codec, bool(arrays["squashed"]))
+        module = pickle.loads(arrays["module"].tobytes())
+        codec = stored_codec(arrays) or plain_codec(
+            math.prod(module.observation_space.shape), int(module.action_space.n)
+        )
+        return cls(module, bool(arrays.get("stochastic")), codec, bool(arrays.get("squashed")))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jamlab.algorithms.spaces import codec as codec_module
 from jamlab.algorithms.spaces import dense
 from jamlab.algorithms.spaces.codec import Codec
-from jamlab.algorithms.spaces.dense import Layer, dense_outputs, stored_layers
+from jamlab.algorithms.spaces.dense import Layer, dense_outputs, filtered, stored_layers
 from jamlab.algorithms.spaces.policy import EncodedPolicy, plain_codec, stored_codec
 from jamlab.errors import InputError
 
@@ -23,7 +23,7 @@ _memory = {}
 
 @functools.cache
 def _parts():
-    network = stored_layers(ARRAYS), str(ARRAYS["activation"]), stored_layers(ARRAYS, "gains", "shifts")
+    network = stored_layers(ARRAYS), ARRAYS["activation"].tolist(), stored_layers(ARRAYS, "gains", "shifts")
     return Codec(**json.loads(ARRAYS["codec"].item())), network
 
 
@@ -36,7 +36,7 @@ def act(observation, info=None):
     """The greedy action. `info` is needed if it holds the action mask."""
     codec, network = _parts()
     inputs = codec.with_past(codec.encode(observation), _memory.get("past"))
-    outputs = dense_outputs(inputs, *network)
+    outputs = dense_outputs(filtered(inputs, ARRAYS.get("input_filter")), *network, _memory)
     allowed = codec.allowed(observation, None if info is None else [info])
     chosen = codec.best(np.tanh(outputs) if ARRAYS["squashed"] else outputs, allowed)
     _memory["past"] = codec.remember(inputs, chosen)
@@ -52,9 +52,10 @@ class NetworkPolicy(EncodedPolicy):
         layers: Each layer's weights, of shape (outputs, inputs), and biases.
         stochastic: Whether the outputs are logits, or means and then log deviations, rather than action values.
         codec: How the network sees the environment; by default a flat Box and Discrete actions from 0.
-        activation: A key of `ACTIVATIONS`. It follows every layer but the last.
+        activation: A key of `ACTIVATIONS` for all layers but the last, or one for each, where `lstm` is also allowed.
         norms: The gain and shift of each hidden layer's layer norm, which comes before the activation.
         squashed: Whether a continuous action passes through tanh.
+        input_filter: The mean, the deviation and the limit of each input, as three rows.
     """
 
     kind = "network"
@@ -64,15 +65,25 @@ class NetworkPolicy(EncodedPolicy):
         layers: Sequence[Layer],
         stochastic: bool,
         codec: Codec | None = None,
-        activation: str = "relu",
+        activation: str | Sequence[str] = "relu",
         norms: Sequence[Layer] = (),
         squashed: bool = False,
+        input_filter: NDArray[Any] | None = None,
     ) -> None:
         super().__init__(codec or plain_codec(layers[0][0].shape[1], len(layers[-1][1])), stochastic, squashed)
         self.layers, self.activation, self.norms = list(layers), activation, list(norms)
+        self.input_filter = input_filter
+        self.memoryless &= "lstm" not in activation
+        self._memory: dict[int, Any] = {}
+
+    def begin(self, episodes: int = 1) -> None:
+        super().begin()
+        self._memory = {}
 
     def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
-        return dense_outputs(inputs, self.layers, self.activation, self.norms)
+        return dense_outputs(
+            filtered(inputs, self.input_filter), self.layers, self.activation, self.norms, self._memory
+        )
 
     def source(self) -> str:
         if self.codec.needs_wrappers:
@@ -84,6 +95,7 @@ class NetworkPolicy(EncodedPolicy):
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         arrays = super().arrays() | {"activation": np.array(self.activation)}
+        arrays |= {} if self.input_filter is None else {"input_filter": self.input_filter}
         for index, (weights, biases) in enumerate(self.layers):
             arrays |= {f"weights{index}": weights, f"biases{index}": biases}
         for index, (gains, shifts) in enumerate(self.norms):
@@ -92,6 +104,10 @@ class NetworkPolicy(EncodedPolicy):
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        activation, norms = str(arrays.get("activation", "relu")), stored_layers(arrays, "gains", "shifts")
+        activation, norms = (
+            np.asarray(arrays.get("activation", "relu")).tolist(),
+            stored_layers(arrays, "gains", "shifts"),
+        )
         stochastic, squashed = bool(arrays["stochastic"]), bool(arrays.get("squashed"))
-        return cls(stored_layers(arrays), stochastic, stored_codec(arrays), activation, norms, squashed)
+        layers, codec = stored_layers(arrays), stored_codec(arrays)
+        return cls(layers, stochastic, codec, activation, norms, squashed, arrays.get("input_filter"))

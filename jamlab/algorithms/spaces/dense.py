@@ -22,20 +22,47 @@ ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def dense_outputs(
-    values: NDArray[np.float32], layers: Sequence[Layer], activation: str, norms: Sequence[Layer] = ()
+    values: NDArray[np.float32],
+    layers: Sequence[Layer],
+    activation: str | Sequence[str],
+    norms: Sequence[Layer] = (),
+    memory: dict[Any, Any] | None = None,
 ) -> NDArray[np.float32]:
-    """Every layer but the last is followed by its layer norm, if there are any, and then by the activation."""
-    activate = ACTIVATIONS[activation]
+    """Every layer but the last is followed by its layer norm, if there are any, and then by its activation.
+
+    A layer whose activation is `lstm` also reads its own last outputs, and keeps its state in `memory`.
+    """
     for index, (weights, biases) in enumerate(layers[:-1]):
+        name = activation if isinstance(activation, str) else activation[index]
+        if name == "lstm":
+            values = _lstm_step(values, weights, biases, {} if memory is None else memory, index)
+            continue
         values = values @ weights.T
         values += biases
         if norms:
             values -= values.mean(axis=-1, keepdims=True)
             values /= np.sqrt((values * values).mean(axis=-1, keepdims=True) + LAYER_NORM_EPSILON)
             values = values * norms[index][0] + norms[index][1]
-        values = activate(values)
+        values = ACTIVATIONS[name](values)
     weights, biases = layers[-1]
     return values @ weights.T + biases
+
+
+def filtered(values: NDArray[np.float32], input_filter: NDArray[Any] | None) -> NDArray[np.float32]:
+    """Inputs after a filter whose rows are their mean, their deviation and the limit of their size."""
+    if input_filter is None:
+        return values
+    mean, deviation, limit = input_filter
+    return np.clip((values - mean) / deviation, -limit, limit).astype(np.float32)
+
+
+def _lstm_step(values: Any, weights: Any, biases: Any, memory: dict[Any, Any], index: int) -> Any:
+    outputs, cells = memory.get(index) or np.zeros((2, len(values), len(biases) // 4), np.float32)
+    admit, keep, news, show = np.split(np.concatenate([values, outputs], axis=1) @ weights.T + biases, 4, axis=1)
+    gate = ACTIVATIONS["sigmoid"]
+    cells = gate(keep) * cells + gate(admit) * np.tanh(news)
+    memory[index] = gate(show) * np.tanh(cells), cells
+    return memory[index][0]
 
 
 def stored_layers(arrays: dict[str, Any], first: str = "weights", second: str = "biases") -> list[Layer]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jamlab.algorithms.catalog import ALGORITHMS
 from jamlab.envs import with_good_settings
+from jamlab.envs.making import gymnasium_arguments
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import spaces_of
 from jamlab.experiments.spec.imported import (
@@ -69,8 +70,24 @@ def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
     try:
         if model := _settings_model(algorithm_id):
             model.parse(_modelled(model, settings)).check_spaces(observations, actions)
+        else:
+            from jamlab.algorithms.stock.importing import check
+
+            check(trial_config(env, algorithm))
     except InputError as error:
         raise InputError(f"{algorithm_id} cannot run on {env['id']}: {error}") from None
+
+
+def trial_config(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> Any:
+    """The RLlib config that trains a resolved algorithm on a resolved environment. This imports Ray and Torch."""
+    from jamlab.algorithms.config import BenchConfig
+
+    config, (env_id, options) = build_config(algorithm), gymnasium_arguments(*split_id(env, "env"))
+    if not isinstance(config, BenchConfig):
+        from jamlab.algorithms.stock.importing import adapt
+
+        config = adapt(config)
+    return config.environment(env_id, env_config=options)
 
 
 def build_config(algorithm: Mapping[str, Any]) -> Any:
@@ -84,7 +101,7 @@ def build_config(algorithm: Mapping[str, Any]) -> Any:
         for name in settings.keys() - model.model_fields.keys():
             setattr(config, name, settings[name])
         return config.with_settings(model.parse(_modelled(model, settings)))
-    config.num_env_runners = 0
+    config.num_env_runners, config.num_learners, config.history = 0, 0, getattr(config, "history", 0)
     for key, value in settings.items():
         if key == "model_config":
             config.rl_module(model_config=value)

@@ -61,4 +61,5 @@ def rllib_attributes(config: Any) -> dict[str, Any]:
     names = {name if name in dir(type(config)) or not name.startswith("_") else "" for name in values}
     names |= {name[1:] for name in values if isinstance(getattr(type(config), name[1:], None), property)}
     found = {name: values.get(name, values.get(f"_{name}")) for name in sorted(names - {""})}
+    found |= {name: getattr(config, name) for name in getattr(config, "aliases", ())}
     return {name: value if is_plain(value) else repr(value).partition(" at 0x")[0] for name, value in found.items()}

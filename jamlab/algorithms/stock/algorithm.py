@@ -1,0 +1,79 @@
+"""What jamlab adds to a stock RLlib algorithm: the calls that a trial makes, a faithful policy and complete state."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+
+from jamlab.algorithms.base import SafeStart
+from jamlab.algorithms.policies import StoredPolicy
+from jamlab.envs.global_random import global_random_state, set_global_random_state
+from jamlab.errors import RunError
+
+_CURVES = {
+    (ENV_RUNNER_RESULTS, "episode_return_mean"): "observed_return",
+    (ENV_RUNNER_RESULTS, "episode_len_mean"): "observed_episode_length",
+    (LEARNER_RESULTS, "total_loss"): "total_loss",
+    (LEARNER_RESULTS, "policy_loss"): "actor_loss",
+    (LEARNER_RESULTS, "pi_loss"): "actor_loss",
+    (LEARNER_RESULTS, "vf_loss"): "critic_loss",
+    (LEARNER_RESULTS, "qf_loss"): "critic_loss",
+    (LEARNER_RESULTS, "entropy"): "entropy",
+}
+
+
+class StockAlgorithm(SafeStart):
+    """Comes before the stock class among the bases. Its env runners must be `StockRunner`s."""
+
+    @property
+    def env_steps(self) -> int:
+        return int(self.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0))
+
+    @property
+    def updates(self) -> int:
+        """RLlib counts no gradient steps, only calls of `Learner.update`."""
+        return int(next(iter(self.learner_group.foreach_learner(lambda learner: learner._weights_seq_no))).get())
+
+    def train_until(self, env_steps: int) -> dict[str, float]:
+        """Train in whole iterations, so perhaps past `env_steps`. Returns the latest value of each curve."""
+        curves: dict[str, float] = {}
+        while self.env_steps < env_steps:
+            result = self.train()
+            parts = {**result, LEARNER_RESULTS: result.get(LEARNER_RESULTS, {}).get(DEFAULT_MODULE_ID, {})}
+            found = ((name, parts.get(part, {}).get(key)) for (part, key), name in _CURVES.items())
+            curves |= {name: float(value) for name, value in found if value is not None and not math.isnan(value)}
+            if not all(weights.isfinite().all() for weights in self.get_module().parameters()):
+                raise RunError(f"diverged: a weight is not finite at step {self.env_steps}")
+        return curves
+
+    def export_policy(self) -> StoredPolicy:
+        """A copy of the policy that the first env runner acts by, with its filters and its wrappers' statistics."""
+        remote = self.env_runner_group.healthy_worker_ids()[:1]
+        return self._on_runners(lambda runner: runner.trained_policy(), remote)[0].trained_by(self.config)
+
+    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        state = super().get_state(components, not_components=not_components, **kwargs)
+        if components is not None:
+            return state
+        runners = dict(self._on_runners(lambda runner: (runner.worker_index, runner.snapshot())))
+        buffer = None if self.local_replay_buffer is None else self.local_replay_buffer.get_state()
+        return state | {"snapshot": {"runners": runners, "buffer": buffer, "random": global_random_state()}}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state.get("algorithm", state))  # version 1 of a trial's state has RLlib's under this key
+        if snapshot := state.get("snapshot"):
+            runners = snapshot["runners"]
+            self._on_runners(lambda each: each.worker_index in runners and each.restore(runners[each.worker_index]))
+            if snapshot["buffer"] is not None:
+                self.local_replay_buffer.set_state(snapshot["buffer"])
+            set_global_random_state(snapshot["random"])
+
+    def _on_runners(self, call: Callable[[Any], Any], remote_ids: list[int] | None = None) -> list[Any]:
+        if not self.config.num_env_runners:
+            return [call(self.env_runner)]
+        results = self.env_runner_group.foreach_env_runner(call, local_env_runner=False, remote_worker_ids=remote_ids)
+        if not results:
+            raise RunError("every remote env runner is down")
+        return results

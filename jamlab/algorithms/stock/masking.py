@@ -1,0 +1,47 @@
+"""Action masks for the default networks of PPO, APPO and IMPALA."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from ray.rllib.core import Columns
+from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS
+
+FORBIDDEN = -1e9  # a logit of minus infinity would make the entropy's gradient NaN
+
+
+class MaskedModule(DefaultPPOTorchRLModule):
+    """Takes the last `observation_space.mask_size` entries of an observation, if any, for flags of allowed actions."""
+
+    def __init__(self, *, observation_space: Any = None, **kwargs: Any) -> None:
+        size = getattr(observation_space, "mask_size", 0)
+        inputs = spaces.Box(observation_space.low[:-size], observation_space.high[:-size]) if size else None
+        super().__init__(observation_space=inputs or observation_space, **kwargs)
+        self.observation_space, self.mask_size = observation_space, size
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._masked(super()._forward(self._inputs(batch), **kwargs), batch)
+
+    def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._masked(super()._forward_train(self._inputs(batch), **kwargs), batch)
+
+    def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> torch.Tensor:
+        return super().compute_values(self._inputs(batch), embeddings)
+
+    def _inputs(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return {**batch, Columns.OBS: batch[Columns.OBS][..., : -self.mask_size]} if self.mask_size else batch
+
+    def _masked(self, output: dict[str, Any], batch: dict[str, Any], key: str = Columns.ACTION_DIST_INPUTS) -> Any:
+        if self.mask_size:
+            output[key] = output[key].masked_fill(batch[Columns.OBS][..., -self.mask_size :] == 0, FORBIDDEN)
+        return output
+
+
+class MaskedAPPOModule(MaskedModule, DefaultAPPOTorchRLModule):
+    def forward_target(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return self._masked(super().forward_target(self._inputs(batch)), batch, TARGET_NETWORK_ACTION_DIST_INPUTS)
+
+
+MASKED_MODULES = {DefaultPPOTorchRLModule: MaskedModule, DefaultAPPOTorchRLModule: MaskedAPPOModule}

@@ -1,0 +1,115 @@
+"""RLlib's env runner, on a viewed environment, with all of its state at hand."""
+
+import dataclasses
+import functools
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers.vector import DictInfoToList
+from ray import cloudpickle
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.tune.registry import ENV_CREATOR, _global_registry
+
+from jamlab.algorithms.spaces.encoded_env import probe_codec
+from jamlab.algorithms.spaces.policy import EncodedPolicy
+from jamlab.algorithms.stock.saving import saved_policy
+from jamlab.algorithms.stock.view import View, ViewedEnv
+from jamlab.envs.global_random import global_random_state, own_global_random, set_global_random_state
+from jamlab.errors import InputError
+
+_VECTOR_TYPES = {"sync": gymnasium.vector.SyncVectorEnv, "async": gymnasium.vector.AsyncVectorEnv}
+_ONGOING = (
+    "_cached_to_module",
+    "_needs_initial_reset",
+    "_ongoing_episodes",
+    "_ongoing_episodes_for_metrics",
+    "_shared_data",
+    "env",
+)
+
+
+def env_maker(config: Any, worker_index: int = 0) -> Callable[[], gymnasium.Env]:
+    """What makes one environment of a config, whose `env` is a Gymnasium id, a class or a name registered with Tune."""
+    context = EnvContext(config.env_config, worker_index, num_workers=config.num_env_runners)
+    if not config.env:
+        raise InputError("the config names no environment; call config.environment(...)")
+    if not isinstance(config.env, str):
+        return functools.partial(config.env, context)
+    if _global_registry.contains(ENV_CREATOR, config.env):
+        return functools.partial(_global_registry.get(ENV_CREATOR, config.env), context)
+    return functools.partial(gymnasium.make, config.env, **context)
+
+
+def view_of(config: Any, make: Callable[[], gymnasium.Env]) -> View:
+    """What the config's module sees of the environment that `make` makes."""
+    codec = probe_codec(make, getattr(config, "history", 0))
+    with own_global_random(0), make() as env:
+        return View.of(config, codec, env.observation_space, env.action_space)
+
+
+class StockRunner(SingleAgentEnvRunner):
+    """Adds `trained_policy`, and `snapshot` and `restore` for what RLlib's own state leaves out."""
+
+    env: Any
+    _seed: int | None
+
+    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        if config.seed is not None:
+            # RLlib adds the runner's and the environment's index, so neighbouring seeds would share episodes.
+            entropy = [config.seed, self.worker_index or 0, config.in_evaluation]
+            self._seed = int(np.random.default_rng(entropy).integers(2**31))
+
+    def make_env(self) -> None:
+        mode = gymnasium.VectorizeMode(self.config.gym_env_vectorize_mode).value
+        if mode not in _VECTOR_TYPES:
+            raise InputError(f"gym_env_vectorize_mode: should be sync or async, not {mode}")
+        if self.env is not None:
+            self.env.close()
+        make = env_maker(self.config, self.worker_index or 0)
+        self.view = view = view_of(self.config, make)
+        self.num_envs, self._needs_initial_reset = self.config.num_envs_per_env_runner, True
+        self.env = DictInfoToList(_VECTOR_TYPES[mode]([functools.partial(_viewed, make, view)] * self.num_envs))
+        context = EnvContext(self.config.env_config, self.worker_index or 0, num_workers=self.num_workers)
+        make_callback(
+            "on_environment_created",
+            callbacks_objects=self._callbacks,
+            callbacks_functions=self.config.callbacks_on_environment_created,
+            kwargs={"env_runner": self, "metrics_logger": self.metrics, "env": self.env.env, "env_context": context},
+        )
+
+    def trained_policy(self) -> EncodedPolicy:
+        """A copy of the policy that this runner acts by."""
+        view = dataclasses.replace(self.view, codec=self.env.unwrapped.call("trained_codec")[0])
+        return saved_policy(self.config, view, self.module, self._env_to_module, self._module_to_env)
+
+    def snapshot(self) -> bytes:
+        """An environment that cannot be copied is left out, and restarts its episode."""
+        state = {"random": global_random_state(), "metrics": self.metrics.get_state(), "ongoing": {}}
+        state["connectors"] = self._env_to_module.get_state(), self._module_to_env.get_state()
+        envs = getattr(self.env.unwrapped, "envs", None)
+        if envs and not isinstance(envs[0].unwrapped, gymnasium.utils.EzPickle):  # these pickle as a new environment
+            try:
+                return cloudpickle.dumps(state | {"ongoing": {name: getattr(self, name) for name in _ONGOING}})
+            except (TypeError, ValueError, pickle.PicklingError):
+                pass
+        return cloudpickle.dumps(state)
+
+    def restore(self, snapshot: bytes) -> None:
+        state = pickle.loads(snapshot)
+        if state["ongoing"]:
+            self.env.close()
+            self.__dict__.update(state["ongoing"])
+        self._env_to_module.set_state(state["connectors"][0])
+        self._module_to_env.set_state(state["connectors"][1])
+        self.metrics.set_state(state["metrics"])
+        set_global_random_state(state["random"])
+
+
+def _viewed(make: Callable[[], gymnasium.Env], view: View) -> ViewedEnv:
+    return ViewedEnv(make(), view)
