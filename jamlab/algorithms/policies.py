@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import sys
 import textwrap
 import zipfile
 from pathlib import Path
@@ -52,13 +53,20 @@ class StoredPolicy(Policy):
         return self
 
     def save(self, path: Path | str, about: dict[str, Any] | None = None) -> None:
-        description = {"format": POLICY_FORMAT, "kind": self.kind, "about": about or getattr(self, "about", {})}
+        description: dict[str, Any] = {
+            "format": POLICY_FORMAT,
+            "kind": self.kind,
+            "about": about or getattr(self, "about", {}),
+        }
+        if self.pickled:  # a pickle names the user's modules, which may lie beside an experiment file
+            installed = (sys.prefix, sys.base_prefix)
+            description["folders"] = [str(Path(each).resolve()) for each in sys.path if not each.startswith(installed)]
         write_atomically(Path(path), _packed({**self.arrays(), "description": np.array(to_json(description))}))
 
     def source(self) -> str:
         """The code of an exported file. Raises `InputError` if there can be none that acts as this policy does."""
         if self.standalone_source is None:
-            raise InputError(f"a '{self.kind}' policy cannot be exported")
+            raise InputError("this policy cannot be exported: its network or its connectors need Torch")
         return self.standalone_source
 
     def exported_arrays(self) -> dict[str, NDArray[Any]]:
@@ -95,10 +103,15 @@ def load_policy(path: Path | str, trusted: bool = False) -> StoredPolicy:
     policy_type = import_object(POLICY_KINDS[description["kind"]])
     if policy_type.pickled and not trusted:
         raise InputError(
-            f"{path}: holds an imported algorithm's module as a pickle, and opening a pickle runs its code. "
+            f"{path}: holds a network as a pickle, and opening a pickle runs its code. "
             "If you trust the file, pass --trust, or trusted=True in Python"
         )
-    policy = policy_type.from_arrays(arrays)
+    if policy_type.pickled:
+        sys.path.extend(each for each in (str(Path.cwd()), *description.get("folders", ())) if each not in sys.path)
+    try:
+        policy = policy_type.from_arrays(arrays)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"{path}: needs the code that it was trained with: {error}") from None
     policy.about = description["about"]
     return policy
 

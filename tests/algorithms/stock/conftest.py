@@ -20,7 +20,7 @@ def build(parts, ray_session):
     built = []
 
     def build(env, algorithm):
-        experiment = {"env": {"id": "stock_parts:Cue-v0"} | env, "algorithm": algorithm, "steps": 10_000}
+        experiment = {"env": {"id": "stock_parts:StockCue-v0"} | env, "algorithm": algorithm, "steps": 10_000}
         [spec] = Resolver(load_experiment(experiment)).trials({}, [3])
         built.append(build_trainee(spec, 0))
         return spec, built[-1]

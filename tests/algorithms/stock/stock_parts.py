@@ -62,7 +62,7 @@ class Cue(gymnasium.Env):
         return self.last
 
 
-gymnasium.register("Cue-v0", Cue)
+gymnasium.register("StockCue-v0", Cue)
 
 
 class Linear(TorchRLModule, ValueFunctionAPI):

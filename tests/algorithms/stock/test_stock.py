@@ -44,7 +44,7 @@ def test_an_imported_replay_algorithm_resumes_with_its_buffer(build):
 
 
 def test_evaluate_takes_the_file_that_python_saves(parts, ray_session, tmp_path):
-    config = PPOConfig().environment("stock_parts:Cue-v0", env_config={"shows": "discrete"})
+    config = PPOConfig().environment("stock_parts:StockCue-v0", env_config={"shows": "discrete"})
     config.training(lr=0.02, gamma=0.0, train_batch_size_per_learner=200).env_runners(num_envs_per_env_runner=4)
     algorithm = config.debugging(seed=0).build_algo()
     algorithm.train_until(600)
