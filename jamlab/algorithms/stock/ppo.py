@@ -56,7 +56,9 @@ class PPOConfig(ppo.PPOConfig):
     """
 
     # The names of an experiment file work as attributes too, so that a subclass is set up as `ppo` is.
-    aliases: ClassVar[dict[str, str]] = {name: to for name, to in _ATTRIBUTES.items() if name not in (to, "env_runners")}
+    aliases: ClassVar[dict[str, str]] = {
+        name: to for name, to in _ATTRIBUTES.items() if name not in (to, "env_runners")
+    }
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or PPO)
