@@ -130,7 +130,8 @@ class Trial:
         policy = trainee.export_policy()
         self.save_state({"trainee": trainee.get_state(), "record": self.record})
         about = {"env": spec.env, "algorithm": spec.algorithm, "seed": spec.seed, "trial": spec.key}
-        about |= {"env_steps": trainee.env_steps, "imports": imports_of(spec.env["id"]), "code": spec.code}
+        imports = imports_of(spec.env["id"], spec.env.get("wrappers", ()))
+        about |= {"env_steps": trainee.env_steps, "imports": imports, "code": spec.code}
         with tempfile.TemporaryDirectory() as scratch:
             policy.save(path := Path(scratch) / POLICY_FILE, about)
             files = {POLICY_FILE: path.read_bytes()}

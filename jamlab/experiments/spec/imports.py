@@ -43,14 +43,15 @@ def unpack_registrations(packed: bytes) -> None:
     REGISTRATIONS.update(registrations)
 
 
-def imports_of(env_id: str) -> dict[str, Any]:
-    """What a saved policy notes, so that `import_again` finds its environment and its evaluator."""
+def imports_of(env_id: str, wrappers: Iterable[Mapping[str, Any]] = ()) -> dict[str, Any]:
+    """What a saved policy notes, so that `import_again` finds its environment, wrappers and evaluator."""
     name = registered_id(env_id)
     entry = gymnasium.registry[name].entry_point
     named = [
         env_id.rpartition(":")[0],
         entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", ""),
         REGISTRATIONS[name].module if name in REGISTRATIONS else "",
+        *(wrapper["id"].partition(":")[0] for wrapper in wrappers),
     ]
     folders = {
         module: folder
