@@ -3,6 +3,8 @@
 import os
 import time
 
+from jamlab.caches import redirect_unwritable_caches
+
 __version__ = "0.1.0"
 _IMPORTED_AT = time.time()  # a user's module that was edited after this may be out of date in memory
 
@@ -10,3 +12,4 @@ _IMPORTED_AT = time.time()  # a user's module that was edited after this may be 
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
+redirect_unwritable_caches()

@@ -1,7 +1,7 @@
 """Options and output shared by the commands."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +21,7 @@ AddressOption = Annotated[
 DEFAULT_OUT = Path("runs")
 
 
-def print_json(result: dict[str, Any]) -> None:
+def print_json(result: Mapping[str, Any]) -> None:
     print(to_json(result))
 
 

@@ -59,14 +59,14 @@ def evaluate(
     shown = [key for key in ("return", "success", "optimal_return") if result.get(key) is not None]
     conditions = [
         {"condition": f"{each['key']}={value_text(each['value'])}"}
-        | {key.replace("_", " "): each[key] for key in shown}
+        | {key.replace("_", " "): each.get(key) for key in shown}
         | each["baselines"]
         for each in result["conditions"]
     ]
     _print_rows(conditions, as_json)
     for label, key in (("Picture", "render"), ("Plot", "plot")):
         if result.get(key):
-            say(f"{label}: {result[key]}", as_json)
+            say(f"{label}: {result.get(key)}", as_json)
     if as_json:
         print_json(result)
 

@@ -1,6 +1,7 @@
 """The commands that take an experiment."""
 
 import sys
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -114,7 +115,7 @@ def _number(value: Any) -> str:
     return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
-def _close(result: dict[str, Any], as_json: bool) -> None:
+def _close(result: Mapping[str, Any], as_json: bool) -> None:
     for warning in result.get("warnings", ()):
         print(f"warning: {warning}", file=sys.stderr)
     if as_json:

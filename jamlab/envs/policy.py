@@ -61,7 +61,11 @@ class Policy:
 
 
 class FixedPolicy(Policy):
-    """The same action probabilities whatever it observes: a constant action, or a random one."""
+    """The same action probabilities whatever it observes: a constant action, or a random one.
+
+    Args:
+        action_probabilities: The chance of each action.
+    """
 
     def __init__(self, action_probabilities: NDArray[np.floating]) -> None:
         self.action_probabilities = action_probabilities

@@ -1,25 +1,53 @@
-"""Experiment files, Tune sweeps, tracking, statistics and reports. Each function loads on first use."""
+"""Experiment files, Tune sweeps, tracking, statistics and reports. Each name loads on first use."""
 
-import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
-_HOMES = {
-    "load_experiment": "spec.experiment",
-    "shipped_experiments": "spec.shipped",
-    "train": "training",
-    "sweep": "sweeping",
-    "solve": "solving",
-    "report": "reporting.page",
-    "evaluate": "evaluation.scores",
-    "trials": "evaluation.success_records",
-    "check_evaluator": "evaluation.evaluator_contract",
-    "check_algorithm": "run.algorithm_contract",
-    "compare": "evaluation.comparison",
-}
-__all__ = list(_HOMES)
+from jamlab.lazy import lazy_exports
 
+if TYPE_CHECKING:
+    from jamlab.experiments.evaluation.comparison import compare
+    from jamlab.experiments.evaluation.evaluator_contract import check_evaluator
+    from jamlab.experiments.evaluation.scores import evaluate
+    from jamlab.experiments.evaluation.success_records import trials
+    from jamlab.experiments.reporting.page import report
+    from jamlab.experiments.results import (
+        Comparison,
+        Evaluation,
+        GroupResult,
+        Solution,
+        SuccessRecords,
+        SweepResult,
+        TrainResult,
+        TrialResult,
+    )
+    from jamlab.experiments.run.algorithm_contract import check_algorithm
+    from jamlab.experiments.solving import solve
+    from jamlab.experiments.spec.experiment import Experiment, load_experiment
+    from jamlab.experiments.spec.shipped import shipped_experiments
+    from jamlab.experiments.sweeping import sweep
+    from jamlab.experiments.training import train
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = [
+    "Comparison",
+    "Evaluation",
+    "Experiment",
+    "GroupResult",
+    "Solution",
+    "SuccessRecords",
+    "SweepResult",
+    "TrainResult",
+    "TrialResult",
+    "check_algorithm",
+    "check_evaluator",
+    "compare",
+    "evaluate",
+    "load_experiment",
+    "report",
+    "shipped_experiments",
+    "solve",
+    "sweep",
+    "train",
+    "trials",
+]

@@ -1,8 +1,9 @@
 """`solve`: the exact optimum and the baselines of an experiment's environments."""
 
-from typing import Any
+from typing import Any, cast
 
 from jamlab.envs import make_evaluator
+from jamlab.experiments.results import Solution
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
@@ -10,8 +11,16 @@ from jamlab.experiments.spec.sections import split_id
 from jamlab.files import to_json
 
 
-def solve(experiment: ExperimentSource, overrides: Overrides = None) -> dict[str, Any]:
-    """What `jamlab solve --json` prints: the environment of a single run, and under `cases` each swept one."""
+def solve(experiment: ExperimentSource, overrides: Overrides = None) -> Solution:
+    """The optimum and the baselines of an experiment's environments.
+
+    Args:
+        experiment: A YAML path, a shipped name or a mapping.
+        overrides: Dotted keys and their values, or `KEY=VALUE` texts.
+
+    Returns:
+        What `jamlab solve --json` prints.
+    """
     resolver = Resolver(load_experiment(experiment, overrides))
     settings = [resolver.base_params(), *resolver.experiment.grid()]
     envs = [resolver.env(params) for params in settings]
@@ -20,7 +29,7 @@ def solve(experiment: ExperimentSource, overrides: Overrides = None) -> dict[str
         to_json(env): {"params": {key: params[key] for key in params if key.startswith("env")}, **solved[to_json(env)]}
         for params, env in zip(settings[1:], envs[1:], strict=True)
     }
-    return solved[to_json(envs[0])] | {"cases": list(cases.values())}
+    return cast(Solution, solved[to_json(envs[0])] | {"cases": list(cases.values())})
 
 
 def _solve(env: dict[str, Any]) -> dict[str, Any]:

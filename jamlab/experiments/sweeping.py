@@ -1,9 +1,10 @@
 """`sweep`: every setting and seed of an experiment, on Ray Tune."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jamlab.experiments.reporting.page import write_report
+from jamlab.experiments.results import SweepResult
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.stages import run_stage
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
@@ -28,7 +29,7 @@ def sweep(
     address: str | None = None,
     progress: bool = True,
     same_code: bool = False,
-) -> dict[str, Any]:
+) -> SweepResult:
     """Run, resume or extend a sweep. Failed trials are in the result, not raised.
 
     Args:
@@ -53,7 +54,7 @@ def sweep(
         with folder.claim():
             result = _drive(resolver, specs, folder, address, progress)
         republish_if_lost(out)
-        return result | {"notes": notes}
+        return cast(SweepResult, result | {"notes": notes})
 
 
 def _specs(resolver: Resolver) -> list[TrialSpec]:

@@ -1,9 +1,10 @@
 """`train`: one run, in this process."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jamlab.errors import RunError
+from jamlab.experiments.results import TrainResult
 from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
@@ -28,7 +29,7 @@ def train(
     out: Path | str = "runs",
     progress: bool = True,
     same_code: bool = False,
-) -> dict[str, Any]:
+) -> TrainResult:
     """Run or resume one trial. A varied key that has no plain value takes its first.
 
     Args:
@@ -55,7 +56,7 @@ def train(
         republish_if_lost(out)
     if result["status"] == FAILED:
         raise RunError(f"{result['error']} (details in {Path(result['checkpoint']) / ERROR})")
-    return result | {"notes": notes}
+    return cast(TrainResult, result | {"notes": notes})
 
 
 def _specs(resolver: Resolver) -> list[TrialSpec]:

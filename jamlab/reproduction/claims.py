@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -146,7 +146,22 @@ class Findings:
         return self.sections[-1]
 
 
-def write_report(findings: Findings, paper: str, folder: Path, out: Path, quick: bool) -> dict[str, Any]:
+class Reproduction(TypedDict):
+    """A paper's `claims`, each with our figure and a verdict, and where the `report` is. A plain dictionary."""
+
+    format: int
+    paper: str
+    quick: bool
+    warnings: list[str]
+    verdicts: dict[str, int]
+    claims: list[dict[str, Any]]
+    studies: list[dict[str, Any]]
+    report: str
+    markdown: str
+    mlflow_run_id: str
+
+
+def write_report(findings: Findings, paper: str, folder: Path, out: Path, quick: bool) -> Reproduction:
     """Write report.html, report.md, report.json and the figures into `folder`, and log them to MLflow."""
     claims = [{"study": study.title, **claim.to_dict()} for study in findings.sections for claim in study.claims]
     counts = {verdict: sum(claim["verdict"] == verdict for claim in claims) for verdict in VERDICTS}
@@ -170,7 +185,7 @@ def write_report(findings: Findings, paper: str, folder: Path, out: Path, quick:
     run_id = tracking.connect(out).log_run(
         "reproduction", folder.name, {"paper": paper, "quick": quick}, counts | metrics, [html, markdown, record]
     )
-    return summary | {"mlflow_run_id": run_id}
+    return cast(Reproduction, summary | {"mlflow_run_id": run_id})
 
 
 def _page(findings: Findings, counts: dict[str, int], notes: list[str], figure_folder: Path) -> Page:

@@ -14,8 +14,8 @@ from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.rendering import draw_information, overview
 from jamlab.experiments.spec.sections import split_id
 from jamlab.pages import new_figure
-from jamlab.reproduction import Job
 from jamlab.reproduction.claims import Claim, Estimate, Findings, bootstrap
+from jamlab.reproduction.job import Job
 from jamlab.reproduction.uav_network_beams import beam_study
 
 TASKS = ("ranging", "localisation")

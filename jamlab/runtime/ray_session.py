@@ -18,8 +18,10 @@ _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 def start_ray(address: str | None = None, cpus: int | None = None) -> None:
     """Make Ray ready; a no-op if it already is.
 
-    With `address`, or `RAY_ADDRESS`, join that cluster. Otherwise start a private Ray that listens on
-    loopback, needs a fresh token and contacts nothing. `cpus` caps the cores of a private Ray.
+    Args:
+        address: The cluster to join; by default `RAY_ADDRESS`. Without either, a private Ray is started that listens
+            on loopback, needs a fresh token and contacts nothing.
+        cpus: Caps the cores of a private Ray.
     """
     import ray
     from ray._private import ray_constants

@@ -6,8 +6,9 @@ import pytest
 
 from jamlab.errors import InputError
 from jamlab.pages import new_figure
-from jamlab.reproduction import Job, reproduce
+from jamlab.reproduction import reproduce
 from jamlab.reproduction.claims import Claim, Estimate, Findings, bootstrap, write_report
+from jamlab.reproduction.job import Job
 from jamlab.runtime import tracking
 
 

@@ -7,7 +7,7 @@ a filtering policy keeps a high floor of success, and one that ignores a jammer 
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import changed_env, is_checkpoint, load_policy_under_test
 from jamlab.experiments.evaluation.success_records import Campaign, Levels
+from jamlab.experiments.results import Comparison
 from jamlab.experiments.spec.overrides import Overrides
 
 DRAWS, INTERVAL = 2000, 0.9
@@ -33,8 +34,24 @@ def compare(
     threshold: float | None = None,
     env_of: str | Path | None = None,
     trusted: bool = False,
-) -> dict[str, Any]:
-    """What `jamlab compare --json` prints. Both play in the environment of the first that is a checkpoint."""
+) -> Comparison:
+    """The gain in dB of one policy over another. Both play in the environment of the first that is a checkpoint.
+
+    Args:
+        candidate: A trial's folder, its `policy.npz`, or the name of a baseline.
+        reference: The policy to compare it with, given in the same ways.
+        overrides: Changes to the environment: dotted keys that start with `env.`, or `KEY=VALUE` texts.
+        rate: The success rate at which their levels are compared.
+        levels: Input levels in dB: a list, `"A,B,C"` or `"FIRST:LAST:STEP"`. By default the evaluator's.
+        count: Trials per level.
+        seed: The same seed gives the same counts.
+        threshold: For a task whose success needs one; by default its own.
+        env_of: For a baseline: the checkpoint or experiment whose environment it plays.
+        trusted: Open a policy that is a pickle, which can run code.
+
+    Returns:
+        What `jamlab compare --json` prints.
+    """
     if not 0 < rate < 1:
         raise InputError(f"rate: should be between 0 and 1, not {rate:g}")
     host = reference if is_checkpoint(reference) and not is_checkpoint(candidate) else candidate
@@ -53,7 +70,7 @@ def compare(
     result = gain(campaign.levels, successes[0], successes[1], campaign.count, rate, campaign.seed)
     for role, tested, won in zip(("candidate", "reference"), both, successes, strict=True):
         result[role] |= {"policy": tested.name, "training_run": tested.training_run, "successes": won}
-    return result | campaign.model_dump()
+    return cast(Comparison, result | campaign.model_dump())
 
 
 def gain(

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jamlab import __version__
 from jamlab.envs import evaluator_class
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, changed_env, load_policy_under_test
+from jamlab.experiments.results import Evaluation
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides
-from jamlab.files import content_hash, refuse_overwrite, slug, to_json, write_atomically
+from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
 from jamlab.pages.spreadsheet import write_csv
 from jamlab.runtime.tracking import make_output_folder
@@ -34,11 +35,23 @@ def evaluate(
     trusted: bool = False,
     overwrite: bool = False,
     out: str | Path = "runs",
-) -> dict[str, Any]:
-    """What `jamlab evaluate --json` prints.
+) -> Evaluation:
+    """Score a policy where it was trained, and under other conditions.
 
-    `over` maps environment keys to values; each key is varied alone. `robustness` adds the standard ranges.
-    `render` names a picture of one episode, drawn with `seed`.
+    Args:
+        checkpoint: A trial's folder, its `policy.npz`, or the name of a baseline.
+        overrides: Changes to the environment: dotted keys that start with `env.`, or `KEY=VALUE` texts.
+        over: Environment keys with their values, or `KEY=A,B,C` texts. Each key is varied alone.
+        robustness: Also vary the keys that the environment's evaluator names.
+        render: A picture of one episode to write.
+        seed: Chooses that episode.
+        env_of: For a baseline: the checkpoint or experiment whose environment it plays.
+        trusted: Open a policy that is a pickle, which can run code.
+        overwrite: Replace the picture if it exists.
+        out: The output folder, for the table and the plot of the conditions.
+
+    Returns:
+        What `jamlab evaluate --json` prints.
     """
     tested = load_policy_under_test(checkpoint, env_of, trusted)
     env = changed_env(tested.env, overrides)
@@ -55,13 +68,13 @@ def evaluate(
         make_output_folder(out)
 
     if render is not None:
-        evaluator.render(policy, Path(render), seed)
+        evaluator.render(policy, user_path(render), seed)
     result = {"policy": tested.name, "training_run": tested.training_run, **_measure(tested, env)}
     if policy.stochastic:
         result["sampled_return"] = evaluator.score(policy, greedy=False)["return"]
     result |= {"behaviour": evaluator.describe(policy), "render": None if render is None else str(render)}
     result["conditions"] = [{"key": key, "value": value, **_measure(tested, case)} for key, value, case in cases]
-    return result | (_save(result, env, Path(out)) if cases else {})
+    return cast(Evaluation, result | (_save(result, env, user_path(out)) if cases else {}))
 
 
 def _ranges(env_id: str, over: Ranges, robustness: bool) -> dict[str, list[Any]]:

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
 from jamlab.envs import evaluator_class
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import changed_env, load_policy_under_test
+from jamlab.experiments.results import SuccessRecords
 from jamlab.experiments.spec.overrides import Overrides
-from jamlab.files import content_hash, refuse_overwrite, slug, write_atomically
+from jamlab.files import content_hash, refuse_overwrite, slug, user_path, write_atomically
 from jamlab.pages.spreadsheet import csv_text
 from jamlab.settings import Settings
 from jamlab.simulation_file import SIMULATION_COLUMNS, origin_text
@@ -79,17 +80,34 @@ def trials(
     trusted: bool = False,
     overwrite: bool = False,
     out: str | Path = "runs",
-) -> dict[str, Any]:
-    """What `jamlab trials --json` prints. `checkpoint` may name a baseline.
+) -> SuccessRecords:
+    """Count a policy's successes over a range of input levels, and write them as a file that `fuse` reads.
 
-    Without `file`, the records go under `out/trials`, named after their content.
+    A trial here is one success record, as in a test campaign, and not a trial of a sweep.
+
+    Args:
+        checkpoint: A trial's folder, its `policy.npz`, or the name of a baseline.
+        overrides: Changes to the environment: dotted keys that start with `env.`, or `KEY=VALUE` texts.
+        file: The CSV file to write. Without it, one under `out/trials` that is named after its content.
+        levels: Input levels in dB: a list, `"A,B,C"` or `"FIRST:LAST:STEP"`. By default the evaluator's.
+        count: Trials per level.
+        seed: The same seed gives the same counts.
+        threshold: For a task whose success needs one; by default its own.
+        stage: The stage's name in the file.
+        env_of: For a baseline: the checkpoint or experiment whose environment it plays.
+        trusted: Open a policy that is a pickle, which can run code.
+        overwrite: Replace `file` if it exists.
+        out: The output folder.
+
+    Returns:
+        What `jamlab trials --json` prints.
     """
     tested = load_policy_under_test(checkpoint, env_of, trusted)
     env = changed_env(tested.env, overrides)
     campaign = Campaign.plan(env["id"], levels, count, seed, threshold)
     if not stage.strip():
         raise InputError("stage: give a name")
-    if file is not None and (Path(file).suffix.lower() != ".csv" or Path(file).is_dir()):
+    if file is not None and (user_path(file).suffix.lower() != ".csv" or user_path(file).is_dir()):
         raise InputError(f"{file}: records are written as CSV; give a file name that ends in .csv")
     evaluator, policy = tested.bind(env)
     if file is not None:
@@ -102,7 +120,11 @@ def trials(
         for level, won in zip(campaign.levels, successes, strict=True)
     ]
     text = csv_text(SIMULATION_COLUMNS, rows)
-    path = Path(out) / "trials" / f"{slug(tested.name)}-{content_hash(text, 10)}.csv" if file is None else Path(file)
+    path = (
+        user_path(out) / "trials" / f"{slug(tested.name)}-{content_hash(text, 10)}.csv"
+        if file is None
+        else user_path(file)
+    )
     write_atomically(path, text)
     about = {"policy": tested.name, "training_run": tested.training_run, "stage": stage}
-    return about | {"file": str(path), **campaign.model_dump(), "successes": successes}
+    return cast(SuccessRecords, about | {"file": str(path), **campaign.model_dump(), "successes": successes})

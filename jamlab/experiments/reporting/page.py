@@ -22,7 +22,14 @@ MOST_PANELS, MOST_RANKED, MOST_COMPARED, MOST_EMBEDDED_ROWS = 12, 30, 6, 100_000
 
 
 def report(folder: Path | str) -> list[Path]:
-    """Rebuild the report of a sweep's folder, or of every sweep in an output folder. Returns the pages."""
+    """Rebuild the report of a sweep's folder, or of every sweep in an output folder.
+
+    Args:
+        folder: A sweep's folder, or the output folder above it.
+
+    Returns:
+        The pages that were written.
+    """
     folder = user_path(folder)
     # Subfolders first: a file of that name in the output folder is the user's, such as saved `--json` output.
     manifests = sorted(folder.glob(f"*/{MANIFEST}")) or list(folder.glob(MANIFEST))

@@ -1,6 +1,6 @@
 """The closing table, for the terminal and the report alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jamlab.experiments.spec.labels import label, value_text
@@ -18,7 +18,7 @@ FAILED_TRIALS = "A failed trial counts with the lowest return seen anywhere in t
 UPPER_BOUND = "* The optimum sees the true state, so under noise it is an upper bound."
 
 
-def closing_table(summaries: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]], list[str]]:
+def closing_table(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]], list[str]]:
     """Headings, rows and footnotes."""
     keys = list(dict.fromkeys(key for summary in summaries for key in summary["params"]))
     headings = [key.removesuffix(".id") if key.endswith(".id") else label({key: ""}, keys)[:-1] for key in keys]
@@ -47,7 +47,7 @@ def closing_table(summaries: Sequence[dict[str, Any]]) -> tuple[list[str], list[
     return headings, rows, [note for note, applies in notes.items() if applies] + _version_notes(summaries)
 
 
-def _version_notes(summaries: Sequence[dict[str, Any]]) -> list[str]:
+def _version_notes(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
     versions: dict[str, set[str]] = {}
     for summary in summaries:
         versions.setdefault(summary["algorithm"], set()).update(summary["algorithm_versions"])

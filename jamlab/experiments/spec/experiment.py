@@ -56,6 +56,8 @@ class Search(Settings):
 
 
 class Experiment(Settings):
+    """The checked content of an experiment file, as `load_experiment` gives it. Each key is an attribute."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     format: Literal[1] = 1
@@ -186,7 +188,12 @@ ExperimentSource = str | Path | Mapping[str, Any] | Experiment
 
 
 def load_experiment(source: ExperimentSource, overrides: Overrides = None) -> Experiment:
-    """An experiment from a YAML path, a shipped name or a mapping. An override pins a key that was varied."""
+    """Read and check an experiment, without resolving its trials.
+
+    Args:
+        source: A YAML path, a shipped name or a mapping.
+        overrides: Dotted keys and their values, or `KEY=VALUE` texts. An override pins a key that was varied.
+    """
     if isinstance(source, Experiment):
         values, label, folder = source.model_dump(), source.source, source.folder
     elif isinstance(source, Mapping):

@@ -1,0 +1,35 @@
+"""Where numba and Matplotlib keep their caches when the install and the home folder are read-only."""
+
+import os
+from pathlib import Path
+
+
+def redirect_unwritable_caches() -> None:
+    """Call it before either is imported: numba would raise, and Matplotlib would warn at every start."""
+    home_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    if _writable(home_cache):
+        return
+    if not _writable(Path(__file__).with_name("__pycache__")) and "NUMBA_CACHE_DIR" not in os.environ:
+        os.environ["NUMBA_CACHE_DIR"] = str(_private_folder() / "numba")
+    if "MPLCONFIGDIR" not in os.environ:
+        os.environ["MPLCONFIGDIR"] = str(_private_folder() / "matplotlib")
+
+
+def _writable(path: Path) -> bool:
+    """Whether a folder can be written to, or made."""
+    nearest = next(place for place in (path, *path.absolute().parents) if os.access(place, os.F_OK))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
+def _private_folder() -> Path:
+    """The same one each time, unless someone else could have written to it: numba's cache is code."""
+    import tempfile
+
+    folder = Path(tempfile.gettempdir()) / f"jamlab-cache-{os.getuid()}"
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if (found := folder.lstat()).st_uid == os.getuid() and not found.st_mode & 0o077:
+            return folder
+    except OSError:
+        pass
+    return Path(tempfile.mkdtemp(prefix="jamlab-cache-"))

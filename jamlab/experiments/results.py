@@ -1,0 +1,155 @@
+"""What the public functions return. Each is a plain dictionary, the same that `--json` prints."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+# `return` is a keyword, so it cannot be declared in a class. An evaluator may add scores of its own.
+_Return = TypedDict("_Return", {"return": float})
+_ReturnIfAny = TypedDict("_ReturnIfAny", {"return": float | None})
+
+
+class _Scores(TypedDict, total=False):
+    return_standard_error: float
+    episode_length: float
+    success: float
+    sampled_return: float
+    episodes_cut: float
+
+
+class _Remarks(TypedDict):
+    notes: list[str]
+    warnings: list[str]
+
+
+class TrialResult(_ReturnIfAny, _Scores):
+    """One trial: its scores, of which `return` is None unless it finished, and its folder, `checkpoint`."""
+
+    optimal_return: float | None
+    optimum_is_upper_bound: NotRequired[bool]
+    steps_to_converge: NotRequired[int | None]
+    seed: int
+    params: dict[str, Any]
+    status: Literal["pending", "running", "finished", "failed", "stopped"]
+    error: str | None
+    env_steps: int
+    updates: int
+    train_seconds: float
+    host: str | None
+    code: str | None
+    git_commit: str | None
+    algorithm_version: str | None
+    checkpoint: str
+    mlflow_run_id: str | None
+
+
+class TrainResult(TrialResult, _Remarks):
+    """The trial that `train` ran, with the `notes` and `warnings` that the command printed."""
+
+
+class GroupResult(TypedDict):
+    """One row of the closing table: a setting's interquartile mean over seeds, and its 95% interval."""
+
+    params: dict[str, Any]
+    algorithm: str
+    algorithm_versions: list[str]
+    iqm: float | None
+    low: float | None
+    high: float | None
+    success: float | None
+    optimal_return: float | None
+    optimum_is_upper_bound: bool
+    share_of_optimum: float | None
+    steps_to_converge: float | None
+    seeds: int
+    failed: int
+    stopped: int
+    episodes_cut: NotRequired[float]
+
+
+class SweepResult(_Remarks):
+    """A sweep's `trials`, and its `groups`, best first. A search adds every setting tried, and its `winner` file."""
+
+    name: str
+    trials: list[TrialResult]
+    groups: list[GroupResult]
+    report: str
+    folder: str
+    mlflow_run_id: str | None
+    candidates: NotRequired[list[GroupResult]]
+    winner: NotRequired[str | None]
+
+
+class _Benchmarks(TypedDict):
+    optimal_return: float | None
+    optimum_is_upper_bound: bool
+    baselines: dict[str, float]
+
+
+class _Solved(_Benchmarks):
+    baseline_scores: dict[str, dict[str, float]]
+    facts: dict[str, float]
+
+
+class SolvedCase(_Solved):
+    params: dict[str, Any]
+
+
+class Solution(_Solved):
+    """The optimum and the baselines of a single run's environment, and under `cases` those of each swept one."""
+
+    cases: list[SolvedCase]
+
+
+class Condition(_Return, _Scores, _Benchmarks):
+    key: str
+    value: Any
+
+
+class Evaluation(_Return, _Scores, _Benchmarks):
+    """A policy's scores beside the optimum and the baselines, and the same under each of the other `conditions`."""
+
+    policy: str
+    training_run: str | None
+    behaviour: list[dict[str, Any]]
+    render: str | None
+    conditions: list[Condition]
+    folder: NotRequired[str]
+    plot: NotRequired[str]
+
+
+class _Campaign(TypedDict):
+    levels: list[float]
+    count: int
+    seed: int
+    threshold: float | None
+
+
+class SuccessRecords(_Campaign):
+    """A policy's `successes` out of `count` at each of the `levels`, and the `file` that holds them."""
+
+    policy: str
+    training_run: str | None
+    stage: str
+    file: str
+    successes: list[int]
+
+
+class Decibels(TypedDict):
+    median: float | None
+    low: float | None
+    high: float | None
+
+
+class ComparedPolicy(TypedDict):
+    policy: str
+    training_run: str | None
+    successes: list[int]
+    level_db: Decibels
+
+
+class Comparison(_Campaign):
+    """The candidate's gain over the reference at one success `rate`: its median and its 90% interval."""
+
+    rate: float
+    gain_db: Decibels
+    candidate: ComparedPolicy
+    reference: ComparedPolicy
