@@ -25,6 +25,7 @@ QUICK_PULSES, FINAL_PULSES = 512, 8192  # per state
 MOST_PULSES = 65_536  # over all states: with many states, each weighs less in the value
 LOWEST_LEVEL, HIGHEST_LEVEL = -60.0, 300.0  # dB; the first is the largest noise that the environment accepts
 MISSIONS_AT_ONCE = 4096
+FULL_COUNT_HORIZON = 2000  # longer missions are flown in smaller numbers, for the same number of steps
 
 
 class ModeDecisionEvaluator(Evaluator):
@@ -174,7 +175,8 @@ class ModeDecisionEvaluator(Evaluator):
         return gymnasium.make_vec(self.env_id, count, **options)
 
     def _simulate(self, policy: Policy, greedy: bool, final: bool) -> tuple[Episodes, ControlVariate]:
-        envs = self._make(policy, self.final_episodes if final else self.quick_episodes)
+        share = min(1, FULL_COUNT_HORIZON / self.scenario.horizon)
+        envs = self._make(policy, max(8, round(share * (self.final_episodes if final else self.quick_episodes))))
         recorder = ControlVariate(envs, self.chain, self._optimal_values)
         return run_episodes(recorder, policy, self.seed, greedy), recorder
 
