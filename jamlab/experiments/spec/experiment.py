@@ -14,11 +14,12 @@ from jamlab.experiments.spec.environment import file_options
 from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.shipped import shipped_experiments
-from jamlab.files import user_path
+from jamlab.files import to_json, user_path
 from jamlab.settings import Settings, normal_key, unknown
 from jamlab.yaml_input import read_yaml
 
 MAX_TRIALS = 20_000
+MAX_SETTINGS_BYTES = 200_000_000
 MAX_SEED = 2**31 - 1
 _VARIABLE_KEYS = ("env", "algorithm", "steps")
 
@@ -129,6 +130,12 @@ class Experiment(Settings):
         finals = self.search.finalists * self.search.final_seeds if self.search else 0
         if (count := settings * len(self.seeds) + finals) > MAX_TRIALS:
             raise ValueError(f"asks for {count:,} trials; the limit is {MAX_TRIALS:,}")
+        swept = sum(max(len(to_json(value)) for value in values) for values in self.sweep.values())
+        if (size := count * (len(to_json([self.env, self.algorithm])) + swept)) > MAX_SETTINGS_BYTES:
+            raise ValueError(
+                f"its {count:,} trials would store {size / 1e6:,.0f} MB of settings; "
+                f"the limit is {MAX_SETTINGS_BYTES / 1e6:,.0f} MB"
+            )
         keys = [key for cases in self.axes().values() for key in {normal_key(key) for case in cases for key in case}]
         if twice := next((key for key in keys if keys.count(key) > 1), None):
             raise ValueError(f"sweep: {twice} is varied in two places")

@@ -95,3 +95,8 @@ def test_bad_input_names_its_cause(override, cause):
 def test_an_absurd_grid_is_refused_without_being_built():
     with pytest.raises(InputError, match="asks for 1,000,000,000,000,000,000 trials"):
         plan({f"sweep.algorithm.key{index}": list(range(100)) for index in range(9)})
+
+
+def test_settings_too_large_to_store_for_every_trial_are_refused_with_the_estimate():
+    with pytest.raises(InputError, match="1,000 trials would store 1,000 MB"):
+        plan({"env.note": ["x" * 1000] * 996, "seeds": 1000})
