@@ -1,6 +1,6 @@
 """Action masks for the default networks of PPO, APPO and IMPALA."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from gymnasium import spaces
@@ -20,6 +20,10 @@ class MaskedModule(DefaultPPOTorchRLModule):
         inputs = spaces.Box(observation_space.low[:-size], observation_space.high[:-size]) if size else None
         super().__init__(observation_space=inputs or observation_space, **kwargs)
         self.observation_space, self.mask_size = observation_space, size
+
+    def train(self, mode: bool = True) -> Self:
+        """These networks act alike in both modes, and RLlib's switching at every step takes a fifth of the time."""
+        return self
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return self._masked(super()._forward(self._inputs(batch), **kwargs), batch)
