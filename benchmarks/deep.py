@@ -36,12 +36,12 @@ def update_alone() -> Round:
     from jamlab.algorithms.deep.off_policy import small_network_mode
 
     algorithm = build()
-    rows, importance = algorithm.local_replay_buffer.sample_rows(BATCH, 0.4)
+    batch = algorithm.columns.load(*algorithm.local_replay_buffer.sample_rows(BATCH, 0.4))
 
     @small_network_mode(threads=1)
     def one_round() -> float:
-        for update in range(UPDATES):
-            algorithm.learner.update_from_rows(rows, importance, update)
+        for _ in range(UPDATES):
+            algorithm.learner.update_from_batch(batch, {})
         return UPDATES
 
     return one_round
@@ -63,15 +63,12 @@ def jax_update_with_replay() -> Round:
 
 
 def products_alone() -> Round:
-    """The update's twelve large products, by the quickest kernel that Torch has here, on data that stays in cache."""
-    import torch
-
-    left, right = torch.randn(HIDDEN, HIDDEN), torch.randn(HIDDEN, BATCH).T
-    product = torch.ops.mkldnn._linear_pointwise.default
+    """The update's twelve large products, by BLAS, on data that stays in cache."""
+    left, right, out = (np.ones((HIDDEN, columns), np.float32) for columns in (HIDDEN, BATCH, BATCH))
 
     def one_round() -> float:
         for _ in range(12 * UPDATES):
-            product(left, right, None, "none", [], "")
+            np.dot(left, right, out)
         return UPDATES
 
     return one_round

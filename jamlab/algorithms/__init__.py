@@ -8,6 +8,10 @@ from jamlab.settings import import_object
 
 _EXPORTS = {entry.config.partition(":")[2]: entry.config for entry in ALGORITHMS.values()} | {
     "ADPERBuffer": "jamlab.algorithms.deep.replay:ADPERBuffer",
+    "SACLearner": "jamlab.algorithms.deep.sac:SACLearner",
+    "DDQNLearner": "jamlab.algorithms.deep.ddqn:DDQNLearner",
+    "SACModule": "jamlab.algorithms.deep.modules:SACModule",
+    "DDQNModule": "jamlab.algorithms.deep.modules:DDQNModule",
     "load_policy": "jamlab.algorithms.policies:load_policy",
 }
 __all__ = list(_EXPORTS)

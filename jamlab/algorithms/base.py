@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from ray.rllib.algorithms import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -17,11 +18,12 @@ from ray.rllib.utils.metrics import (
 )
 
 from jamlab.algorithms.policies import StoredPolicy
+from jamlab.envs.global_random import global_random_state, set_global_random_state
 from jamlab.errors import RunError
 from jamlab.runtime.patching import disabled
 from jamlab.runtime.ray_session import start_ray
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 
 # RLlib announces its own default, and names of its own that it has deprecated, on every build.
 for _logger in ("ray.rllib.algorithms.algorithm_config", "ray._common.deprecation"):
@@ -71,6 +73,8 @@ class BenchAlgorithm(SafeStart):
         self.steps_per_iteration = self.config.steps_per_iteration
         self.env_steps = self.updates = 0
         self._curves: dict[str, float] = {}
+        self._global_random = global_random_state()  # as RLlib seeded it
+        self._evaluation_runner: Any = None
 
     def learn(self, steps: int) -> dict[str, float]:
         """Take `steps` environment steps and learn from them; count both; return this stretch's curve values."""
@@ -90,9 +94,19 @@ class BenchAlgorithm(SafeStart):
         return results
 
     def training_step(self) -> None:
-        before = self.env_steps
-        self._curves = self.learn(self.steps_per_iteration)
-        episodes, total_return, total_length = sum(self.on_runners(lambda runner: runner.get_metrics()))  # type: ignore[misc]
+        before, others = self.env_steps, global_random_state()
+        # Users' environments and networks draw from the global generators, and so does whatever runs in between.
+        set_global_random_state(self._global_random)
+        try:
+            self._curves = self.learn(self.steps_per_iteration)
+        finally:
+            self._global_random = global_random_state()
+            set_global_random_state(others)
+        ended, logged = zip(
+            *self.on_runners(lambda runner: (runner.take_episodes(), runner.get_metrics())), strict=True
+        )
+        self.metrics.aggregate(list(logged), key=ENV_RUNNER_RESULTS)
+        episodes, total_return, total_length = np.sum(ended, axis=0).tolist()
         if episodes:
             self._curves["observed_return"] = total_return / episodes
             self._curves["observed_episode_length"] = total_length / episodes
@@ -104,6 +118,21 @@ class BenchAlgorithm(SafeStart):
     def step(self) -> dict[str, Any]:
         return super().step() | {"curves": self._curves, "updates": self.updates}
 
+    def _evaluate_on_local_env_runner(self, env_runner: Any) -> Any:
+        """Without `evaluation_interval` RLlib would take the training runner, and end its episode."""
+        if env_runner is self.env_runner:
+            config = self.evaluation_config
+            env_runner = self._evaluation_runner = self._evaluation_runner or config.env_runner_cls(
+                config=config, env_creator=self._get_env_id_and_creator(config.env, config)[1]
+            )
+            env_runner.module.set_state(self.module.get_state())
+        return super()._evaluate_on_local_env_runner(env_runner)
+
+    def cleanup(self) -> None:
+        if getattr(self, "_evaluation_runner", None):
+            self._evaluation_runner.stop()
+        super().cleanup()
+
     def train_until(self, env_steps: int) -> dict[str, float]:
         """One `train()` that ends at `env_steps`. Returns its curves."""
         self.steps_per_iteration = env_steps - self.env_steps
@@ -112,11 +141,13 @@ class BenchAlgorithm(SafeStart):
     def snapshot(self) -> dict[str, Any]:
         """A copy of the state that RLlib's own checkpoints leave out."""
         runners = self.on_runners(lambda runner: (runner.worker_index, runner.snapshot()))
-        return {"format": STATE_FORMAT, "env_steps": self.env_steps, "updates": self.updates, "runners": dict(runners)}
+        counts = {"env_steps": self.env_steps, "updates": self.updates}
+        return {"format": STATE_FORMAT, **counts, "runners": dict(runners), "global_random": self._global_random}
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
-        if snapshot["format"] != STATE_FORMAT:
-            raise RunError(f"the checkpoint has format version {snapshot['format']}, not {STATE_FORMAT}")
+        if snapshot["format"] > STATE_FORMAT:
+            raise RunError(f"the checkpoint has format version {snapshot['format']}; upgrade jamlab to open it")
+        self._global_random = snapshot.get("global_random", self._global_random)
         self.env_steps, self.updates, runners = snapshot["env_steps"], snapshot["updates"], snapshot["runners"]
         self.on_runners(lambda runner: runner.worker_index in runners and runner.restore(runners[runner.worker_index]))
 

@@ -13,12 +13,12 @@ class AlgorithmEntry:
 _DEEP, _STOCK, _TABULAR, _BELIEF = (f"jamlab.algorithms.{name}" for name in ("deep", "stock", "tabular", "belief"))
 
 ALGORITHMS = {
-    "sac": AlgorithmEntry(f"{_DEEP}.settings:SACSettings", f"{_DEEP}.sac:SACConfig", "discrete SAC, uniform replay"),
+    "sac": AlgorithmEntry(f"{_DEEP}.settings:SACSettings", f"{_DEEP}.sac:SACConfig", "SAC, uniform replay"),
     "sac-per": AlgorithmEntry(
-        f"{_DEEP}.settings:SACPERSettings", f"{_DEEP}.sac:SACPERConfig", "discrete SAC, prioritized replay"
+        f"{_DEEP}.settings:SACPERSettings", f"{_DEEP}.sac:SACPERConfig", "SAC, prioritized replay"
     ),
     "sac-adper": AlgorithmEntry(
-        f"{_DEEP}.settings:SACADPERSettings", f"{_DEEP}.sac:SACADPERConfig", "discrete SAC, priorities that fade"
+        f"{_DEEP}.settings:SACADPERSettings", f"{_DEEP}.sac:SACADPERConfig", "SAC, priorities that fade"
     ),
     "ddqn": AlgorithmEntry(f"{_DEEP}.settings:DDQNSettings", f"{_DEEP}.ddqn:DDQNConfig", "double DQN"),
     "ppo": AlgorithmEntry(f"{_STOCK}.ppo_settings:PPOSettings", f"{_STOCK}.ppo:PPOConfig", "RLlib's PPO"),

@@ -1,45 +1,47 @@
 """RLlib configs whose training settings come from a typed model."""
 
 import secrets
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
+from jamlab.algorithms import rllib_options
 from jamlab.algorithms.settings import AlgorithmSettings
+from jamlab.envs import with_good_settings
 from jamlab.errors import InputError
 from jamlab.runtime.ray_session import guard_implicit_start
 
 guard_implicit_start()
 
-# RLlib's names for settings, so that its users' habits work here
-_RLLIB_NAMES = {
-    "lr": "learning_rate",
-    "actor_lr": "actor_learning_rate",
-    "critic_lr": "critic_learning_rate",
-    "alpha_lr": "temperature_learning_rate",
-    "initial_alpha": "entropy_temperature",
-    "train_batch_size_per_learner": "batch_size",
-    "num_steps_sampled_before_learning_starts": "warmup",
-}
-
 
 class BenchConfig(AlgorithmConfig):
-    """`training()` takes the fields of `settings_model`. Each is a plain attribute, so Tune can search over it."""
+    """`training()` takes the fields of `settings_model`, and RLlib's names for them.
 
+    A setting that was given is a plain attribute, so Tune can search over it. Reading any other gives the value
+    that the environment's evaluator recommends, or else the default. Where two names set one thing, the later counts.
+    """
+
+    algorithm_id: ClassVar[str] = ""  # the name by which evaluators recommend settings
     settings_model: ClassVar[type[AlgorithmSettings]]
     algorithm_type: ClassVar[type]
     module_type: ClassVar[type]
     learner_type: ClassVar[type]
     runner_type: ClassVar[type]
+    # RLlib's attribute, and the settings that it stands for
+    rllib_names: ClassVar[dict[str, tuple[str, ...]]] = {}
+    # RLlib's other attributes that the algorithm acts on, and what to use in place of some that it refuses
+    honoured: ClassVar[set[str]] = rllib_options.GENERAL
+    hints: ClassVar[dict[str, str]] = {}
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or self.algorithm_type)
+        for name in (*self.settings_model.model_fields, *self.rllib_names):
+            if name in vars(self):
+                delattr(self, name)
         self.env_runner_cls = self.runner_type
-        for name, value in self.settings_model().model_dump(exclude={"env_runners"}).items():
-            setattr(self, name, value)
-        self._unused = (self.lr, self._train_batch_size_per_learner)
         self.steps_per_iteration = 1000
         self.min_time_s_per_iteration = 0  # or results would depend on the machine's load
         self.num_env_runners = 0
@@ -47,35 +49,86 @@ class BenchConfig(AlgorithmConfig):
         self.log_sys_usage = False
         self._dont_auto_sync_env_runner_states = True
 
+    def __getattr__(self, name: str) -> Any:
+        setting = self.rllib_names.get(name, (name,))[0]
+        if setting not in self.settings_model.model_fields or "steps_per_iteration" not in vars(self):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        return vars(self)[setting] if setting in vars(self) else self.settings.model_dump()[setting]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        name = "num_env_runners" if name == "env_runners" else name
+        if name in vars(self) and not vars(self).get("_is_frozen"):
+            delattr(self, name)  # so that attributes stand in the order they were set
+        super().__setattr__(name, value)
+
     def training(self, **settings: Any) -> Self:
-        """Set the algorithm's settings, and `steps_per_iteration`: environment steps per `train()`."""
+        """Set the algorithm's settings.
+
+        Args:
+            **settings: Fields of `settings_model`, RLlib's names for them, and `steps_per_iteration`, the
+                environment steps that one `train()` takes.
+        """
         # RLlib passes these two through here whenever it makes a config from a dictionary.
         super().training(**{name: settings.pop(name) for name in ("model", "optimizer") if name in settings})
-        known = [*self.settings_model.model_fields, "steps_per_iteration"]
-        for given, value in settings.items():
-            name = _RLLIB_NAMES.get(given, given)
-            if name not in known:
-                self.settings_model.parse({given: value})  # raises, with a suggestion
-            setattr(self, "num_env_runners" if name == "env_runners" else name, value)
+        if "learner_class" in settings:
+            self.learners(learner_class=settings.pop("learner_class"))
+        known = {*self.settings_model.model_fields, *self.rllib_names, *self.honoured, *vars(self)}
+        for name, value in settings.items():
+            if name not in known and f"_{name}" not in known:
+                self.settings_model.parse({name: value})  # raises, with a suggestion
+            setattr(self, name if name in known else f"_{name}", value)
         return self
 
     def with_settings(self, settings: AlgorithmSettings) -> Self:
+        """Take every value of `settings`, whatever the environment recommends."""
         return self.training(**settings.model_dump())
+
+    def translate(self, name: str, value: Any) -> dict[str, Any]:
+        """The settings that an attribute gives."""
+        if name in self.rllib_names:
+            return dict.fromkeys(self.rllib_names[name], value)
+        return {name: value} if name in self.settings_model.model_fields else {}
 
     @property
     def settings(self) -> Any:
-        values = {name: getattr(self, name) for name in self.settings_model.model_fields}
-        return self.settings_model.parse(values | {"env_runners": self.num_env_runners})
+        """The checked `settings_model`: what was given, over the environment's values, over the defaults."""
+        given: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            given |= self.translate(name, value)
+        if isinstance(self.env, str) and isinstance(self.env_config, Mapping):
+            given = with_good_settings(self.env.rpartition(":")[2], self.env_config, self.algorithm_id, given)
+        return self.settings_model.parse(given | {"env_runners": self.num_env_runners})
 
     def validate(self) -> None:
-        super().validate()
         _ = self.settings
-        if (self.lr, self._train_batch_size_per_learner) != self._unused:  # set around `training()`, as Tune does
-            raise InputError("`lr` and `train_batch_size_per_learner` have no effect here; use the settings' own names")
-        if self.num_learners:
-            raise InputError("num_learners must be 0: an update here is quicker than sending its batch to an actor")
+        accepted = {*self.settings_model.model_fields, *self.rllib_names, *self.honoured, *self._added_by_subclasses()}
+        rllib_options.refuse_others(self, accepted | {"steps_per_iteration"}, self.hints)
+        super().validate()
         if self.steps_per_iteration < 1:
             raise InputError("steps_per_iteration must be at least 1")
+
+    def _added_by_subclasses(self) -> set[str]:
+        return vars(type(self)()).keys() - vars(AlgorithmConfig()).keys()
+
+    def freeze(self) -> None:
+        """Fix the settings too, so that a checkpoint keeps them whatever later versions recommend."""
+        if not self._is_frozen:
+            self.create_env_on_local_worker = True
+            for name, value in self.settings.model_dump(exclude={"env_runners"}).items():
+                setattr(self, name, value)
+        super().freeze()
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        if "_unused" in state:  # version 1 stored RLlib's defaults under names that now stand for settings
+            added = state["class"].settings_model.added_since_release
+            dropped = {"_unused", *state["class"].rllib_names}
+            state = {name: value for name, value in state.items() if name not in dropped} | added
+        config = state["class"]()
+        for name, value in state.items():
+            if name != "class":
+                setattr(config, name, value)
+        return config
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(self.module_type)
@@ -85,12 +138,17 @@ class BenchConfig(AlgorithmConfig):
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
-        """A module's `model_config`: the settings, and a seed for its first weights."""
+        """A module's `model_config`: the settings, and the seed of its first weights."""
         return {**self.settings.model_dump(), "seed": secrets.randbits(62) if self.seed is None else self.seed}
 
     def get_evaluation_config_object(self) -> Any:
-        # RLlib's evaluation loop expects episodes, so it gets the stock runner.
         config = super().get_evaluation_config_object()
         if config is not None:
-            config.env_runner_cls = SingleAgentEnvRunner
+            if isinstance(self.evaluation_config, dict | None):
+                config.explore = (self.evaluation_config or {}).get("explore", False)
+            config.env_runner_cls = self.evaluation_runner_type()
         return config
+
+    def evaluation_runner_type(self) -> type:
+        """The env runner of RLlib's evaluation, which expects episodes."""
+        return SingleAgentEnvRunner

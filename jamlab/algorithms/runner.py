@@ -14,6 +14,8 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
+from jamlab.envs.global_random import global_random_state, set_global_random_state
+
 
 class ArrayEnvRunner(EnvRunner, Checkpointable):
     """Holds an environment, a module, a generator and the episodes that ended.
@@ -26,19 +28,26 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         super().__init__(config=config, **kwargs)
         self.settings = config.settings
         self._env_creator = env_creator
-        self.rng = np.random.default_rng(None if config.seed is None else [config.seed, self.worker_index or 0, 1])
+        stream = [config.seed, self.worker_index or 0, 3 if config.in_evaluation else 1]
+        self.rng = np.random.default_rng(None if config.seed is None else stream)
         self.ongoing: Any = None
         self._ended = np.zeros(3)  # episodes, and the sums of their returns and lengths
         self.make_env()
-        self.settings.check_spaces(*self.get_spaces()[DEFAULT_MODULE_ID])
+        self.check_spaces()
         self.make_module()
 
     def make_env(self) -> None:
         self.env: Any = self.create_env()
 
-    def create_env(self) -> gymnasium.Env:
+    def check_spaces(self) -> None:
+        self.settings.check_spaces(*self.get_spaces()[DEFAULT_MODULE_ID])
+
+    def env_context(self, index: int = 0) -> EnvContext:
+        return EnvContext(self.config.env_config, self.worker_index or 0, index, num_workers=self.num_workers)
+
+    def create_env(self, index: int = 0) -> gymnasium.Env:
         """One environment, from a Gymnasium id, a class or a name registered with Tune."""
-        context = EnvContext(self.config.env_config, self.worker_index or 0, num_workers=self.num_workers)
+        context = self.env_context(index)
         if isinstance(self.config.env, str) and ":" in self.config.env:  # RLlib would misread `a.b:Id`
             return gymnasium.make(self.config.env, **context)
         return self._env_creator(context)
@@ -57,7 +66,10 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
     def record_episodes(self, count: int, total_return: float, total_length: int) -> None:
         self._ended += (count, total_return, total_length)
 
-    def get_metrics(self) -> Any:
+    def get_metrics(self) -> dict[str, Any]:
+        return self.metrics.reduce()
+
+    def take_episodes(self) -> Any:
         """Episodes that ended since the last call: their count, total return and total length."""
         ended, self._ended = self._ended, np.zeros(3)
         return ended
@@ -65,7 +77,10 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
     def snapshot(self) -> dict[str, Any]:
         """Everything but the module. An environment that cannot be copied is left out, and restarts its episode."""
         state: dict[str, Any] = {"rng": self.rng, "ended": self._ended, "env": None, "ongoing": None}
-        if not isinstance(self.env.unwrapped, gymnasium.utils.EzPickle):  # these pickle as a new environment
+        if self.worker_index:  # the algorithm keeps those of its own process
+            state["global_random"] = global_random_state()
+        first = getattr(self.env, "envs", [self.env])[0]
+        if not isinstance(first.unwrapped, gymnasium.utils.EzPickle):  # these pickle as a new environment
             try:
                 # Pickled in one piece, so that shared generators stay shared.
                 return {"pickle": cloudpickle.dumps(state | {"env": self.env, "ongoing": self.ongoing})}
@@ -76,6 +91,8 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
     def restore(self, snapshot: dict[str, Any]) -> None:
         state = pickle.loads(snapshot["pickle"])
         self.rng, self._ended, self.ongoing = state["rng"], state["ended"], state["ongoing"]
+        if "global_random" in state:
+            set_global_random_state(state["global_random"])
         if state["env"] is not None:
             self.env.close()
             self.env = state["env"]

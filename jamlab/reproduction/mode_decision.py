@@ -15,6 +15,7 @@ from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.pages import new_figure
 from jamlab.reproduction import Job
 from jamlab.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap
+from jamlab.reproduction.mode_decision_actor import actor_study
 from jamlab.reproduction.mode_decision_recognition import recognition_study
 
 NOISES = (0, 0.75, 1.5)
@@ -43,6 +44,7 @@ def run(job: Job) -> Findings:
     }
     for noise in NOISES:
         _noise_study(findings, noise, {name: runs[noise, name] for name in ALGORITHMS})
+    actor_study(findings, {noise: runs[noise, "sac-adper"] for noise in NOISES})
     _threshold_study(findings, job, runs[1.5, "sac-adper"])
     _unlearnable_study(findings, job, runs)
     _schedule_study(findings, job, runs)
@@ -147,17 +149,18 @@ def _threshold_study(findings: Findings, job: Job, chosen: Group) -> None:
 
 def _unlearnable_shares(group: Group, references: Group) -> list[float]:
     """Per seed, the exact chance that a draw from the final buffer is unlearnable and has a large TD error."""
-    from jamlab.algorithms.deep.replay import ACTION, REWARD
-
     shares = []
     for folder, reference in zip(group.folders, references.folders, strict=True):
         state = folder.state()
         assert state
         buffer = state["trainee"]["snapshot"]["buffer"]
         rows, priorities = buffer["rows"], buffer["priorities"]["values"]
-        right = load_policy(reference.path).act(np.split(rows[:, :ACTION], 2, axis=1)[0]) == rows[:, ACTION]
-        misleading = np.where(right, rows[:, REWARD] < 0, rows[:, REWARD] > 0) & (priorities >= LARGE_TD_ERROR)
-        chances = priorities ** state["record"]["curve"][-1]["priority_exponent"] * (rows[:, REWARD] != 0)
+        policy: Any = load_policy(reference.path)
+        features = policy.codec.features  # a row begins with two observations, the action and the reward
+        actions, rewards = rows[:, 2 * features], rows[:, 2 * features + 1]
+        right = policy.act(rows[:, :features]) == actions
+        misleading = np.where(right, rewards < 0, rewards > 0) & (priorities >= LARGE_TD_ERROR)
+        chances = priorities ** state["record"]["curve"][-1]["priority_exponent"] * (rewards != 0)
         shares.append(float(chances[misleading].sum() / chances.sum()))
     return shares
 

@@ -1,7 +1,7 @@
 """`belief` on RLlib: the module holds the posterior, the runners fly by draws from it, and the learner refits it."""
 
 import copy
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -17,6 +17,8 @@ from jamlab.algorithms.belief.settings import BeliefSettings
 from jamlab.algorithms.config import BenchConfig
 from jamlab.algorithms.runner import ArrayEnvRunner
 from jamlab.errors import InputError
+
+_NO_EVALUATION = "RLlib's runner keeps no belief; score `export_policy()` with an evaluator"
 
 
 class BeliefModule(TorchRLModule):
@@ -95,6 +97,9 @@ class Belief(BenchAlgorithm):
             self.learner.estimator.add(runner, flown)
         self.env_steps += steps
 
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        raise InputError(_NO_EVALUATION)
+
     def export_policy(self) -> BeliefPolicy:
         return BeliefPolicy(self.module.briefing, self.module.posterior).trained_by(self.config)
 
@@ -107,17 +112,14 @@ class Belief(BenchAlgorithm):
 
 
 class BeliefConfig(BenchConfig):
-    settings_model = BeliefSettings
+    """The config of `belief`. `training()` takes the fields of `BeliefSettings`."""
+
+    algorithm_id, settings_model = "belief", BeliefSettings
     algorithm_type, module_type, learner_type, runner_type = Belief, BeliefModule, BeliefLearner, BeliefRunner
+    hints: ClassVar[dict[str, str]] = {"evaluation_interval": _NO_EVALUATION}
     env_config: dict[str, Any]
 
     def validate(self) -> None:
         if self.env_config.get("filter"):  # it runs a filter of its own, on the raw pulses
             self.env_config = {**self.env_config, "filter": False}
         super().validate()
-        if self.num_envs_per_env_runner != 1:
-            raise InputError("num_envs_per_env_runner must be 1")
-        if self.evaluation_interval:
-            raise InputError(
-                "evaluation_interval: RLlib's runner keeps no belief; score `export_policy()` with an evaluator"
-            )

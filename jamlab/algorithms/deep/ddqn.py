@@ -1,52 +1,58 @@
 """Double DQN (van Hasselt, Guez and Silver, 2016) on the same sampling and replay path as SAC."""
 
-import torch
+from typing import Any
+
+from ray.rllib.core import Columns
 from torch import Tensor
 
-from jamlab.algorithms.deep.learner import Adam, ReplayLearner
-from jamlab.algorithms.deep.networks import StackedNetworks
-from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm, OffPolicyConfig
+from jamlab.algorithms.deep.choices import Choices
+from jamlab.algorithms.deep.columns import DISCOUNTS, NEXT_MASK_KEY, WEIGHTS
+from jamlab.algorithms.deep.config import OffPolicyConfig
+from jamlab.algorithms.deep.learner import ReplayLearner
+from jamlab.algorithms.deep.modules import Batch, DDQNModule
+from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm
 from jamlab.algorithms.deep.settings import DDQNSettings
-
-ONLINE, TARGET = 0, 1
-
-
-class DDQNModule(StackedNetworks):
-    network_count, acting_network, stochastic = 2, ONLINE, False
-
-    def setup(self) -> None:
-        super().setup()
-        self.weights[TARGET] = self.weights[ONLINE]
 
 
 class DDQNLearner(ReplayLearner):
-    networks_now, networks_after = slice(0, 1), slice(0, 2)
-    curve_names = ("critic_loss",)
+    """Subclass it to change the loss. `DDQNModule` describes `fwd_out`, and `ReplayLearner` the helpers.
 
-    def make_optimizers(self) -> list[Adam]:
-        return [Adam(self.networks.weights[ONLINE], self.now.gradients[ONLINE], self.settings.learning_rate)]
+    Attributes:
+        choices: Picks and values actions among the network's outputs.
+    """
 
-    def learn(self, update: int) -> tuple[Tensor, tuple[float, ...]]:
-        # The online network picks the next action and the target network values it.
-        online, target = self.after.forward().unbind()
-        next_value = target.gather(0, online.max(0, keepdim=True).indices)
-        targets = torch.addcmul(self.rewards, self.continues, next_value, value=self.settings.gamma)
-        errors, loss = self.fit_values(self.now.forward(), targets, self.now.output_gradients)
-        self.now.backward()
-        self.optimizers[0].step()
-        if (update + 1) % self.settings.target_interval == 0:
-            self.networks.weights[TARGET] = self.networks.weights[ONLINE]
-        return errors, (loss,)
+    _needed_outputs = ("qf_preds", "qf_next_preds", "qf_target_next_preds")
+
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch) -> Tensor:
+        """The online network picks the next action, and the target network values it."""
+        next_actions = self.choices.greedy(fwd_out["qf_next_preds"], batch.get(NEXT_MASK_KEY))
+        next_values = self.choices.value_of(fwd_out["qf_target_next_preds"].detach(), next_actions)
+        targets = batch[Columns.REWARDS] + batch[DISCOUNTS] * next_values
+        values = self.choices.value_of(fwd_out["qf_preds"], batch[Columns.ACTIONS])
+        return self.td_loss(values, targets, batch[WEIGHTS])
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        self.choices = Choices(self.networks.action_space)
+        for _, target in self.networks.get_target_network_pairs():
+            target.requires_grad_(False)
+        self.train_with_adam("q_network", self.networks.parameters(), self.settings.learning_rate)
+
+    def update_targets(self) -> None:
+        if self.updates % self.settings.target_interval == 0:
+            self.move_targets(1.0)
 
 
 class DDQN(OffPolicyAlgorithm):
+    """Double DQN with ε-greedy exploration."""
+
     @classmethod
     def get_default_config(cls) -> "DDQNConfig":
         return DDQNConfig()
 
-    def explore_probability(self) -> float:
-        return self.settings.explore_probability.at(self.updates)
-
 
 class DDQNConfig(OffPolicyConfig):
-    settings_model, algorithm_type, module_type, learner_type = DDQNSettings, DDQN, DDQNModule, DDQNLearner
+    """The config of `ddqn`. `training()` takes the fields of `DDQNSettings`."""
+
+    algorithm_id, settings_model, algorithm_type = "ddqn", DDQNSettings, DDQN
+    module_type, learner_type, stochastic = DDQNModule, DDQNLearner, False
+    rllib_names = OffPolicyConfig.rllib_names | {"lr": ("learning_rate",)}

@@ -1,94 +1,157 @@
-"""What the SAC and double-DQN updates share: the batch, the TD gradient and Adam."""
+"""What the learners of SAC and double DQN share: RLlib's update, with less bookkeeping."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
-from torch import Tensor
+from ray.rllib.core.rl_module.apis import TargetNetworkAPI
+from torch import Tensor, nn
 
-from jamlab.algorithms.deep.networks import Pass
-from jamlab.algorithms.deep.replay import ACTION
-
-
-class Adam:
-    """Torch's fused Adam kernel on one tensor. `torch.optim` would add more time than the kernel takes."""
-
-    def __init__(self, weights: Tensor, gradients: Tensor, learning_rate: float) -> None:
-        self.state = [torch.zeros_like(weights), torch.zeros_like(weights), weights.new_zeros(())]
-        mean, square, step = ([tensor] for tensor in self.state)
-        self._tensors: Any = [weights], [gradients], mean, square, [], step
-        self._options: Any = {"lr": learning_rate, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "eps": 1e-8}
-
-    def step(self) -> None:
-        self.state[-1].add_(1)
-        torch._fused_adam_(*self._tensors, **self._options, amsgrad=False, maximize=False)
+from jamlab.algorithms.deep.adam import Adam
+from jamlab.algorithms.deep.migration import name_optimizer_states
+from jamlab.errors import InputError
 
 
 class ReplayLearner(TorchLearner):
-    """`now` runs the networks that learn on the observations; `after` runs those for the target on the next ones."""
+    """A subclass writes `configure_optimizers_for_module`, `compute_loss_for_module` and `update_targets`.
 
-    networks_now: slice
-    networks_after: slice
-    curve_names: tuple[str, ...]  # of the values that `learn` returns
+    Attributes:
+        settings: The algorithm's settings.
+        networks: The RLModule.
+        updates: How many updates have been made.
+        td_errors: Those of the last batch, (batch) or (critics, batch). They become its priorities.
+    """
+
+    _needed_outputs: ClassVar[tuple[str, ...]]  # of the module's `forward_train`
+
+    def build(self) -> None:
+        if not self._is_built:
+            self.settings, self.updates = self.config.settings, 0
+            self.td_errors: Tensor | None = None
+            self._curves: dict[str, list[float]] = defaultdict(list)
+            self._huber_threshold = self.settings.huber_threshold or torch.finfo(torch.float32).max
+            super().build()
 
     def configure_optimizers(self) -> None:
-        self.settings, self.networks = self.config.settings, self.module[DEFAULT_MODULE_ID]
-        batch = self.settings.batch_size
-        self.now = Pass(self.networks, self.networks_now, batch)
-        self.after = Pass(self.networks, self.networks_after, batch)
-        features = self.networks.sizes[0]
-        self._staging = np.zeros((2 * features + 4, batch), np.float32)
-        self._host = torch.from_numpy(self._staging)
-        self._batch = self._host.to(self._device)  # on a CPU, the same memory
-        self._observations, self._next_observations = self._batch[: ACTION - 1].split(features)
-        self._actions, self.rewards, self.continues, self._importance = self._batch[ACTION - 1 :]
-        self._action_range = torch.arange(self.networks.sizes[-1], device=self._device, dtype=torch.float32)[:, None]
-        self._taken = torch.zeros_like(self.now.outputs[0])
-        self.optimizers = self.make_optimizers()
+        self.networks = self.module[DEFAULT_MODULE_ID]
+        self._batch_share = torch.tensor(1 / self.settings.batch_size, device=self._device)
+        if not isinstance(self.networks, TargetNetworkAPI):
+            raise InputError(f"module: {type(self.networks).__name__} should implement RLlib's TargetNetworkAPI")
+        self.networks.make_target_networks()
+        self._target_pairs = [
+            pair
+            for network, target in self.networks.get_target_network_pairs()
+            for pair in zip(network.state_dict().values(), target.state_dict().values(), strict=True)
+        ]
+        super().configure_optimizers()
+        targets = {each for _, target in self.networks.get_target_network_pairs() for each in target.parameters()}
+        for name, parameter in self.networks.named_parameters():
+            if parameter.requires_grad and parameter not in self._params and parameter not in targets:
+                raise InputError(f"module: no optimizer trains {name}; see `configure_optimizers_for_module`")
 
-    def make_optimizers(self) -> list[Adam]:
-        raise NotImplementedError
+    def train_with_adam(self, name: str, parameters: Iterable[Tensor], learning_rate: float) -> None:
+        """Register an optimizer.
 
-    def learn(self, update: int) -> tuple[Tensor, tuple[float, ...]]:
-        """One update on the loaded batch. Returns the TD errors and the values of `curve_names`."""
-        raise NotImplementedError
-
-    def update_from_rows(
-        self, rows: NDArray[np.float32], importance: NDArray[np.floating], update: int
-    ) -> tuple[NDArray[np.float32], tuple[float, ...]]:
-        """Update number `update`, from 0. Returns each row's mean absolute TD error, and the curves' values."""
-        self._staging[:-1], self._staging[-1] = rows.T, importance / len(rows)
-        if self._batch is not self._host:
-            self._batch.copy_(self._host)
-        self.now.inputs.copy_(self._observations)
-        self.after.inputs.copy_(self._next_observations)
-        errors, values = self.learn(update)
-        sizes = np.abs(errors.cpu().numpy())
-        return (sizes[0] + sizes[-1]) / 2, values
-
-    def fit_values(self, values: Tensor, targets: Tensor, gradients: Tensor) -> tuple[Tensor, float]:
-        """Write the gradient of half the weighted squared TD error (Huber's past the threshold) for each critic.
-
-        Returns the errors, and the loss per critic.
+        Args:
+            name: Its name in checkpoints.
+            parameters: What it trains. `grad_clip` treats them as one group.
+            learning_rate: Its step size.
         """
-        torch.eq(self._action_range, self._actions, out=self._taken)
-        errors = (values * self._taken).sum(1).sub_(targets)
-        threshold = self.settings.huber_threshold
-        slopes = errors if threshold is None else errors.clamp(-threshold, threshold)
-        weighted = slopes * self._importance
-        torch.mul(weighted.unsqueeze(1), self._taken, out=gradients)
-        return errors, errors.sub(slopes, alpha=0.5).mul_(weighted).sum().item() / len(errors)
+        parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        optimizer = Adam(parameters, learning_rate)
+        self.register_optimizer(
+            module_id=DEFAULT_MODULE_ID, optimizer_name=name, optimizer=optimizer, params=parameters
+        )
 
-    def compute_loss_for_module(self, **kwargs: Any) -> Tensor:
-        raise NotImplementedError("gradients are written out, with no loss to differentiate; call `update_from_rows`")
+    def td_loss(self, values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """Half the squared TD error, or Huber's loss past `huber_threshold`, averaged.
 
-    def _get_optimizer_state(self) -> dict[str, Any]:
-        return {"adam": [[tensor.cpu().numpy() for tensor in optimizer.state] for optimizer in self.optimizers]}
+        It also sets `td_errors`, and records `critic_loss`.
+
+        Args:
+            values: (batch), or (critics, batch), whose losses are added.
+            targets: (batch), without gradients.
+            weights: (batch), the importance weights.
+        """
+        self.td_errors = values.detach() - targets
+        losses = nn.functional.huber_loss(values, targets.expand_as(values), "none", self._huber_threshold)
+        loss = (losses * (weights * self._batch_share)).sum()
+        self.record(critic_loss=loss.item() * targets.numel() / values.numel())
+        return loss
+
+    def batch_mean(self, terms: Tensor) -> Tensor:
+        """The sum of all terms over the batch size: the mean over the batch of the sum over any other axis."""
+        return terms.sum() * self._batch_share
+
+    def record(self, **values: Tensor | float) -> None:
+        """Add numbers to the learning curves, which show their means since the last point."""
+        for name, value in values.items():
+            self._curves[name].append(value.item() if isinstance(value, Tensor) else value)
+
+    def take_curves(self) -> dict[str, float]:
+        """The means of what was recorded since the last call."""
+        curves, self._curves = self._curves, defaultdict(list)
+        return {name: sum(values) / len(values) for name, values in curves.items()}
+
+    def update_from_batch(self, batch: dict[str, Tensor], timesteps: dict[str, int]) -> float:
+        """One update through all of RLlib's hooks. `update` does the same, and then logs for longer than this takes.
+
+        Args:
+            batch: The columns of `BatchColumns.load`.
+            timesteps: The counts that RLlib's schedules follow.
+
+        Returns:
+            The loss.
+        """
+        if self._device.type != "cpu":
+            batch = {name: column.to(self._device) for name, column in batch.items()}
+        self.td_errors = None
+        self.before_gradient_based_update(timesteps=timesteps)
+        outputs = self.networks.forward_train(batch)
+        if not self.updates and (missing := [name for name in self._needed_outputs if name not in outputs]):
+            raise InputError(f"module: forward_train of {type(self.networks).__name__} gives no {', '.join(missing)}")
+        losses = self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: batch})
+        self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
+        self.after_gradient_based_update(timesteps=timesteps)
+        return losses[DEFAULT_MODULE_ID].item()
+
+    def compute_gradients(self, loss_per_module: dict[str, Tensor], **kwargs: Any) -> dict[Tensor, Tensor]:
+        parameters = [parameter for parameter in self._params if parameter.requires_grad]
+        gradients = torch.autograd.grad(loss_per_module[DEFAULT_MODULE_ID], parameters, allow_unused=True)
+        return {each: gradient for each, gradient in zip(parameters, gradients, strict=True) if gradient is not None}
+
+    def postprocess_gradients(self, gradients_dict: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        return self.postprocess_gradients_for_module(
+            module_id=DEFAULT_MODULE_ID, config=self.config, module_gradients_dict=gradients_dict
+        )
+
+    def apply_gradients(self, gradients_dict: dict[Tensor, Tensor]) -> None:
+        """RLlib's would replace gradients that are not finite, and so hide a run that has diverged."""
+        for parameter in self._params:
+            parameter.grad = gradients_dict.get(parameter)
+        for optimizer in self._optimizer_parameters:
+            optimizer.step()
+
+    def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
+        if self._optimizer_lr_schedules:
+            super().after_gradient_based_update(timesteps=timesteps)
+        self.updates += 1
+        self.update_targets()
+
+    def update_targets(self) -> None:
+        """Called after each update."""
+        raise NotImplementedError
+
+    def move_targets(self, share: float) -> None:
+        """Move each target network this share of the way to the network that it follows."""
+        for source, target in self._target_pairs:
+            if share < 1 and target.is_floating_point():
+                target.lerp_(source, share)
+            else:
+                target.copy_(source)
 
     def _set_optimizer_state(self, state: dict[str, Any]) -> None:
-        for optimizer, arrays in zip(self.optimizers, state["adam"], strict=True):
-            for tensor, array in zip(optimizer.state, arrays, strict=True):
-                tensor.copy_(torch.tensor(array))
+        super()._set_optimizer_state(name_optimizer_states(state, list(self._named_optimizers)))

@@ -1,122 +1,118 @@
-"""Several dense networks of one shape, stored and run side by side.
-
-Networks this small spend most of an ordinary Torch step on overhead. So all weights live in one tensor,
-the batch is the last axis, biases are a last column that meets a row of ones, and the backward pass is
-written out over buffers that are allocated once.
-"""
+"""The shipped dense network, and several networks run on one batch."""
 
 import itertools
-import math
-import platform
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from ray.rllib.core import Columns
-from ray.rllib.core.rl_module.torch import TorchRLModule
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from jamlab.algorithms.deep.policy import NetworkPolicy
-
-# From this many multiplications on, oneDNN's wider kernels repay its call overhead.
-_ONEDNN_FROM = 1_500_000
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+from jamlab.algorithms.deep import dense_kernels
 
 
-class StackedNetworks(TorchRLModule):
-    """`weights` has one row per network. `model_config` gives `hidden` and `seed`."""
-
-    network_count: int
-    acting_network: int
-    stochastic: bool  # whether the acting network gives logits
-
-    def setup(self) -> None:
-        self.sizes = [math.prod(self.observation_space.shape), *self.model_config["hidden"], int(self.action_space.n)]
-        size = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(self.sizes))
-        self.weights = torch.nn.Parameter(torch.empty(self.network_count, size), requires_grad=False)
-        generator = torch.Generator().manual_seed(self.model_config["seed"])
-        for layer, inputs in zip(split_layers(self.weights, self.sizes), self.sizes, strict=False):
-            layer.uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)  # as `torch.nn.Linear` does
-
-    def numpy_policy(self) -> NetworkPolicy:
-        """The acting network. On a CPU it shares the weights' memory, and so follows training."""
-        layers = [layer[self.acting_network].cpu().numpy() for layer in split_layers(self.weights, self.sizes)]
-        return NetworkPolicy([(layer[:, :-1], layer[:, -1]) for layer in layers], self.stochastic)
-
-    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
-        observations = batch[Columns.OBS]
-        network = Pass(self, slice(self.acting_network, self.acting_network + 1), len(observations))
-        network.inputs.copy_(observations.reshape(len(observations), -1).T)
-        return {Columns.ACTION_DIST_INPUTS: network.forward()[0].T}
+def side_by_side(networks: Sequence[nn.Module]) -> nn.Module:
+    """Networks of one shape as one module, which maps (batch, inputs) to (networks, batch, outputs)."""
+    first = networks[0]
+    if type(first) is not DenseStack:
+        return _OneAfterAnother(networks)
+    stack = DenseStack(first.sizes.tolist(), first.activation, first.layer_norm, len(networks))
+    stack.weights.data = torch.cat([network.get_parameter("weights").data for network in networks])
+    return stack
 
 
-def split_layers(flat: Tensor, sizes: Sequence[int]) -> list[Tensor]:
-    """Views of shape (networks, outputs, inputs + 1)."""
-    shapes = [(outputs, inputs + 1) for inputs, outputs in itertools.pairwise(sizes)]
-    parts = flat.split([rows * columns for rows, columns in shapes], dim=1)
-    return [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
+class _OneAfterAnother(nn.Module):
+    def __init__(self, networks: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.stack([network(inputs) for network in self.networks])
 
 
-class Pass:
-    """Some of the networks, run on one batch.
+class DenseStack(nn.Module):
+    """Dense networks of one shape, with all their weights in one tensor that has a row per network.
 
-    Fill `inputs` (features, batch); `forward` fills `outputs` (networks, actions, batch). Fill
-    `output_gradients`; `backward` fills `gradients`, laid out like the networks' rows of `weights`.
+    Small networks spend most of an ordinary Torch step on overhead, so on a CPU a stack of ReLU networks is
+    one compiled operation.
+
+    Args:
+        sizes: Units in the input, each hidden layer and the output.
+        activation: A name in `torch.nn.functional`.
+        layer_norm: Whether hidden layers are normalised, with no learned scale or shift, before the activation.
+        count: The number of networks, which is the first axis of the outputs. None is one network, without that axis.
     """
 
-    def __init__(self, module: StackedNetworks, networks: slice, batch: int) -> None:
-        weights, sizes = module.weights[networks], module.sizes
-        count = len(weights)
-        first = weights.new_ones(sizes[0] + 1, batch)
-        activations = [first.expand(count, -1, -1), *(weights.new_ones(count, size + 1, batch) for size in sizes[1:-1])]
-        deltas = [weights.new_zeros(count, size, batch) for size in sizes[1:]]
-        self.inputs, self.outputs = first[:-1], torch.zeros_like(deltas[-1])
-        self.output_gradients, self.gradients = deltas[-1], torch.zeros_like(weights)
-        layers, layer_gradients = split_layers(weights, sizes), split_layers(self.gradients, sizes)
+    def __init__(
+        self, sizes: Sequence[int], activation: str = "relu", layer_norm: bool = False, count: int | None = None
+    ) -> None:
+        super().__init__()
+        self.sizes, self.activation, self.layer_norm = np.array(sizes, np.int64), activation, layer_norm
+        self._shapes = [(int(outputs), int(inputs) + 1) for inputs, outputs in itertools.pairwise(sizes)]
+        self.weights = nn.Parameter(torch.empty(count or 1, sum(rows * columns for rows, columns in self._shapes)))
+        self.part = slice(None) if count else 0  # of the outputs of all networks
+        draw_weights([self])
 
-        self._forward: list[Callable[[], Any]] = []
-        for layer, source, target in zip(layers, activations, activations[1:], strict=False):
-            self._forward += _products(layer, source, target[:, :-1], lambda raw, out: torch.clamp_min(raw, 0, out=out))
-        self._forward += _products(layers[-1], activations[-1], self.outputs)
+    def layers(self, weights: Tensor) -> list[Tensor]:
+        """Views of a tensor laid out like `self.weights`, as (networks, outputs, inputs + 1). Biases come last."""
+        parts = weights.split([rows * columns for rows, columns in self._shapes], dim=1)
+        return [part.unflatten(1, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
-        self._backward: list[Callable[[], Any]] = []
-        for index in reversed(range(len(layers))):
-            self._backward += _products(deltas[index], activations[index].mT, layer_gradients[index])
-            if index:
-                active = activations[index][:, :-1]
-                self._backward += _products(layers[index][..., :-1].mT, deltas[index], deltas[index - 1], _gate, active)
+    def forward(self, inputs: Tensor) -> Tensor:
+        weights = self.weights
+        if inputs.shape[-1] != self._shapes[0][1] - 1:
+            raise ValueError(f"expected {self.sizes[0]} inputs, not a batch of shape {tuple(inputs.shape)}")
+        if self.activation != "relu" or not weights.is_cpu or not weights.dtype == inputs.dtype == torch.float32:
+            return self.forward_in_torch(inputs)
+        if torch.is_grad_enabled() and (weights.requires_grad or inputs.requires_grad):
+            return _CompiledStack.apply(weights, inputs, self)
+        arguments = weights.numpy(), self.sizes, _array(inputs), self.layer_norm
+        return torch.from_numpy(dense_kernels.forward(*arguments, False)[0][self.part])
 
-    def forward(self) -> Tensor:
-        for operation in self._forward:
-            operation()
-        return self.outputs
-
-    def backward(self) -> Tensor:
-        for operation in self._backward:
-            operation()
-        return self.gradients
-
-
-def _gate(gradient: Tensor, out: Tensor, activation: Tensor) -> None:
-    torch.ops.aten.threshold_backward.grad_input(gradient, activation, 0, grad_input=out)
-
-
-def _products(
-    left: Tensor, right: Tensor, out: Tensor, finish: Callable[..., Any] | None = None, *extras: Tensor
-) -> list[Callable[[], Any]]:
-    """Calls that put `left @ right`, per network, into `out`: through `finish(product, out, *extras)` if given."""
-    if _HAS_ONEDNN and left.is_cpu and left[0].numel() * right.shape[2] >= _ONEDNN_FROM:
-        finish = finish or (lambda product, out: out.copy_(product))
-        return [partial(_onednn, finish, *parts) for parts in zip(left, right.mT, out, *extras, strict=True)]
-    if out.is_contiguous():
-        product = partial(torch.bmm, left, right, out=out)
-        return [product, partial(finish, out, out, *extras)] if finish else [product]
-    # A batched product into a strided tensor falls back to a slow loop.
-    scratch = torch.empty_like(out, memory_format=torch.contiguous_format)
-    finishing = partial(finish, scratch, out, *extras) if finish else partial(out.copy_, scratch)
-    return [partial(torch.bmm, left, right, out=scratch), finishing]
+    def forward_in_torch(self, inputs: Tensor) -> Tensor:
+        """The same function in plain Torch: for any device and activation, and for second derivatives."""
+        values = inputs.expand(len(self.weights), -1, -1)
+        for depth, layer in enumerate(self.layers(self.weights)):
+            if depth and self.layer_norm:
+                values = nn.functional.layer_norm(values, values.shape[-1:], eps=dense_kernels.NORM_EPSILON)
+            if depth:
+                values = getattr(nn.functional, self.activation)(values)
+            values = torch.baddbmm(layer[:, None, :, -1], values, layer[..., :-1].mT)
+        return values[self.part]
 
 
-def _onednn(finish: Callable[..., Any], left: Tensor, right_transposed: Tensor, *rest: Tensor) -> None:
-    finish(torch.ops.mkldnn._linear_pointwise.default(left, right_transposed, None, "none", [], ""), *rest)
+def draw_weights(stacks: Sequence[DenseStack], generator: torch.Generator | None = None) -> None:
+    """Give the stacks first weights from the distribution that `torch.nn.Linear` uses."""
+    for layers in itertools.zip_longest(*(stack.layers(stack.weights.detach()) for stack in stacks)):
+        for layer in (layer for layer in layers if layer is not None):
+            bound = (layer.shape[2] - 1) ** -0.5
+            layer.uniform_(-bound, bound, generator=generator)
+
+
+class _CompiledStack(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
+        array = weights.numpy()
+        outputs, *records = dense_kernels.forward(array, stack.sizes, _array(inputs), stack.layer_norm, True)
+        context.stack, context.arguments = stack, (array, stack.sizes, *records)
+        context.save_for_backward(weights, inputs)
+        return torch.from_numpy(outputs[stack.part])
+
+    @staticmethod
+    def backward(context: Any, output_gradients: Tensor) -> tuple[Tensor | None, ...]:
+        wanted = context.needs_input_grad[:2]
+        if torch.is_grad_enabled():  # a loss that holds a gradient, such as a gradient penalty
+            sources = list(itertools.compress(context.saved_tensors, wanted))
+            outputs = context.stack.forward_in_torch(context.saved_tensors[1])
+            found = iter(torch.autograd.grad(outputs, sources, output_gradients, create_graph=True))
+            return *(next(found) if needed else None for needed in wanted), None
+        stacked = _array(output_gradients).reshape(-1, *output_gradients.shape[-2:])
+        gradients = dense_kernels.backward(*context.arguments, stacked, *wanted)
+        return *(
+            torch.from_numpy(each) if needed else None for each, needed in zip(gradients, wanted, strict=True)
+        ), None
+
+
+def _array(tensor: Tensor) -> NDArray[np.float32]:
+    return np.ascontiguousarray(tensor.numpy())

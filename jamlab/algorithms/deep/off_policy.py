@@ -1,80 +1,83 @@
 """The loop that SAC and double DQN share: act, store, sample, update, reprioritize."""
 
 import copy
+import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls, so that its threads can be limited)
+import threadpoolctl
 import torch
 from numpy.typing import NDArray
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from jamlab.algorithms.base import BenchAlgorithm
-from jamlab.algorithms.config import BenchConfig
-from jamlab.algorithms.deep.policy import NetworkPolicy
+from jamlab.algorithms.deep.acting import policy_of
+from jamlab.algorithms.deep.columns import BatchColumns
+from jamlab.algorithms.deep.migration import widen_rows
 from jamlab.algorithms.deep.replay import ADPERBuffer
 from jamlab.algorithms.deep.transitions import TransitionRunner
-from jamlab.errors import InputError, RunError
-
-REMOTE_FRAGMENT = 25  # steps that a remote runner takes per call, unless `rollout_fragment_length` says otherwise
-
-
-class OffPolicyConfig(BenchConfig):
-    runner_type = TransitionRunner
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class)
-        self.rollout_fragment_length = REMOTE_FRAGMENT
-
-    def validate(self) -> None:
-        super().validate()
-        if self.num_envs_per_env_runner != 1 or not isinstance(self.rollout_fragment_length, int):
-            raise InputError("num_envs_per_env_runner must be 1, and rollout_fragment_length a number of steps")
+from jamlab.algorithms.spaces.encoded_env import trained_codec
+from jamlab.algorithms.spaces.policy import EncodedPolicy
+from jamlab.errors import RunError
 
 
 class OffPolicyAlgorithm(BenchAlgorithm):
+    """Updates from a replay buffer, `updates_per_step` times for each environment step after the warm-up."""
+
     def setup(self, config: Any) -> None:
         super().setup(config)
-        self._acts_on_live_weights = not self.config.num_env_runners and self.module.weights.is_cpu
-        if self.module.weights.is_cpu:
+        self.columns = BatchColumns(self.env_runner.codec, self.settings.batch_size)
+        self._updates_per_step = self.settings.updates_per_step_for(self.module.action_space)
+        self._on_cpu = all(parameter.is_cpu for parameter in self.module.parameters())
+        if self._on_cpu:
             self.env_runner.use_module(self.module)
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> ADPERBuffer:
-        return ADPERBuffer(config.settings.buffer_size, seed=None if config.seed is None else [config.seed, 0, 2])
+        seed = None if config.seed is None else [config.seed, 0, 2]
+        return config.buffer_class(config.settings.buffer_size, seed=seed)
 
     def explore_probability(self) -> float:
         """The chance of a random action once the warm-up is over."""
-        return 0.0
+        return self.settings.explore_probability.at(self.updates)
 
     def learn(self, steps: int) -> dict[str, float]:
-        settings, buffer = self.settings, self.local_replay_buffer
-        end, values = self.env_steps + steps, []
+        settings, buffer, end, updates = self.settings, self.local_replay_buffer, self.env_steps + steps, self.updates
         with small_network_mode(int(self.config.num_cpus_for_main_process) or 1):
             while self.env_steps < end:
-                rows = self._collect(end)
-                buffer.add_rows(rows)
-                self.env_steps += len(rows)
+                buffer.add_rows(self._collect(end))
                 # The small addition keeps 30 × 0.1 from rounding down to 2.
-                while self.updates < int((self.env_steps - settings.warmup) * settings.updates_per_step + 1e-9):
-                    values.append(self._update())
-        if not values:
+                due = int((self.env_steps - settings.warmup) * self._updates_per_step + 1e-9)
+                while self.updates < due and len(buffer):
+                    self._update()
+        if self.updates == updates:
             return {}
-        return dict(zip(self.learner.curve_names, np.mean(values, axis=0).tolist(), strict=True)) | {
+        curves = self.learner.take_curves()
+        self.metrics.aggregate([self.learner.metrics.reduce()], key=LEARNER_RESULTS)
+        self.metrics.log_dict(curves, key=(LEARNER_RESULTS, DEFAULT_MODULE_ID), reduce="mean", window=1)
+        return curves | {
             "priority_exponent": buffer.priority_exponent,
             "importance_exponent": settings.importance_exponent.at(self.updates - 1),
         }
 
-    def _update(self) -> tuple[float, ...]:
-        settings, buffer = self.settings, self.local_replay_buffer
+    def _update(self) -> None:
+        settings, buffer, learner = self.settings, self.local_replay_buffer, self.learner
         buffer.priority_exponent = settings.priority_exponent.at(self.updates)
-        rows, importance = buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
-        errors, values = self.learner.update_from_rows(rows, importance, self.updates)
-        if not math.isfinite(sum(values)):
+        batch = self.columns.load(
+            *buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
+        )
+        if not math.isfinite(learner.update_from_batch(batch, {NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps})):
             raise RunError(f"diverged: a loss is not finite at update {self.updates + 1}")
-        buffer.update_priorities(errors)
+        if learner.td_errors is not None:
+            sizes = np.abs(learner.td_errors.numpy(force=True))
+            buffer.update_priorities(sizes if sizes.ndim == 1 else functools.reduce(np.add, sizes) / len(sizes))
+        elif settings.priority_exponent.extremes()[1]:
+            raise RunError("prioritized replay needs TD errors: call `td_loss` in the loss, or set `self.td_errors`")
         self.updates += 1
-        return values
 
     def _collect(self, end: int) -> NDArray[np.float32]:
         runners = self.config.num_env_runners
@@ -82,38 +85,47 @@ class OffPolicyAlgorithm(BenchAlgorithm):
             steps, explore = min(end, self.settings.warmup) - self.env_steps, 1.0
         else:
             steps = min(end - self.env_steps, runners * self.config.rollout_fragment_length or 1)
-            explore = self.explore_probability()
-        if self._acts_on_live_weights:
-            return self.env_runner.sample(steps, explore)
+            explore = self.explore_probability() if self.config.explore else 0.0
+        self.env_steps += steps
+        if self._on_cpu and not runners:
+            return self.env_runner.collect(steps, explore)
         weights = self.module.get_state()
         working = self.env_runner_group.healthy_worker_ids() if runners else [0]
 
-        def sample(runner: TransitionRunner) -> NDArray[np.float32]:
+        def collect(runner: TransitionRunner) -> NDArray[np.float32]:
             runner.module.set_state(weights)
-            return runner.sample(len(range(working.index(runner.worker_index), steps, len(working))), explore)
+            return runner.collect(len(range(working.index(runner.worker_index), steps, len(working))), explore)
 
-        return np.concatenate(self.on_runners(sample))
+        return np.concatenate(self.on_runners(collect))
 
-    def export_policy(self) -> NetworkPolicy:
-        return copy.deepcopy(self.module.numpy_policy())
+    def export_policy(self) -> EncodedPolicy:
+        codec = self.on_runners(lambda runner: trained_codec(runner.env))[0]
+        return policy_of(copy.deepcopy(self.module).cpu(), codec, self.config.stochastic).trained_by(self.config)
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"buffer": self.local_replay_buffer.get_state()}
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         super().restore_snapshot(snapshot)
-        self.local_replay_buffer.set_state(snapshot["buffer"])
+        buffer = widen_rows(snapshot["buffer"], self.settings.gamma) if snapshot["format"] == 1 else snapshot["buffer"]
+        self.local_replay_buffer.set_state(buffer)
+        self.learner.updates = self.updates
 
 
 @contextmanager
 def small_network_mode(threads: int) -> Iterator[None]:
-    """A fixed thread count keeps results equal across processes. The rest removes overhead."""
+    """A fixed thread count keeps results equal across processes."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # the moments of unused weights decay into slow denormal numbers
     try:
-        with torch.inference_mode():
+        with _blas().limit(limits=threads):
             yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)
+
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")

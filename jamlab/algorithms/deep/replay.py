@@ -1,110 +1,199 @@
 """Alpha-decay prioritized replay: equations 17 and 18 of the SAC-ADPER paper."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-from ray.rllib.utils import force_list
+from ray.rllib.utils import force_list, metrics
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
+from jamlab.algorithms.deep.episode_store import EpisodeStore
 from jamlab.algorithms.deep.priorities import Priorities
+from jamlab.algorithms.deep.settings import SACADPERSettings
+from jamlab.algorithms.schedules import Schedule
+from jamlab.errors import InputError
 
-# A transition is one row: the observation, the next observation, then these.
-ACTION, REWARD, CONTINUES = -3, -2, -1
 PRIORITY_FLOOR = 1e-6  # the paper's ε
+_COUNTS = ("added", "greatest_priority", "fixed_exponent", "priority_updates", "sampled_timesteps")
 
 
-class ADPERBuffer(PrioritizedEpisodeReplayBuffer):
+class _AnswersToParentsName(type(PrioritizedEpisodeReplayBuffer)):  # type: ignore[misc]
+    """RLlib takes a buffer's `type` for text: SAC compares it with four names, and every algorithm searches it."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other == PrioritizedEpisodeReplayBuffer.__name__ if isinstance(other, str) else cls is other
+
+    def __contains__(cls, text: str) -> bool:
+        return text in PrioritizedEpisodeReplayBuffer.__name__
+
+    __hash__ = type.__hash__
+
+
+class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsName):
     """A ring of transitions, each drawn with probability ∝ priority ** `priority_exponent` at its current value.
 
-    `add_rows` and `sample_rows` are the fast path. `add` and `sample` speak RLlib's one-step episodes.
+    Override `priority` for another rule. `add` and `sample` speak RLlib's episodes, so the class can be the `type`
+    in the `replay_buffer_config` of RLlib's DQN and SAC. jamlab's own use `add_rows` and `sample_rows`.
+
+    Args:
+        capacity: How many transitions it holds.
+        alpha: The priority exponent over the calls of `update_priorities`: a schedule, or a number where its
+            decay starts. Setting `priority_exponent` takes the schedule's place.
+        seed: Seeds the draws. By default it is drawn from NumPy's global generator, which RLlib seeds.
+        **kwargs: Those of `PrioritizedEpisodeReplayBuffer`.
     """
 
-    def __init__(self, capacity: int = 100_000, *, alpha: float = 0.6, seed: Any = None, **kwargs: Any) -> None:
-        super().__init__(capacity=1, alpha=alpha, **kwargs)  # its trees of Python floats stay unused
-        self.capacity, self.priority_exponent = capacity, alpha
-        self.rng = np.random.default_rng(seed)
-        self.rows = np.zeros((0, 0), np.float32)
-        self.priorities = Priorities(capacity)
+    def __init__(
+        self, capacity: int = 100_000, *, alpha: float | Mapping | Schedule = 0.6, seed: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(capacity=1, **kwargs)  # its trees of Python floats stay unused
+        self.capacity, self.priorities = int(capacity), Priorities(int(capacity))
+        self.schedule = SACADPERSettings.parse({"priority_exponent": alpha}, "alpha").priority_exponent
+        self.rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)  # noqa: NPY002
+        self.rows, self.store = np.zeros((0, 0), np.float32), EpisodeStore()
         self.last_slots = np.zeros(0, np.int64)
-        self._added, self._greatest_priority = 0, 1.0
+        self.added, self.greatest_priority, self.priority_updates = 0, 1.0, 0
+        self.fixed_exponent: float | None = None
 
-    def add_rows(self, rows: NDArray[np.float32]) -> None:
-        """New transitions replace the oldest, and get the greatest priority seen so far."""
-        if not self._added:
-            self.rows = np.zeros((self.capacity, rows.shape[1]), np.float32)
-        slots = np.arange(self._added, self._added + len(rows)) % self.capacity
-        self.rows[slots[-self.capacity :]] = rows[-self.capacity :]
-        self.priorities.set(slots, np.full(len(rows), self._greatest_priority, np.float32))
-        self._added += len(rows)
+    @property
+    def priority_exponent(self) -> float:
+        """The exponent of the next draw."""
+        return self.schedule.at(self.priority_updates) if self.fixed_exponent is None else self.fixed_exponent
 
-    def sample_rows(self, count: int, importance_exponent: float) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        """Transitions and their importance weights, scaled so that the batch's greatest is 1.
+    @priority_exponent.setter
+    def priority_exponent(self, value: float) -> None:
+        self.fixed_exponent = value
 
-        An `importance_exponent` of 1 corrects fully; the paper's prose says the opposite of its equation.
+    def priority(self, td_errors: NDArray[np.float32]) -> NDArray[np.floating]:
+        """The new priorities of the last sample, whose slots are `last_slots`.
+
+        Args:
+            td_errors: The size of each transition's TD error. `priorities.values[last_slots]` has the old priorities.
         """
-        if not self._added:
-            raise ValueError("the buffer is empty")
-        self.last_slots = self.priorities.draw(count, self.priority_exponent, self.rng)
-        priorities = self.priorities.values.take(self.last_slots)
-        weights = (priorities.min() / priorities) ** (self.priority_exponent * importance_exponent)
-        return self.rows.take(self.last_slots, axis=0), weights
+        return td_errors + np.float32(PRIORITY_FLOOR)
 
     def update_priorities(self, priorities: NDArray[np.floating], module_id: Any = None) -> None:
-        """Give the last sample its new priorities: the size of each transition's TD error."""
-        priorities = np.abs(priorities, dtype=np.float32) + np.float32(PRIORITY_FLOOR)
-        if priorities.shape != self.last_slots.shape or np.isnan(priorities.min()):
-            raise ValueError(f"expected {len(self.last_slots)} priorities, none of them NaN")
-        self._greatest_priority = max(self._greatest_priority, self.priorities.set(self.last_slots, priorities))
+        """Give the last sample its TD errors."""
+        priorities = np.asarray(self.priority(np.abs(priorities, dtype=np.float32)), np.float32)
+        if priorities.shape != self.last_slots.shape or not priorities.min() >= 0:
+            raise ValueError(f"expected {len(self.last_slots)} priorities, none of them NaN or negative")
+        self.greatest_priority = max(self.greatest_priority, self.priorities.set(self.last_slots, priorities))
+        self.priority_updates += 1
 
-    def add(self, episodes: SingleAgentEpisode | list[SingleAgentEpisode], weight: None = None) -> None:
-        for episode in filter(len, force_list(episodes)):
-            observations = np.reshape(episode.get_observations(), (len(episode) + 1, -1))
-            continues = np.append(np.ones(len(episode) - 1), not episode.is_terminated)
-            columns = [observations[:-1], observations[1:], episode.get_actions(), episode.get_rewards(), continues]
-            self.add_rows(np.column_stack(columns).astype(np.float32))
+    def add_rows(self, rows: NDArray[np.float32]) -> None:
+        """Store transitions as rows of numbers. They replace the oldest, and get the greatest priority so far."""
+        if not self.added:
+            self.rows = np.zeros((self.capacity, rows.shape[1]), np.float32)
+        if len(rows):
+            self.rows[self._claim(len(rows), self.greatest_priority)] = rows  # of repeated slots, the last counts
+
+    def sample_rows(self, count: int, importance_exponent: float) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+        """Rows and their importance weights, scaled so that the batch's greatest is 1.
+
+        Args:
+            count: How many.
+            importance_exponent: β. 1 corrects fully; the paper's prose says the opposite of its equation.
+        """
+        weights = self._draw(count, importance_exponent)
+        return self.rows.take(self.last_slots, axis=0), weights
+
+    def add(self, episodes: SingleAgentEpisode | list[SingleAgentEpisode], weight: float | None = None) -> None:
+        """Store the steps of episodes or their chunks, with the priority `weight`, or else the greatest so far."""
+        for chunk in filter(len, force_list(episodes)):
+            new, steps, stored = chunk.id_ not in self.store.episodes, len(self), self.get_num_episodes()
+            self.store.add(
+                chunk, self._claim(len(chunk), self.greatest_priority if weight is None else weight).tolist()
+            )
+            self._count(metrics.NUM_EPISODES_ADDED, int(new))
+            self._count(metrics.NUM_EPISODES_EVICTED, stored + new - self.get_num_episodes())
+            self._count(metrics.NUM_ENV_STEPS_ADDED, len(chunk))
+            self._count(metrics.NUM_ENV_STEPS_EVICTED, steps + len(chunk) - len(self))
+        self._level(metrics.NUM_EPISODES_STORED, self.get_num_episodes())
+        self._level(metrics.NUM_ENV_STEPS_STORED, len(self))
 
     def sample(
-        self, num_items: int | None = None, *, beta: float = 0.0, n_step: int | None = 1, **_: Any
+        self,
+        num_items: int | None = None,
+        *,
+        batch_size_B: int | None = None,
+        batch_length_T: int | None = None,
+        n_step: int | tuple[int, int] | None = None,
+        beta: float | None = 0.0,
+        gamma: float = 0.99,
+        include_infos: bool = False,
+        include_extra_model_outputs: bool = False,
+        to_numpy: bool = False,
+        **kwargs: Any,
     ) -> list[SingleAgentEpisode]:
-        if n_step not in (1, None):
-            raise ValueError("this buffer holds one-step transitions; n_step must be 1")
-        return [
-            SingleAgentEpisode(
-                observations=np.split(row[:ACTION], 2),
-                actions=[int(row[ACTION])],
-                rewards=[float(row[REWARD])],
-                terminated=not row[CONTINUES],
-                extra_model_outputs={"weights": [weight], "n_step": [1]},
-                len_lookback_buffer=0,
-            )
-            for row, weight in zip(*self.sample_rows(num_items or self.batch_size_B, beta), strict=True)
-        ]
+        """Transitions as episodes of one step. The arguments are those of the parent's method."""
+        if (batch_length_T or 0) > 1:
+            raise InputError("ADPERBuffer gives single transitions, not the sequences that a module with memory needs")
+        weights = self._draw(num_items or batch_size_B or self.batch_size_B, beta or 0.0)
+        lengths = self.rng.integers(*n_step, len(weights)) if isinstance(n_step, tuple | list) else n_step or 1
+        drawn = zip(self.last_slots.tolist(), np.broadcast_to(lengths, len(weights)).tolist(), weights, strict=True)
+        extras = include_infos, include_extra_model_outputs
+        sample = [self.store.transition(slot, length, gamma, weight, *extras) for slot, length, weight in drawn]
+        distinct = {self.store.steps[slot] for slot in self.last_slots.tolist()}
+        self._count(metrics.NUM_ENV_STEPS_SAMPLED, len(sample))
+        self._count(metrics.NUM_ENV_STEPS_PER_SAMPLE, len(distinct))
+        self._level(metrics.NUM_EPISODES_PER_SAMPLE, len({episode for episode, _ in distinct}))
+        self._level(metrics.ENV_STEP_UTILIZATION, len(distinct) / len(sample))
+        self._level(metrics.ACTUAL_N_STEP, np.mean([each.get_extra_model_outputs("n_step", 0) for each in sample]))
+        self._level("priority_exponent", self.priority_exponent)
+        return [each.to_numpy() for each in sample] if to_numpy else sample
+
+    def _claim(self, count: int, priority: float) -> NDArray[np.int64]:
+        slots = np.arange(self.added, self.added + count) % self.capacity
+        self.priorities.set(slots, np.full(count, priority, np.float32))
+        self.added += count
+        return slots
+
+    def _draw(self, count: int, importance_exponent: float) -> NDArray[np.float64]:
+        if not self.added:
+            raise ValueError("the buffer is empty")
+        exponent = self.priority_exponent
+        self.last_slots = self.priorities.draw(count, exponent, self.rng)
+        self.sampled_timesteps += count
+        if not exponent * importance_exponent:
+            return np.ones(count)
+        priorities = self.priorities.values.take(self.last_slots)
+        return (priorities.min() / priorities) ** (exponent * importance_exponent)
+
+    def _count(self, name: str, count: int) -> None:
+        self.metrics.log_value(name, count, reduce="sum")
+        self.metrics.log_value(f"{name}_lifetime", count, reduce="lifetime_sum")
+
+    def _level(self, name: str, value: Any) -> None:
+        self.metrics.log_value(name, value, reduce="mean", window=1)
+
+    def get_num_episodes(self, module_id: Any = None) -> int:
+        return len(self.store.episodes)
 
     def get_num_timesteps(self, module_id: Any = None) -> int:
         return len(self.priorities)
 
     def get_added_timesteps(self, module_id: Any = None) -> int:
-        return self._added
+        return self.added
 
     def get_state(self) -> dict[str, Any]:
-        size = len(self.priorities)
+        size, arrays = len(self.priorities), vars(self.priorities)
         return {
             "rows": self.rows[:size].copy(),
-            "priorities": {
-                name: array[: len(array) if name == "starts" else size].copy()
-                for name, array in vars(self.priorities).items()
-            },
+            "store": self.store.get_state(),
+            "priorities": {name: array[: None if name == "starts" else size].copy() for name, array in arrays.items()},
             "rng": self.rng.bit_generator.state,
-            "scalars": (self._added, self._greatest_priority, self.priority_exponent),
+            "counts": {name: getattr(self, name) for name in _COUNTS},
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.rows = np.zeros((self.capacity, state["rows"].shape[1]), np.float32)
         self.rows[: len(state["rows"])] = state["rows"]
+        self.store.set_state(state.get("store") or EpisodeStore().get_state())
         self.priorities = Priorities(self.capacity)
         for name, array in state["priorities"].items():
             getattr(self.priorities, name)[: len(array)] = array
         self.rng.bit_generator.state = state["rng"]
-        self._added, self._greatest_priority, self.priority_exponent = state["scalars"]
+        for name, value in state["counts"].items():
+            setattr(self, name, value)

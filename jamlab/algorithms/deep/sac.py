@@ -1,114 +1,140 @@
-"""Discrete soft actor-critic, with uniform, prioritized or alpha-decay prioritized replay.
+"""Soft actor-critic, with uniform, prioritized or alpha-decay prioritized replay.
 
-Equations are those of the SAC-ADPER paper, with expectations over all actions in place of sampled ones.
+Equations are those of the SAC-ADPER paper, with expectations over all discrete actions in place of sampled ones.
 Unlike its Algorithm 3, the actor's gradient uses the critics as they were before this update, which saves
 a pass through both.
 """
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from ray.rllib.core import Columns
+from torch import Tensor, nn
 
-from jamlab.algorithms.deep.learner import Adam, ReplayLearner
-from jamlab.algorithms.deep.networks import StackedNetworks
-from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm, OffPolicyConfig
+from jamlab.algorithms.deep.choices import Choices
+from jamlab.algorithms.deep.columns import DISCOUNTS, WEIGHTS
+from jamlab.algorithms.deep.config import OffPolicyConfig
+from jamlab.algorithms.deep.learner import ReplayLearner
+from jamlab.algorithms.deep.modules import Batch, SACModule
+from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm
 from jamlab.algorithms.deep.settings import SACADPERSettings, SACPERSettings, SACSettings
 from jamlab.algorithms.settings import AlgorithmSettings
-
-# The actor sits in the middle, so that it is run with the critics on one batch and with the targets on the other.
-CRITICS, ACTOR, TARGETS = slice(0, 2), 2, slice(3, 5)
-
-
-class SACModule(StackedNetworks):
-    network_count, acting_network, stochastic = 5, ACTOR, True
-
-    def setup(self) -> None:
-        super().setup()
-        self.weights[TARGETS] = self.weights[CRITICS]
-        self.register_buffer("log_temperature", torch.tensor([math.log(self.model_config["entropy_temperature"])]))
+from jamlab.algorithms.spaces.codec import MASK_KEY
+from jamlab.errors import InputError
 
 
 class SACLearner(ReplayLearner):
-    networks_now, networks_after = slice(0, 3), slice(2, 5)
-    curve_names = ("critic_loss", "actor_loss", "entropy", "entropy_temperature")
+    """Subclass it to change the loss. `SACModule` describes `fwd_out`, and `ReplayLearner` the helpers."""
 
-    def make_optimizers(self) -> list[Adam]:
-        weights, gradients, settings = self.networks.weights, self.now.gradients, self.settings
-        self._log_temperature = self.networks.log_temperature
-        self._temperature_gradient = torch.zeros_like(self._log_temperature)
-        # Views are made once: slicing a tensor takes as long as a small operation.
-        self._critics, self._targets = weights[CRITICS], weights[TARGETS]
-        self._outputs = (*self.now.outputs, self.now.outputs[CRITICS], *self.after.outputs)
-        self._output_gradients = self.now.output_gradients[CRITICS], self.now.output_gradients[ACTOR]
-        return [
-            Adam(weights[CRITICS], gradients[CRITICS], settings.critic_learning_rate),
-            Adam(weights[ACTOR], gradients[ACTOR], settings.actor_learning_rate),
-            Adam(self._log_temperature, self._temperature_gradient, settings.temperature_learning_rate),
-        ]
+    _needed_outputs = (
+        *("q_taken", "q_candidates", "probabilities", "log_probabilities"),
+        *("next_q_candidates", "next_probabilities", "next_log_probabilities"),
+    )
 
-    def learn(self, update: int) -> tuple[Tensor, tuple[float, ...]]:
-        settings, temperature = self.settings, self._log_temperature.exp().item()
-        first, second, logits, both, next_logits, first_target, second_target = self._outputs
-        critic_gradients, actor_gradients = self._output_gradients
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch) -> Tensor:
+        """The sum of the three losses. Each has gradients for its own parameters only."""
+        learned_temperature = self.log_temperature.exp()
+        temperature = learned_temperature.detach()
 
         # Equation 13: the soft value of the next state
-        self.after.forward()
-        next_log_policy = next_logits.log_softmax(0)
-        soft_values = torch.minimum(first_target, second_target).sub_(next_log_policy, alpha=temperature)
-        next_value = soft_values.mul_(next_log_policy.exp_()).sum(0)
-        targets = torch.addcmul(self.rewards, self.continues, next_value, value=settings.gamma)
+        next_values = fwd_out["next_q_candidates"].amin(0)
+        if share := self.settings.critic_entropy:
+            next_values = next_values.addcmul(temperature, fwd_out["next_log_probabilities"], value=-share)
+        next_value = (fwd_out["next_probabilities"] * next_values).sum(-1)
+        targets = batch[Columns.REWARDS] + batch[DISCOUNTS] * next_value
 
         # Equation 12: the critics
-        self.now.forward()
-        errors, critic_loss = self.fit_values(both, targets, critic_gradients)
+        critic_loss = self.td_loss(fwd_out["q_taken"], targets, batch[WEIGHTS])
 
-        # Equation 14: the actor. The gradient for a logit is its probability times its cost above the mean.
-        log_policy = logits.log_softmax(0)
-        policy = log_policy.exp()
-        gains = torch.minimum(first, second).sub_(log_policy, alpha=temperature)
-        mean_gain = (policy * gains).sum(0)
-        torch.mul(gains.sub_(mean_gain), policy, out=actor_gradients).mul_(-1 / settings.batch_size)
+        # Equation 14: the actor
+        probabilities, log_probabilities = fwd_out["probabilities"], fwd_out["log_probabilities"]
+        costs = temperature * log_probabilities - fwd_out["q_candidates"].amin(0)
+        actor_loss = self.batch_mean(probabilities * costs)
 
-        # Equation 16: the temperature, learned as its logarithm
-        entropy = -log_policy.mul_(policy).sum().item() / settings.batch_size
-        self._temperature_gradient.fill_(temperature * (entropy - settings.target_entropy))
+        # Equation 16: the temperature
+        entropy = -self.batch_mean(probabilities.detach() * log_probabilities.detach())
+        temperature_loss = learned_temperature * (entropy - self.target_entropy(batch))
 
-        self.now.backward()
-        for optimizer in self.optimizers:
-            optimizer.step()
-        self._targets.lerp_(self._critics, settings.tau)
-        return errors, (critic_loss, -mean_gain.sum().item() / settings.batch_size, entropy, temperature)
+        self.record(actor_loss=actor_loss, entropy=entropy, entropy_temperature=temperature)
+        return critic_loss + actor_loss + temperature_loss
+
+    def target_entropy(self, batch: Batch) -> Tensor:
+        """The setting. Where a mask forbids actions, it shrinks with the greatest entropy that is left."""
+        if MASK_KEY not in batch or self._target_entropy <= 0:
+            return self._target_entropy
+        choices = Choices(self.networks.action_space)
+        greatest = sum(map(math.log, choices.sizes))
+        return self._target_entropy * choices.greatest_entropy(batch[MASK_KEY]).mean() / greatest
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        networks, settings = self.networks, self.settings
+        if not all(isinstance(getattr(networks, name, None), nn.Module) for name in ("actor", "critics")):
+            raise InputError(f"module: {type(networks).__name__} should keep its networks in `actor` and `critics`")
+        start = torch.tensor(math.log(settings.entropy_temperature), device=self._device)
+        self.log_temperature = networks.log_temperature = nn.Parameter(start)  # saved with the module
+        self._log_ceiling = math.log(max(settings.max_temperature or math.inf, settings.entropy_temperature))
+        self._target_entropy = start.new_tensor(settings.target_entropy_for(networks.action_space))
+        self.train_with_adam("critics", networks.critics.parameters(), settings.critic_learning_rate)
+        self.train_with_adam("actor", networks.actor.parameters(), settings.actor_learning_rate)
+        self.train_with_adam("temperature", [self.log_temperature], settings.temperature_learning_rate)
+
+    def update_targets(self) -> None:
+        self.move_targets(self.settings.tau)
+
+    def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
+        super().after_gradient_based_update(timesteps=timesteps)
+        if self.log_temperature.item() > self._log_ceiling:
+            self.log_temperature.detach().fill_(self._log_ceiling)
 
 
 class SAC(OffPolicyAlgorithm):
+    """Soft actor-critic with uniform replay."""
+
     @classmethod
     def get_default_config(cls) -> "SACConfig":
         return SACConfig()
 
 
 class SACPER(SAC):
+    """Soft actor-critic with prioritized replay."""
+
     @classmethod
     def get_default_config(cls) -> "SACConfig":
         return SACPERConfig()
 
 
 class SACADPER(SAC):
+    """Soft actor-critic with a priority exponent that decays."""
+
     @classmethod
     def get_default_config(cls) -> "SACConfig":
         return SACADPERConfig()
 
 
 class SACConfig(OffPolicyConfig):
+    """The config of `sac`. `training()` takes the fields of `SACSettings`."""
+
+    algorithm_id = "sac"
     settings_model: ClassVar[type[AlgorithmSettings]] = SACSettings
     algorithm_type: ClassVar[type] = SAC
-    module_type, learner_type = SACModule, SACLearner
+    module_type, learner_type, stochastic = SACModule, SACLearner, True
+    rllib_names = OffPolicyConfig.rllib_names | {
+        "lr": ("actor_learning_rate", "critic_learning_rate"),
+        "actor_lr": ("actor_learning_rate",),
+        "critic_lr": ("critic_learning_rate",),
+        "alpha_lr": ("temperature_learning_rate",),
+        "initial_alpha": ("entropy_temperature",),
+    }
 
 
 class SACPERConfig(SACConfig):
-    settings_model, algorithm_type = SACPERSettings, SACPER
+    """The config of `sac-per`. `training()` takes the fields of `SACPERSettings`."""
+
+    algorithm_id, settings_model, algorithm_type = "sac-per", SACPERSettings, SACPER
 
 
 class SACADPERConfig(SACConfig):
-    settings_model, algorithm_type = SACADPERSettings, SACADPER
+    """The config of `sac-adper`. `training()` takes the fields of `SACADPERSettings`."""
+
+    algorithm_id, settings_model, algorithm_type = "sac-adper", SACADPERSettings, SACADPER

@@ -1,39 +1,74 @@
-"""Settings of the neural algorithms. Defaults are measured; the paper's values are in the `paper-*` experiments."""
+"""Settings of the neural algorithms.
 
+The defaults are general. An environment's evaluator may recommend others, and the `paper-*` experiments hold a paper's.
+"""
+
+import itertools
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
 from gymnasium import Space, spaces
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, StrictBool, ValidationInfo, field_validator
 
+from jamlab.algorithms.deep.parts import Part
 from jamlab.algorithms.schedules import Schedule
 from jamlab.algorithms.settings import AlgorithmSettings
+from jamlab.algorithms.spaces.describing import make_codec
 from jamlab.errors import InputError
 
-MAX_BUFFER_BYTES = 16 * 2**30
+MAX_BUFFER_BYTES, MAX_NETWORK_BYTES = 16 * 2**30, 6 * 2**30
 Positive = Annotated[float, Field(gt=0)]
 _SCHEDULE_LIMITS = {"priority_exponent": 2.0, "importance_exponent": 1.0, "explore_probability": 1.0}
+AUTO_ENTROPY_SHARE = 0.4  # of a discrete policy's greatest entropy
 
 
 class NetworkSettings(AlgorithmSettings):
+    """What all neural algorithms share."""
+
+    # Numbers kept for each weight of one network: the networks, their gradients and moments, and the copies to save
+    copies_of_weights: ClassVar[int] = 16
+
     hidden: list[Annotated[int, Field(ge=1, le=4096)]] = Field([64, 64], min_length=1, max_length=8)
-    gamma: float = Field(0.9, ge=0, le=1)
+    gamma: float = Field(0.99, ge=0, le=1)
+    history: int = Field(0, ge=0, le=1000)
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
-        if not isinstance(observations, spaces.Box) or not isinstance(actions, spaces.Discrete):
-            found = f"{type(observations).__name__} observations and {type(actions).__name__} actions"
-            raise InputError(f"needs Box observations and Discrete actions, but the environment has {found}")
+        codec = make_codec(observations, actions, self.history)
+        sizes = [codec.features, *self.hidden, sum(codec.branches) or 2 * codec.action_size]
+        weights = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
+        if (size := 4 * self.copies_of_weights * weights) > MAX_NETWORK_BYTES:
+            raise InputError(
+                f"hidden: training networks of {weights:,} weights needs about {size / 2**30:.1f} GiB; "
+                f"the limit is {MAX_NETWORK_BYTES // 2**30}"
+            )
 
 
 class ReplaySettings(NetworkSettings):
+    """What SAC and double DQN share."""
+
+    added_since_release: ClassVar[dict[str, Any]] = {"n_step": 1, "layer_norm": False}
+    part_bases: ClassVar[dict[str, str]] = {
+        "module": "ray.rllib.core.rl_module.torch:TorchRLModule",
+        "buffer": "jamlab.algorithms:ADPERBuffer",
+    }
+
+    activation: Literal["relu", "tanh", "silu", "elu", "gelu"] = "relu"
+    layer_norm: bool = True
+    n_step: int = Field(5, ge=1, le=1000)
+    grad_clip: Positive | None = None
+    clip_rewards: StrictBool | Positive | None = None
+    learner: Part | None = None
+    module: Part | None = None
+    buffer: Part | None = None
     batch_size: int = Field(128, ge=1, le=65_536)
     warmup: int = Field(1000, ge=0)
-    updates_per_step: float = Field(1.0, gt=0, le=1000)
+    updates_per_step: Annotated[float, Field(gt=0, le=1000)] | Literal["auto"] = "auto"
     buffer_size: int = Field(100_000, ge=1, le=100_000_000)
-    huber_threshold: Positive | None = 0.25
+    huber_threshold: Positive | None = None
     priority_exponent: Schedule = Schedule.constant(0.0)
     importance_exponent: Schedule = Schedule(start=0.4, end=1.0, updates=2000)
+    explore_probability: Schedule = Schedule(start=0.0, end=0.0, updates=2000)
 
     @field_validator(*_SCHEDULE_LIMITS, mode="before", check_fields=False)
     @classmethod
@@ -59,9 +94,22 @@ class ReplaySettings(NetworkSettings):
     def _constrain(cls, name: str, schedule: Schedule) -> Schedule:
         return schedule
 
+    def updates_per_step_for(self, actions: Space) -> float:
+        """The setting as a number. Continuous actions take more updates to learn."""
+        if self.updates_per_step == "auto":
+            return 1.0 if isinstance(actions, spaces.Box) else 0.25
+        return self.updates_per_step
+
+    def part(self, name: str) -> Any:
+        """The class that the setting `learner`, `module` or `buffer` names, or None."""
+        return (given := getattr(self, name)) and given.load(name, self.part_bases[name])
+
     def check_spaces(self, observations: Space, actions: Space) -> None:
         super().check_spaces(observations, actions)
-        size = self.buffer_size * 8 * (math.prod(observations.shape or ()) + 4)
+        codec = make_codec(observations, actions, self.history)
+        for name in self.part_bases:
+            self.part(name)
+        size = self.buffer_size * 8 * (codec.features + codec.mask_size + codec.action_size + 4)
         if size > MAX_BUFFER_BYTES:
             raise InputError(f"buffer_size needs {size / 2**30:.0f} GiB; the limit is {MAX_BUFFER_BYTES // 2**30}")
 
@@ -69,21 +117,55 @@ class ReplaySettings(NetworkSettings):
 class _SACFamily(ReplaySettings):
     """The id decides how priorities are used, so one experiment can compare all three with one `priority_exponent`."""
 
-    actor_learning_rate: Positive = 5e-4
-    critic_learning_rate: Positive = 5e-4
-    temperature_learning_rate: float = Field(1e-3, ge=0)
+    added_since_release = ReplaySettings.added_since_release | {
+        "critic_entropy": 1.0,
+        "max_temperature": None,
+        "explore_probability": 0.0,
+    }
+    part_bases = ReplaySettings.part_bases | {"learner": "jamlab.algorithms:SACLearner"}
+    copies_of_weights = 40
+
+    actor_learning_rate: Positive = 2e-3
+    critic_learning_rate: Positive = 2e-3
+    temperature_learning_rate: float = Field(3e-3, ge=0)
     entropy_temperature: Positive = 0.1
-    target_entropy: float = 0.6
+    max_temperature: Positive | None = 10.0
+    target_entropy: float | Literal["auto"] = "auto"
+    critic_entropy: float = Field(0.0, ge=0, le=1)
     tau: float = Field(0.05, gt=0, le=1)
+
+    def target_entropy_for(self, actions: Space) -> float:
+        """The target in nats. It is a least entropy, so one below 0 holds for any discrete policy."""
+        codec = make_codec(spaces.Discrete(1), actions)
+        # A continuous action is scaled to run from -1 to 1.
+        greatest = sum(map(math.log, codec.branches or [2] * codec.action_size))
+        if self.target_entropy == "auto":
+            return AUTO_ENTROPY_SHARE * greatest if codec.branches else -codec.action_size
+        if self.target_entropy >= greatest and self.target_entropy > 0:
+            raise InputError(
+                f"target_entropy: {self.target_entropy:g} cannot be reached; "
+                f"even uniformly random actions have only {greatest:.3f} nats"
+            )
+        return self.target_entropy
+
+    def check_spaces(self, observations: Space, actions: Space) -> None:
+        super().check_spaces(observations, actions)
+        if isinstance(actions, spaces.Box) and not actions.is_bounded():
+            raise InputError(f"SAC needs both bounds of every continuous action, but the environment has {actions}")
+        self.target_entropy_for(actions)
 
 
 class SACSettings(_SACFamily):
+    """The settings of `sac`."""
+
     @classmethod
     def _constrain(cls, name: str, schedule: Schedule) -> Schedule:
         return Schedule.constant(0.0) if name == "priority_exponent" else schedule
 
 
 class SACPERSettings(_SACFamily):
+    """The settings of `sac-per`."""
+
     priority_exponent: Schedule = Schedule.constant(0.6)
 
     @classmethod
@@ -92,6 +174,8 @@ class SACPERSettings(_SACFamily):
 
 
 class SACADPERSettings(_SACFamily):
+    """The settings of `sac-adper`."""
+
     priority_exponent: Schedule = Schedule(start=0.6, end=0.0, updates=2000)
 
     @classmethod
@@ -103,16 +187,15 @@ class SACADPERSettings(_SACFamily):
 
 
 class DDQNSettings(ReplaySettings):
-    learning_rate: Positive = 3e-4
-    target_interval: int = Field(50, ge=1)
-    explore_probability: Schedule = Schedule(start=1.0, end=0.1, updates=2000)
+    """The settings of `ddqn`."""
 
+    part_bases = ReplaySettings.part_bases | {"learner": "jamlab.algorithms:DDQNLearner"}
 
-class PPOSettings(NetworkSettings):
-    learning_rate: Positive = 3e-3
-    rollout: int = Field(500, ge=2, le=1_000_000)
-    batch_size: int = Field(128, ge=1, le=65_536)
-    epochs: int = Field(10, ge=1, le=1000)
-    gae_lambda: float = Field(0.5, ge=0, le=1)
-    clip: Positive = 0.2
-    entropy_bonus: float = Field(0.05, ge=0)
+    learning_rate: Positive = 1e-3
+    target_interval: int = Field(100, ge=1)
+    explore_probability: Schedule = Schedule(start=1.0, end=0.05, updates=2000)
+
+    def check_spaces(self, observations: Space, actions: Space) -> None:
+        super().check_spaces(observations, actions)
+        if isinstance(actions, spaces.Box):
+            raise InputError("double DQN needs discrete actions, but the environment's are a Box; use a SAC or ppo")

@@ -1,48 +1,174 @@
 """The env runner of SAC and double DQN."""
 
+import dataclasses
+from collections import deque
 from typing import Any
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.env import INPUT_ENV_SPACES
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.metrics import EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, EPISODE_RETURN_MEAN, EPISODE_RETURN_MIN
 
-from jamlab.algorithms.deep.policy import NetworkPolicy
-from jamlab.algorithms.deep.replay import ACTION
+from jamlab.algorithms.deep.acting import policy_of, random_action
+from jamlab.algorithms.deep.columns import SCALARS, row_width
+from jamlab.algorithms.deep.episodes import EpisodeCallbacks
+from jamlab.algorithms.rllib_options import callbacks_in_use
 from jamlab.algorithms.runner import ArrayEnvRunner
+from jamlab.algorithms.spaces.encoded_env import EncodedEnv, probe_codec
+from jamlab.envs.episodes import MAX_EPISODE_STEPS
+from jamlab.errors import RunError
+
+
+@dataclasses.dataclass
+class Ongoing:
+    """One environment's episode so far."""
+
+    index: int
+    observation: NDArray[np.float32]
+    total_reward: float = 0.0
+    length: int = 0
+    # The observation, action and reward of each step that does not yet begin a row
+    recent: list[tuple[Any, Any, float]] = dataclasses.field(default_factory=list)
+    episode: SingleAgentEpisode | None = None
 
 
 class TransitionRunner(ArrayEnvRunner):
-    """Steps one environment and returns replay rows."""
+    """Its environments take one step each in turn. `collect` gives replay rows, and `sample` RLlib's episodes."""
+
+    ongoing: deque[Ongoing] | None
+
+    def make_env(self) -> None:
+        self.codec = probe_codec(self.create_env, self.settings.history)
+        self._width = row_width(self.codec)
+        self.env = self._join([self.create_env(index) for index in range(self.config.num_envs_per_env_runner)])
+        self.callbacks = EpisodeCallbacks(self)
+        # Episode objects cost more than a step of a small environment, so they are built only for a callback.
+        self._listening = bool(set(callbacks_in_use(self.config)) - {"on_environment_created"})
+        self.callbacks.call("on_environment_created", env=self.env, env_context=self.env_context())
+
+    def _join(self, envs: list[gymnasium.Env]) -> gymnasium.vector.SyncVectorEnv:
+        """Callbacks expect a vector of environments; its own `step` is not used."""
+        return gymnasium.vector.SyncVectorEnv([lambda env=env: EncodedEnv(env, self.codec) for env in envs])
+
+    def check_spaces(self) -> None:
+        plain = self.env.envs[0].env
+        self.settings.check_spaces(plain.observation_space, plain.action_space)
+
+    def get_spaces(self) -> dict[str, tuple[gymnasium.Space, gymnasium.Space]]:
+        spaces = gymnasium.spaces.Box(-np.inf, np.inf, (self.codec.features,)), self.env.single_action_space
+        return {INPUT_ENV_SPACES: spaces, DEFAULT_MODULE_ID: spaces}
 
     def make_module(self) -> None:
-        super().make_module()
-        self.use_module(self.module)
+        self.use_module(self.config.get_rl_module_spec(spaces=self.get_spaces(), inference_only=True).build())
 
     def use_module(self, module: Any) -> None:
+        """Act by this module from now on."""
         self.module = module
-        self._policy: NetworkPolicy = module.numpy_policy()
-        self._features, self._actions = module.sizes[0], module.sizes[-1]
-        self._first_action = int(self.env.action_space.start)
+        self._policy = policy_of(module, self.codec, self.config.stochastic, self.config.explore)
 
-    def sample(self, num_timesteps: int = 1, explore_probability: float = 0.0, **_: Any) -> NDArray[np.float32]:
-        """Act at random with `explore_probability`, else by the policy: sampled if it is stochastic."""
-        features, rng = self._features, self.rng
-        rows = np.empty((num_timesteps, 2 * features + 3), np.float32)
-        observation, total_reward, length = self.ongoing or (self.env.reset(seed=self.draw_seed())[0], 0.0, 0)
-        for row in rows:
-            row[:features] = observation.ravel()
-            if explore_probability and rng.random() < explore_probability:
-                action = int(rng.random() * self._actions)
-            else:
-                preferences = self._policy.outputs(row[:features])
-                if self._policy.stochastic:  # the Gumbel-max way to sample a softmax
-                    preferences = preferences + rng.gumbel(size=self._actions)
-                action = int(preferences.argmax())
-            observation, reward, terminated, truncated, _info = self.env.step(action + self._first_action)
-            # A truncated episode keeps its real last observation and bootstraps from it.
-            row[features:ACTION], row[ACTION:] = observation.ravel(), (action, reward, not terminated)
-            total_reward, length = total_reward + reward, length + 1
-            if terminated or truncated:
-                self.record_episodes(1, total_reward, length)
-                observation, total_reward, length = self.env.reset()[0], 0.0, 0
-        self.ongoing = observation, total_reward, length
-        return rows
+    def collect(self, steps: int, explore_probability: float) -> NDArray[np.float32]:
+        """Take steps, and return the replay rows that they complete.
+
+        Args:
+            steps: How many.
+            explore_probability: The chance of a uniformly random action. The others are the policy's.
+        """
+        rows: list[NDArray[np.float32]] = []
+        for _ in range(steps):
+            self._step(explore_probability, rows)
+        if self._listening:
+            self.callbacks.end_sample()
+        return np.array(rows, np.float32).reshape(-1, self._width)
+
+    def sample(
+        self, *, num_timesteps: int | None = None, num_episodes: int | None = None, **_: Any
+    ) -> list[SingleAgentEpisode]:
+        """Play new episodes for RLlib's evaluation, one after the other, and log their returns.
+
+        Args:
+            num_timesteps: How many steps to take. The last episode may be unfinished; it is not logged.
+            num_episodes: Or how many episodes to finish.
+        """
+        if not self.config.in_evaluation:
+            raise RunError("this runner's episodes are being learned from; call the algorithm's `evaluate`")
+        self._listening, steps = True, 0
+        self.ongoing = deque([self._reset(0, self.draw_seed())])
+        while steps < num_timesteps if num_episodes is None else len(self.callbacks.ended) < num_episodes:  # type: ignore[operator]
+            self._step(0.0, [])
+            steps += 1
+            if self.ongoing[0].length > MAX_EPISODE_STEPS and num_episodes:
+                raise RunError(f"an episode did not end within {MAX_EPISODE_STEPS:,} steps; set max_episode_steps")
+        episodes = self.callbacks.end_sample()
+        for episode in episodes:
+            for name, reduce in (
+                (EPISODE_RETURN_MEAN, "mean"),
+                (EPISODE_RETURN_MIN, "min"),
+                (EPISODE_RETURN_MAX, "max"),
+            ):
+                self.metrics.log_value(name, episode.get_return(), reduce=reduce)
+            self.metrics.log_value(EPISODE_LEN_MEAN, len(episode), reduce="mean")
+        self.metrics.log_value("num_episodes", len(episodes), reduce="sum")
+        self.metrics.log_value("num_env_steps_sampled", steps, reduce="sum")
+        return episodes + [each.episode for each in self.ongoing if each.length]
+
+    def _reset(self, index: int, seed: int | None = None) -> Ongoing:
+        observation, info = self.env.envs[index].reset(seed=seed)
+        episode = self.callbacks.start(index, observation, info) if self._listening else None
+        return Ongoing(index, observation, episode=episode)
+
+    def _act(self, observation: NDArray[np.float32], explore_probability: float) -> NDArray[Any]:
+        codec, rng = self.codec, self.rng
+        allowed = observation[None, codec.features :] > 0 if codec.mask else None
+        if explore_probability and rng.random() < explore_probability:
+            return random_action(codec, allowed, rng)
+        return self._policy.choose(observation[None, : codec.features], allowed, rng if self.config.explore else None)[
+            0
+        ]
+
+    def _step(self, explore_probability: float, rows: list[NDArray[np.float32]]) -> None:
+        if self.ongoing is None:
+            self.ongoing = deque(self._reset(index, self.draw_seed()) for index in range(self.env.num_envs))
+        ongoing = self.ongoing.popleft()
+        action = self._act(ongoing.observation, explore_probability)
+        shown = action[0] if len(self.codec.branches) == 1 else action
+        observation, reward, terminated, truncated, _ = outcome = self.env.envs[ongoing.index].step(shown)
+        if ongoing.episode is not None:
+            self.callbacks.step(ongoing.episode, ongoing.index, shown, outcome)
+        ongoing.recent.append((ongoing.observation, action, self._clipped(float(reward))))
+        ongoing.observation = observation
+        ongoing.total_reward += float(reward)
+        ongoing.length += 1
+        # A truncated episode keeps its real last observation and bootstraps from it.
+        while len(ongoing.recent) >= (1 if terminated or truncated else self.settings.n_step):
+            rows.append(self._row(ongoing.recent, observation, terminated))
+            del ongoing.recent[0]
+        if terminated or truncated:
+            self.record_episodes(1, ongoing.total_reward, ongoing.length)
+            ongoing = self._reset(ongoing.index)
+        self.ongoing.append(ongoing)
+
+    def _clipped(self, reward: float) -> float:
+        limit = self.settings.clip_rewards
+        if limit is True:
+            return float(np.sign(reward))
+        return min(max(reward, -limit), limit) if limit else reward
+
+    def _row(self, steps: list[tuple[Any, Any, float]], last: Any, terminated: bool) -> NDArray[np.float32]:
+        gamma, (first, action, _) = self.settings.gamma, steps[0]
+        total = sum(reward * gamma**delay for delay, (_, _, reward) in enumerate(steps))
+        row = np.empty(self._width, np.float32)
+        row[: len(first)], row[len(first) : 2 * len(first)], row[2 * len(first) : -len(SCALARS)] = first, last, action
+        row[-len(SCALARS) :] = total, terminated, len(steps), 0.0 if terminated else gamma ** len(steps)
+        return row
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        if not isinstance(self.env, gymnasium.vector.VectorEnv):  # version 1 held one plain environment
+            self.env, episode = self._join([self.env]), self.ongoing
+            if episode:
+                observation, total_reward, length = episode
+                shown = self.env.envs[0]._show(observation, {}, None)
+                self.ongoing = deque([Ongoing(0, shown, total_reward, length)])  # type: ignore[arg-type]

@@ -103,6 +103,8 @@ class Codec:
         if not self.branches:
             return outputs[:, : self.action_size]
         outputs = outputs if allowed is None else np.where(allowed, outputs, -np.inf)
+        if len(self.branches) == 1:
+            return outputs.argmax(1, keepdims=True)
         return np.stack([branch.argmax(axis=1) for branch in self.split(outputs)], axis=1)
 
     def decode(self, actions: Any) -> NDArray[Any]:

@@ -4,6 +4,7 @@ import copy
 import math
 from typing import Any, ClassVar
 
+from jamlab.algorithms import rllib_options
 from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.config import BenchConfig
 from jamlab.algorithms.tabular.acting import Transitions
@@ -55,7 +56,7 @@ class TabularAlgorithm(BenchAlgorithm):
         return Transitions.join(self.on_runners(lambda runner: runner.sample(actor, joint_steps)))
 
     def export_policy(self) -> TablePolicy:
-        return self.module.numpy_policy()
+        return self.module.numpy_policy().trained_by(self.config)
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"waiting": copy.deepcopy(self._waiting)}
@@ -102,6 +103,9 @@ class FactoredQ(TabularAlgorithm):
 class TabularConfig(BenchConfig):
     module_type, learner_type, runner_type = TableModule, TableLearner, TableRunner
     settings_model: ClassVar[type[TabularSettings]]
+    rllib_names: ClassVar[dict[str, tuple[str, ...]]] = {"lr": ("learning_rate",)}
+    honoured: ClassVar[set[str]] = {*rllib_options.GENERAL, *rllib_options.EVALUATION, "rollout_fragment_length"}
+    hints: ClassVar[dict[str, str]] = {"num_envs_per_env_runner": "set parallel_envs"}
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
@@ -109,8 +113,8 @@ class TabularConfig(BenchConfig):
 
     def validate(self) -> None:
         super().validate()
-        if self.num_envs_per_env_runner != 1 or not isinstance(self.rollout_fragment_length, int):
-            raise InputError("set parallel_envs, not num_envs_per_env_runner; rollout_fragment_length must be a number")
+        if not isinstance(self.rollout_fragment_length, int):
+            raise InputError("rollout_fragment_length must be a number of steps")
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
@@ -118,7 +122,9 @@ class TabularConfig(BenchConfig):
 
 
 class DGQLConfig(TabularConfig):
-    settings_model, algorithm_type = DGQLSettings, DGQL
+    """The config of `dgql`. `training()` takes the fields of `DGQLSettings`."""
+
+    algorithm_id, settings_model, algorithm_type = "dgql", DGQLSettings, DGQL
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
@@ -126,8 +132,13 @@ class DGQLConfig(TabularConfig):
 
 
 class QLearningConfig(TabularConfig):
-    settings_model, algorithm_type = QLearningSettings, QLearning
+    """The config of `q-learning`. `training()` takes the fields of `QLearningSettings`."""
+
+    algorithm_id, settings_model, algorithm_type = "q-learning", QLearningSettings, QLearning
 
 
 class FactoredQConfig(TabularConfig):
-    settings_model, algorithm_type = FactoredQSettings, FactoredQ
+    """The config of `factored-q`. `training()` takes the fields of `FactoredQSettings`."""
+
+    algorithm_id, settings_model, algorithm_type = "factored-q", FactoredQSettings, FactoredQ
+    rllib_names: ClassVar[dict[str, tuple[str, ...]]] = {}

@@ -18,6 +18,7 @@ from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
 from jamlab.envs.mode_decision.simulation import ControlVariate
+from jamlab.envs.mode_decision.tuned import tuned_settings
 from jamlab.envs.policy import FixedPolicy, Policy
 from jamlab.errors import InputError
 
@@ -58,6 +59,10 @@ class ModeDecisionEvaluator(Evaluator):
     @cached_property
     def _optimal_values(self) -> NDArray[np.float64]:
         return self.chain.optimal_values()
+
+    @classmethod
+    def algorithm_settings(cls, algorithm_id: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        return tuned_settings(algorithm_id)
 
     def optimal_return(self) -> float:
         return float(self.chain.start @ self._optimal_values[0])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jamlab.algorithms import BeliefConfig, SACADPERConfig, load_policy
-from jamlab.envs import make_evaluator
+from jamlab.envs import make_evaluator, with_good_settings
 from jamlab.errors import InputError
 
 ENV = "jamlab/ModeDecision-v0"
@@ -65,7 +65,8 @@ class Sealed(gymnasium.Env):
 
 @pytest.mark.parametrize(("config", "beliefs"), [(BeliefConfig, False), (SACADPERConfig, True)])
 def test_scrambling_info_and_hiding_the_scenario_change_nothing_that_is_learned(config, beliefs):
-    settings = {"config": config, **({"warmup": 200} if beliefs else {})}
+    given = {"warmup": 200}  # the sealed environment has no evaluator to recommend the rest
+    settings = {"config": config, **(with_good_settings(ENV, {"filter": True}, "sac-adper", given) if beliefs else {})}
     plain = trained(400, options=NOISY | {"filter": beliefs}, **settings).arrays()
     np.testing.assert_equal(trained(400, env=Sealed, options={"beliefs": beliefs}, **settings).arrays(), plain)
     with pytest.raises(AssertionError):  # the control: these arrays do depend on what was observed

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 from scipy import stats
@@ -74,22 +76,79 @@ def test_adding_more_than_the_capacity_keeps_the_newest():
     assert set(buffer.sample_rows(500, 0)[0][:, 0]) == set(range(13, 21))
 
 
-def test_speaks_rllibs_episodes():
-    buffer = ADPERBuffer(10, seed=0)
-    assert isinstance(buffer, PrioritizedEpisodeReplayBuffer)
-    observations = list(np.arange(3, dtype=np.float32)[:, None])
-    buffer.add(
-        SingleAgentEpisode(
-            observations=observations, actions=[1, 0], rewards=[5, 6], terminated=True, len_lookback_buffer=0
-        )
+def episode(steps, first=0, **options):
+    """Step t has the action [t / 8, 0.5] and the reward t, and leads to a matrix full of t + 1."""
+    times = range(first, first + steps)
+    return SingleAgentEpisode(
+        observations=[{"image": np.full((2, 3), t, np.uint8)} for t in range(first, first + steps + 1)],
+        actions=[np.array([t / 8, 0.5], np.float32) for t in times],
+        rewards=[float(t) for t in times],
+        infos=[{"time": t} for t in range(first, first + steps + 1)],
+        extra_model_outputs={"logp": [-float(t) for t in times]},
+        len_lookback_buffer=0,
+        t_started=first,
+        **options,
     )
-    steps = {
-        (*np.ravel(each.get_observations()), *each.get_actions(), *each.get_rewards(), each.is_terminated)
-        for each in buffer.sample(40)
+
+
+def by_start(sample):
+    return {
+        each.t_started: (
+            [(step["image"].dtype, step["image"].tolist()) for step in each.get_observations()],
+            each.get_actions(0).tolist(),
+            each.get_rewards(0),
+            each.get_infos(),
+            each.is_terminated,
+            {name: each.get_extra_model_outputs(name, 0) for name in ("logp", "n_step", "weights")},
+        )
+        for each in sample
     }
-    assert steps == {(0, 1, 1, 5, False), (1, 2, 0, 6, True)}
+
+
+@pytest.mark.parametrize("n_step", [1, 3])
+def test_episodes_come_back_as_from_rllibs_own_buffer(n_step):
+    samples = []
+    for buffer in (ADPERBuffer(20, seed=0), PrioritizedEpisodeReplayBuffer(20)):
+        buffer.rng = np.random.default_rng(0)
+        buffer.add(episode(3, id_="a"))
+        buffer.add([episode(4, first=3, id_="a", terminated=True)])
+        extras = {"include_infos": True, "include_extra_model_outputs": True}
+        samples.append(by_start(buffer.sample(200, n_step=n_step, gamma=0.5, beta=0.4, **extras)))
+        assert (len(buffer), buffer.get_num_episodes(), buffer.get_sampled_timesteps()) == (7, 1, 200)
+        metrics = buffer.get_metrics()
+        assert [metrics[f"num_env_steps_{name}"].peek() for name in ("added", "sampled")] == [7, 200]
+    ours, theirs = samples
+    assert len(theirs) == 8 - n_step and {start: ours[start] for start in theirs} == theirs
+    assert ours[6][2:5:2] == (6, True) and ours[6][-1]["n_step"] == 1  # RLlib never draws an episode's last steps
+
+
+def test_a_weight_is_the_first_priority_and_old_episodes_go():
+    buffer = ADPERBuffer(6, alpha=1, seed=0)
+    buffer.add(episode(4, id_="old"))
+    buffer.add(episode(3, id_="light"), weight=1)
+    buffer.add(episode(3, first=10, id_="heavy"), weight=9)
+    assert list(buffer.store.episodes) == ["light", "heavy"]
+    copy = ADPERBuffer(6, alpha=1)
+    copy.set_state(buffer.get_state())
+    rewards = [[each.get_rewards(0) for each in source.sample(1000)] for source in (buffer, copy)]
+    assert rewards[0] == rewards[1] and np.mean(np.array(rewards[0]) >= 10) == pytest.approx(0.9, abs=0.03)
     with pytest.raises(ValueError, match="NaN"):
-        buffer.update_priorities(np.full(40, np.nan))
+        buffer.update_priorities(np.full(1000, np.nan))
+
+
+@pytest.mark.parametrize(("config", "env"), [(DQNConfig, "CartPole-v1"), (SACConfig, "Pendulum-v1")])
+def test_it_drops_into_rllibs_own_algorithms(config, env, ray_session):
+    replay = {"type": ADPERBuffer, "capacity": 100, "alpha": {"start": 0.8, "updates": 20}, "beta": 0.4}
+    config = config().environment(env).rl_module(model_config={"fcnet_hiddens": [8]})
+    config.training(replay_buffer_config=replay, n_step=2, num_steps_sampled_before_learning_starts=10)
+    config.training(train_batch_size_per_learner=8).env_runners(rollout_fragment_length=2)
+    algorithm = config.reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=20).build_algo()
+    result, buffer = algorithm.train(), algorithm.local_replay_buffer
+    algorithm.stop()
+    assert type(buffer) is ADPERBuffer and buffer.priority_updates == 6
+    assert buffer.priority_exponent == pytest.approx(0.8 * (1 - 6 / 20))
+    assert len(set(buffer.priorities.values[:20])) > 5
+    assert 0.8 > result["replay_buffer"]["priority_exponent"] > buffer.priority_exponent
 
 
 @given(st.lists(st.tuples(st.integers(0, 11), st.floats(0, 1e30)), min_size=1, max_size=80))

@@ -9,20 +9,34 @@ from ray import tune
 
 from jamlab import algorithms
 from jamlab.algorithms import DDQNConfig, PPOConfig, SACADPERConfig, load_policy
-from jamlab.algorithms.deep.replay import ACTION, CONTINUES
 from jamlab.envs import make_evaluator
 from jamlab.errors import InputError, RunError
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 MODES = "jamlab/ModeDecision-v0"
+EPISODES = []
+
+
+def keep(episode):
+    EPISODES.append(episode)
+
+
+def weights_of(module):
+    return torch.cat([each.ravel() for each in module.state_dict().values()])
 
 
 def tiny(config=None, env=MODES, **settings):
-    settings = {"hidden": [16], "batch_size": 16, "warmup": 50, "steps_per_iteration": 150} | settings
+    settings = {
+        "hidden": [16],
+        "batch_size": 16,
+        "warmup": 50,
+        "updates_per_step": 1,
+        "steps_per_iteration": 150,
+    } | settings
     return (config or SACADPERConfig()).environment(env).training(**settings).debugging(seed=3)
 
 
-@pytest.mark.parametrize(("name", "least"), [("SACADPERConfig", 16.5), ("SACConfig", 16.5), ("DDQNConfig", 15)])
+@pytest.mark.parametrize(("name", "least"), [("SACADPERConfig", 16.5), ("DDQNConfig", 15)])
 def test_defaults_learn_the_radar(name, least):
     config = getattr(algorithms, name)().environment(MODES).training(steps_per_iteration=5000).debugging(seed=0)
     algorithm = config.build_algo()
@@ -33,7 +47,7 @@ def test_defaults_learn_the_radar(name, least):
 
 
 def test_learns_cartpole():
-    config = SACADPERConfig().environment("CartPole-v1").training(steps_per_iteration=4000).debugging(seed=0)
+    config = SACADPERConfig().environment("CartPole-v1").training(steps_per_iteration=5000).debugging(seed=0)
     algorithm = config.build_algo()
     algorithm.train()
     assert make_evaluator("CartPole-v1", {}).score(algorithm.export_policy(), final=False)["return"] > 120  # random: 22
@@ -59,11 +73,66 @@ class Countdown(gymnasium.Env):
 
 
 def test_a_truncated_step_keeps_its_observation_and_bootstraps():
-    algorithm = tiny(env=Countdown).build_algo()
+    algorithm = tiny(env=Countdown, n_step=3, gamma=0.5).build_algo()
     algorithm.train()
-    rows = algorithm.local_replay_buffer.rows[:150]
-    assert (rows[:, CONTINUES] == 1).all()
-    assert (rows[:, 2:ACTION] == rows[:, :2] + 1).all()
+    rows = np.delete(algorithm.local_replay_buffer.rows[:150], 4, axis=1)  # all but the action
+    # The two observations, the reward, whether it terminated, the steps and the discount
+    assert rows.tolist() == [[0, 0, 2, 2, 1.5, 0, 2, 0.25], [1, 1, 2, 2, 1, 0, 1, 0.5]] * 75
+
+
+@pytest.mark.parametrize("n_step", [1, 2, 5])
+def test_rows_hold_the_returns_of_the_episodes_that_callbacks_see(matching, n_step):
+    ended = []
+    config = tiny(env=matching, n_step=n_step, gamma=0.5, steps_per_iteration=60).env_runners(num_envs_per_env_runner=2)
+    algorithm = config.callbacks(on_episode_end=lambda episode, **_: keep(episode)).build_algo()
+    EPISODES.clear()
+    algorithm.train()
+    for episode in EPISODES:
+        for first in range(3):
+            last = min(first + n_step, 3)
+            total = np.polyval(episode.get_rewards()[first:last][::-1], 0.5)
+            observations = np.ravel(episode.get_observations([first, last]))
+            discount = 0.5**n_step * (last < 3)
+            ended.append([*observations, episode.get_actions(first), total, last == 3, last - first, discount])
+    assert len(EPISODES) == 20 and sorted(algorithm.local_replay_buffer.rows[:60].tolist()) == sorted(ended)
+
+
+@pytest.mark.parametrize(
+    ("config", "kind", "mask", "least"),
+    [
+        (SACADPERConfig, "discrete", "observation", 3),
+        (SACADPERConfig, "multiple", "info", 6),
+        (SACADPERConfig, "continuous", None, 5),
+        (DDQNConfig, "multiple", "observation", 6),
+    ],
+)
+def test_every_kind_of_action_is_learned_and_masks_are_obeyed(matching, config, kind, mask, least):
+    config = tiny(config(), matching, lr=0.01, n_step=1, gamma=0, warmup=200, steps_per_iteration=600, history=1)
+    algorithm = config.environment(env_config={"kind": kind, "mask": mask}).training(hidden=[32]).build_algo()
+    algorithm.train()
+    assert algorithm.evaluate()["env_runners"]["episode_return_mean"] >= least  # the best is 3 for each part
+
+
+def test_the_uav_network_takes_a_neural_algorithm():
+    algorithm = tiny(env="jamlab/UavNetwork-v0", steps_per_iteration=60, buffer_size=100).build_algo()
+    assert algorithm.train()["updates"] == 10
+    codec, rows = algorithm.env_runner.codec, algorithm.local_replay_buffer.rows[:50]
+    masks = rows[:, codec.features : codec.features + codec.mask_size]
+    assert not masks.all() and masks[np.arange(50), rows[:, -5].astype(int)].all()
+
+
+def test_the_temperature_has_a_ceiling():
+    settings = {"target_entropy": 1.6, "temperature_learning_rate": 1.0, "max_temperature": 0.2, "lr": 0.1}
+    algorithm = tiny(**settings).build_algo()
+    assert algorithm.train()["curves"]["entropy_temperature"] <= 0.2
+    assert algorithm.module.log_temperature.exp().item() == pytest.approx(0.2)
+
+
+def test_an_environment_brings_its_own_settings():
+    config = DDQNConfig().training(batch_size=7)
+    assert (config.gamma, config.environment(MODES).gamma, config.batch_size) == (0.99, 0.9, 7)
+    assert config.training(gamma=0.5).settings.gamma == 0.5
+    assert DDQNConfig().update_from_dict({"env": MODES}).settings.huber_threshold == 0.25
 
 
 def test_divergence_is_an_error():
@@ -78,25 +147,25 @@ from jamlab.algorithms import SACADPERConfig
 config = SACADPERConfig().environment("{MODES}").debugging(seed=3)
 algorithm = config.training(hidden=[128, 128], batch_size=256, warmup=50, steps_per_iteration=150).build_algo()
 algorithm.train()
-torch.save(algorithm.module.weights, "weights.pt")
+torch.save(algorithm.module.actor.weights, "weights.pt")
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     weights = []
     for seed in (3, 4):
         algorithm = tiny(hidden=[128, 128], batch_size=256).debugging(seed=seed).build_algo()
         algorithm.train()
-        weights.append(algorithm.module.weights)
+        weights.append(algorithm.module.actor.weights)
     assert [torch.equal(torch.load(tmp_path / "weights.pt"), each) for each in weights] == [True, False]
 
 
-@pytest.mark.parametrize(("config", "env"), [(SACADPERConfig, MODES), (DDQNConfig, "CartPole-v1")])
+@pytest.mark.parametrize(("config", "env"), [(SACADPERConfig, "Pendulum-v1"), (DDQNConfig, MODES)])
 def test_an_rllib_checkpoint_holds_everything(config, env, tmp_path):
-    original = tiny(config(), env, buffer_size=100).build_algo()
+    original = tiny(config(), env, buffer_size=100, n_step=3).env_runners(num_envs_per_env_runner=2).build_algo()
     original.train()
     original.save_to_path(tmp_path)
     restored = type(original).from_checkpoint(str(tmp_path))
     assert original.train()["curves"] == restored.train()["curves"]
-    assert torch.equal(original.module.weights, restored.module.weights)
+    assert torch.equal(weights_of(original.module), weights_of(restored.module))
 
 
 def test_remote_runners_sample_with_current_weights():
@@ -106,20 +175,26 @@ def test_remote_runners_sample_with_current_weights():
         assert (result["num_env_steps_sampled_lifetime"], result["updates"]) == (150, 90)
         first, second = np.split(algorithm.local_replay_buffer.rows[:60], 2)
         assert not np.array_equal(first, second)
-        state, weights = algorithm.get_state(), algorithm.module.weights.clone()
+        state, weights = algorithm.get_state(), algorithm.module.actor.weights.clone()
         algorithm.steps_per_iteration = 1  # fewer steps than runners
         curves = algorithm.train()["curves"]
-        assert all(torch.equal(each, weights) for each in algorithm.on_runners(lambda runner: runner.module.weights))
+        assert all(
+            torch.equal(each, weights) for each in algorithm.on_runners(lambda runner: runner.module.actor.weights)
+        )
         algorithm.set_state(state)
         assert algorithm.train()["curves"] == curves
     finally:
         algorithm.stop()
 
 
-def test_rllibs_own_evaluation_works():
-    algorithm = tiny().evaluation(evaluation_interval=1, evaluation_duration=2).build_algo()
-    assert algorithm.train()["evaluation"]["env_runners"]["num_episodes"] == 2
-    assert torch.equal(algorithm.eval_env_runner.module.weights, algorithm.module.weights)
+def test_rllibs_evaluation_is_greedy_and_leaves_training_alone(matching):
+    config = tiny(DDQNConfig(), matching, lr=0.01, n_step=1, gamma=0, explore_probability=1, steps_per_iteration=300)
+    plain, evaluated = config.build_algo(), config.evaluation(evaluation_interval=1, evaluation_duration=4).build_algo()
+    for _ in range(2):
+        result = evaluated.train()
+        assert result["curves"] == plain.train()["curves"] and result["curves"]["observed_return"] < 1.5
+    scores = result["evaluation"]["env_runners"]
+    assert (scores["num_episodes"], scores["episode_return_mean"]) == (4, 3)
 
 
 def test_a_plain_tuner_reuses_its_actor(tmp_path):
@@ -155,6 +230,8 @@ def test_the_saved_policy_is_the_modules(config, tmp_path):
 def test_bad_settings_name_their_cause():
     with pytest.raises(InputError, match="did you mean 'batch_size'"):
         SACADPERConfig().training(batchsize=3)
-    with pytest.raises(InputError, match="needs Box observations"):
-        tiny(env="FrozenLake-v1").build_algo()
+    with pytest.raises(InputError, match="needs discrete actions"):
+        tiny(DDQNConfig(), "Pendulum-v1").build_algo()
+    with pytest.raises(InputError, match=r"target_entropy: 1\.7 cannot be reached.* 1\.609 nats"):
+        tiny(target_entropy=1.7).build_algo()
     assert SACADPERConfig().training(critic_lr=0.5).settings.critic_learning_rate == 0.5

@@ -66,7 +66,7 @@ def test_a_scenario_is_found_beside_the_file_and_its_content_counts(tmp_path):
         ("algorithm.batchsize=3", "algorithm: unknown key 'batchsize'; did you mean 'batch_size'"),
         ("algorithm.id=sac-adpr", "did you mean 'sac-adper'"),
         ("env.id=jamlab/ModeDecison-v0", "did you mean 'jamlab/ModeDecision-v0'"),
-        ("env.id=FrozenLake-v1", "needs Box observations"),
+        ("algorithm.target_entropy=2", "target_entropy: 2 cannot be reached"),
         ("env.id=nowhere:Env-v0", "cannot make nowhere:Env-v0"),
         ("env.noise=0,75", "env.noise: .*decimal point"),
         ("env.noise=yes", "env.noise: expected a value"),

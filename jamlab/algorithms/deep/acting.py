@@ -1,0 +1,70 @@
+"""A module as a policy, for acting while it trains and for saving."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.deep import dense_kernels
+from jamlab.algorithms.deep.module_policy import ModulePolicy
+from jamlab.algorithms.deep.modules import NetworkModule
+from jamlab.algorithms.deep.networks import DenseStack
+from jamlab.algorithms.deep.policy import NetworkPolicy
+from jamlab.algorithms.spaces.codec import Codec
+from jamlab.algorithms.spaces.policy import EncodedPolicy
+
+_ACTING_METHODS = ("_forward", "_forward_inference", "_forward_exploration", "forward_inference", "forward_exploration")
+
+
+def policy_of(module: Any, codec: Codec, stochastic: bool, exploring: bool = False) -> EncodedPolicy:
+    """The module's policy: in NumPy if it acts by a plain dense network. On a CPU it follows the module's training.
+
+    Args:
+        module: The RLModule.
+        codec: How it sees the environment.
+        stochastic: Whether its outputs describe a distribution.
+        exploring: Whether to act by `forward_exploration`, rather than by `forward_inference`.
+    """
+    squashed = not codec.branches
+    plain = all(getattr(type(module), name) is getattr(NetworkModule, name) for name in _ACTING_METHODS)
+    if not plain or type(stack := module.acting_network()) is not DenseStack:
+        return ModulePolicy(_Exploring(module) if exploring else module, stochastic, codec, squashed)
+    if exploring and stack.activation == "relu":
+        return _CompiledPolicy(stack, codec, stochastic, squashed)
+    arrays = [layer[0].numpy(force=True) for layer in stack.layers(stack.weights)]
+    norms = [(np.ones(size, np.float32), np.zeros(size, np.float32)) for size in stack.sizes[1:-1] if stack.layer_norm]
+    layers = [(array[:, :-1], array[:, -1]) for array in arrays]
+    return NetworkPolicy(layers, stochastic, codec, stack.activation, norms, squashed)
+
+
+def random_action(codec: Codec, allowed: NDArray[np.bool_] | None, rng: np.random.Generator) -> NDArray[Any]:
+    """A uniform draw among the network's allowed actions."""
+    if not codec.branches:
+        return rng.uniform(-1, 1, codec.action_size)
+    if allowed is None:
+        return (rng.random(codec.action_size) * codec.branches).astype(np.int64)
+    return codec.best(rng.random(allowed.shape), allowed)[0]
+
+
+class _CompiledPolicy(EncodedPolicy):
+    """On one observation, the compiled network takes a fifth of NumPy's time."""
+
+    def __init__(self, stack: DenseStack, codec: Codec, stochastic: bool, squashed: bool) -> None:
+        super().__init__(codec, stochastic, squashed)
+        self._network, self._layer_norm = (stack.weights.numpy(force=True), stack.sizes), stack.layer_norm
+
+    def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
+        return dense_kernels.forward(*self._network, inputs, self._layer_norm, False)[0][0]
+
+
+class _Exploring:
+    """Shows a module's `forward_exploration` as its `forward_inference`."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def eval(self) -> "_Exploring":
+        return self
+
+    def forward_inference(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return self.module.forward_exploration(batch)

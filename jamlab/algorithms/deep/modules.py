@@ -1,0 +1,177 @@
+"""The networks of SAC and double DQN, as RLlib modules."""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from ray.rllib.core import Columns
+from ray.rllib.core.rl_module.apis import TargetNetworkAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import Tensor, nn
+
+from jamlab.algorithms.deep.choices import Choices
+from jamlab.algorithms.deep.columns import NEXT_MASK_KEY
+from jamlab.algorithms.deep.migration import split_stacked_weights
+from jamlab.algorithms.deep.networks import DenseStack, draw_weights, side_by_side
+from jamlab.algorithms.spaces.codec import MASK_KEY
+from jamlab.algorithms.spaces.policy import LOG_DEVIATION_RANGE
+
+Batch = dict[str, Tensor]
+
+
+class NetworkModule(TorchRLModule, TargetNetworkAPI):
+    """Override `make_network` for another architecture. `model_config` holds the algorithm's settings."""
+
+    def setup(self) -> None:
+        self.build_networks(self.observation_space.shape[0])
+        if (seed := self.model_config.get("seed")) is not None:
+            stacks = [each for each in self.modules() if isinstance(each, DenseStack)]
+            draw_weights(stacks, torch.Generator().manual_seed(seed))
+        self.make_target_networks()
+
+    def build_networks(self, features: int) -> None:
+        """Make the attributes that hold networks, each with `make_network`."""
+        raise NotImplementedError
+
+    def make_network(self, inputs: int, outputs: int, values: bool) -> nn.Module:
+        """A new network that maps (batch, inputs) to (batch, outputs).
+
+        Args:
+            inputs: The width of its input.
+            outputs: The width of its output.
+            values: Whether it estimates action values, rather than a policy.
+        """
+        config = self.model_config
+        return DenseStack([inputs, *config["hidden"], outputs], config["activation"], config["layer_norm"] and values)
+
+    def acting_network(self) -> nn.Module:
+        """The network whose outputs choose the action."""
+        raise NotImplementedError
+
+    def make_target_networks(self) -> None:
+        for network, target in self.get_target_network_pairs():
+            target.load_state_dict(network.state_dict())
+            target.requires_grad_(False)
+
+    def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
+        outputs = self.acting_network()(batch[Columns.OBS].flatten(1))
+        return {Columns.ACTION_DIST_INPUTS: Choices.masked(outputs, batch.get(MASK_KEY))}
+
+    def forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
+        if not self.training:  # RLlib's sets the mode of every layer at every call
+            self.train()
+        return self._forward_train(batch, **kwargs)
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(split_stacked_weights(state))
+
+
+class DDQNModule(NetworkModule):
+    """A Q network and its target. `forward_train` gives what RLlib's own DQN module does, each (batch, choices):
+
+    `qf_preds` and `qf_next_preds` are the network's values of the observation and of the next one, and
+    `qf_target_next_preds` is the target's values of the next one.
+    """
+
+    def build_networks(self, features: int) -> None:
+        outputs = Choices(self.action_space).count
+        self.q_network = self.make_network(features, outputs, values=True)
+        self.target_network = self.make_network(features, outputs, values=True)
+
+    def acting_network(self) -> nn.Module:
+        return self.q_network
+
+    def get_target_network_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        return [(self.q_network, self.target_network)]
+
+    def forward_target(self, batch: Batch) -> Batch:
+        return {"qf_preds": self.target_network(batch[Columns.OBS])}
+
+    def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
+        with torch.no_grad():
+            next_values = self.q_network(batch[Columns.NEXT_OBS])
+            target_values = self.forward_target({Columns.OBS: batch[Columns.NEXT_OBS]})["qf_preds"]
+        values = self.q_network(batch[Columns.OBS])
+        return {"qf_preds": values, "qf_next_preds": next_values, "qf_target_next_preds": target_values}
+
+
+class SACModule(NetworkModule):
+    """An `actor`, twin `critics` and their targets.
+
+    `forward_train` describes the policy by candidate actions, so that one loss serves all action spaces. They are
+    all the choices of a discrete action, or one reparameterised draw of a continuous action with probability 1.
+
+    - `q_taken`, (critics, batch): the values of the actions in the batch.
+    - `probabilities` and `log_probabilities`, (batch, candidates).
+    - `q_candidates`, (critics, batch, candidates): their gradient reaches the actor but not the critics.
+    - `next_probabilities`, `next_log_probabilities` and `next_q_candidates`: the same for the next observation,
+      valued by the target critics, without gradients.
+    """
+
+    def build_networks(self, features: int) -> None:
+        self.choices = None if isinstance(self.action_space, spaces.Box) else Choices(self.action_space)
+        size = self.choices.count if self.choices else self.action_space.shape[0]
+        inputs, outputs = (features, size) if self.choices else (features + size, 1)
+        self.critics = side_by_side([self.make_network(inputs, outputs, values=True) for _ in range(2)])
+        self.actor = self.make_network(features, size if self.choices else 2 * size, values=False)
+        self.target_critics = side_by_side([self.make_network(inputs, outputs, values=True) for _ in range(2)])
+
+    def acting_network(self) -> nn.Module:
+        return self.actor
+
+    def get_target_network_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        return [(self.critics, self.target_critics)]
+
+    def forward_target(self, batch: Batch) -> Batch:
+        return {"q": self._values(self.target_critics, batch[Columns.OBS], batch.get(Columns.ACTIONS))}
+
+    def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
+        observations, actions = batch[Columns.OBS], batch[Columns.ACTIONS]
+        with torch.no_grad():
+            next_probabilities, next_logs, drawn = self._policy(batch[Columns.NEXT_OBS], batch.get(NEXT_MASK_KEY))
+            next_values = self.forward_target({Columns.OBS: batch[Columns.NEXT_OBS], Columns.ACTIONS: drawn})["q"]
+        probabilities, log_probabilities, drawn = self._policy(observations, batch.get(MASK_KEY))
+        values = self._values(self.critics, observations, actions)
+        if self.choices:
+            taken, candidates = self.choices.value_of(values, actions), values.detach()
+        else:
+            taken, candidates = values.squeeze(-1), self._values_for_actor(observations, drawn)
+        return {
+            "q_taken": taken,
+            "probabilities": probabilities,
+            "log_probabilities": log_probabilities,
+            "q_candidates": candidates,
+            "next_probabilities": next_probabilities,
+            "next_log_probabilities": next_logs,
+            "next_q_candidates": next_values,
+        }
+
+    def _policy(self, observations: Tensor, allowed: Tensor | None) -> tuple[Tensor, Tensor, Any]:
+        """The candidates' probabilities and log probabilities, and the action if one was drawn."""
+        outputs = self.actor(observations)
+        if self.choices:
+            log_probabilities = self.choices.log_probabilities(outputs, allowed)
+            return log_probabilities.exp(), log_probabilities, None
+        means, log_deviations = outputs.chunk(2, -1)
+        log_deviations, noise = log_deviations.clamp(*LOG_DEVIATION_RANGE), torch.randn_like(means)
+        raw = means.addcmul(log_deviations.exp(), noise)
+        # The normal density over the slope of tanh, whose logarithm is log 4 + 2 raw - 2 softplus(2 raw)
+        constant = noise.square().add_(math.log(32 * math.pi)).mul_(-0.5)
+        log_densities = (constant - log_deviations).add(nn.functional.softplus(2 * raw) - raw, alpha=2)
+        log_probabilities = log_densities.sum(-1, keepdim=True)
+        return torch.ones_like(log_probabilities), log_probabilities, raw.tanh()
+
+    def _values(self, critics: nn.Module, observations: Tensor, actions: Any) -> Tensor:
+        if self.choices:
+            return self.choices.comparable(critics(observations))
+        return critics(torch.cat([observations, actions], -1))
+
+    def _values_for_actor(self, observations: Tensor, actions: Tensor) -> Tensor:
+        learned = [parameter for parameter in self.critics.parameters() if parameter.requires_grad]
+        for parameter in learned:
+            parameter.requires_grad = False
+        values = self._values(self.critics, observations, actions)
+        for parameter in learned:
+            parameter.requires_grad = True
+        return values

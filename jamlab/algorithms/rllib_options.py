@@ -1,0 +1,87 @@
+"""Which of `AlgorithmConfig`'s attributes jamlab's own algorithms accept. A change to any other is refused by name."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
+
+from jamlab.errors import InputError
+from jamlab.settings import unknown
+
+# RLlib itself acts on these, whatever the algorithm.
+GENERAL = {
+    *("algo_class", "env", "env_config", "seed", "num_env_runners", "env_runner_cls", "_learner_class"),
+    *("num_cpus_for_main_process", "num_cpus_per_env_runner", "num_gpus_per_learner", "placement_strategy"),
+    *("custom_resources_for_main_process", "custom_resources_per_env_runner"),
+    *("min_time_s_per_iteration", "min_sample_timesteps_per_iteration", "log_level"),
+    *("callbacks_class", "callbacks_on_algorithm_init", "callbacks_on_train_result", "callbacks_on_checkpoint_loaded"),
+}
+EVALUATION = {
+    *("evaluation_interval", "evaluation_duration", "evaluation_duration_unit", "evaluation_num_env_runners"),
+    *("evaluation_config", "custom_evaluation_function", "callbacks_on_evaluate_start", "callbacks_on_evaluate_end"),
+}
+RUNNER_CALLBACKS = (
+    *("on_environment_created", "on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end"),
+    "on_sample_end",
+)
+# Whatever their values, these cannot change a result.
+WITHOUT_BEARING = {
+    "count_steps_by",  # with one agent, an agent step is an environment step
+    "disable_env_checking",  # RLlib checks multi-agent environments only
+    "create_env_on_local_worker",  # there always is one
+    "learner_config_dict",  # only a user's own learner reads it
+}
+# RLlib sets these as it builds, and the second group on the copy of the config that evaluates.
+_SET_BY_RLLIB = {"_is_frozen", "_is_atari", "simple_optimizer", "worker_index", "_per_module_overrides"}
+_SET_FOR_EVALUATION = {"in_evaluation", "batch_mode", "rollout_fragment_length", "explore"}
+
+_ADVICE = {
+    "connector": "use an environment wrapper, or `history`",
+    "observation_filter": "use the wrapper gymnasium.wrappers:NormalizeObservation",
+    "num_learners": "an update here is quicker than sending its batch to an actor",
+    "num_gpus": "use num_gpus_per_learner",
+    "model": "use model_config",
+    "min_train_timesteps_per_iteration": "use steps_per_iteration",
+}
+
+
+def refuse_others(config: Any, accepted: Collection[str], hints: Mapping[str, str]) -> None:
+    """Raise `InputError` for the first attribute that differs from a new config's and is not accepted.
+
+    Args:
+        config: The config to check.
+        accepted: The attributes that its algorithm acts on.
+        hints: What to do instead, by attribute.
+    """
+    defaults, advice = vars(type(config)()), _ADVICE | dict(hints)
+    free = {*accepted, *WITHOUT_BEARING, *_SET_BY_RLLIB, *(_SET_FOR_EVALUATION if config.in_evaluation else ())}
+    for name, value in vars(config).items():
+        if name in free or name.startswith("__") or (name in defaults and _same(name, value, defaults[name])):
+            continue
+        if name not in defaults:
+            raise InputError(unknown("key", name, sorted(each for each in accepted if not each.startswith("_"))))
+        hint = advice.get(name) or advice.get(name.rpartition("_")[2])
+        message = f"{type(config).__name__} does not support RLlib's `{name.strip('_')}`"
+        raise InputError(f"{message}; {hint}" if hint else message)
+    for name in callbacks_in_use(config):
+        if f"callbacks_{name}" not in accepted:
+            raise InputError(f"{type(config).__name__} does not support RLlib's callback `{name}`")
+
+
+def callbacks_in_use(config: Any) -> list[str]:
+    """Those of `RUNNER_CALLBACKS` that the config has a function for, or a class that may override them."""
+    classes = force_list(config.callbacks_class)
+    return [
+        name
+        for name in RUNNER_CALLBACKS
+        if getattr(config, f"callbacks_{name}")
+        or any(getattr(each, name, None) is not getattr(RLlibCallback, name) for each in classes)
+    ]
+
+
+def _same(name: str, value: Any, default: Any) -> bool:
+    if name == "policies":  # RLlib turns the one entry into a tuple or a dictionary and back
+        return list(value) == list(default)
+    # A function or class that went through a pickle may be a new object.
+    return value == default or (callable(value) and repr(value).split(" at ")[0] == repr(default).split(" at ")[0])

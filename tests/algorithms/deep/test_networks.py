@@ -1,0 +1,73 @@
+"""The compiled networks and Adam against Torch's own."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from jamlab.algorithms.deep.adam import Adam
+from jamlab.algorithms.deep.networks import DenseStack, side_by_side
+
+
+def in_plain_torch(stack, inputs):
+    outputs = []
+    for network in range(len(stack.weights)):
+        values = inputs
+        for depth, layer in enumerate(stack.layers(stack.weights)):
+            if depth:
+                values = nn.functional.layer_norm(values, values.shape[1:]) if stack.layer_norm else values
+                values = getattr(nn.functional, stack.activation)(values)
+            values = nn.functional.linear(values, layer[network, :, :-1], layer[network, :, -1])
+        outputs.append(values)
+    return torch.stack(outputs)[stack.part]
+
+
+@given(
+    sizes=st.lists(st.integers(1, 20), min_size=3, max_size=5),
+    batch=st.integers(1, 9),
+    count=st.sampled_from([None, 1, 3]),
+    layer_norm=st.booleans(),
+    activation=st.sampled_from(["relu", "relu", "tanh"]),
+)
+def test_outputs_and_gradients_are_those_of_plain_layers(sizes, batch, count, layer_norm, activation):
+    torch.manual_seed(0)
+    stack = DenseStack(sizes, activation, layer_norm, count)
+    inputs = torch.randn(batch, sizes[0], requires_grad=True)
+    results = []
+    for outputs in (stack(inputs), in_plain_torch(stack, inputs)):
+        results.append([outputs, *torch.autograd.grad(outputs.sin().sum(), [stack.weights, inputs])])
+    torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3 if layer_norm else 1e-5)
+    with torch.no_grad():
+        assert torch.equal(stack(inputs), results[0][0])
+
+
+def test_a_loss_may_hold_a_gradient():
+    torch.manual_seed(0)
+    stack, inputs = DenseStack([3, 8, 8, 2], layer_norm=True, count=2), torch.randn(5, 3, requires_grad=True)
+    results = []
+    for outputs in (stack(inputs), in_plain_torch(stack, inputs)):
+        [slopes] = torch.autograd.grad(outputs.square().sum(), inputs, create_graph=True)
+        results.append(torch.autograd.grad(slopes.square().sum(), stack.weights))
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("make", [lambda: DenseStack([3, 8, 2]), lambda: nn.Linear(3, 2)])
+def test_networks_side_by_side_give_what_they_give_alone(make):
+    networks, inputs = [make() for _ in range(4)], torch.randn(5, 3)
+    assert torch.equal(side_by_side(networks)(inputs), torch.stack([network(inputs) for network in networks]))
+
+
+@pytest.mark.parametrize("kind", [torch.float32, torch.float64])  # the second takes the path that a GPU takes
+def test_adam_is_torchs(kind):
+    ours = nn.Linear(4, 3).to(kind)
+    theirs, inputs = copy.deepcopy(ours), torch.randn(6, 4, dtype=kind)
+    for network, make in ((ours, Adam), (theirs, torch.optim.Adam)):
+        optimizer = make(network.parameters(), 0.01)
+        for _ in range(20):
+            optimizer.zero_grad()
+            network(inputs).square().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
