@@ -33,7 +33,7 @@ def through_train(config_name: str, settings: dict[str, Any] | None = None) -> R
 
 
 def update_alone() -> Round:
-    from jamlab.algorithms.deep.off_policy import small_network_mode
+    from jamlab.algorithms.threads import small_network_mode
 
     algorithm = build()
     batch = algorithm.columns.load(*algorithm.local_replay_buffer.sample_rows(BATCH, 0.4))

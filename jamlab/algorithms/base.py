@@ -18,6 +18,7 @@ from ray.rllib.utils.metrics import (
 )
 
 from jamlab.algorithms.policies import StoredPolicy
+from jamlab.algorithms.threads import small_network_mode
 from jamlab.envs.global_random import global_random_state, set_global_random_state
 from jamlab.errors import RunError
 from jamlab.runtime.patching import disabled
@@ -98,7 +99,8 @@ class BenchAlgorithm(SafeStart):
         # Users' environments and networks draw from the global generators, and so does whatever runs in between.
         set_global_random_state(self._global_random)
         try:
-            self._curves = self.learn(self.steps_per_iteration)
+            with small_network_mode(int(self.config.num_cpus_for_main_process) or 1):
+                self._curves = self.learn(self.steps_per_iteration)
         finally:
             self._global_random = global_random_state()
             set_global_random_state(others)
@@ -120,13 +122,23 @@ class BenchAlgorithm(SafeStart):
 
     def _evaluate_on_local_env_runner(self, env_runner: Any) -> Any:
         """Without `evaluation_interval` RLlib would take the training runner, and end its episode."""
-        if env_runner is self.env_runner:
+        return super()._evaluate_on_local_env_runner(self._evaluation_runner or env_runner)
+
+    def _before_evaluate(self) -> None:
+        prepare = self.evaluation_preparer()
+        if self.eval_env_runner_group is not None:
+            self.eval_env_runner_group.foreach_env_runner(prepare)
+            return
+        if self._evaluation_runner is None:
             config = self.evaluation_config
-            env_runner = self._evaluation_runner = self._evaluation_runner or config.env_runner_cls(
-                config=config, env_creator=self._get_env_id_and_creator(config.env, config)[1]
-            )
-            env_runner.module.set_state(self.module.get_state())
-        return super()._evaluate_on_local_env_runner(env_runner)
+            creator = self._get_env_id_and_creator(config.env, config)[1]
+            self._evaluation_runner = config.env_runner_cls(config=config, env_creator=creator)
+        self._evaluation_runner.module.set_state(self.module.get_state())
+        prepare(self._evaluation_runner)
+
+    def evaluation_preparer(self) -> Callable[[Any], None]:
+        """A call that gives a runner of RLlib's evaluation whatever it needs beside the module's state."""
+        return lambda runner: None
 
     def cleanup(self) -> None:
         if getattr(self, "_evaluation_runner", None):

@@ -16,20 +16,20 @@ from jamlab.algorithms.spaces.policy import EncodedPolicy
 _ACTING_METHODS = ("_forward", "_forward_inference", "_forward_exploration", "forward_inference", "forward_exploration")
 
 
-def policy_of(module: Any, codec: Codec, stochastic: bool, exploring: bool = False) -> EncodedPolicy:
+def policy_of(module: Any, codec: Codec, stochastic: bool, exploration: dict[str, Any] | None = None) -> EncodedPolicy:
     """The module's policy: in NumPy if it acts by a plain dense network. On a CPU it follows the module's training.
 
     Args:
         module: The RLModule.
         codec: How it sees the environment.
         stochastic: Whether its outputs describe a distribution.
-        exploring: Whether to act by `forward_exploration`, rather than by `forward_inference`.
+        exploration: The keyword arguments of `forward_exploration`, or None to act by `forward_inference`.
     """
     squashed = not codec.branches
     plain = all(getattr(type(module), name) is getattr(NetworkModule, name) for name in _ACTING_METHODS)
     if not plain or type(stack := module.acting_network()) is not DenseStack:
-        return ModulePolicy(_Exploring(module) if exploring else module, stochastic, codec, squashed)
-    if exploring and stack.activation == "relu":
+        return ModulePolicy(_Exploring(module, exploration) if exploration else module, stochastic, codec, squashed)
+    if exploration and stack.activation == "relu":
         return _CompiledPolicy(stack, codec, stochastic, squashed)
     arrays = [layer[0].numpy(force=True) for layer in stack.layers(stack.weights)]
     norms = [(np.ones(size, np.float32), np.zeros(size, np.float32)) for size in stack.sizes[1:-1] if stack.layer_norm]
@@ -60,11 +60,11 @@ class _CompiledPolicy(EncodedPolicy):
 class _Exploring:
     """Shows a module's `forward_exploration` as its `forward_inference`."""
 
-    def __init__(self, module: Any) -> None:
-        self.module = module
+    def __init__(self, module: Any, arguments: dict[str, Any]) -> None:
+        self.module, self.arguments, self.observation_space = module, arguments, module.observation_space
 
     def eval(self) -> "_Exploring":
         return self
 
     def forward_inference(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return self.module.forward_exploration(batch)
+        return self.module.forward_exploration(batch, **self.arguments)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from gymnasium import spaces
 from ray.rllib.core import Columns
+from ray.rllib.core.distribution.torch.torch_distribution import TorchMultiCategorical, TorchSquashedGaussian
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
@@ -24,6 +25,12 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
     """Override `make_network` for another architecture. `model_config` holds the algorithm's settings."""
 
     def setup(self) -> None:
+        if isinstance(self.action_space, spaces.Box):
+            self.action_dist_cls = TorchSquashedGaussian
+        elif isinstance(self.action_space, spaces.MultiDiscrete):
+            self.action_dist_cls = TorchMultiCategorical.get_partial_dist_cls(
+                input_lens=self.action_space.nvec.tolist()
+            )
         self.build_networks(self.observation_space.shape[0])
         if (seed := self.model_config.get("seed")) is not None:
             stacks = [each for each in self.modules() if isinstance(each, DenseStack)]

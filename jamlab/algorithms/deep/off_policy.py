@@ -3,14 +3,10 @@
 import copy
 import functools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls, so that its threads can be limited)
-import threadpoolctl
-import torch
 from numpy.typing import NDArray
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
@@ -47,13 +43,12 @@ class OffPolicyAlgorithm(BenchAlgorithm):
 
     def learn(self, steps: int) -> dict[str, float]:
         settings, buffer, end, updates = self.settings, self.local_replay_buffer, self.env_steps + steps, self.updates
-        with small_network_mode(int(self.config.num_cpus_for_main_process) or 1):
-            while self.env_steps < end:
-                buffer.add_rows(self._collect(end))
-                # The small addition keeps 30 × 0.1 from rounding down to 2.
-                due = int((self.env_steps - settings.warmup) * self._updates_per_step + 1e-9)
-                while self.updates < due and len(buffer):
-                    self._update()
+        while self.env_steps < end:
+            buffer.add_rows(self._collect(end))
+            # The small addition keeps 30 × 0.1 from rounding down to 2.
+            due = int((self.env_steps - settings.warmup) * self._updates_per_step + 1e-9)
+            while self.updates < due and len(buffer):
+                self._update()
         if self.updates == updates:
             return {}
         curves = self.learner.take_curves()
@@ -86,17 +81,23 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         else:
             steps = min(end - self.env_steps, runners * self.config.rollout_fragment_length or 1)
             explore = self.explore_probability() if self.config.explore else 0.0
-        self.env_steps += steps
+        timestep, self.env_steps = self.env_steps, self.env_steps + steps
         if self._on_cpu and not runners:
-            return self.env_runner.collect(steps, explore)
+            return self.env_runner.collect(steps, explore, timestep)
         weights = self.module.get_state()
         working = self.env_runner_group.healthy_worker_ids() if runners else [0]
 
         def collect(runner: TransitionRunner) -> NDArray[np.float32]:
             runner.module.set_state(weights)
-            return runner.collect(len(range(working.index(runner.worker_index), steps, len(working))), explore)
+            return runner.collect(
+                len(range(working.index(runner.worker_index), steps, len(working))), explore, timestep
+            )
 
         return np.concatenate(self.on_runners(collect))
+
+    def evaluation_preparer(self) -> Callable[[Any], None]:
+        codec = self.on_runners(lambda runner: trained_codec(runner.env))[0]
+        return lambda runner: runner.see_as_trained(codec)
 
     def export_policy(self) -> EncodedPolicy:
         codec = self.on_runners(lambda runner: trained_codec(runner.env))[0]
@@ -110,22 +111,3 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         buffer = widen_rows(snapshot["buffer"], self.settings.gamma) if snapshot["format"] == 1 else snapshot["buffer"]
         self.local_replay_buffer.set_state(buffer)
         self.learner.updates = self.updates
-
-
-@contextmanager
-def small_network_mode(threads: int) -> Iterator[None]:
-    """A fixed thread count keeps results equal across processes."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)  # the moments of unused weights decay into slow denormal numbers
-    try:
-        with _blas().limit(limits=threads):
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before)
-
-
-@functools.cache
-def _blas() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")

@@ -17,7 +17,9 @@ from jamlab.algorithms.deep.columns import SCALARS, row_width
 from jamlab.algorithms.deep.episodes import EpisodeCallbacks
 from jamlab.algorithms.rllib_options import callbacks_in_use
 from jamlab.algorithms.runner import ArrayEnvRunner
+from jamlab.algorithms.spaces.codec import Codec
 from jamlab.algorithms.spaces.encoded_env import EncodedEnv, probe_codec
+from jamlab.algorithms.spaces.policy import EncodedPolicy
 from jamlab.envs.episodes import MAX_EPISODE_STEPS
 from jamlab.errors import RunError
 
@@ -67,15 +69,25 @@ class TransitionRunner(ArrayEnvRunner):
     def use_module(self, module: Any) -> None:
         """Act by this module from now on."""
         self.module = module
-        self._policy = policy_of(module, self.codec, self.config.stochastic, self.config.explore)
+        self._exploration = {"t": 0}
+        arguments = self._exploration if self.config.explore else None
+        self._policy = policy_of(module, self.codec, self.config.stochastic, arguments)
 
-    def collect(self, steps: int, explore_probability: float) -> NDArray[np.float32]:
+    def see_as_trained(self, codec: Codec) -> None:
+        """Give the environments' wrappers the statistics of training, and stop them from gathering more."""
+        for env in self.env.envs:
+            env.codec = codec
+            EncodedPolicy(codec, self.config.stochastic).prepare(env.env)
+
+    def collect(self, steps: int, explore_probability: float, timestep: int = 0) -> NDArray[np.float32]:
         """Take steps, and return the replay rows that they complete.
 
         Args:
             steps: How many.
             explore_probability: The chance of a uniformly random action. The others are the policy's.
+            timestep: The algorithm's steps so far, which `forward_exploration` gets as `t`.
         """
+        self._exploration["t"] = timestep
         rows: list[NDArray[np.float32]] = []
         for _ in range(steps):
             self._step(explore_probability, rows)
@@ -124,9 +136,8 @@ class TransitionRunner(ArrayEnvRunner):
         allowed = observation[None, codec.features :] > 0 if codec.mask else None
         if explore_probability and rng.random() < explore_probability:
             return random_action(codec, allowed, rng)
-        return self._policy.choose(observation[None, : codec.features], allowed, rng if self.config.explore else None)[
-            0
-        ]
+        inputs = observation[None, : codec.features]
+        return self._policy.choose(inputs, allowed, rng if self.config.explore else None)[0]
 
     def _step(self, explore_probability: float, rows: list[NDArray[np.float32]]) -> None:
         if self.ongoing is None:

@@ -1,11 +1,14 @@
 """A user's own loss, networks and priority rule."""
 
+import copy
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
@@ -80,6 +83,16 @@ def test_a_module_from_scratch_learns_under_a_mask_resumes_and_is_saved(matching
     algorithm.export_policy().save(tmp_path / "policy.npz")
     policy = load_policy(tmp_path, trusted=True)
     assert [policy({"number": number, "action_mask": [1, 1, 1, 0]}) for number in range(3)] == [5, 6, 7]
+
+
+def test_rllibs_own_dqn_module_fits():
+    network = DQNConfig().rl_module(model_config={"fcnet_hiddens": [8]}).model_config
+    config = DDQNConfig().rl_module(rl_module_spec=RLModuleSpec(DefaultDQNTorchRLModule), model_config=network)
+    algorithm = build(config, explore_probability=0)
+    before = copy.deepcopy(algorithm.module.get_state())
+    assert algorithm.train()["updates"] == 30
+    changed = {name for name, value in algorithm.module.get_state().items() if (value != before[name]).any()}
+    assert changed == {name for name in before if "mlp" in name and "target" not in name}
 
 
 class Shrinking(DDQNLearner):

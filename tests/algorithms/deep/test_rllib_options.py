@@ -44,8 +44,8 @@ class Inverse(ADPERBuffer):
 
 
 class Random(TransitionRunner):
-    def collect(self, steps, explore_probability):
-        return super().collect(steps, 1.0)
+    def collect(self, steps, explore_probability, timestep):
+        return super().collect(steps, 1.0, timestep)
 
 
 class RandomSAC(SACADPER):

@@ -111,6 +111,9 @@ def test_every_kind_of_action_is_learned_and_masks_are_obeyed(matching, config, 
     algorithm = config.environment(env_config={"kind": kind, "mask": mask}).training(hidden=[32]).build_algo()
     algorithm.train()
     assert algorithm.evaluate()["env_runners"]["episode_return_mean"] >= least  # the best is 3 for each part
+    module = algorithm.get_module()
+    outputs = module.forward_inference({"obs": torch.ones(1, *module.observation_space.shape)})["action_dist_inputs"]
+    assert module.get_inference_action_dist_cls().from_logits(outputs).sample()[0].numpy() in module.action_space
 
 
 def test_the_uav_network_takes_a_neural_algorithm():
@@ -195,6 +198,22 @@ def test_rllibs_evaluation_is_greedy_and_leaves_training_alone(matching):
         assert result["curves"] == plain.train()["curves"] and result["curves"]["observed_return"] < 1.5
     scores = result["evaluation"]["env_runners"]
     assert (scores["num_episodes"], scores["episode_return_mean"]) == (4, 3)
+
+
+def test_rllibs_evaluation_sees_through_the_statistics_of_training():
+    class Normalised(gymnasium.Env):
+        def __new__(cls, config):
+            return gymnasium.wrappers.NormalizeObservation(Countdown())
+
+    algorithm = tiny(env=Normalised).callbacks(on_episode_end=lambda episode, **_: keep(episode)).build_algo()
+    algorithm.train()
+    EPISODES.clear()
+    algorithm.evaluate()
+    assert len(EPISODES) == 10
+    for episode in EPISODES:  # in training 0, 1 and 2 came equally often
+        np.testing.assert_allclose(
+            np.array(episode.get_observations())[:, 0], np.array([-1, 0, 1]) * 1.5**0.5, atol=0.01
+        )
 
 
 def test_a_plain_tuner_reuses_its_actor(tmp_path):
