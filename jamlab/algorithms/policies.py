@@ -20,6 +20,10 @@ from jamlab.settings import import_object
 
 POLICY_FORMAT = 2  # version 1 lacks the arrays that describe the spaces, and is read with their plain values
 POLICY_FILE = "policy.npz"
+NEEDS_WRAPPERS = (
+    "this policy cannot be exported: what it sees depends on what the environment's wrappers gathered in training. "
+    "Only a NormalizeObservation that is the last wrapper to change observations can go with it"
+)
 
 
 class StoredPolicy(Policy):

@@ -38,6 +38,11 @@ def read_statistics(env: gymnasium.Env) -> dict[str, Any]:
     return {key: np.asarray(holder[name]).tolist() for key, holder, name in _places(env)}
 
 
+def gathered_statistics(env: gymnasium.Env, fresh: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that have changed since `read_statistics` gave `fresh`. The others are the wrappers' settings."""
+    return {key: value for key, value in read_statistics(env).items() if value != fresh.get(key)}
+
+
 def freeze_statistics(env: gymnasium.Env, statistics: Mapping[str, Any]) -> None:
     """Put `statistics` into the wrappers, and stop the updates of those that have `update_running_mean`."""
     places = {key: (holder, name) for key, holder, name in _places(env)}

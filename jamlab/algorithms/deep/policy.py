@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from jamlab.algorithms.policies import NEEDS_WRAPPERS
 from jamlab.algorithms.spaces import codec as codec_module
 from jamlab.algorithms.spaces import dense
 from jamlab.algorithms.spaces.codec import Codec
@@ -87,10 +88,7 @@ class NetworkPolicy(EncodedPolicy):
 
     def source(self) -> str:
         if self.codec.needs_wrappers:
-            raise InputError(
-                "this policy cannot be exported: what it sees depends on what the environment's wrappers gathered in "
-                "training. Only a NormalizeObservation that is the last wrapper to change observations can go with it"
-            )
+            raise InputError(NEEDS_WRAPPERS)
         return "\n\n".join([inspect.getsource(codec_module), inspect.getsource(dense), _ACT])
 
     def arrays(self) -> dict[str, NDArray[Any]]:

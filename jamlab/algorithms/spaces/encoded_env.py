@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
 from jamlab.algorithms.spaces.describing import make_codec, network_spaces
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.wrapper_statistics import last_normaliser, read_statistics, wrappers_of
+from jamlab.envs.wrapper_statistics import gathered_statistics, last_normaliser, read_statistics, wrappers_of
 
 PROBE_STEPS = 5
 
@@ -85,8 +85,7 @@ class EncodedEnv(gymnasium.Wrapper):
         if normaliser := last_normaliser(self.env):
             mean, deviation = normaliser.obs_rms.mean, np.sqrt(normaliser.obs_rms.var + normaliser.epsilon)
             normalisation = {"mean": np.ravel(mean).tolist(), "deviation": np.ravel(deviation).tolist()}
-        now = read_statistics(self.env).items()
-        gathered = {key: value for key, value in now if value != self._fresh_statistics.get(key)}
+        gathered = gathered_statistics(self.env, self._fresh_statistics)
         return dataclasses.replace(self.codec, normalisation=normalisation, wrapper_statistics=gathered)
 
     def _show(self, observation: Any, info: dict[str, Any], past: NDArray[np.float32] | None) -> NDArray[np.float32]:

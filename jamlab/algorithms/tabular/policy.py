@@ -1,12 +1,16 @@
 """A trained table as a NumPy policy."""
 
+import json
 from typing import Any, Self
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.algorithms.policies import StoredPolicy
+from jamlab.algorithms.policies import NEEDS_WRAPPERS, StoredPolicy
 from jamlab.algorithms.tabular.indexing import Indexer
+from jamlab.envs.wrapper_statistics import freeze_statistics
+from jamlab.errors import InputError
 
 
 class TablePolicy(StoredPolicy):
@@ -26,9 +30,18 @@ def act(observation):
         self, values: NDArray[np.float64], penalty: NDArray[np.float64], indexer: Indexer, first_action: int = 0
     ) -> None:
         self.values, self.penalty, self.indexer, self.first_action = values, penalty, indexer, first_action
+        self.wrapper_statistics: dict[str, Any] = {}  # those that change what the table sees
         blocks = values.reshape(len(values), penalty.shape[1], -1)
         self._best_values = blocks.max(axis=2)
         self._best_actions = blocks.argmax(axis=2) + np.arange(0, values.shape[1], blocks.shape[2])
+
+    def prepare(self, env: gymnasium.Env) -> None:
+        freeze_statistics(env, self.wrapper_statistics)
+
+    def source(self) -> str:
+        if self.wrapper_statistics:
+            raise InputError(NEEDS_WRAPPERS)
+        return super().source()
 
     def act(self, observations: Any, rng: np.random.Generator | None = None, greedy: bool = True) -> NDArray[np.int64]:
         rows, contexts = self.indexer.locate(observations)
@@ -47,10 +60,13 @@ def act(observation):
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         indexing = {name: np.array(value) for name, value in vars(self.indexer).items()}
+        indexing["wrapper_statistics"] = np.array(json.dumps(self.wrapper_statistics))
         return {"values": self.values, "penalty": self.penalty, "first_action": np.array(self.first_action), **indexing}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
         keys, starts, sizes = (tuple(arrays[name].tolist()) for name in ("keys", "starts", "sizes"))
         indexer = Indexer(keys, starts, sizes, int(arrays["contexts"]), bool(arrays["share_rows"]))
-        return cls(arrays["values"], arrays["penalty"], indexer, int(arrays.get("first_action", 0)))
+        policy = cls(arrays["values"], arrays["penalty"], indexer, int(arrays.get("first_action", 0)))
+        policy.wrapper_statistics = json.loads(str(arrays.get("wrapper_statistics", {})))
+        return policy

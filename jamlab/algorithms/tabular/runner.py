@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.algorithms.runner import ArrayEnvRunner
+from jamlab.algorithms.spaces.encoded_env import probe_codec
 from jamlab.algorithms.tabular.acting import Actor, Floats, Indices, Transitions
 from jamlab.algorithms.tabular.indexing import has_relay
 from jamlab.envs import evaluator_class
 from jamlab.envs.moves import NO_MOTION
+from jamlab.envs.wrapper_statistics import gathered_statistics, read_statistics
 from jamlab.errors import InputError
 
 
@@ -35,11 +37,17 @@ class TableRunner(ArrayEnvRunner):
             envs = [self.create_env() for _ in range(count)]
             self.env = gymnasium.vector.SyncVectorEnv([lambda env=env: env for env in envs], copy=False)
             first = envs[0]
+        self._fresh_statistics = read_statistics(first)
         self.first_env, self.move_rules = first.unwrapped, NO_MOTION
         if has_relay(self.env.single_observation_space):
             if not hasattr(self.first_env, "move_rules"):
                 raise InputError("an environment that shows a situation, relay and move class must have `move_rules`")
             self.move_rules = self.first_env.move_rules
+
+    def wrapper_statistics(self) -> dict[str, Any]:
+        """What the first environment's wrappers have gathered, if that changes its observations."""
+        gathered = gathered_statistics(getattr(self.env, "envs", [self.env])[0], self._fresh_statistics)
+        return gathered if gathered and probe_codec(self.create_env).needs_wrappers else {}
 
     def sample(self, actor: Actor, joint_steps: int = 1, **_: Any) -> Transitions:
         """Step every environment `joint_steps` times."""
