@@ -10,10 +10,16 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import NDArray
 
-from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
+from jamlab.algorithms.spaces.codec import Codec
 from jamlab.algorithms.spaces.describing import make_codec, network_spaces
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.wrapper_statistics import gathered_statistics, last_normaliser, read_statistics, wrappers_of
+from jamlab.envs.wrapper_statistics import (
+    freeze_statistics,
+    gathered_statistics,
+    last_normaliser,
+    read_statistics,
+    wrappers_of,
+)
 
 PROBE_STEPS = 5
 
@@ -27,21 +33,36 @@ def probe_codec(make_env: Callable[[], gymnasium.Env], history: int = 0) -> Code
     """
     with own_global_random(0), make_env() as env:
         make_codec(env.observation_space, env.action_space, history)  # refuses bad spaces before any step
-        if normaliser := last_normaliser(env):
-            normaliser.update_running_mean = False
-        fresh = read_statistics(env)
-        observations, info = _play(env, history)
-        remembers = read_statistics(env) != fresh and not data_equivalence(observations, _play(env, history)[0])
+        fresh, (_, info) = read_statistics(env), _play(env, seed=0)
         codec = make_codec(env.observation_space, env.action_space, history, info)
-    return dataclasses.replace(codec, needs_wrappers=remembers)
+        gathered = gathered_statistics(env, fresh)
+    return dataclasses.replace(codec, needs_wrappers=change_observations(make_env, gathered))
 
 
-def _play(env: gymnasium.Env, history: int) -> tuple[list[Any], dict[str, Any]]:
-    with own_global_random(0):
-        observation, info = env.reset(seed=0)
+def change_observations(make_env: Callable[[], gymnasium.Env], statistics: dict[str, Any]) -> bool:
+    """Whether an environment whose wrappers hold `statistics` shows anything else than a new one.
+
+    Args:
+        make_env: Makes the environment.
+        statistics: What `gathered_statistics` returned.
+    """
+
+    def shown(held: dict[str, Any], seed: int) -> list[Any]:
+        with own_global_random(0), make_env() as env:
+            freeze_statistics(env, held)
+            return _play(env, seed)[0]
+
+    return bool(statistics) and not all(
+        data_equivalence(shown({}, seed), shown(statistics, seed)) for seed in (1, 2, 3)
+    )
+
+
+def _play(env: gymnasium.Env, seed: int) -> tuple[list[Any], dict[str, Any]]:
+    with own_global_random(seed):
+        observation, info = env.reset(seed=seed)
         observations, seen = [copy.deepcopy(observation)], dict(info)
         for _ in range(PROBE_STEPS):
-            codec = make_codec(env.observation_space, env.action_space, history, info if MASK_KEY in info else None)
+            codec = make_codec(env.observation_space, env.action_space, 0, info)
             outputs = np.zeros((1, sum(codec.branches) or codec.action_size))
             action = codec.decode(codec.best(outputs, codec.allowed(observation, [info])))[0]
             observation, _, terminated, truncated, info = env.step(action)

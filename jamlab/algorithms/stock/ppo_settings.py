@@ -1,14 +1,10 @@
 """The settings of `ppo`. The radar's tuned values come from its evaluator."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from gymnasium import Space
 from pydantic import Field
 
-from jamlab.algorithms.deep.settings import NetworkSettings
-from jamlab.algorithms.spaces.describing import make_codec
-
-Positive = Annotated[float, Field(gt=0)]
+from jamlab.algorithms.deep.settings import NetworkSettings, Positive
 
 
 class PPOSettings(NetworkSettings):
@@ -16,8 +12,6 @@ class PPOSettings(NetworkSettings):
 
     added_since_release: ClassVar[dict[str, Any]] = {"activation": "relu", "history": 0}
 
-    gamma: float = Field(0.99, ge=0, le=1)
-    history: int = Field(0, ge=0, le=1000)
     activation: Literal["relu", "tanh", "silu", "elu"] = "tanh"
     learning_rate: Positive = 1e-3
     rollout: int = Field(1000, ge=2, le=1_000_000)
@@ -26,6 +20,3 @@ class PPOSettings(NetworkSettings):
     gae_lambda: float = Field(0.95, ge=0, le=1)
     clip: Positive = 0.2
     entropy_bonus: float = Field(0.0, ge=0)
-
-    def check_spaces(self, observations: Space, actions: Space) -> None:
-        make_codec(observations, actions, self.history)

@@ -56,7 +56,9 @@ class TabularAlgorithm(BenchAlgorithm):
         return Transitions.join(self.on_runners(lambda runner: runner.sample(actor, joint_steps)))
 
     def export_policy(self) -> TablePolicy:
-        return self.module.numpy_policy().trained_by(self.config)
+        policy = self.module.numpy_policy().trained_by(self.config)
+        policy.wrapper_statistics = self.on_runners(lambda runner: runner.wrapper_statistics())[0]
+        return policy
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"waiting": copy.deepcopy(self._waiting)}

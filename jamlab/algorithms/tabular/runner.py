@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.algorithms.runner import ArrayEnvRunner
-from jamlab.algorithms.spaces.encoded_env import probe_codec
+from jamlab.algorithms.spaces.encoded_env import change_observations
 from jamlab.algorithms.tabular.acting import Actor, Floats, Indices, Transitions
 from jamlab.algorithms.tabular.indexing import has_relay
 from jamlab.envs import evaluator_class
@@ -47,7 +47,7 @@ class TableRunner(ArrayEnvRunner):
     def wrapper_statistics(self) -> dict[str, Any]:
         """What the first environment's wrappers have gathered, if that changes its observations."""
         gathered = gathered_statistics(getattr(self.env, "envs", [self.env])[0], self._fresh_statistics)
-        return gathered if gathered and probe_codec(self.create_env).needs_wrappers else {}
+        return gathered if change_observations(self.create_env, gathered) else {}
 
     def sample(self, actor: Actor, joint_steps: int = 1, **_: Any) -> Transitions:
         """Step every environment `joint_steps` times."""

@@ -65,6 +65,34 @@ class Cue(gymnasium.Env):
 gymnasium.register("StockCue-v0", Cue)
 
 
+class Record(gymnasium.Wrapper):
+    """Puts a shipped environment's episodes into `EPISODES`."""
+
+    def reset(self, **arguments):
+        self.last, self.steps = self.env.reset(**arguments), ()
+        return self.last
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        self.steps += ((*self.last, action, info.get("true_reward", reward)),)
+        self.last = observation, info
+        if terminated or truncated:
+            EPISODES.append(self.steps)
+        return result
+
+
+class Rank(gymnasium.ObservationWrapper):
+    """Numbers observations in the order of their first appearance."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen = []
+
+    def observation(self, observation):
+        self.seen += [] if observation in self.seen else [observation]
+        return self.seen.index(observation)
+
+
 class Linear(TorchRLModule, ValueFunctionAPI):
     def setup(self):
         self.layer = torch.nn.Linear(3, 4)

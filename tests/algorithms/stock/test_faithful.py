@@ -5,7 +5,9 @@ import runpy
 import numpy as np
 import pytest
 
-from jamlab.algorithms import load_policy
+from jamlab.algorithms import BeliefConfig, load_policy
+from jamlab.algorithms.base import BenchAlgorithm
+from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.wrapper_statistics import last_normaliser
 from jamlab.errors import InputError
 from jamlab.experiments.run.scoring import score_point
@@ -19,10 +21,20 @@ REPLAY = {"num_steps_sampled_before_learning_starts": 270, "train_batch_size_per
 REPLAY["min_sample_timesteps_per_iteration"] = 100
 UNIFORM = {"replay_buffer_config": {"type": "EpisodeReplayBuffer"}}
 OURS = {"id": "ppo", "hidden": [16], "rollout": 150, "epochs": 4, "learning_rate": 0.01, "gamma": 0}
+SMALL, RECORDED = {"hidden": [16], "warmup": 200, "batch_size": 32}, {"wrappers": ["stock_parts:Record"]}
+UAV, PICKLED = {"id": "jamlab/UavNetwork-v0", **RECORDED}, ("module", "connectors")
 FAR, NORMALISED = {"offset": 50.0}, {"offset": 50.0, "wrappers": ["NormalizeObservation", "NormalizeReward"]}
 
 # The environment, the algorithm, and the kind of policy file
 CASES = {
+    "sac": ({"shows": "dict", "masked": True}, {"id": "sac", "history": 2, **SMALL}, "network"),
+    "sac-per": ({"shows": "image", "takes": "multiple"}, {"id": "sac-per", **SMALL}, "network"),
+    "sac-adper": ({"takes": "box"}, {"id": "sac-adper", "activation": "tanh", **SMALL}, "network"),
+    "ddqn": ({"masked": True}, {"id": "ddqn", "history": 1, **SMALL}, "network"),
+    "q-learning": ({"shows": "discrete"}, {"id": "q-learning"}, "table"),
+    "dgql": (UAV, {"id": "dgql", "parallel_envs": 2}, "table"),
+    "factored-q": (UAV, {"id": "factored-q"}, "table"),
+    "belief": ({"id": "jamlab/ModeDecision-v0", "noise": 1.5, **RECORDED}, {"id": "belief"}, "belief"),
     "ppo, normalised": (NORMALISED, OURS, "network"),
     "ppo, masks and history": ({"shows": "dict", "masked": True}, OURS | {"history": 2}, "network"),
     "ppo, several actions": ({"shows": "image", "takes": "multiple"}, OURS, "network"),
@@ -43,6 +55,18 @@ CASES = {
 def play_live(algorithm, episodes):
     """RLlib's own greedy sampling, with the statistics as training left them."""
     runner = algorithm.env_runner
+    if isinstance(algorithm.config, BeliefConfig):  # RLlib's runner keeps no belief
+        planner, env = QMDPPolicy(algorithm.module.briefing, algorithm.module.posterior.mean()), runner.create_env()
+        for seed in range(episodes):
+            planner.begin()
+            observation, ended = env.reset(seed=seed)[0], False
+            while not ended:
+                observation, _, ended, _, _ = env.step(planner(observation))
+        return
+    if isinstance(algorithm, BenchAlgorithm):
+        for _ in range(episodes // algorithm.config.evaluation_duration):
+            algorithm.evaluate()
+        return
     for connector in runner._env_to_module.connectors:
         connector._update_stats = False
     if normaliser := last_normaliser(runner.env.unwrapped.envs[0].env):
@@ -57,12 +81,13 @@ def test_scores_and_saved_policies_are_those_of_the_live_algorithm(case, parts, 
     algorithm.train_until(300)
     assert algorithm.updates > 0
     algorithm.export_policy().save(tmp_path / "policy.npz")
-    policy = load_policy(tmp_path, trusted=kind != "network")
+    policy = load_policy(tmp_path, trusted=kind in PICKLED)
     assert policy.kind == kind
 
     parts.EPISODES.clear()
     play_live(algorithm, 20)
     episodes = list(parts.EPISODES)
+    assert len(episodes) >= 20
     returns = [sum(step[-1] for step in episode) for episode in episodes]
     scores = score_point(spec, algorithm.export_policy(), final=False)
     error = np.hypot(np.std(returns) / 20**0.5, scores["return_standard_error"])
@@ -71,10 +96,10 @@ def test_scores_and_saved_policies_are_those_of_the_live_algorithm(case, parts, 
         assert scores["return"] > 6  # without its statistics a policy would guess, and get 3.3
 
     players = [(policy.begin, policy)]
-    if kind == "network":
+    if kind not in PICKLED:
         policy.export(tmp_path / "policy.py")
         exported = runpy.run_path(tmp_path / "policy.py")
-        players.append((exported["reset"], exported["act"]))
+        players.append((exported.get("reset", list), exported["act"]))
     else:
         with pytest.raises(InputError, match=r"pickle.*--trust"):
             load_policy(tmp_path)
@@ -84,5 +109,20 @@ def test_scores_and_saved_policies_are_those_of_the_live_algorithm(case, parts, 
         for episode in episodes:
             begin()
             for observation, info, action, reward in episode:
-                np.testing.assert_allclose(act(observation, info), action, atol=1e-4)
+                chosen = act(observation, info) if env.get("masked") else act(observation)
+                np.testing.assert_allclose(chosen, action, atol=1e-4)
                 policy.rewarded([reward])
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (NORMALISED, {"id": "ddqn", "gamma": 0, "learning_rate": 0.01, **SMALL}),
+        ({"shows": "discrete", "wrappers": ["stock_parts:Rank"]}, {"id": "q-learning", "gamma": 0, "parallel_envs": 1}),
+    ],
+)
+def test_a_saved_policy_is_scored_with_its_wrappers_statistics(env, settings, build, tmp_path):
+    spec, algorithm = build(env, settings)
+    algorithm.train_until(800)
+    algorithm.export_policy().save(tmp_path / "policy.npz")
+    assert score_point(spec, load_policy(tmp_path), final=False)["return"] > 8
