@@ -55,10 +55,13 @@ def bootstrap(statistic: Callable[..., Any], *samples: ArrayLike, paired: bool =
     if min(map(len, arrays)) < 2:
         return Estimate(value, -math.inf, math.inf)  # one run says nothing about the spread
 
-    def of_rows(*rows: Any) -> float:
-        return float(statistic(*(array[picked] for array, picked in zip(arrays, rows, strict=True))))
+    def of_rows(*rows: Any) -> Any:
+        return statistic(*(array[picked] for array, picked in zip(arrays, rows, strict=True)))
 
-    low, high = interval(of_rows, *(np.arange(len(array)) for array in arrays), paired=paired, vectorized=False)
+    rows = [np.arange(len(array)) for array in arrays]
+    # A statistic along the last axis takes all resamples in one call. SciPy's trimmed mean is slow to call 2,000 times.
+    vectorized = all(array.ndim == 1 for array in arrays) and np.shape(of_rows(*(row[None] for row in rows))) == (1,)
+    low, high = interval(of_rows, *rows, paired=paired, vectorized=vectorized)
     return Estimate(value, float(low), float(high))
 
 
