@@ -1,15 +1,15 @@
 """Read all the sources, and hand over each condition's stages."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from jamlab.errors import InputError
-from jamlab.files import content_hash
+from jamlab.files import content_hash, user_path
 from jamlab.fusion.ordering import stage_key
 from jamlab.fusion.reading.checking import CheckedTable, check_table
 from jamlab.fusion.reading.columns import Column
@@ -61,7 +61,7 @@ def read_records(sources: Input, settings: ReadSettings) -> Records:
         tables = list(_tables(source, settings, records))
         own = [check_table(table, settings) for table in tables]
         if isinstance(source, str | PathLike):
-            _refuse_repeats(str(Path(source)), tables, own, records, unlabelled)
+            _refuse_repeats(str(user_path(os.fspath(source))), tables, own, records, unlabelled)
         checked += own
         names += [column.name for table in tables for column in table.columns]
         records.links.update(*map(training_links, tables))
@@ -84,7 +84,7 @@ def _tables(source: Source, settings: ReadSettings, records: Records) -> Iterato
             raise InputError(f"expected a path or a pandas DataFrame, not a {type(source).__name__}")
         yield frame_table(source)
         return
-    path = Path(source)
+    path = user_path(os.fspath(source))
     if (suffix := path.suffix.lower()) in (".xls", ".ods", ".numbers", ".gz", ".zip", ".parquet"):
         raise InputError(f"{path}: {suffix} files are not read; save the table as .xlsx or .csv")
     if str(path) in records.files:
