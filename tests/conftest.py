@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import threadpoolctl
 from hypothesis import settings
 
 from jamlab.runtime import start_ray
@@ -12,9 +13,33 @@ collect_rarely()
 settings.register_profile("jamlab", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("jamlab")
 
+# Tests share the cores. BLAS threads that spin while they wait then make small products many times as slow.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+threadpoolctl.threadpool_limits(1)
+
 # Tests never reach a server or a cluster of the person who runs them.
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "JAMLAB_OUT"):
     os.environ.pop(name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-ray", action="store_true", help="leave out the tests that start Ray")
+
+
+def pytest_configure(config):
+    if config.getoption("no_ray"):
+        # Ray refuses to start with this, in any process, so a test that should have been left out fails and says why.
+        os.environ["RAY_OVERRIDE_RESOURCES"] = "this test needs the mark `ray`"
+
+
+def pytest_collection_modifyitems(config, items):
+    needy = {item for item in items if item.get_closest_marker("ray") or "ray_session" in item.fixturenames}
+    if config.getoption("no_ray"):
+        config.hook.pytest_deselected(items=list(needy))
+        items[:] = [item for item in items if item not in needy]
+    # The long files go first, so that neither process ends on one while the other idles.
+    long_files = {item.path for item in needy}
+    items.sort(key=lambda item: item.path not in long_files)
 
 
 @pytest.fixture(scope="session")

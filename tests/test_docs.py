@@ -9,8 +9,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)  # `bash no-run` does not match
+STARTS_RAY = re.compile(r"jamlab (train|sweep|check|reproduce)|--ray\b|build_algo|\b(train|sweep|start_ray)\(")
+
+
+def pages_with_samples():
+    for page in PAGES:
+        if code := "".join(code for _, code in BLOCK.findall(page.read_text())):
+            yield pytest.param(page, id=page.name, marks=[pytest.mark.ray] if STARTS_RAY.search(code) else [])
 
 
 def run(command, folder):
@@ -20,7 +27,7 @@ def run(command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(pages_with_samples()))
 def test_samples_run(page, tmp_path):
     for language, code in BLOCK.findall(page.read_text()):
         run(["bash", "-ec", code] if language == "bash" else [sys.executable, "-c", code], tmp_path)
@@ -32,6 +39,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.ray
 @pytest.mark.parametrize(
     ("script", "shown"), [("sweep_from_python.py", "report.html"), ("plain_tuner.py", "best starting")]
 )

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 # A plain Tuner never calls jamlab's start-up itself, and Ray is imported first.
 SCRIPT = """
 import sys
@@ -34,6 +36,7 @@ assert (server.environ()["RAY_AUTH_MODE"], server.environ()["RAY_USAGE_STATS_ENA
 """
 
 
+@pytest.mark.ray
 def test_a_plain_tuner_starts_ray_on_loopback(tmp_path):
     (tmp_path / "home").mkdir()
     variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}

@@ -15,6 +15,8 @@ from jamlab.errors import InputError
 ENV = "jamlab/ModeDecision-v0"
 NOISY = {"noise": 1.5}
 
+pytestmark = pytest.mark.usefixtures("ray_session")
+
 
 def build(env=ENV, options=NOISY, seed=0, config=BeliefConfig, **settings):
     return config().environment(env, env_config=options).training(**settings).debugging(seed=seed).build_algo()

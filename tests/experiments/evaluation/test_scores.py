@@ -73,7 +73,7 @@ def test_the_standard_ranges_of_mode_decision(tmp_path):
     assert all(each["return"] == each["baselines"]["random"] for each in result["conditions"])
 
 
-def test_a_trained_uav_policy_meets_other_jammers(tmp_path):
+def test_a_trained_uav_policy_meets_other_jammers(ray_session, tmp_path):
     from jamlab.experiments import train
 
     run = train({"env": UAV, "algorithm": "dgql", "steps": 20_000}, out=tmp_path)

@@ -17,7 +17,7 @@ MODE, UAV = "jamlab/ModeDecision-v0", "jamlab/UavNetwork-v0"
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def trained(ray_session, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs")
     experiment = {"env": {"id": MODE, "noise": 1.5}, "algorithm": "belief", "steps": 3000, "score_every": 3000}
     return train(experiment, out=out) | {"out": out}

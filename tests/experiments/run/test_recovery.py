@@ -165,6 +165,7 @@ def tracking_server(folder, port):
         server.wait()
 
 
+@pytest.mark.ray
 def test_a_tracking_server_that_goes_away_misses_nothing(guessing, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
