@@ -3,8 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jamlab import experiments
+from jamlab import experiments, reproduction
 from jamlab.algorithms import ADPERBuffer, load_policy
+from jamlab.experiments.run.local import run_here
+from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.reproduction import mode_decision
@@ -35,3 +37,41 @@ def test_the_unlearnable_share_is_what_the_buffer_draws(ray_session, tmp_path):
     ]
     assert share > 0.01
     assert share == pytest.approx(np.mean(unlearnable), rel=0.1)
+
+
+def test_the_reproduction_runs_from_end_to_end_at_a_tiny_size(ray_session, tmp_path, monkeypatch):
+    steps, warmup, trained = 250, {"algorithm.warmup": 150}, []
+
+    def tiny_sweep(experiment, overrides, **_):
+        """Real trials, but in this process: new workers for each of seven sweeps would take most of the time."""
+        tiny = {"algorithm.hidden": [8], "algorithm.batch_size": 50, "steps": steps, "score_every": steps}
+        if cases := experiments.load_experiment(experiment).sweep.get("baseline"):
+            tiny["sweep.baseline"] = [case | warmup if warmup.keys() <= case.keys() else case for case in cases]
+        resolver = Resolver(experiments.load_experiment(experiment, overrides | tiny | ({} if cases else warmup)))
+        start = len(trained)
+        for spec in resolver.grid_trials():
+            folder = TrialFolder(tmp_path / "trials" / str(len(trained)))
+            folder.write_spec(spec)
+            run_here(folder, resolver)
+            trained.append(folder.summary())
+        return {"trials": trained[start:]}
+
+    def returns(noise, algorithm):
+        wanted = {"env.noise": noise, "algorithm.id": algorithm}.items()
+        return [trial["return"] for trial in trained if wanted <= trial["params"].items()]
+
+    monkeypatch.setattr("jamlab.reproduction.job.sweep", tiny_sweep)
+    monkeypatch.setattr(mode_decision, "QUICK_STEPS", steps)
+    summary = reproduction.reproduce("mode-decision", tmp_path, quick=True)
+
+    claims = summary["claims"]
+
+    own = [claim for claim in claims if claim["statement"] == "SAC-ADPER's return"]
+    assert [claim["verdict"] for claim in own] == ["does not hold"] * 3  # 100 updates teach nothing
+    leads = [claim["ours"] for claim in claims if claim["statement"] == "SAC-ADPER's return less that of ppo"]
+    expected = [np.mean(returns(noise, "sac-adper")) - np.mean(returns(noise, "ppo")) for noise in (0, 0.75, 1.5)]
+    assert leads == pytest.approx(expected)
+    assert sum("α less uniform replay" in claim["statement"] for claim in claims) == 10
+    report = Path(summary["report"])
+    assert "underpowered" in report.read_text()
+    assert len(list(report.parent.glob("figures/*.png"))) == 7
