@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-cluster lint bench
+.PHONY: install demo test test-quick test-cluster lint docs bench
 
 install: $(INSTALLED)
 
@@ -16,7 +16,10 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-quick: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-ray
 
 # Needs root, iproute2, openssh-server and rsync.
 test-cluster: $(INSTALLED)
@@ -26,6 +29,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
+	@echo Open build/docs/index.html
 
 # ROWS picks modules, such as ROWS="deep replay".
 bench: $(INSTALLED)

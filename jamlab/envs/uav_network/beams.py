@@ -49,7 +49,7 @@ class LinearArray:
         return (first + second) % 2**self.bits
 
     def pattern(self, code: Code, angles: ArrayLike) -> NDArray[np.float64]:
-        """Power |AF/N|² toward each angle, 1 when all elements add in phase. Leading axes of `code` come first."""
+        """Power `|AF/N|²` toward each angle, 1 when all elements add in phase. Leading axes of `code` come first."""
         return self.pattern_at_sines(code, np.sin(np.radians(angles)))
 
     def pattern_at_sines(self, code: Code, sines: ArrayLike) -> NDArray[np.float64]:
@@ -112,7 +112,7 @@ class PlanarArray:
         return self.row.add(self.column.code(elevation_repeats)[:, None], self.row.code(azimuth_repeats))
 
     def pattern(self, code: Code, elevations: ArrayLike, azimuths: ArrayLike) -> NDArray[np.float64]:
-        """Power |AF/N|² of any code, indexed by elevation and azimuth."""
+        """Power `|AF/N|²` of any code, indexed by elevation and azimuth."""
         weights = np.exp(-2j * np.pi * code / 2**self.row.bits)
         elevation, azimuth = np.radians(np.atleast_1d(elevations)), np.radians(np.atleast_1d(azimuths))
         wavenumber = 2 * np.pi / self.row.wavelength
