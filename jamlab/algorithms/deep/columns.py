@@ -23,6 +23,12 @@ def row_width(codec: Codec) -> int:
     return 2 * (codec.features + codec.mask_size) + codec.action_size + len(SCALARS)
 
 
+def greatest_reward(rows: NDArray[np.float32]) -> float:
+    """The greatest size of a row's reward per step."""
+    columns = dict(zip(SCALARS, rows[:, -len(SCALARS) :].T, strict=True))
+    return float(np.abs(columns[Columns.REWARDS] / columns[N_STEP]).max())
+
+
 class BatchColumns:
     """Turns replay rows into tensors, by RLlib's names. The same tensors serve every batch.
 
@@ -46,11 +52,16 @@ class BatchColumns:
         rows, self._weights = np.zeros((size, row_width(codec)), np.float32), np.zeros(size, np.float32)
         arrays: dict[str, NDArray[Any]] = {name: rows[:, place].astype(kind) for name, (place, kind) in places.items()}
         self._columns = [(arrays[name], (slice(None), place)) for name, (place, _) in places.items()]
+        self._rewards = arrays[Columns.REWARDS]
         self._batch = {name: torch.from_numpy(array) for name, array in (arrays | {WEIGHTS: self._weights}).items()}
 
-    def load(self, rows: NDArray[np.float32], weights: NDArray[np.floating]) -> dict[str, Tensor]:
-        """The rows' columns, with their importance weights."""
+    def load(
+        self, rows: NDArray[np.float32], weights: NDArray[np.floating], reward_scale: float = 1.0
+    ) -> dict[str, Tensor]:
+        """The rows' columns, with their importance weights, and their rewards multiplied by `reward_scale`."""
         self._weights[:] = weights
         for array, place in self._columns:
             array[:] = rows[place]
+        if reward_scale != 1:
+            self._rewards *= reward_scale
         return self._batch.copy()

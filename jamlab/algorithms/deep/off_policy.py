@@ -13,7 +13,7 @@ from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFET
 
 from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.deep.acting import policy_of
-from jamlab.algorithms.deep.columns import BatchColumns
+from jamlab.algorithms.deep.columns import BatchColumns, greatest_reward
 from jamlab.algorithms.deep.migration import widen_rows
 from jamlab.algorithms.deep.replay import ADPERBuffer
 from jamlab.algorithms.deep.transitions import TransitionRunner
@@ -29,6 +29,7 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         super().setup(config)
         self.columns = BatchColumns(self.env_runner.codec, self.settings.batch_size)
         self._updates_per_step = self.settings.updates_per_step_for(self.module.action_space)
+        self.reward_scale = 1.0  # set at the first update
         self._on_cpu = all(parameter.is_cpu for parameter in self.module.parameters())
         if self._on_cpu:
             self.env_runner.use_module(self.module)
@@ -62,9 +63,10 @@ class OffPolicyAlgorithm(BenchAlgorithm):
     def _update(self) -> None:
         settings, buffer, learner = self.settings, self.local_replay_buffer, self.learner
         buffer.priority_exponent = settings.priority_exponent.at(self.updates)
-        batch = self.columns.load(
-            *buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
-        )
+        if not self.updates:
+            self.reward_scale = settings.reward_scale_for(greatest_reward(buffer.rows[: len(buffer)]))
+        rows, weights = buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
+        batch = self.columns.load(rows, weights, self.reward_scale)
         if not math.isfinite(learner.update_from_batch(batch, {NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps})):
             raise RunError(f"diverged: a loss is not finite at update {self.updates + 1}")
         if learner.td_errors is not None:
@@ -104,10 +106,10 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         return policy_of(copy.deepcopy(self.module).cpu(), codec, self.config.stochastic).trained_by(self.config)
 
     def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"buffer": self.local_replay_buffer.get_state()}
+        return super().snapshot() | {"buffer": self.local_replay_buffer.get_state(), "reward_scale": self.reward_scale}
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         super().restore_snapshot(snapshot)
         buffer = widen_rows(snapshot["buffer"], self.settings.gamma) if snapshot["format"] == 1 else snapshot["buffer"]
         self.local_replay_buffer.set_state(buffer)
-        self.learner.updates = self.updates
+        self.learner.updates, self.reward_scale = self.updates, snapshot.get("reward_scale", 1.0)

@@ -20,6 +20,7 @@ from jamlab.errors import InputError
 MAX_BUFFER_BYTES, MAX_NETWORK_BYTES = 16 * 2**30, 6 * 2**30
 Positive = Annotated[float, Field(gt=0)]
 _SCHEDULE_LIMITS = {"priority_exponent": 2.0, "importance_exponent": 1.0, "explore_probability": 1.0}
+LARGE_REWARD = 20.0
 AUTO_ENTROPY_SHARE = 0.4  # of a discrete policy's greatest entropy
 
 
@@ -47,7 +48,7 @@ class NetworkSettings(AlgorithmSettings):
 class ReplaySettings(NetworkSettings):
     """What SAC and double DQN share."""
 
-    added_since_release: ClassVar[dict[str, Any]] = {"n_step": 1, "layer_norm": False}
+    added_since_release: ClassVar[dict[str, Any]] = {"n_step": 1, "layer_norm": False, "reward_scale": 1.0}
     part_bases: ClassVar[dict[str, str]] = {
         "module": "ray.rllib.core.rl_module.torch:TorchRLModule",
         "buffer": "jamlab.algorithms:ADPERBuffer",
@@ -58,6 +59,7 @@ class ReplaySettings(NetworkSettings):
     n_step: int = Field(5, ge=1, le=1000)
     grad_clip: Positive | None = None
     clip_rewards: StrictBool | Positive | None = None
+    reward_scale: Positive | Literal["auto"] = "auto"
     learner: Part | None = None
     module: Part | None = None
     buffer: Part | None = None
@@ -99,6 +101,12 @@ class ReplaySettings(NetworkSettings):
         if self.updates_per_step == "auto":
             return 1.0 if isinstance(actions, spaces.Box) else 0.25
         return self.updates_per_step
+
+    def reward_scale_for(self, greatest_reward: float) -> float:
+        """The setting as a number. Networks start near 0 and move slowly, so very large rewards are brought to 1."""
+        if self.reward_scale == "auto":
+            return 1 / greatest_reward if LARGE_REWARD < greatest_reward < math.inf else 1.0
+        return self.reward_scale
 
     def part(self, name: str) -> Any:
         """The class that the setting `learner`, `module` or `buffer` names, or None."""

@@ -8,6 +8,7 @@ _REPLAY: dict[str, Any] = {
     "gamma": 0.9,
     "huber_threshold": 0.25,
     "n_step": 1,
+    "reward_scale": 1.0,
     "layer_norm": False,
     "updates_per_step": 1.0,
 }

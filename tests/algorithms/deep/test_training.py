@@ -138,6 +138,17 @@ def test_an_environment_brings_its_own_settings():
     assert DDQNConfig().update_from_dict({"env": MODES}).settings.huber_threshold == 0.25
 
 
+def test_large_rewards_are_learned_as_rewards_of_1_are():
+    losses = []
+    for reward in (1, 128):
+        algorithm = tiny(env=Countdown).environment(env_config={"reward": reward}).build_algo()
+        algorithm.train()
+        state, algorithm = algorithm.get_state(), algorithm.config.build_algo()
+        algorithm.set_state(state)
+        losses.append(algorithm.train()["curves"]["critic_loss"])
+    assert losses[0] == losses[1]
+
+
 def test_divergence_is_an_error():
     with pytest.raises(RunError, match="diverged"):
         tiny(env=Countdown).environment(env_config={"reward": np.inf}).build_algo().train()
