@@ -36,7 +36,7 @@ def judge(column: Column, entries: Entries, groups: Codes | None, log: bool) -> 
         return Finding(SERIAL)
     values = numbers(column)
     if values is not None and np.unique(values).size > 2:
-        reason = _reason_for_numbers(column, values, entries)
+        reason = _reason_for_numbers(column, values, entries, groups)
         classes = None if reason else _numeric_classes(values, entries.trials)
     elif differs_for_every_trial(column.values.size, entries):
         return Finding(REMARKS if _is_prose(column) or names_remarks(column.name) else SERIAL)
@@ -55,7 +55,7 @@ def judge(column: Column, entries: Entries, groups: Codes | None, log: bool) -> 
     return Finding("shows no effect" + ", but its values were tried at different levels" * apart, p_value)
 
 
-def _reason_for_numbers(column: Column, values: Array, entries: Entries) -> str | None:
+def _reason_for_numbers(column: Column, values: Array, entries: Entries, groups: Codes | None) -> str | None:
     if reason := _restates_counts(values, entries):
         return reason
     filled = ~np.isnan(values)
@@ -72,10 +72,9 @@ def _reason_for_numbers(column: Column, values: Array, entries: Entries) -> str 
     ):
         return SERIAL
     if whole and entries.single:
-        # Numbers that start again at each level, or on each day.
-        counts = np.bincount(ranks(entries.levels, values))
-        if names_serial_numbers(column.name) and (counts.max() == 1 or distinct >= _MANY > np.ptp(values) - distinct):
-            return SERIAL
+        places = ranks(entries.levels, values) if groups is None else ranks(groups, entries.levels, values)
+        if names_serial_numbers(column.name) and places.max() + 1 == entries.size:
+            return SERIAL  # that starts again at each level, or on each day
         _refuse_hidden_counts(column, values, entries)
     if determines(entries.levels, values):
         steps = np.diff(values[np.unique(entries.levels, return_index=True)[1]])
@@ -85,13 +84,14 @@ def _reason_for_numbers(column: Column, values: Array, entries: Entries) -> str 
 
 
 def _restates_counts(values: Array, entries: Entries) -> str | None:
-    """A count, or a rate rounded to whole percent or finer. Among single trials 0 and 1 may be a condition."""
+    """A count, or a rounded rate. Among single trials 0 and 1 may be a condition."""
     if entries.single:
         return None
     won, lost, tried = entries.successes, entries.trials - entries.successes, entries.trials
+    tenths = np.unique(values).size > 2 and np.allclose(values, values.round(1))
     for target, slack in ((won, 0), (lost, 0), (tried, 0), (won / tried, 0.005), (lost / tried, 0.005)):
         for scale in (1, 100) if slack else (1,):
-            if (abs(values / scale - target) <= slack + 1e-9).all():
+            if (abs(values / scale - target) <= (10 * slack if tenths and scale == 1 else slack) + 1e-9).all():
                 return RESTATES_COUNTS
     return None
 
@@ -117,8 +117,8 @@ def _reason_for_labels(column: Column, entries: Entries, groups: Codes | None) -
             return RESTATES_COUNTS
     if _holds_remarks(column, texts, entries):
         return REMARKS
-    numbered = entries.size >= _MANY and all(re.search(r"\d", text) for text in texts)
-    if len(texts) == entries.size and (numbered or names_serial_numbers(column.name)):
+    numbered = len(texts) == entries.size and all(re.search(r"\d", text) for text in texts)
+    if numbered and (entries.size >= _MANY or names_serial_numbers(column.name)):
         return SERIAL
     if _one_to_one(column.codes, entries.levels):
         return "restates the level"

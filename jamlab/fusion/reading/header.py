@@ -17,7 +17,7 @@ _RATES = ("success rate", "pass rate", "hit rate", "success percentage", "% succ
 ROLE_NAMES = {
     "stage": ("stage",),
     "sir": ("sir", "level"),
-    "success": ("success", "outcome"),
+    "success": ("success", "outcome", "result"),
     "successes": (*(name.format("successes") for name in _COUNTS), *_RATES, "percent", "percentage", "%"),
     "failures": (*(name.format("failures") for name in _COUNTS), "failure"),
     "trials": (*(name.format("trials") for name in _COUNTS), "n"),

@@ -76,7 +76,12 @@ def _lacks_trials(own: OutcomeColumns) -> bool:
 
 def holds_shares(column: Column) -> bool:
     """Whether the column gives percentages or rates in the place of counts."""
-    named = says_percent(column.name) or bare(column.name).split()[-1:] in (["rate"], ["probability"], ["proportion"])
+    named = says_percent(column.name) or bare(column.name).split()[-1:] in (
+        ["rate"],
+        ["probability"],
+        ["proportion"],
+        ["pd"],
+    )
     return named or split_unit(column.name)[1] == "linear" or any(map(_is_percentage, column.values[:_SAMPLE]))
 
 

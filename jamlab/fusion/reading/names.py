@@ -38,7 +38,8 @@ def names_groups(name: str) -> bool:
 
 
 def names_serial_numbers(name: str) -> bool:
-    return _subject(name) in {"", *_SERIAL} or _words(name)[-1] == "id"
+    """True of `id` and `Trial No.`, but not of `jammer_id`."""
+    return _subject(name) in {"", *_SERIAL}
 
 
 def names_remarks(name: str) -> bool:

@@ -73,6 +73,11 @@ def test_columns_that_restate_counts_or_stages(read):
     assert records.left_out == expected | {"site": "constant within each stage"}
 
 
+def test_a_rate_in_tenths_restates_the_counts(read):
+    text = "sir,successes,trials,x\n4,10,30,0.3\n6,20,30,0.7\n6,1,30,0\n8,30,30,1\n"
+    assert read(text).left_out == {"x": "restates the counts"}
+
+
 def campaign(levels, shifts, **columns):
     chances = 1 / (1 + np.exp(6 - levels + shifts))
     return pd.DataFrame({"sir": levels, "success": np.random.default_rng(1).random(levels.size) < chances, **columns})
@@ -95,6 +100,8 @@ SPLITTING = {
     "conditions kept under notes": campaign(GRID, 2.5 * SECOND, notes=NAMES[SECOND]),
     "within days": campaign(GRID, 3 * SECOND + np.arange(300) % 5 - 2, x=NAMES[SECOND], day=np.arange(300) % 5),
     "a day each": campaign(GRID, 3 * SECOND, x=NAMES[SECOND], day=np.arange(300) % 6),
+    "numbered conditions": campaign(GRID, 5 * (np.arange(300) % 10 == 3), test=np.arange(300) % 10),
+    "an id of something else": pd.DataFrame({"jammer_id": [1, 2, 3], "sir": 9, "successes": [3, 27, 28], "trials": 30}),
     "two rows at one level": pd.DataFrame({"x": NAMES, "sir": 10, "successes": [30, 0], "trials": [30, 5]}),
     "beside a large simulation": pd.DataFrame(
         {"stage": ["ms", "ms", "ft", "ft"], "x": [*NAMES] * 2, "sir": 9, "successes": [9e9, 9e9, 20, 9]}
@@ -104,7 +111,7 @@ SPLITTING = {
 
 @pytest.mark.parametrize("case", SPLITTING)
 def test_a_condition_is_found(read, case):
-    with pytest.raises(InputError, match=r"column '(x|notes)' splits the outcomes"):
+    with pytest.raises(InputError, match=r"column '(x|notes|test|jammer_id)' splits the outcomes"):
         read(SPLITTING[case])
 
 
