@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -62,6 +63,8 @@ def _start_private(cpus: int | None) -> None:
             address="local",
             num_cpus=cpus or _usable_cores(),
             include_dashboard=False,
+            # Remote env runners then find a user's modules as this process does. Ray puts each entry first.
+            job_config=ray.job_config.JobConfig(_py_driver_sys_path=[path for path in reversed(sys.path) if path]),
             _temp_dir=str(enclosure.folder),
             object_store_memory=OBJECT_STORE_BYTES,
             _system_config={"enable_metrics_collection": False},

@@ -158,7 +158,8 @@ class Tracker:
         from mlflow.entities import Metric, Param
 
         entries = [
-            Param(_legal(key), _shortened(str(value), _PARAM_LENGTH)) for key, value in flatten(params or {}).items()
+            Param(_param_name(key), _shortened(str(value), _PARAM_LENGTH))
+            for key, value in flatten(params or {}).items()
         ]
         # MLflow would store an infinity as 1.8e308, which flattens every chart that shows it.
         metrics = [Metric(_legal(name), value, *when) for name, value, *when in points if abs(value) < float("inf")]
@@ -188,9 +189,13 @@ class Tracker:
 
 
 def _legal(name: str) -> str:
-    """MLflow refuses most punctuation in names, and names that look like paths. Different names stay different."""
-    legal = re.sub(r"[^\w\-. ]|\.\.+|^\.", "_", name)
-    return _shortened(legal if legal == name else f"{legal}-{content_hash(name, 6)}", _NAME_LENGTH)
+    """MLflow refuses most punctuation in names, and names that look like paths."""
+    return _shortened(re.sub(r"[^\w\-. ]|\.\.+|^\.", "_", name), _NAME_LENGTH)
+
+
+def _param_name(name: str) -> str:
+    """Different settings keep different names, also where MLflow's rules would make them alike."""
+    return name if _legal(name) == name else _legal(f"{name}-{content_hash(name, 6)}")
 
 
 def _shortened(text: str, length: int) -> str:

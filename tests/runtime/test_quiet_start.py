@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,7 @@ assert ends and ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, ends
 assert not any(word.endswith("dashboard.py") for process in living for word in process.cmdline())
 assert "dashboard" not in ray._private.worker._global_node.all_processes
 assert (server.environ()["RAY_AUTH_MODE"], server.environ()["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
+print(ray._private.worker._global_node.get_temp_dir_path())
 """
 
 
@@ -41,7 +43,11 @@ def test_a_plain_tuner_starts_ray_on_loopback(tmp_path):
     (tmp_path / "home").mkdir()
     variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     variables["HOME"] = str(tmp_path / "home")
+    (scratch := tmp_path / ("too-long-for-a-socket-" * 5)).mkdir()
+    variables["TMPDIR"] = str(scratch)
     done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "OUTSIDE" not in done.stdout
     assert not (tmp_path / "home/.ray/auth_token").exists()
+    folder = Path(done.stdout.splitlines()[-1])
+    assert folder.name.startswith("jamlab-") and not folder.exists()

@@ -76,6 +76,8 @@ class TuneRunner:
                     stop=_StopOnProblem(events),
                     verbose=0,
                 )
+        except OSError as error:  # from a search's manifest, or from Tune's own files
+            events.problem = events.problem or error
         finally:
             shutil.rmtree(storage, ignore_errors=True)
         if isinstance(problem := events.problem, OSError):
