@@ -1,4 +1,4 @@
-"""Every public name is documented, and a type checker sees its real type although it is imported lazily."""
+"""Every public name is documented, and the lazy ones can be listed and imported."""
 
 import importlib
 import inspect
@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from jamlab.algorithms.catalog import ALGORITHMS
 
 PACKAGES = ["jamlab.algorithms", "jamlab.envs", "jamlab.experiments", "jamlab.reproduction", "jamlab.runtime"]
 
@@ -26,6 +28,10 @@ def test_each_function_describes_its_arguments(package):
         if f"\n    {argument}: " not in inspect.getdoc(function)
     ]
     assert functions and missing == []
+
+
+def test_every_shipped_algorithm_has_its_config_among_the_names():
+    assert {entry.config.partition(":")[2] for entry in ALGORITHMS.values()} <= public("jamlab.algorithms").keys()
 
 
 @pytest.mark.parametrize("package", ["jamlab.algorithms", "jamlab.experiments"])

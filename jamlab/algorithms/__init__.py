@@ -1,23 +1,37 @@
 """RLlib algorithms, one config class each, and their saved policies. Ray and Torch load on first use."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jamlab.envs  # noqa: F401  (registers the environments)
-from jamlab.algorithms.catalog import ALGORITHMS
-from jamlab.settings import import_object
+from jamlab.lazy import lazy_exports
 
-_EXPORTS = {entry.config.partition(":")[2]: entry.config for entry in ALGORITHMS.values()} | {
-    "ADPERBuffer": "jamlab.algorithms.deep.replay:ADPERBuffer",
-    "SACLearner": "jamlab.algorithms.deep.sac:SACLearner",
-    "DDQNLearner": "jamlab.algorithms.deep.ddqn:DDQNLearner",
-    "SACModule": "jamlab.algorithms.deep.modules:SACModule",
-    "DDQNModule": "jamlab.algorithms.deep.modules:DDQNModule",
-    "load_policy": "jamlab.algorithms.policies:load_policy",
-}
-__all__ = list(_EXPORTS)
+if TYPE_CHECKING:
+    from jamlab.algorithms.belief.algorithm import BeliefConfig
+    from jamlab.algorithms.deep.ddqn import DDQNConfig, DDQNLearner
+    from jamlab.algorithms.deep.modules import DDQNModule, SACModule
+    from jamlab.algorithms.deep.replay import ADPERBuffer
+    from jamlab.algorithms.deep.sac import SACADPERConfig, SACConfig, SACLearner, SACPERConfig
+    from jamlab.algorithms.policies import StoredPolicy, load_policy
+    from jamlab.algorithms.stock.ppo import PPOConfig
+    from jamlab.algorithms.tabular.algorithms import DGQLConfig, FactoredQConfig, QLearningConfig
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return import_object(_EXPORTS[name])
+__all__ = [
+    "ADPERBuffer",
+    "BeliefConfig",
+    "DDQNConfig",
+    "DDQNLearner",
+    "DDQNModule",
+    "DGQLConfig",
+    "FactoredQConfig",
+    "PPOConfig",
+    "QLearningConfig",
+    "SACADPERConfig",
+    "SACConfig",
+    "SACLearner",
+    "SACModule",
+    "SACPERConfig",
+    "StoredPolicy",
+    "load_policy",
+]

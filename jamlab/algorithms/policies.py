@@ -90,7 +90,12 @@ class StoredPolicy(Policy):
 
 
 def load_policy(path: Path | str, trusted: bool = False) -> StoredPolicy:
-    """The policy in a trial's folder, or in a `policy.npz`. Call it on an observation to get an action."""
+    """The policy in a trial's folder, or in a `policy.npz`. Call it on an observation to get an action.
+
+    Args:
+        path: The folder or the file.
+        trusted: Open a policy that is a pickle, which can run code.
+    """
     path = user_path(path) / POLICY_FILE if user_path(path).is_dir() else user_path(path)
     try:
         with np.load(path, allow_pickle=False) as stored:

@@ -138,6 +138,7 @@ class Env(gymnasium.Env):
 
 def test_an_imported_subclass_gets_its_settings_as_a_shipped_one_does(study, tmp_path, ray_session):
     overrides = {"env": "CartPole-v1", "algorithm": {"warmup": 20, "hidden": [4], "my_weight": 2}, "steps": 40}
+    overrides |= {"algorithm.updates_per_step": 1, "score_every": 40}
     overrides["sweep.algorithm.id"] = ["mine:MyConfig", "ddqn"]
     mine, shipped = (spec.algorithm for spec in Resolver(experiments.load_experiment(study, overrides)).grid_trials())
     assert mine == shipped | {"id": "mine:MyConfig", "batch_size": 7, "my_weight": 2}

@@ -19,6 +19,10 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "own_environment"
 LAKE = "gymnasium.envs.toy_text.frozen_lake:FrozenLakeEnv"
 
 
+def assert_as_declared(result, declared):
+    assert declared.__required_keys__ <= result.keys() <= declared.__required_keys__ | declared.__optional_keys__
+
+
 def test_a_registered_evaluator_serves_every_command(ray_session, tmp_path, jamlab_command):
     experiment = shutil.copytree(EXAMPLE, tmp_path / "study") / "hopping.yaml"
     solved = experiments.solve(experiment, ["env.channels=2"])
@@ -42,6 +46,14 @@ def test_a_registered_evaluator_serves_every_command(ray_session, tmp_path, jaml
         chance = experiments.solve(experiment, {"env.sensing_db": level})["optimal_return"] / 10
         assert stats.binomtest(won, 200, stats.binom.sf(7, 10, chance)).pvalue > 1e-4
     assert experiments.trials(checkpoint, count=20, out=tmp_path)["successes"][-1] == 20
+
+    assert_as_declared(solved, experiments.Solution)
+    assert_as_declared(swept, experiments.SweepResult)
+    assert_as_declared(swept["groups"][0], experiments.GroupResult)
+    assert_as_declared(swept["trials"][0], experiments.TrialResult)
+    assert_as_declared(json.loads(done.stdout), experiments.Evaluation)
+    assert_as_declared(records, experiments.SuccessRecords)
+    assert_as_declared(experiments.compare(checkpoint, "quietest", count=5), experiments.Comparison)
 
 
 def test_a_scripts_evaluator_reaches_the_workers_and_is_missed_without_it(ray_session, tmp_path, jamlab_command):

@@ -37,8 +37,10 @@ def shipped_ancestor(config: Any) -> str | None:
 def own_settings(config: Any) -> dict[str, Any]:
     """The settings that a subclass of one of jamlab's configs gives itself. They go over an evaluator's."""
     defaults = config.settings_model().model_dump(mode="json")
+    ancestor = shipped_ancestor(config)
+    written = vars(config).keys() - (vars(import_object(ALGORITHMS[ancestor].config)()) if ancestor else {}).keys()
     values = config.settings.model_dump(mode="json")
-    return {name: value for name, value in values.items() if not same(value, defaults[name])}
+    return {name: value for name, value in values.items() if name in written or not same(value, defaults[name])}
 
 
 def own_attributes(config: Any) -> dict[str, Any]:
