@@ -11,6 +11,7 @@ from gymnasium import wrappers
 from jamlab.errors import InputError
 
 MAX_DEPTH = 4  # of attributes within attributes
+_RUNNING_COUNT = "/obs_rms/count"  # kept even before the first step, to show that a normaliser was trained through
 _KEEP_OBSERVATIONS = (
     gymnasium.RewardWrapper,
     gymnasium.ActionWrapper,
@@ -40,7 +41,14 @@ def read_statistics(env: gymnasium.Env) -> dict[str, Any]:
 
 def gathered_statistics(env: gymnasium.Env, fresh: Mapping[str, Any]) -> dict[str, Any]:
     """Those that have changed since `read_statistics` gave `fresh`. The others are the wrappers' settings."""
-    return {key: value for key, value in read_statistics(env).items() if value != fresh.get(key)}
+    now = read_statistics(env).items()
+    return {key: value for key, value in now if value != fresh.get(key) or key.endswith(_RUNNING_COUNT)}
+
+
+def lacks_statistics(env: gymnasium.Env, statistics: Mapping[str, Any]) -> bool:
+    """Whether a `NormalizeObservation` other than the last would start afresh."""
+    inner = (name for name, each in _named_wrappers(env) if type(each) is wrappers.NormalizeObservation)
+    return any(name + _RUNNING_COUNT not in statistics for name in inner)
 
 
 def freeze_statistics(env: gymnasium.Env, statistics: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.policies import StoredPolicy
 from jamlab.algorithms.spaces.codec import Codec
-from jamlab.envs.wrapper_statistics import freeze_statistics, last_normaliser
+from jamlab.envs.wrapper_statistics import freeze_statistics, lacks_statistics, last_normaliser
 from jamlab.errors import InputError
 
 LOG_DEVIATION_RANGE = -20.0, 2.0
@@ -41,12 +41,11 @@ class EncodedPolicy(StoredPolicy):
         self._past = None
 
     def prepare(self, env: gymnasium.Env) -> None:
-        if self.codec.normalisation and (normaliser := last_normaliser(env)):
+        normaliser = last_normaliser(env)
+        if (normaliser and not self.codec.normalisation) or lacks_statistics(env, self.codec.wrapper_statistics):
+            raise InputError("env: the policy holds no statistics for NormalizeObservation, which would start afresh")
+        if normaliser:
             normaliser.observation = lambda observation: observation  # the policy does this, as in training
-        elif last_normaliser(env):
-            raise InputError(
-                "env: NormalizeObservation would start afresh, since the policy holds no statistics for it; train again"
-            )
         freeze_statistics(env, self.codec.wrapper_statistics)
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:

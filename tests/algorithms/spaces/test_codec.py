@@ -150,6 +150,8 @@ def test_a_policy_takes_over_the_last_normaliser(tmp_path):
         env.step(0)
     env.env.update_running_mean = False
     assert_all_act_alike(env, tmp_path)
+    with pytest.raises(InputError, match="would start afresh"):
+        load_policy(tmp_path).prepare(wrappers.NormalizeObservation(env.env))
 
 
 @pytest.mark.parametrize("wrap", [Centre, lambda env: wrappers.FlattenObservation(wrappers.NormalizeObservation(env))])
