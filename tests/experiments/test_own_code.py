@@ -11,6 +11,7 @@ from jamlab import experiments
 from jamlab.experiments.spec.code.modules import closure, meaning
 from jamlab.experiments.spec.code.objects import LiveObject
 from jamlab.experiments.spec.resolver import Resolver
+from jamlab.notices import collecting
 
 ENV = """
 import gymnasium
@@ -73,6 +74,10 @@ def test_an_edit_to_an_imported_module_starts_afresh_and_a_comment_does_not(stud
     second = train()
     assert (second["return"], second["git_commit"]) == (2, f"{commit}-dirty") and second["code"] != first["code"]
     assert "wages/rates.py changed since" in second["notes"][0] and Path(first["checkpoint"]).exists()
+
+    with collecting() as notes:
+        assert experiments.evaluate(first["checkpoint"])["return"] == 2
+    assert "wages/rates.py changed since the policy was trained" in notes[0]
 
     rates.write_text("PAY = 2.0\nUNUSED = 1\n")
     assert train(same_code=True)["checkpoint"] == train()["checkpoint"] == second["checkpoint"]

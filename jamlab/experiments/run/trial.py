@@ -131,7 +131,7 @@ class Trial:
         self.save_state({"trainee": trainee.get_state(), "record": self.record})
         about = {"env": spec.env, "algorithm": spec.algorithm, "seed": spec.seed, "trial": spec.key}
         imports = imports_of(spec.env["id"], spec.env.get("wrappers", ()))
-        about |= {"env_steps": trainee.env_steps, "imports": imports, "code": spec.code}
+        about |= {"env_steps": trainee.env_steps, "imports": imports | {"code": spec.code}}
         with tempfile.TemporaryDirectory() as scratch:
             policy.save(path := Path(scratch) / POLICY_FILE, about)
             files = {POLICY_FILE: path.read_bytes()}

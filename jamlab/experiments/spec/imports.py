@@ -10,6 +10,9 @@ import gymnasium
 
 from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
 from jamlab.errors import InputError
+from jamlab.experiments.spec.code.loading import reload_if_edited
+from jamlab.experiments.spec.code.modules import closure
+from jamlab.notices import notify
 
 _added: list[str] = []
 
@@ -65,6 +68,10 @@ def import_again(env_id: str, imports: Mapping[str, Any] | None) -> None:
     """Import what `imports_of` noted: from the working folder if it is there, else from where it was."""
     modules = imports["modules"] if imports else {}
     look_in([Path.cwd(), *(folder for folder in modules.values() if Path(folder).is_dir())])
+    reload_if_edited(found := closure(modules))
+    trained = imports.get("code", {}) if imports else {}
+    if edited := [each.file_name for each in found.values() if trained.get(each.file_name, each.digest) != each.digest]:
+        notify(f"{', '.join(edited)} changed since the policy was trained; it plays the code as it is now.")
     for module, folder in modules.items():
         try:
             importlib.import_module(module)

@@ -12,7 +12,7 @@ from jamlab.experiments.spec.identity import setting_identity
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.experiments.store.sweep_folder import SweepFolder
+from jamlab.experiments.store.sweep_folder import UNUSED, SweepFolder
 from jamlab.files import content_hash, slug
 from jamlab.notices import notify
 from jamlab.settings import canonical, normal_key, same
@@ -101,6 +101,10 @@ def _match(sweep: SweepFolder, resolver: Resolver, single: TrialSpec | None, cod
         else:  # at most spelled otherwise
             precedent = Precedent(precedent.today, precedent.today)
         match.precedents.append(precedent)
+        if "code" in sweep.manifest:  # a file that this setting has come to use, or no longer uses
+            used = resolver.code.hashes(precedent.today.env, precedent.today.algorithm)
+            match.code += [name for name in used if name not in known]
+            match.code += [name for name in stored.code if name not in used and UNUSED not in known.get(name, ())]
     return match if match.precedents else None
 
 

@@ -24,6 +24,7 @@ from jamlab.files import remove_drafts, set_aside, to_json, write_atomically
 
 MANIFEST = "sweep.json"
 STAGES = ("trials", "finals")
+UNUSED = "unused"  # in place of a hash: the same code may also do without this file
 _SPARE = ".sweep.json"  # nothing else holds the MLflow id and a search's suggestions
 _REQUIRED = ("id", "trials", "finals", "suggestions")
 
@@ -103,7 +104,7 @@ class SweepFolder:
             self._write_config(folder, spec)
             make_ready(folder)
             self._write_source(folder, spec, code)
-            for name, digest in spec.code.items():
+            for name, digest in (dict.fromkeys(folder.spec().code, UNUSED) | spec.code).items():
                 accepted[name] = list(dict.fromkeys([*accepted.get(name, []), digest]))
             folders.append(folder)
         return folders

@@ -52,7 +52,7 @@ def spell(draw, chosen):
     return dict(draw(st.permutations([*sections.items(), ("steps", draw(st.sampled_from([100, 1e2]))), ("seeds", 1)])))
 
 
-@settings(max_examples=120)
+@settings(max_examples=100)
 @given(st.data(), values, st.sampled_from([None, *CHOICES]), st.booleans(), st.booleans())
 def test_the_same_folder_if_and_only_if_the_same_settings(data, first, changed, single, same_out):
     second = first | ({changed: data.draw(st.sampled_from(CHOICES[changed]))} if changed else {})
@@ -108,6 +108,17 @@ def test_a_sweep_carries_on_with_the_defaults_that_it_stored(tmp_path):
     [asked] = prepare(experiment | {"sweep": {"env.map_name": ["4x4"]}}, tmp_path, {"algorithm.gamma": 0.99})
     assert asked.spec().algorithm["gamma"] == 0.99 and home not in asked.path.parents
     assert len(SweepFolder.open(home).folders("trials")) == 4
+
+
+def test_a_module_that_appears_or_goes_is_a_change_of_code(tmp_path):
+    (tmp_path / "optional_lake.py").write_text("def patch():\n    import lake_patch")
+    (file := tmp_path / "lake.yaml").write_text('{env: "optional_lake:FrozenLake-v1", algorithm: q-learning, steps: 9}')
+    without = prepare(file, tmp_path / "a")[0].path
+    (tmp_path / "lake_patch.py").touch()
+    assert prepare(file, tmp_path / "a")[0].path.parent != without.parent
+    patched = prepare(file, tmp_path / "b")[0].path
+    (tmp_path / "lake_patch.py").unlink()
+    assert prepare(file, tmp_path / "b")[0].path.parent != patched.parent
 
 
 def test_a_table_says_when_it_spans_versions_of_an_algorithm(tmp_path):

@@ -53,13 +53,13 @@ def serving(modules: Mapping[str, Module]) -> Iterator[None]:
         sys.meta_path.remove(finder)
 
 
-def reload_if_edited(modules: Mapping[str, Module]) -> bool:
+def reload_if_edited(modules: Mapping[str, Module]) -> None:
     """Import these again if one was edited since this process loaded it, as happens in a notebook."""
     held = {name: module for name, module in modules.items() if name in sys.modules and module.is_python}
     held = {name: module for name, module in held.items() if not is_installed(str(module.path))}
     if all(_is_current(sys.modules[name], module) for name, module in held.items()):
         _loaded.update({name: (sys.modules[name], module.digest) for name, module in held.items()})
-        return False
+        return
     for name in held:
         del sys.modules[name]
     with serving(modules), warnings.catch_warnings(action="ignore"):  # Gymnasium warns of each id registered again
@@ -77,7 +77,6 @@ def reload_if_edited(modules: Mapping[str, Module]) -> bool:
     for spec in gymnasium.registry.values():
         spec.entry_point, spec.vector_entry_point = renewed(spec.entry_point), renewed(spec.vector_entry_point)
     REGISTRATIONS.update({key: old._replace(evaluator=renewed(old.evaluator)) for key, old in REGISTRATIONS.items()})
-    return True
 
 
 def _is_current(loaded: Any, module: Module) -> bool:

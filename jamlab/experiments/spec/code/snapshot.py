@@ -28,11 +28,11 @@ class Snapshot:
         self._registrations: dict[str, tuple[Hashes, set[str]]] = {}
         self._files: dict[str, str | None] = {}
 
-    def load(self, values: Any) -> bool:
-        """Read the modules that these settings name. Returns whether edited ones had to be imported again."""
+    def load(self, values: Any) -> None:
+        """Read the modules that these settings name, and import again those that were edited since they were."""
         texts = set(_texts(values))
         roots = _named_modules(texts).union(*(_registered_modules(text) for text in texts & gymnasium.registry.keys()))
-        return self._read(roots)
+        self._read(roots)
 
     def hashes(self, env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> Hashes:
         """What a trial with these resolved sections runs, and the files that its options name."""
@@ -41,8 +41,7 @@ class Snapshot:
         registration, roots = self._registrations[env["id"]]
         key = frozenset(roots | _named_modules(set(_texts([env, algorithm]))))
         if key not in self._closures:
-            self._read(set(key))
-            modules = [self.modules[name] for name in closure(key)]
+            modules = self._read(set(key))
             self._closures[key] = {module.file_name: module.digest for module in modules}
             self._sources |= {module.file_name: module.source for module in modules if module.is_python}
         options = [value for name, value in env.items() if name != "id"]
@@ -60,11 +59,10 @@ class Snapshot:
                 archive.writestr(entry, self._sources[name], zipfile.ZIP_DEFLATED)
         return stream.getvalue()
 
-    def _read(self, roots: set[str]) -> bool:
-        modules = closure(roots)
-        for name, module in modules.items():
-            self.modules.setdefault(name, module)
-        return reload_if_edited({name: self.modules[name] for name in modules})
+    def _read(self, roots: set[str]) -> list[Module]:
+        modules = {name: self.modules.setdefault(name, module) for name, module in closure(roots).items()}
+        reload_if_edited(modules)
+        return list(modules.values())
 
     def _registration(self, env_id: str) -> tuple[Hashes, set[str]]:
         """What a script registered for an environment, and the modules behind that."""
