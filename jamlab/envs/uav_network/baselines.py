@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jamlab.envs.uav_network import exact
+from jamlab.envs.uav_network import exact, game
 from jamlab.envs.uav_network.actions import ActionSet
 from jamlab.envs.uav_network.information import Indices
 from jamlab.envs.uav_network.network import Network, State, build_network
@@ -10,7 +10,16 @@ from jamlab.envs.uav_network.player import Player
 
 
 def optimal(network: Network) -> Player:
-    return Player(network, exact.solve(network))
+    if not exact.needs_recall(network):
+        return Player(network, exact.solve(network))
+    scenario = network.scenario.changed(jammer1={"seen_after": 0}, jammer2={"seen_after": 0})
+    return Player(build_network(scenario, network.task, network.actions, network.reward), exact.solve(network, True))
+
+
+def minimax(network: Network) -> Player:
+    """The mixed strategy with the best return against its own worst jammer."""
+    arena = game.arena_of(network)
+    return Player(arena, game.solve_game(arena)).moved_to(network)
 
 
 def uniformly_random(network: Network) -> Player:
@@ -33,7 +42,7 @@ def default_scan(network: Network) -> Player:
     round_trip = np.concatenate([aims[::-1], aims])
 
     def choose(state: State) -> Indices:
-        return round_trip[state.situation // own.per_step % len(round_trip)]
+        return round_trip[state.situation // own.sightings % len(round_trip)]
 
     return Player(own, choose)
 

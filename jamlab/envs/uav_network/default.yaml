@@ -33,8 +33,9 @@ target:
 jammer1:                       # rides on the target and jams the transmit band
   behaviour: script            # script, hop, sweep or follow
   script_ghz: [9.4, 9.0, 9.8, 9.2, 9.4, 9.6, 9.0, 9.4, 9.8, 9.2]
-  channels_ghz: [9.0, 9.2, 9.4, 9.6, 9.8]    # for hop and sweep
+  channels_ghz: [9.0, 9.2, 9.4, 9.6, 9.8]    # for hop and sweep, and all that the worst jammer may use
   delay: 1                     # for follow, in steps
+  seen_after: 0                # how many steps late the radar learns its frequency, or never
   power_db: 25
   bandwidth_mhz: 400
 
@@ -43,6 +44,7 @@ jammer2:                       # stands still, scans its beam over the relay's t
   script_ghz: [10.6, 11.0, 10.2, 10.6, 10.8, 10.4, 10.6, 10.2, 11.0, 10.8]
   channels_ghz: [10.2, 10.4, 10.6, 10.8, 11.0]
   delay: 1
+  seen_after: 0
   power_db: 50
   bandwidth_mhz: 400
   position: [0, 0]

@@ -22,9 +22,9 @@ Observation = dict[str, Any]
 class UavNetworkEnv(gymnasium.Env[Observation, int]):
     """Two UAV swarms watch a moving target and forward its echoes through a relay, while two jammers interfere.
 
-    Observation: a dictionary. `situation` numbers the step and the jammers' state; `relay` is the relay's cell;
-    `move_class` is how far it must move in this step (0: at most one cell, 1: two, 2: more); `action_mask` is 1 for
-    the actions that obey that.
+    Observation: a dictionary. `situation` numbers the step and what the radar sees of the jammers; `relay` is the
+    relay's cell; `move_class` is how far it must move in this step (0: at most one cell, 1: two, 2: more);
+    `action_mask` is 1 for the actions that obey that.
 
     Action: one number for the relay's cell, the aim, the transmit and forwarding frequencies and the beam width;
     `network.actions.decode(action)` spells it out. A forbidden move ends at the nearest allowed cell.
@@ -79,7 +79,7 @@ class UavNetworkEnv(gymnasium.Env[Observation, int]):
         return frame_pixels(self.network, self._mission)
 
     def _observe(self, state: State) -> Observation:
-        return {name: rows[0] for name, rows in self.network.observe(state, self.options.observe_mask).items()}
+        return {name: rows[0] for name, rows in _observe(self.network, state, self.options).items()}
 
 
 class UavNetworkVectorEnv(VectorEnv):
@@ -118,7 +118,7 @@ class UavNetworkVectorEnv(VectorEnv):
         outcome, info = _step(self.network, self._state, np.asarray(actions).reshape(self.num_envs), self.np_random)
         info["_information"], info["_redirected"] = ~nobody, ~nobody
         self._state, self._ended = outcome.state, bool(outcome.ended[0])
-        observations = self.network.observe(outcome.state, self.options.observe_mask)
+        observations = _observe(self.network, outcome.state, self.options)
         if self._ended and self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
             last = [dict(zip(observations, parts, strict=True)) for parts in zip(*observations.values(), strict=True)]
             info = {"final_obs": np.array(last), "_final_obs": ~nobody, "final_info": info, "_final_info": ~nobody}
@@ -127,16 +127,20 @@ class UavNetworkVectorEnv(VectorEnv):
 
     def _restart(self) -> Observation:
         self._state, self._ended = self.network.start(self.num_envs, self.np_random), False
-        return self.network.observe(self._state, self.options.observe_mask)
+        return _observe(self.network, self._state, self.options)
 
 
 def _spaces(network: Network, options: UavNetworkOptions) -> tuple[spaces.Dict, spaces.Discrete]:
     cells, classes, _ = network.rules.allowed.shape
-    sizes = zip(State._fields, (network.situations, cells, classes), strict=True)
+    sizes = zip(State._fields, (network.steps * network.sightings, cells, classes), strict=True)
     parts: dict[str, spaces.Space[Any]] = {name: spaces.Discrete(size) for name, size in sizes}
     if options.observe_mask:
         parts["action_mask"] = spaces.MultiBinary(network.actions.size)
     return spaces.Dict(parts), spaces.Discrete(network.actions.size)
+
+
+def _observe(network: Network, state: State, options: UavNetworkOptions) -> Observation:
+    return network.observe(network.seen(state), options.observe_mask)
 
 
 def _step(

@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.policy import Policy
-from jamlab.envs.uav_network import baselines
+from jamlab.envs.uav_network import baselines, exact, game
 from jamlab.envs.uav_network.network import State
 from jamlab.envs.uav_network.options import UavNetworkOptions
 from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.transfer import familiar_situations
 from jamlab.errors import InputError
+from jamlab.notices import notify
 
 _JAMMER_BEHAVIOURS = ["script", "hop", "sweep", "follow"]
 
 
 class UavNetworkEvaluator(Evaluator):
-    """The whole state is in view, so a policy's value follows from the tables without episodes."""
+    """A policy's value follows from the tables without episodes, and so does its value against the worst jammer."""
 
     options_model = UavNetworkOptions
     policy_options = ("observe_mask", "actions")
@@ -39,6 +39,15 @@ class UavNetworkEvaluator(Evaluator):
         super().__init__(env_id, options)
         self.settings = UavNetworkOptions.parse(options)
         self.network = self.settings.network()
+        self.optimum_is_upper_bound = exact.needs_recall(self.network)
+
+    @cached_property
+    def game_value(self) -> float | None:
+        """The most that a policy can be sure of against jammers that fight back; None if the game is too large."""
+        if reason := game.why_too_large(self.network):
+            notify(f"No worst jammer and no minimax baseline are computed: {reason}.")
+            return None
+        return game.solve_game(game.arena_of(self.network)).value
 
     @cached_property
     def optimal(self) -> Player:
@@ -60,46 +69,59 @@ class UavNetworkEvaluator(Evaluator):
         trained = UavNetworkOptions.parse(trained_options)
         if trained == self.settings:
             return policy
-        familiar = familiar_situations(trained.network(), self.network)
-
-        def choose(state: State) -> NDArray[Any]:
-            known = state._replace(situation=familiar[state.situation])
-            return policy.probabilities(self.network.observe(known, trained.observe_mask))
-
-        return Player(self.network, choose)
+        if not policy.memoryless:
+            familiar = familiar_situations(trained.network(), self.network)
+            if not np.array_equal(familiar, np.arange(len(familiar))):
+                raise InputError(
+                    "env: a policy with memory cannot play jammers whose situations are numbered otherwise"
+                )
+            return super().adapt(policy, trained_options)
+        home = Player(
+            trained.network(), lambda seen: policy.probabilities(self.network.observe(seen, trained.observe_mask))
+        )
+        return home.moved_to(self.network)
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
         """`information_score` is the return under the information reward, without any cost of motion."""
         if not policy.memoryless:
             return super().score(policy, greedy, final)
         player = self.player(policy, greedy)
-        return {
+        scores = {
             "return": player.expected_return,
             "episode_length": float(self.network.steps),
             "information_score": float(player.score_curve.mean()),
             "raw_information": player.raw_information,
         }
+        if final and self.game_value is not None:
+            worst = player.worst_jammer.value
+            scores |= {"worst_case_return": worst, "exploitability": round(self.game_value - worst, 12) + 0.0}
+        return scores
 
     def baseline_policies(self) -> dict[str, Policy]:
         return {
             "random": baselines.uniformly_random(self.network),
             "default-scan": baselines.default_scan(self.network),
             "sir-only": baselines.sir_only(self.network),
-        }
+        } | ({} if self.game_value is None else {"minimax": baselines.minimax(self.network)})
 
     def facts(self) -> dict[str, float]:
         clear_of_first, clear_of_second = self.optimal.clear_shares
-        return {
-            "situations": self.network.situations,
+        facts = {
+            "situations": self.network.steps * self.network.sightings,
             "actions": self.network.actions.size,
             "optimal_raw_information": self.optimal.raw_information,
             "optimal_usual_width_deg": self.optimal.usual_width_deg,
             "optimal_clear_of_jammer1": clear_of_first,
             "optimal_clear_of_jammer2": clear_of_second,
         }
+        if self.game_value is not None:
+            facts["game_value"] = self.game_value
+            if not self.optimum_is_upper_bound:
+                facts["optimal_worst_case_return"] = self.optimal.worst_jammer.value
+        return facts
 
     def describe(self, policy: Policy) -> list[dict[str, Any]]:
-        """The likeliest action at each step, and the step's mean score beside that of the optimal policy."""
+        """At each step: the likeliest action, the mean score beside the optimum's, and the worst jammer's reply."""
         if not policy.memoryless:
             return []
         player = self.player(policy)
@@ -112,6 +134,9 @@ class UavNetworkEvaluator(Evaluator):
             rows.append(
                 {"step": step, **settings, "share": shares.max(), "score": scores[step], "optimal score": best[step]}
             )
+        if self.game_value is not None:
+            for row, first, second in zip(rows, *player.worst_jammer.usual_ghz, strict=True):
+                row["worst jammer, GHz"] = f"{first:g} and {second:g}"
         return rows
 
     def render(self, policy: Policy, path: Path, seed: int = 0) -> None:

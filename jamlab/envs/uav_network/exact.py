@@ -1,18 +1,20 @@
 """Exact values, without sampling: the optimum by backward induction, and any policy by propagating probabilities."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from jamlab.envs.uav_network.information import Floats, Indices
 from jamlab.envs.uav_network.network import Network, State
+from jamlab.envs.uav_network.sight import is_unknown
 from jamlab.envs.uav_network.stepping import carry_out
 
-# From states to one action each, or to one row of action probabilities each.
+# From seen states to one action each, or to one row of action probabilities each.
 Chooser = Callable[[State], NDArray[Any]]
 
 _ENTRIES_AT_ONCE = 2_000_000
@@ -27,8 +29,19 @@ class Optimum:
         return self.actions[state]
 
 
-def solve(network: Network) -> Optimum:
-    """The best policy among those that keep to the relay's rules."""
+def needs_recall(network: Network) -> bool:
+    """Whether the past says more about the jammers than the observation does."""
+    jammers, steps = network.scenario.jammers, range(network.steps)
+    return any(
+        is_unknown(jammer, step, True) != is_unknown(jammer, step, False) for jammer in jammers for step in steps
+    )
+
+
+def solve(network: Network, recall: bool = False) -> Optimum:
+    """The best policy that keeps to the relay's rules, if states that it cannot tell apart are equally likely.
+
+    With `recall` it is told all of the past, which no policy can beat, and it reads true situations, not observed ones.
+    """
     rules, per_step, scores = network.rules, network.per_step, network.rewarded.mean_score
     cells, classes, _ = rules.allowed.shape
     cell_of_action = np.arange(network.actions.size) // network.per_cell
@@ -38,13 +51,18 @@ def solve(network: Network) -> Optimum:
         branches = np.moveaxis(network.successors, 2, 0)
         future = reduce(np.add, (value[branch] for branch in branches)) / len(branches)
         returns = scores[step * per_step : (step + 1) * per_step] / network.steps
-        returns = (returns + future[:, network.cue, cell_of_action]).reshape(per_step, cells, -1)
+        returns = (returns + future[:, network.cue, cell_of_action]).reshape(*(m.states for m in network.jammers), -1)
+        for axis, jammer in enumerate(network.scenario.jammers):
+            if is_unknown(jammer, step, recall):
+                returns[:] = returns.mean(axis=axis, keepdims=True)
+        returns = returns.reshape(per_step, cells, -1)
         best_settings, best = returns.argmax(axis=2), returns.max(axis=2)
         for cell, penalty in enumerate(rules.penalty):
             after_move = best[:, None, :] - penalty
             destination = after_move.argmax(axis=2)
             actions[step, :, cell] = destination * network.per_cell + np.take_along_axis(best_settings, destination, 1)
             value[:, cell] = after_move.max(axis=2) @ rules.class_probabilities
+    actions = actions if recall else actions[:, network.sight.implied]
     return Optimum(
         float(value[network.first_situations, network.start_cell].mean()), actions.reshape(-1, cells, classes)
     )
@@ -70,37 +88,51 @@ class Occupancy:
 
 
 def propagate(network: Network, choose: Chooser) -> Occupancy:
-    rules, per_step, size = network.rules, network.per_step, network.actions.size
-    cells = len(rules.cost)
-    reached = np.zeros((per_step, cells))
-    reached[network.first_situations, network.start_cell] = 1 / len(network.first_situations)
-    moves = np.zeros(rules.cost.shape)
+    rules, sight, per_step = network.rules, network.sight, network.per_step
+    cells, classes, _ = rules.allowed.shape
+    reached = np.zeros((*sight.sighting.shape, cells))  # [backlog, the jammers' state, relay]
+    reached[0, network.first_situations, network.start_cell] = 1 / len(network.first_situations)
+    moves, views_shape = np.zeros(rules.cost.shape), (network.steps * network.sightings, cells, classes)
     entries = []
     for step in range(network.steps):
-        weights = reached[:, :, None] * rules.class_probabilities
-        live = np.argwhere(weights > 0)
-        carried_out = np.zeros(per_step * size)
-        for chunk in np.array_split(live, 1 + len(live) * size // _ENTRIES_AT_ONCE):
-            jammers, relay, move_class = chunk.T
-            row, asked, chance = _choices(choose(State(step * per_step + jammers, relay, move_class)))
-            mass = weights[jammers, relay, move_class][row] * chance
-            destination, action = carry_out(rules.destination, network.per_cell, relay[row], move_class[row], asked)
-            np.add.at(carried_out, jammers[row] * size + action, mass)
-            np.add.at(moves, (relay[row], destination), mass)
-        (taken,) = carried_out.nonzero()
-        (jammers, action), mass = np.divmod(taken, size), carried_out[taken]
-        entries.append((step * per_step + jammers, action, mass, np.full(len(taken), step)))
+        weights = reached[..., None] * rules.class_probabilities
+        backlog, jammers, *context = live = weights.nonzero()
+        # The policy is asked once for each view. A source is all that, with the action, decides what follows.
+        observed = step * network.sightings + sight.sighting[backlog, jammers]
+        views, view = np.unique(np.ravel_multi_index((observed, *context), views_shape), return_inverse=True)
+        sources, source = np.unique(sight.next_backlog[backlog, jammers] * per_step + jammers, return_inverse=True)
+        met, seen = sparse.csc_array((weights[live], (source, view))), State(*np.unravel_index(views, views_shape))
+        view_mass, flows = np.bincount(view, weights[live]), np.zeros((len(sources), network.actions.size))
+        for part, taken in carried_out(network, choose, seen):
+            flows += (met[:, part] @ taken).toarray()
+            move = seen.relay[part][taken.row], taken.col // network.per_cell
+            np.add.at(moves, move, view_mass[part][taken.row] * taken.data)
+        source, action = flows.nonzero()
+        (backlog, jammers), mass = np.divmod(sources[source], per_step), flows[source, action]
+        entries.append((step * per_step + jammers, action, mass, np.full(len(mass), step)))
         reached = np.zeros_like(reached)
         for branch in np.moveaxis(network.successors, 2, 0):
-            np.add.at(reached, (branch[jammers, network.cue[action]], action // network.per_cell), mass)
+            np.add.at(reached, (backlog, branch[jammers, network.cue[action]], action // network.per_cell), mass)
         reached /= network.successors.shape[2]
     situation, action, probability, steps = map(np.concatenate, zip(*entries, strict=True))
     return Occupancy(situation, action, probability, steps, moves)
 
 
-def _choices(answer: NDArray[Any]) -> tuple[Indices, Indices, Floats | float]:
+def carried_out(network: Network, choose: Chooser, seen: State) -> Iterator[tuple[slice, sparse.coo_array]]:
+    """Part by part, the chance in each state of each action, once forbidden moves are redirected."""
+    size = network.actions.size
+    at_once = 1 + _ENTRIES_AT_ONCE // size
+    for start in range(0, len(seen.relay), at_once):
+        part = slice(start, start + at_once)
+        _, relay, move_class = state = State(*(column[part] for column in seen))
+        row, asked, chance = _choices(choose(state))
+        _, action = carry_out(network.rules.destination, network.per_cell, relay[row], move_class[row], asked)
+        yield part, sparse.coo_array((chance, (row, action)), (len(relay), size))
+
+
+def _choices(answer: NDArray[Any]) -> tuple[Indices, Indices, Floats]:
     """A chooser's answer as state numbers, actions and their chances."""
     if answer.ndim == 1:
-        return np.arange(len(answer)), answer, 1.0
+        return np.arange(len(answer)), answer, np.ones(len(answer))
     row, action = answer.nonzero()
     return row, action, answer[row, action] / answer.sum(axis=1, dtype=float)[row]

@@ -1,4 +1,4 @@
-"""How a jammer chooses its frequency: a small machine whose state is part of the radar's situation."""
+"""How a jammer chooses its frequency: a small machine whose state is part of the network's situation."""
 
 from dataclasses import dataclass
 
@@ -25,11 +25,14 @@ class JammerMachine:
         return self.successors.shape[1]
 
 
+def count_frequencies(jammer: Jammer, radar_levels: int) -> int:
+    """How many frequencies it may be on at one step."""
+    return {"script": 1, "follow": radar_levels}.get(jammer.behaviour, len(jammer.channels_ghz))
+
+
 def count_states(jammer: Jammer, radar_levels: int) -> int:
     """The machine's size, known without building it."""
-    if jammer.behaviour == "follow":
-        return radar_levels**jammer.delay
-    return 1 if jammer.behaviour == "script" else len(jammer.channels_ghz)
+    return count_frequencies(jammer, radar_levels) ** (jammer.delay if jammer.behaviour == "follow" else 1)
 
 
 def build_machine(jammer: Jammer, radar_ghz: tuple[float, ...], steps: int) -> JammerMachine:

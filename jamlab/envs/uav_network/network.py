@@ -20,10 +20,11 @@ from jamlab.envs.uav_network.information import (
 from jamlab.envs.uav_network.jammers import build_machine
 from jamlab.envs.uav_network.motion import build_rules
 from jamlab.envs.uav_network.scenario import Scenario
+from jamlab.envs.uav_network.sight import build_sight, sighted_ghz
 
 
 class State(NamedTuple):
-    """One entry per mission. This is the whole Markov state, and the agent sees all of it."""
+    """One entry per mission. This is the whole Markov state; `Network.seen` gives what the radar sees of it."""
 
     situation: Indices
     relay: Indices
@@ -41,7 +42,9 @@ class Outcome(NamedTuple):
 class Network:
     """One task in one scenario with one action set. Every table is indexed by situation and action.
 
-    A situation numbers the step and both jammers' states, with the step as the slowest digit.
+    A situation numbers the step and both jammers' states, with the step as the slowest digit. In a mission's
+    `State`, a still slower digit holds the backlog of frequencies that the radar has yet to see. An observed situation
+    numbers the step and both sightings. With both jammers in view, all three are the same number.
     """
 
     def __init__(self, scenario: Scenario, task: str, actions: ActionSet, reward: str) -> None:
@@ -58,6 +61,12 @@ class Network:
         self.per_step = first.states * second.states
         self.situations = self.steps * self.per_step
         self.first_situations = np.add.outer(first.first * second.states, second.first).ravel()
+
+        watched = list(zip(scenario.jammers, self.jammers, strict=True))
+        self.in_view = all(jammer.seen_after == 0 for jammer in scenario.jammers)
+        self.sight = build_sight(*watched[0]).beside(build_sight(*watched[1]))
+        self.sighted_ghz = [sighted_ghz(*pair) for pair in watched]
+        self.sightings = len(self.sight.implied)
 
         # A cue is what the jammers hear of an action. It is all that the next situation depends on.
         levels = actions.levels(np.arange(actions.size))
@@ -112,13 +121,28 @@ class Network:
         count, branches, law = len(asked), self.successors.shape[2], self.scenario.fluctuation
         echo = random.gamma(GAMMA_SHAPE[law], 1 / GAMMA_SHAPE[law], count) if law else np.ones(count)
         branch = random.integers(branches, size=count) if branches > 1 else np.zeros(count, np.int64)
+        late = len(self.sight.next_backlog) > 1
+        backlog, row = np.divmod(state.situation, self.situations) if late else (0, state.situation)
         try:
-            situation, relay, *results = stepping.advance(*self._step_tables, *state, asked, echo, branch)
+            situation, relay, *results = stepping.advance(*self._step_tables, row, *state[1:], asked, echo, branch)
         except IndexError:
             raise InvalidAction(f"actions run from 0 to {self.actions.size - 1}, not {asked}") from None
+        if late:
+            following = np.where(situation == row, backlog, self.sight.next_backlog[backlog, row % self.per_step])
+            situation += following * self.situations
         return Outcome(State(situation, relay, self._draw_classes(count, random)), *results)
 
+    def seen(self, state: State) -> State:
+        """The state with its observed situation."""
+        if self.in_view:
+            return state
+        backlog, step, jammers = np.unravel_index(
+            state.situation, (len(self.sight.sighting), self.steps, self.per_step)
+        )
+        return state._replace(situation=step * self.sightings + self.sight.sighting[backlog, jammers])
+
     def observe(self, state: State, with_mask: bool) -> dict[str, NDArray[Any]]:
+        """The observations of a state that is `seen`."""
         observations: dict[str, NDArray[Any]] = dict(zip(State._fields, map(np.ndarray.copy, state), strict=True))
         if with_mask:
             cells = self.rules.allowed[state.relay, state.move_class]
@@ -127,7 +151,8 @@ class Network:
 
     def jammer_ghz(self, situation: Indices) -> tuple[Floats, Floats]:
         first, second = self.jammers
-        step, first_state, second_state = np.unravel_index(situation, (self.steps, first.states, second.states))
+        digits = self.steps, first.states, second.states
+        step, first_state, second_state = np.unravel_index(situation % self.situations, digits)
         return first.frequency_ghz[step, first_state], second.frequency_ghz[step, second_state]
 
     @cached_property

@@ -6,8 +6,9 @@ from pydantic import Field, field_validator, model_validator
 
 from jamlab.envs.scenario_files import load_scenario
 from jamlab.envs.uav_network.actions import ActionSet
-from jamlab.envs.uav_network.jammers import count_states
+from jamlab.envs.uav_network.jammers import count_frequencies, count_states
 from jamlab.envs.uav_network.scenario import ANY_CASE, Scenario
+from jamlab.envs.uav_network.sight import count_backlogs
 from jamlab.errors import InputError
 from jamlab.settings import Settings
 
@@ -34,13 +35,16 @@ class UavNetworkOptions(Settings):
     def _refuse_oversized_tables(self) -> Self:
         scenario, grid = self.scenario, self.scenario.grid(self.actions)
         jammer_states = count_states(scenario.jammer1, grid.transmit) * count_states(scenario.jammer2, grid.forward)
+        for jammer, levels in zip(scenario.jammers, (grid.transmit, grid.forward), strict=True):
+            # Of the frequencies that are not yet seen, the newest follows from the state.
+            jammer_states *= max(1, count_backlogs(jammer, levels) // count_frequencies(jammer, levels))
         situations, actions = scenario.steps * jammer_states, scenario.size_of(grid)
         entries = situations * actions
         if entries > MAX_TABLE_ENTRIES:
             raise InputError(
                 f"the scenario's table would have {situations:,} situations by {actions:,} actions: {entries:,} "
                 f"entries, about {entries * BYTES_PER_ENTRY / 1e9:,.1f} GB. The limit is {MAX_TABLE_ENTRIES:,} "
-                "entries; use fewer actions, steps or channels, or a shorter delay"
+                "entries; use fewer actions, steps or channels, or a shorter delay or seen_after"
             )
         return self
 

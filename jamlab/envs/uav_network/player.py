@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.policy import Policy, draw_actions
-from jamlab.envs.uav_network import exact
+from jamlab.envs.uav_network import exact, game
 from jamlab.envs.uav_network.information import Floats
 from jamlab.envs.uav_network.links import linear
 from jamlab.envs.uav_network.network import Network, Outcome, State
+from jamlab.envs.uav_network.transfer import familiar_situations
+from jamlab.envs.uav_network.worst_jammer import WorstJammer, find_worst_jammer
 
 Mission = list[tuple[State, Outcome]]  # one pair a step, each for a single mission
 
@@ -23,6 +25,22 @@ class Player(Policy):
 
     network: Network
     choose: exact.Chooser
+    home: "Player | None" = None  # the same policy in the network that it was made for, if that is another
+
+    def moved_to(self, network: Network) -> "Player":
+        """The same policy among other jammers. It is shown the nearest situation that it knows."""
+        home = self.home or self
+        familiar = familiar_situations(home.network, network)
+        return Player(network, lambda state: home.choose(state._replace(situation=familiar[state.situation])), home)
+
+    @cached_property
+    def worst_jammer(self) -> WorstJammer:
+        home, arena = self.home or self, game.arena_of(self.network)
+        return find_worst_jammer(arena, home.choose, familiar_situations(home.network, arena))
+
+    def play_worst_jammer(self, missions: int, seed: int = 0) -> Floats:
+        """The returns of that many missions against it. Their expectation is `worst_jammer.value`."""
+        return self.worst_jammer.play(self.moved_to(self.worst_jammer.arena).choose, missions, seed)
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
         answer = self.choose(State(*(np.asarray(observations[name]) for name in State._fields)))
@@ -95,7 +113,7 @@ class Player(Policy):
         random = np.random.default_rng(seed)
         state, mission = self.network.start(1, random), []
         for _ in range(self.network.steps):
-            answer = self.choose(state)
+            answer = self.choose(self.network.seen(state))
             outcome = self.network.advance(state, answer if answer.ndim == 1 else draw_actions(answer, random), random)
             mission.append((state, outcome))
             state = outcome.state

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
 from jamlab.errors import InputError
 from jamlab.settings import Settings, normal_key
@@ -14,6 +14,7 @@ from jamlab.yaml_input import read_yaml
 
 MAX_STEPS = 1000
 MAX_LEVELS = 32
+MAX_DELAY = 8
 
 
 def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -26,6 +27,13 @@ def _low_then_high(values: tuple[float, float]) -> tuple[float, float]:
     if values[0] > values[1]:
         raise ValueError(f"give the lower value first, not {list(values)}")
     return values
+
+
+def _lateness(given: Any) -> Any:
+    text = str(given).strip().lower().removesuffix(".0")
+    if text != "never" and text not in map(str, range(MAX_DELAY + 1)):
+        raise ValueError(f"should be a number of steps from 0 to {MAX_DELAY}, or never, not {repr(given)[:60]}")
+    return text if text == "never" else int(text)
 
 
 ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
@@ -88,9 +96,18 @@ class Jammer(Settings):
     behaviour: Annotated[Literal["script", "hop", "sweep", "follow"], ANY_CASE]
     script_ghz: tuple[Gigahertz, ...] = Field(min_length=1, max_length=MAX_STEPS)
     channels_ghz: tuple[Gigahertz, ...] = Field(min_length=1, max_length=MAX_LEVELS)
-    delay: int = Field(ge=1, le=8)
+    delay: int = Field(ge=1, le=MAX_DELAY)
+    seen_after: Annotated[int | Literal["never"], BeforeValidator(_lateness)]
     power_db: Decibels
     bandwidth_mhz: Megahertz
+
+    @model_serializer(mode="wrap")
+    def _as_released(self, dump: Any) -> dict[str, Any]:
+        """Version 1 had no `seen_after`. Leaving out its default keeps the identity of stored trials."""
+        return {key: value for key, value in dump(self).items() if (key, value) != ("seen_after", 0)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"__dict__": {"seen_after": 0} | state["__dict__"]})
 
 
 class ScanningJammer(Jammer):
@@ -159,6 +176,10 @@ class Scenario(Settings):
     @property
     def steps(self) -> int:
         return len(self.target.path_x)
+
+    @property
+    def jammers(self) -> tuple[Jammer, Jammer]:
+        return self.jammer1, self.jammer2
 
     def size_of(self, grid: Grid) -> int:
         return len(grid.relay_x) * len(self.target.cells_x) * grid.transmit * grid.forward * grid.width

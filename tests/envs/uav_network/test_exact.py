@@ -33,9 +33,8 @@ def test_reference_values_under_the_calibrated_gain_law(task, optimum, with_cost
     best = evaluator.optimal_return()
     assert best == pytest.approx(optimum, abs=5e-4)
     assert evaluator.optimal.choose.value == pytest.approx(best)  # backward induction and forward propagation agree
-    assert {name: score["return"] / best for name, score in evaluator.baselines().items()} == pytest.approx(
-        shares, abs=0.005
-    )
+    policies = evaluator.baseline_policies()
+    assert {name: policies[name].expected_return / best for name in shares} == pytest.approx(shares, abs=0.005)
     assert evaluator.facts()["optimal_usual_width_deg"] == pytest.approx(width, abs=0.05)
     costly = evaluator_of(task, gain_exponent=0.25, relay={"motion": "cost"})
     assert costly.optimal_return() == pytest.approx(with_cost, abs=5e-4)
@@ -140,7 +139,7 @@ def test_exact_scores_match_simulation(scenario):
     envs = gymnasium.make_vec(ENV, 1500, task="localisation", scenario=scenario, observe_mask=False)
     for policy in (evaluator.optimal, FixedPolicy(np.random.default_rng(0).dirichlet(np.full(1125, 0.05)))):
         simulated = run_episodes(envs, policy, seed=1).summary()
-        assert evaluator.score(policy)["return"] == pytest.approx(
+        assert evaluator.score(policy, final=False)["return"] == pytest.approx(
             simulated["return"], abs=4 * simulated["return_standard_error"]
         )
 
