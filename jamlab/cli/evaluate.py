@@ -35,6 +35,7 @@ def evaluate(
 ) -> None:
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
+    from jamlab.envs.worst_case import WORST_CASE_SCORES
     from jamlab.experiments.spec.labels import value_text
 
     with quiet_stdout(as_json):
@@ -56,11 +57,11 @@ def evaluate(
     scores |= {f"baseline {name}": value for name, value in result["baselines"].items()}
     _print_rows([{"": name, result["policy"]: value} for name, value in scores.items()], as_json)
     _print_rows(result["behaviour"], as_json)
-    shown = [key for key in ("return", "success", "optimal_return") if result.get(key) is not None]
+    shown = [key for key in ("return", "success", "optimal_return", *WORST_CASE_SCORES) if result.get(key) is not None]
     conditions = [
         {"condition": f"{each['key']}={value_text(each['value'])}"}
         | {key.replace("_", " "): each.get(key) for key in shown}
-        | each["baselines"]
+        | {name: each["baselines"].get(name, "-") for name in result["baselines"]}
         for each in result["conditions"]
     ]
     _print_rows(conditions, as_json)

@@ -84,6 +84,11 @@ def solve(experiment: ExperimentArgument, overrides: SetOption = None, as_json: 
     columns = [
         {"optimum": _number(case["optimal_return"]) + " (upper bound)" * case["optimum_is_upper_bound"]}
         | {name.replace("_", " "): _number(value) for name, value in (case["baselines"] | case["facts"]).items()}
+        | {
+            f"{name}, worst case": _number(scores["worst_case_return"])
+            for name, scores in case["baseline_scores"].items()
+            if "worst_case_return" in scores
+        }
         for case in result["cases"]
     ]
     names = dict.fromkeys(name for column in columns for name in column)

@@ -12,6 +12,10 @@ class _Scores(TypedDict, total=False):
     episode_length: float
     success: float
     sampled_return: float
+    worst_case_return: float
+    exploitability: float
+    sampled_worst_case_return: float
+    sampled_exploitability: float
     episodes_cut: float
 
 
@@ -45,6 +49,12 @@ class TrainResult(TrialResult, _Remarks):
     """The trial that `train` ran, with the `notes` and `warnings` that the command printed."""
 
 
+class Estimate(TypedDict):
+    iqm: float
+    low: float | None
+    high: float | None
+
+
 class GroupResult(TypedDict):
     """One row of the closing table: a setting's interquartile mean over seeds, and its 95% interval."""
 
@@ -62,6 +72,10 @@ class GroupResult(TypedDict):
     seeds: int
     failed: int
     stopped: int
+    worst_case_return: NotRequired[Estimate]
+    exploitability: NotRequired[Estimate]
+    sampled_worst_case_return: NotRequired[Estimate]
+    sampled_exploitability: NotRequired[Estimate]
     episodes_cut: NotRequired[float]
 
 

@@ -1,11 +1,13 @@
 """`evaluate`: score a policy where it was trained, and under conditions that it never met."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 from jamlab import __version__
 from jamlab.envs import evaluator_class
+from jamlab.envs.worst_case import WORST_CASE_SCORES, sampled_scores
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, changed_env, load_policy_under_test
 from jamlab.experiments.results import Evaluation
@@ -70,8 +72,7 @@ def evaluate(
     if render is not None:
         evaluator.render(policy, user_path(render), seed)
     result = {"policy": tested.name, "training_run": tested.training_run, **_measure(tested, env)}
-    if policy.stochastic:
-        result["sampled_return"] = evaluator.score(policy, greedy=False)["return"]
+    result |= sampled_scores(evaluator, policy)
     result |= {"behaviour": evaluator.describe(policy), "render": None if render is None else str(render)}
     result["conditions"] = [{"key": key, "value": value, **_measure(tested, case)} for key, value, case in cases]
     return cast(Evaluation, result | (_save(result, env, user_path(out)) if cases else {}))
@@ -112,8 +113,10 @@ def _save(result: dict[str, Any], env: Mapping[str, Any], out: Path) -> dict[str
     stored = {"format": EVALUATION_FORMAT, "jamlab": __version__, "env": env, **result, "render": None}
     folder = out / "evaluation" / f"{slug(result['policy'])}-{content_hash(stored, 10)}"
     conditions, columns = result["conditions"], ["return", "success", "optimal_return"]
+    columns += [name for name in WORST_CASE_SCORES if name in result]
     rows = [
-        [each["key"], _cell(each["value"]), *map(each.get, columns), *each["baselines"].values()] for each in conditions
+        [each["key"], _cell(each["value"]), *map(each.get, columns), *map(each["baselines"].get, result["baselines"])]
+        for each in conditions
     ]
     write_atomically(folder / "evaluation.json", to_json(stored, indent=1))
     write_csv(folder / "conditions.csv", ["key", "value", *columns, *result["baselines"]], rows)
@@ -150,7 +153,7 @@ def _plot(name: str, conditions: list[dict[str, Any]]) -> bytes:
             label = "optimum with the state in view" if bound else "optimum"
             axes.plot(places, [each["optimal_return"] for each in points], "k:_", label=label)
         for baseline, colour in zip(points[0]["baselines"], COLOURS[1:], strict=False):
-            returns = [each["baselines"][baseline] for each in points]
+            returns = [each["baselines"].get(baseline, math.nan) for each in points]
             axes.plot(places, returns, ".--", color=colour, linewidth=1, label=baseline)
         axes.set(xlabel=plain_label(key), ylabel="true return")
     for axes in panels[len(keys) :]:

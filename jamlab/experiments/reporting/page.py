@@ -56,6 +56,7 @@ def write_report(sweep: SweepFolder) -> list[Path]:
         page.figure(
             plots.final_scores(best_first[:MOST_RANKED]), "Interquartile mean, its 95% interval, and each seed."
         )
+        _add_worst_cases(page, groups)
         _add_curves(page, groups)
         _add_comparisons(page, best_first)
     axes = sorted(
@@ -90,6 +91,17 @@ def _add_table(page: Page, groups: Sequence[Group]) -> None:
     page.table(headings, rows, " ".join(note for note in notes if note != TOO_FEW_SEEDS))
     if TOO_FEW_SEEDS in notes:
         page.note(TOO_FEW_SEEDS, "warning")
+
+
+def _add_worst_cases(page: Page, groups: Sequence[Group]) -> None:
+    known = [group for group in groups if any("worst_case_return" in trial for trial in group.trials)]
+    known = [group for group in known if "worst_case_return" in group.summary()]
+    if known:
+        page.heading("Against the worst opponent")
+        panels = _by_environment(known[:MOST_RANKED])
+        rows = {title: [(text, group.summary()) for text, group in members] for title, members in panels.items()}
+        cut = f" The first {MOST_RANKED} of {len(known)} settings." * (len(known) > MOST_RANKED)
+        page.figure(plots.worst_cases(rows), f"The gap from the worst case to the game's value is exploitability.{cut}")
 
 
 def _by_environment(groups: Sequence[Group]) -> dict[str, list[tuple[str, Group]]]:

@@ -1,7 +1,7 @@
 """The figures of a sweep's report."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,6 +64,30 @@ def final_scores(groups: Sequence[Group]) -> "Figure":
         axes.plot(iqm(group.returns), row, "o", color=COLOURS[0])
     axes.set_yticks(range(len(groups)), [plain_label(group.label[:60]) for group in groups], fontsize=8)
     axes.set(xlabel="final true return", ylim=(len(groups) - 0.5, -0.5))
+    return figure
+
+
+def worst_cases(panels: Mapping[str, Sequence[tuple[str, dict[str, Any]]]]) -> "Figure":
+    """Under each environment's title, a row for each of its settings: a label and a summary."""
+    figure, [axes] = new_figure(width=7.6, height=1.2 + 0.24 * sum(len(rows) + 1 for rows in panels.values()))
+    row, ticks = 0, {}
+    for title, rows in panels.items():
+        axes.text(0.01, row, plain_label(title[:140]), fontsize=6.5, va="center", transform=axes.get_yaxis_transform())
+        for text, summary in rows:
+            ticks[row := row + 1] = plain_label(text[:60])
+            worst, drawn = summary["worst_case_return"]["iqm"], summary.get("sampled_worst_case_return")
+            axes.plot([worst, summary["iqm"]], [row, row], color="#bbbbbb", linewidth=2.5)
+            axes.plot(summary["iqm"], row, "o", color=COLOURS[0], label="as trained")
+            axes.plot(worst, row, "s", color=COLOURS[1], label="worst case")
+            if drawn:
+                axes.plot(drawn["iqm"], row, "D", color=COLOURS[2], label="worst case, with drawn actions")
+            if "exploitability" in summary:
+                axes.plot(worst + summary["exploitability"]["iqm"], row, "k|", markersize=12, label="game's value")
+        row += 1
+    axes.set_yticks(list(ticks), list(ticks.values()), fontsize=8)
+    axes.set(xlabel="return (IQM)", ylim=(row - 0.4, -0.6))
+    marks = {text: mark for mark, text in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(marks.values(), marks.keys(), loc="outside upper center", ncols=4, frameon=False, fontsize=8)
     return figure
 
 

@@ -16,6 +16,15 @@ CUT_EPISODES = (
 )
 FAILED_TRIALS = "A failed trial counts with the lowest return seen anywhere in the sweep, and as no success."
 UPPER_BOUND = "* The optimum sees the true state, so under noise it is an upper bound."
+WORST_CASE = (
+    "Worst case: the return against the opponent that hurts each finished trial's policy most. "
+    "Exploitability: how far that is below the most that a policy can be sure of."
+)
+WORST_CASE_COLUMNS = {
+    "worst_case_return": "worst case",
+    "exploitability": "exploitability",
+    "sampled_exploitability": "with drawn actions",
+}
 
 
 def closing_table(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]], list[str]]:
@@ -23,6 +32,8 @@ def closing_table(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], li
     keys = list(dict.fromkeys(key for summary in summaries for key in summary["params"]))
     headings = [key.removesuffix(".id") if key.endswith(".id") else label({key: ""}, keys)[:-1] for key in keys]
     headings += ["IQM", "95% interval", "success", "of optimum", "converged", "seeds"]
+    worst_cases = [name for name in WORST_CASE_COLUMNS if any(name in summary for summary in summaries)]
+    headings[-2:-2] = [WORST_CASE_COLUMNS[name] for name in worst_cases]
     rows = []
     for summary in summaries:
         lost = [f"{summary[status]} {status}" for status in (FAILED, STOPPED) if summary[status]]
@@ -34,12 +45,14 @@ def closing_table(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], li
                 "-" if summary["low"] is None else f"{summary['low']:.{digits}f} to {summary['high']:.{digits}f}",
                 _shown(summary["success"], ".1%"),
                 _shown(summary["share_of_optimum"], ".1%") + "*" * summary["optimum_is_upper_bound"],
+                *(_estimate(summary.get(name), digits, name != "worst_case_return") for name in worst_cases),
                 _shown(summary["steps_to_converge"], ",.0f"),
                 f"{summary['seeds']}" + (f" ({', '.join(lost)})" if lost else ""),
             ]
         )
     notes = {
         UPPER_BOUND: any(summary["optimum_is_upper_bound"] for summary in summaries),
+        WORST_CASE: bool(worst_cases),
         CUT_EPISODES: any(summary.get("episodes_cut") for summary in summaries),
         FAILED_TRIALS: any(summary["failed"] for summary in summaries),
         TOO_FEW_SEEDS: any(summary["seeds"] < ENOUGH_SEEDS for summary in summaries),
@@ -57,6 +70,13 @@ def _version_notes(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
         for name, found in versions.items()
         if len(found) > 1
     ]
+
+
+def _estimate(estimate: Mapping[str, Any] | None, digits: int, with_interval: bool) -> str:
+    if estimate is None:
+        return "-"
+    middle, low, high = (_shown(estimate[part], f".{digits}f") for part in ("iqm", "low", "high"))
+    return f"{middle} ({low} to {high})" if with_interval and estimate["low"] is not None else middle
 
 
 def _shown(value: float | None, form: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from jamlab.envs import Evaluator, Policy, make_evaluator
 from jamlab.envs.global_random import own_global_random
+from jamlab.envs.worst_case import sampled_scores
 from jamlab.errors import RunError
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.trial import TrialSpec
@@ -27,7 +28,7 @@ def score_point(spec: TrialSpec, policy: Policy, final: bool) -> dict[str, Any]:
 def final_entries(spec: TrialSpec, policy: Policy, scores: dict[str, Any]) -> dict[str, Any]:
     """The `scores` and `behaviour` of a finished trial's record, given the scores of its last point."""
     with _evaluating(spec) as evaluator:
-        sampled = {"sampled_return": evaluator.score(policy, greedy=False)["return"]} if policy.stochastic else {}
+        sampled = sampled_scores(evaluator, policy)
         optimum = {"optimal_return": evaluator.optimal_return()}
         bound = {"optimum_is_upper_bound": evaluator.optimum_is_upper_bound}
         return {"scores": scores | sampled | optimum | bound, "behaviour": evaluator.describe(policy)}

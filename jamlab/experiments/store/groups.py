@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jamlab.envs.worst_case import WORST_CASE_SCORES
 from jamlab.experiments.spec.labels import label
 from jamlab.experiments.statistics import interval, iqm
 from jamlab.experiments.store.trial_folder import FAILED, FINISHED, STOPPED, TrialFolder
@@ -64,7 +65,18 @@ class Group:
             "seeds": len(self.trials),
             "failed": self.count(FAILED),
             "stopped": self.count(STOPPED),
+            **(_worst_cases(finished) if scored else {}),
         } | ({"episodes_cut": cut / len(finished)} if cut else {})
+
+
+def _worst_cases(finished: Sequence[dict[str, Any]]) -> dict[str, dict[str, float | None]]:
+    estimates = {}
+    for name in (prefix + name for prefix in ("", "sampled_") for name in WORST_CASE_SCORES):
+        if all(trial.get(name) is not None for trial in finished):
+            values = np.array([trial[name] for trial in finished])
+            low, high = (None if math.isnan(end) else float(end) for end in interval(iqm, values))
+            estimates[name] = {"iqm": float(iqm(values)), "low": low, "high": high}
+    return estimates
 
 
 def group_trials(folders: Sequence[TrialFolder]) -> list[Group]:
