@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.harness import Row, Side
 
 PEER_SCRIPT = Path(__file__).with_name("fusion_pymc.py")
+FIXED_BOUNDS = {"floor": 0, "ceiling": 1}  # as in the peer: a prior with a lump at 0 or 1 does not suit its sampler
 
 
 def effective_draws(inflection, log_steepness):
@@ -29,7 +30,7 @@ def jamlab_draws(design):
 
     def one_round():
         started = time.perf_counter()
-        curves = fuse(table, seed=next(seeds), draws=10_000).curves
+        curves = fuse(table, seed=next(seeds), draws=10_000, **FIXED_BOUNDS).curves
         seconds = time.perf_counter() - started
         return effective_draws(curves.inflection, np.log(-curves.beta)), seconds
 
@@ -40,12 +41,13 @@ def nutpie_draws(design):
     """Compiled beforehand, and given jamlab's own anchor levels."""
     from benchmarks import fusion_pymc
     from jamlab.fusion import fuse, generate
-    from jamlab.fusion.methods.offsets import Scale, offset_target
+    from jamlab.fusion.methods.offset_target import OffsetModel
+    from jamlab.fusion.methods.priors import Scale
     from jamlab.fusion.sampling.densities import ANCHOR
 
     table, seeds = generate(design), itertools.count()
-    ours = fuse(table)
-    target = offset_target(ours.stages, Scale.of(ours.stages, "auto"), ours.curves.family)
+    ours = fuse(table, **FIXED_BOUNDS)
+    target = OffsetModel(ours.stages, Scale.of(ours.stages, "auto"), ours.settings).target
     compiled = fusion_pymc.compile_model(table, target.table[:, ANCHOR])
 
     def one_round():

@@ -19,12 +19,13 @@ def offset_prior(inflection, log_steepness, stage, other):
     shift, tilt = inflection[stage] - inflection[other], log_steepness[stage] - log_steepness[other]
     width = 2 / (pt.exp(log_steepness[stage]) + pt.exp(log_steepness[other]))
     near = student(shift, 0.15 * width) + student(tilt, 0.08)
-    far = student(shift, 0.15 + 2 * width) + student(tilt, 0.3)
-    return pt.logaddexp(np.log(0.3) + near, np.log(0.7) + far)
+    tilted = pt.logaddexp(np.log(0.52) + student(tilt - 0.2, 0.25), np.log(0.48) + student(tilt + 1.3, 0.5))
+    far = student(shift, 0.15 + 1.5 * width) + tilted
+    return pt.logaddexp(np.log(0.27) + near, np.log(0.73) + far)
 
 
 def compile_model(table, anchors=None):
-    """With jamlab's coordinates: each stage's logit at an anchor level and its log steepness, on scaled levels."""
+    """In coordinates like jamlab's: each stage's logit at an anchor level and its log steepness, on scaled levels."""
     names = [name for name in STAGES if name in set(table.stage)]
     stage = table.stage.map(names.index).to_numpy()
     centre, span = (table.sir.max() + table.sir.min()) / 2, np.ptp(table.sir)

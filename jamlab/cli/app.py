@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import typer
 
-from jamlab.cli import check, cluster, evaluate, experiments, fuse, outputs, reproduce, scenario, trials
+from jamlab.cli import check, cluster, designs, evaluate, experiments, fuse, outputs, reproduce, scenario, trials
+from jamlab.cli.common import OnceOnlyCommand
 from jamlab.errors import InputError, RunError
 from jamlab.runtime.collector import collect_rarely
 
@@ -32,17 +33,19 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "export": outputs.export,
     "ui": outputs.ui,
     "fuse": fuse.fuse,
-    "generate": fuse.generate,
-    "study": fuse.study,
+    "gain": fuse.gain,
+    "plan": fuse.plan,
+    "generate": designs.generate,
+    "study": designs.study,
     "reproduce": reproduce.reproduce,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name, short_help=_command.__doc__)(_command)  # or the list would cut it short
+    app.command(_name, cls=OnceOnlyCommand, short_help=_command.__doc__)(_command)  # or the list would cut it short
 app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> None:
-    """Exit 0 on success, 2 on bad input and 1 when a run failed."""
+    """Exit 0 on success, 2 on bad input and 1 when a run failed. `fuse --check` adds 3."""
     collect_rarely()
     try:
         app()  # Typer itself exits 130 on Ctrl-C

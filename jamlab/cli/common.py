@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from jamlab.errors import InputError
 from jamlab.files import to_json
 
 OutOption = Annotated[Path, typer.Option("--out", envvar="JAMLAB_OUT", help="Output folder.")]
@@ -19,6 +21,20 @@ AddressOption = Annotated[
     str | None, typer.Option("--address", help="Join this Ray cluster instead of starting a private one.")
 ]
 DEFAULT_OUT = Path("runs")
+
+
+class OnceOnlyCommand(TyperCommand):
+    """Refuses a repeated option that takes one value, where the parser would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        seen = [
+            each for each in self.make_parser(ctx).parse_args(args=list(args))[2] if each.param_type_name == "option"
+        ]
+        for option in seen:
+            repeatable = option.multiple or (getattr(option, "is_flag", False) and not option.secondary_opts)
+            if not repeatable and seen.count(option) > 1:
+                raise InputError(f"{'/'.join(option.opts[:1] + option.secondary_opts)} is given twice; give it once")
+        return super().parse_args(ctx, args)
 
 
 def print_json(result: Mapping[str, Any]) -> None:

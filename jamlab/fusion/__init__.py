@@ -1,13 +1,17 @@
 """Bayesian fusion of success records from stages of unequal trust: simulation, hardware in the loop, field."""
 
 from jamlab.fusion.analysis import fuse
-from jamlab.fusion.comparing import gain
+from jamlab.fusion.comparing import Gain, gain
 from jamlab.fusion.decision.settings import FusionSettings
+from jamlab.fusion.decision.verdict import Verdict
 from jamlab.fusion.designs import DESIGNS, Design
 from jamlab.fusion.generating import EXAMPLE, generate
 from jamlab.fusion.methods import METHODS
-from jamlab.fusion.reporting.result import FusionResult
-from jamlab.fusion.reporting.saving import save, save_study
+from jamlab.fusion.planner import plan
+from jamlab.fusion.reporting.plan import Plan
+from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
+from jamlab.fusion.reporting.saving import save, save_plan, save_study
+from jamlab.fusion.reporting.summary import Summary
 from jamlab.fusion.studies import StudyResult, study
 
 __all__ = [
@@ -17,11 +21,18 @@ __all__ = [
     "Design",
     "FusionResult",
     "FusionSettings",
+    "Gain",
+    "Plan",
+    "ResultsByCondition",
     "StudyResult",
+    "Summary",
+    "Verdict",
     "fuse",
     "gain",
     "generate",
+    "plan",
     "save",
+    "save_plan",
     "save_study",
     "study",
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,11 +27,14 @@ _LINKS = {
         densities.CLOGLOG, lambda z: -np.expm1(-np.exp(np.minimum(z, 50))), lambda p: np.log(-np.log1p(-p)), 0.68
     ),
 }
+# Points and weights for a mean over a standard normal effect. Even steps cope with a wide spread; Hermite's do not.
+_EFFECTS = np.linspace(-4.4, 4.4, 23)
+NORMAL_QUADRATURE = _EFFECTS, special.softmax(-(_EFFECTS**2) / 2)
 
 
 @dataclass(frozen=True)
 class Family:
-    """The shape that all of a fit's curves share. A score is the argument of the link F."""
+    """Curves of one link, floor and ceiling. A score is the argument of the link F."""
 
     link: Link = "logit"
     floor: float = 0.0
@@ -39,7 +42,7 @@ class Family:
 
     @classmethod
     def of(cls, settings: FitSettings) -> Self:
-        return cls(settings.link, settings.floor, settings.ceiling)
+        return cls(settings.link, *settings.bounds)
 
     @property
     def per_logit(self) -> float:
@@ -71,16 +74,59 @@ class Curves:
 
     def rates(self, levels: ArrayLike, stride: int = 1) -> Array:
         """Success rates of every `stride`-th draw, shaped (level, draw)."""
-        return self.family.rate(
-            -(np.outer(np.asarray(levels), self.beta.ravel()[::stride]) + self.alpha.ravel()[::stride])
-        )
+        return self.family.rate(self._scores(levels, stride))
 
     def level_for(self, rate: float) -> Array:
         """Where each draw crosses `rate`."""
         return (-(self.family.score(rate) + self.alpha) / self.beta).ravel()
 
+    def _scores(self, levels: ArrayLike, stride: int) -> Array:
+        return -(np.outer(np.asarray(levels), self.beta.ravel()[::stride]) + self.alpha.ravel()[::stride])
 
-def describe(draws: Array) -> dict[str, float]:
-    """Mean, median and the central 90% interval."""
+
+@dataclass(frozen=True, eq=False)
+class BoundedCurves(Curves):
+    """Each draw has a floor and a ceiling of its own. With a `spread`, rates are means over normal group effects."""
+
+    floor: Array
+    ceiling: Array
+    spread: Array | None = None  # the effects' standard deviation, in scores
+
+    def rates(self, levels: ArrayLike, stride: int = 1) -> Array:
+        floor, ceiling = self.floor.ravel()[::stride], self.ceiling.ravel()[::stride]
+        return floor + (ceiling - floor) * self._shares(self._scores(levels, stride), stride)
+
+    def level_for(self, rate: float) -> Array:
+        """Infinitely easy for a draw that levels off below `rate`, and infinitely hard for one that starts above."""
+        share = ((rate - self.floor) / (self.ceiling - self.floor)).ravel()
+        scores = Family(self.family.link).score(share)
+        if self.spread is not None:
+            step = (np.abs(scores) + 5) * (1 + self.spread.ravel())
+            for _ in range(20):
+                step /= 2
+                scores += np.where(self._shares(scores, 1) < share, step, -step)
+        scores = np.where(share >= 1, np.inf, np.where(share <= 0, -np.inf, scores))
+        return -(scores + self.alpha.ravel()) / self.beta.ravel()
+
+    def _shares(self, scores: Array, stride: int) -> Array:
+        link = _LINKS[self.family.link].forward
+        if self.spread is None:
+            return link(scores)
+        spread, total = self.spread.ravel()[::stride], np.zeros_like(scores)
+        for effect, weight in zip(*NORMAL_QUADRATURE, strict=True):
+            total += weight * link(scores + effect * spread)
+        return np.minimum(total, 1)
+
+
+class Interval(TypedDict):
+    """A distribution's mean, median and central 90% interval."""
+
+    mean: float
+    median: float
+    low: float
+    high: float
+
+
+def describe(draws: Array) -> Interval:
     low, median, high = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
     return {"mean": float(np.mean(draws)), "median": median, "low": low, "high": high}

@@ -1,5 +1,6 @@
 """Synthetic test campaigns: the paper's, and users' own."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,15 +9,15 @@ from pydantic import Field, model_validator
 
 from jamlab.errors import InputError
 from jamlab.files import require_format
-from jamlab.fusion.curves import Family
+from jamlab.fusion.curves import NORMAL_QUADRATURE, Family
 from jamlab.fusion.ordering import MAX_STAGES, arrange, stage_key
-from jamlab.fusion.records import Array, Stage
+from jamlab.fusion.records import Array, Rows, Stage
 from jamlab.fusion.settings import Link, Share
 from jamlab.settings import Settings, unknown
 from jamlab.yaml_input import read_yaml
 
 DESIGN_FORMAT = 1
-MAX_LEVELS = 5000  # a stage
+MAX_LEVELS, MAX_DAYS, MAX_ROWS = 5000, 1000, 100_000  # a stage
 
 
 class LevelSweep(Settings):
@@ -25,14 +26,26 @@ class LevelSweep(Settings):
     count: int = Field(ge=1, le=MAX_LEVELS)
 
 
+class Days(Settings):
+    """Each day's curve is shifted along the levels by a normal amount."""
+
+    count: int = Field(ge=1, le=MAX_DAYS)
+    sd: float = Field(ge=0)
+    named: bool = True  # whether the records say which day a row is from
+
+
 class StageDesign(Settings):
-    """A stage's true curve, and the trials made at each of its levels."""
+    """A stage's true curve, and the trials made at each of its levels on each day."""
 
     name: str = Field(min_length=1)
     inflection: float
     steepness: float  # -β: positive where success rises with level
     levels: LevelSweep | tuple[float, ...]
     trials: int = Field(ge=1, le=10**12)
+    floor: Share | None = None  # the design's unless given
+    ceiling: Share | None = None
+    losses: dict[float, Share] = Field(default_factory=dict)  # the share of successes lost, by level; straight between
+    days: Days | None = None
 
     def level_values(self) -> Array:
         if isinstance(self.levels, LevelSweep):
@@ -45,11 +58,48 @@ class StageDesign(Settings):
     def _has_levels(self) -> Self:
         if isinstance(self.levels, tuple) and not 1 <= len(self.levels) <= MAX_LEVELS:
             raise ValueError(f"levels: give 1 to {MAX_LEVELS:,} of them")
+        if self.days and self.days.count * self.level_values().size > MAX_ROWS:
+            raise ValueError(f"days times levels exceeds the limit of {MAX_ROWS:,}")
         return self
 
 
+@dataclass(frozen=True)
+class TrueCurve:
+    stage: StageDesign
+    family: Family
+
+    def rates(self, levels: Array) -> Array:
+        """Over all days."""
+        effects, weights = NORMAL_QUADRATURE if self.stage.days else (np.zeros(1), np.ones(1))
+        return weights @ self._shifted(np.atleast_1d(levels), effects[:, None])
+
+    def day_rates(self, levels: Array, campaigns: int, days: int, random: np.random.Generator) -> Array:
+        """Shaped (campaign, day, level)."""
+        shape = (campaigns, days, 1)
+        return self._shifted(levels, random.standard_normal(shape) if self.stage.days else np.zeros(shape))
+
+    def level_where(self, rate: float) -> float:
+        """The hardest level at which the rate over all days is `rate`."""
+        stage = self.stage
+        reach = 20 / (stage.steepness or 1) + np.sign(stage.steepness) * 6 * (stage.days.sd if stage.days else 0)
+        levels = stage.inflection + np.linspace(-reach, reach, 20_001)
+        rates = self.rates(levels)
+        if not (first := int(np.argmax(rates >= rate))):
+            raise InputError(f"the curve of stage '{stage.name}' never crosses the rate {rate:g}")
+        return float(np.interp(rate, rates[first - 1 : first + 1], levels[first - 1 : first + 1]))
+
+    def _shifted(self, levels: Array, effects: Array) -> Array:
+        stage = self.stage
+        shifts = effects * (stage.days.sd if stage.days else 0)
+        lost = np.interp(levels, *np.transpose(sorted(stage.losses.items()))) if stage.losses else 0
+        return (1 - lost) * self.family.rate(stage.steepness * (levels + shifts - stage.inflection))
+
+
 class Design(Settings):
-    """Stages from the least trusted to the reference, whose curve is the truth to recover."""
+    """Stages from the least trusted to the reference, whose curve is the truth to recover.
+
+    Its fields are the keys of a design file: `stages`, and the `link`, `floor` and `ceiling` that they share.
+    """
 
     format: int = DESIGN_FORMAT
     stages: tuple[StageDesign, ...]
@@ -61,20 +111,30 @@ class Design(Settings):
     def _consistent(self) -> Self:
         if not 1 <= len(self.stages) == len({stage_key(stage.name) for stage in self.stages}) <= MAX_STAGES:
             raise ValueError(f"stages: give 1 to {MAX_STAGES}, each with its own name")
-        if self.floor >= self.ceiling:
+        if any(curve.family.floor >= curve.family.ceiling for curve in map(self.curve, range(len(self.stages)))):
             raise ValueError("the floor must lie below the ceiling")
         return self
 
-    def true_rates(self, levels: Array, stage: int = -1) -> Array:
-        truth = self.stages[stage]
-        return Family(self.link, self.floor, self.ceiling).rate(truth.steepness * (levels - truth.inflection))
+    def curve(self, index: int = -1) -> TrueCurve:
+        """A stage's true curve; by default the reference's."""
+        stage = self.stages[index]
+        floor = self.floor if stage.floor is None else stage.floor
+        return TrueCurve(stage, Family(self.link, floor, self.ceiling if stage.ceiling is None else stage.ceiling))
+
+    def true_rates(self, levels: Array) -> Array:
+        """The reference's success rates at `levels`, over all days."""
+        return self.curve().rates(levels).reshape(np.shape(levels))
 
     def draw(self, random: np.random.Generator) -> list[Stage]:
+        """One campaign."""
         stages = []
         for index, stage in enumerate(self.stages):
-            levels = stage.level_values()
-            successes = random.binomial(stage.trials, self.true_rates(levels, index))
-            stages.append(Stage.from_counts(stage.name, levels, successes, np.full(levels.size, stage.trials)))
+            levels, days = stage.level_values(), stage.days.count if stage.days else 1
+            won = random.binomial(stage.trials, self.curve(index).day_rates(levels, 1, days, random)).ravel()
+            rows = Rows(np.tile(levels, days), won.astype(float), np.full(won.size, float(stage.trials)))
+            if stage.days and stage.days.named:
+                rows = replace(rows, groups=np.repeat(np.arange(days), levels.size), group_column="day")
+            stages.append(Stage.from_rows(stage.name, rows))
         return arrange(stages, order=[stage.name for stage in stages])
 
 

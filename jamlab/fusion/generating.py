@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jamlab.errors import InputError
+from jamlab.files import refuse_overwrite
 from jamlab.fusion.designs import DesignSource, load_design
 from jamlab.fusion.records import Stage
 from jamlab.fusion.reporting.tables import records_table
@@ -20,21 +21,28 @@ EXAMPLE = Path(__file__).with_name("example.csv")
 
 
 def generate(design: DesignSource, seed: int = 0) -> "pd.DataFrame":
-    """Synthetic success records, as `fuse` reads them."""
+    """Draw one campaign of synthetic success records.
+
+    Args:
+        design: The name of one of `DESIGNS`, a design file, or its content.
+        seed: The same seed gives the same records.
+
+    Returns:
+        A table that `fuse` reads.
+    """
     import pandas as pd
 
-    columns, rows = records_table(_draw(design, seed))
+    columns, rows = records_table(_draw(design, seed), group_column="day")
     return pd.DataFrame(rows, columns=columns)
 
 
 def write_generated(design: DesignSource, path: Path, seed: int = 0, overwrite: bool = False) -> list[Stage]:
     """Write what `generate` returns as CSV. A file with other content is replaced only on request."""
     stages = _draw(design, seed)
-    table = records_table(stages)
+    table = records_table(stages, group_column="day")
     if path.suffix.lower() != ".csv" or path.is_dir():
         raise InputError(f"{path}: records are written as CSV; give a file name that ends in .csv")
-    if path.exists() and not overwrite and path.read_bytes() != csv_text(*table).encode():
-        raise InputError(f"{path}: exists with other content; choose another name or give --overwrite")
+    refuse_overwrite(path, overwrite, csv_text(*table))
     write_csv(path, *table)
     return stages
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[np.float64]
+MAX_FITTED_LEVELS = 5000  # a stage
 Pattern = Literal["one outcome", "one level", "separated", "overlapping"]
 
 
@@ -81,7 +82,8 @@ class Stage:
         _, groups = np.unique(groups, return_inverse=True)
         successes, trials = (np.bincount(groups, n).astype(float) for n in (self.successes, self.trials))
         levels = np.bincount(groups, self.trials * self.levels) / trials
-        return replace(self, levels=levels, successes=successes, trials=trials)
+        rows = self.rows and replace(self.rows, levels=levels[groups[np.searchsorted(self.levels, self.rows.levels)]])
+        return replace(self, levels=levels, successes=successes, trials=trials, rows=rows)
 
     def coarsened(self, most_levels: int) -> Self:
         """The same trials on at most `most_levels` levels."""

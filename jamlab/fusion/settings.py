@@ -19,8 +19,8 @@ class FitSettings(Settings):
 
     method: str = "robust"
     link: Link = "logit"
-    floor: Share = 0.0
-    ceiling: Share = 1.0
+    floor: Share | None = None  # estimated unless given
+    ceiling: Share | None = None
     direction: Literal["auto", "rising", "falling"] = "auto"
     kernel: Kernel = "epanechnikov"
     seed: int = Field(default=0, ge=0)
@@ -30,6 +30,11 @@ class FitSettings(Settings):
     thin: int = Field(default=1, ge=1, le=1000)
     extensions: int = Field(default=5, ge=0, le=10)  # how often the run may double when its diagnostics fail
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The lowest and the highest success rate that a curve may have."""
+        return self.floor or 0.0, 1.0 if self.ceiling is None else self.ceiling
+
     @field_validator("method", "link", "direction", "kernel", mode="before")
     @classmethod
     def _any_letter_case(cls, name: Any) -> str:
@@ -37,8 +42,9 @@ class FitSettings(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.floor >= self.ceiling:
-            raise ValueError(f"the floor ({self.floor:g}) must lie below the ceiling ({self.ceiling:g})")
+        floor, ceiling = self.bounds
+        if floor >= ceiling:
+            raise ValueError(f"the floor ({floor:g}) must lie below the ceiling ({ceiling:g})")
         if self.chains * self.draws > MAX_KEPT_DRAWS:
             raise ValueError(f"chains times draws exceeds the limit of {MAX_KEPT_DRAWS:,}; raise thin instead")
         return self

@@ -1,13 +1,16 @@
-"""Repeat generation and fusion, and score each method against the truth."""
+"""Repeat generation and fusion, and score each method and the verdict against the truth."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, get_args
 
 import numpy as np
 
 from jamlab.errors import InputError
+from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import describe
+from jamlab.fusion.decision.settings import RequirementSettings
+from jamlab.fusion.decision.verdict import Status, judge
 from jamlab.fusion.designs import Design, DesignSource, load_design
 from jamlab.fusion.methods import METHODS, find_method
 from jamlab.fusion.parallel import IN_PROCESS, Executor, process_name
@@ -19,6 +22,7 @@ STUDY_FORMAT = 1
 MAX_REPETITIONS = 100_000
 SCORED_LEVELS = 21
 _REPETITIONS_PER_TASK = 5
+_SECONDS_A_VERDICT = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +46,34 @@ class Scores:
         }
 
 
+class StudySettings(RequirementSettings, FitSettings):
+    """Everything that `study` takes as an option."""
+
+
+class StudySummary(TypedDict):
+    format: int
+    design: dict[str, Any]
+    settings: dict[str, Any]
+    repetitions: int
+    sir: list[float]
+    methods: dict[str, dict[str, Any]]
+    verdicts: list[dict[str, Any]]
+
+
 @dataclass(frozen=True, eq=False)
 class StudyResult:
+    """What `study` found."""
+
     design: Design
-    settings: FitSettings
+    settings: StudySettings
     repetitions: int
     levels: Array
     scores: dict[str, Scores]
+    statuses: list[tuple[Status, ...]]  # of each requirement's verdict, a row for each repetition
     workers: frozenset[str]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> StudySummary:
+        """Each method's scores under `methods`, and the share of each verdict on each requirement under `verdicts`."""
         return {
             "format": STUDY_FORMAT,
             "design": self.design.model_dump(),
@@ -62,6 +84,14 @@ class StudyResult:
                 name: {**scores.summary(), "rmse": rmse_per_level(scores.errors).tolist()}
                 for name, scores in self.scores.items()
             },
+            "verdicts": [
+                {
+                    **{"sir": level, "rate": rate, "confidence": confidence},
+                    "true_rate": float(self.design.true_rates(np.array(level))),
+                    "shares": {status: found.count(status) / len(found) for status in get_args(Status)},
+                }
+                for (level, rate, confidence), *found in zip(self.settings.requirements, *self.statuses, strict=True)
+            ],
         }
 
 
@@ -74,17 +104,30 @@ def study(
     methods: Sequence[str] = (),
     repetitions: int = 200,
     *,
+    require_where: float | Sequence[float] = (),
     ray: bool | None = None,
     address: str | None = None,
     **options: Any,
 ) -> StudyResult:
-    """Score `methods`, by default all, on the same generated campaigns. `options` are those of `FitSettings`.
+    """Draw many campaigns from a design, score methods on them against the truth, and count the verdicts.
 
-    The fitted link, floor and ceiling are the design's unless given.
+    Args:
+        design: The name of one of `DESIGNS`, a design file, or its content.
+        methods: Those to score. By default all or, with a requirement, only what the verdict needs. The first one
+            decides whether a verdict rests on borrowed data.
+        repetitions: How many campaigns to draw.
+        require_where: True success rates. A requirement is placed at the level of each.
+        ray: Whether repetitions run as Ray tasks; by default only a long study's do.
+        address: A Ray cluster to join.
+        **options: `require`, `rate`, `confidence`, `accept_borrowed` and the model's options, as in `fuse`. The link
+            is the design's unless given.
     """
     design = load_design(design)
-    settings = FitSettings.parse(design.model_dump(include={"link", "floor", "ceiling"}) | options)
-    names = list(dict.fromkeys(FitSettings.parse({"method": name}).method for name in methods or METHODS))
+    settings = StudySettings.parse({"link": design.link} | options)
+    placed = [design.curve().level_where(rate) for rate in np.atleast_1d(require_where).tolist()]
+    settings = StudySettings.parse(settings.model_dump() | {"require": [*settings.require, *placed]})
+    needed = ["robust"][: len(design.stages) - 1] if settings.require else METHODS
+    names = list(dict.fromkeys(FitSettings.parse({"method": name}).method for name in methods or needed))
     for name in names:
         find_method(name)
     if not 1 <= repetitions <= MAX_REPETITIONS:
@@ -92,27 +135,33 @@ def study(
     stages = design.draw(np.random.default_rng(0))
     levels = np.linspace(*level_range(stages[-1:] if stages[-1].levels.size > 1 else stages), SCORED_LEVELS)
     sweeps = settings.chains * (settings.burn_in + settings.draws * settings.thin)
-    per_sweep = sweep_seconds(2 * len(stages), sum(stage.levels.size for stage in stages), settings)
+    per_sweep = sweep_seconds(4 * len(stages), sum(stage.levels.size for stage in stages), settings)
+    size = _REPETITIONS_PER_TASK * (1 if names else 100)
     batches = [
-        (design, names, settings, levels, range(repetitions)[first : first + _REPETITIONS_PER_TASK])
-        for first in range(0, repetitions, _REPETITIONS_PER_TASK)
+        (design, names, settings, levels, range(repetitions)[first : first + size])
+        for first in range(0, repetitions, size)
     ]
-    results = Executor(ray, address).map(_repeat, batches, repetitions * len(names) * sweeps * per_sweep)
-    rows = np.concatenate([batch for batch, _ in results], axis=1)
+    seconds = repetitions * (len(names) * sweeps * per_sweep + _SECONDS_A_VERDICT * len(settings.require))
+    tables, statuses, workers = zip(*Executor(ray, address).map(_repeat, batches, seconds), strict=True)
+    rows = np.concatenate(tables, axis=1) if names else np.empty(0)
     scores = {name: Scores(table[:, :-3], *table[:, -3:].T) for name, table in zip(names, rows, strict=True)}
-    return StudyResult(design, settings, repetitions, levels, scores, frozenset(worker for _, worker in results))
+    judged = [row for batch in statuses for row in batch]
+    return StudyResult(design, settings, repetitions, levels, scores, judged, frozenset(workers))
 
 
-def _repeat(design: Design, names: list[str], settings: FitSettings, levels: Array, batch: range) -> tuple[Array, str]:
-    """The fields of `Scores` side by side, shaped (method, repetition, field)."""
+def _repeat(
+    design: Design, names: list[str], settings: StudySettings, levels: Array, batch: range
+) -> tuple[Array, list[tuple[Status, ...]], str]:
+    """The fields of `Scores` side by side, shaped (method, repetition, field), and each repetition's verdicts."""
     truth = design.true_rates(levels)
     rows: list[list[Array]] = [[] for _ in names]
+    statuses = []
     for repetition in batch:
         random = np.random.default_rng([settings.seed, repetition])
         stages = design.draw(random)
         seeded = settings.model_copy(update={"seed": int(random.integers(2**63))})
-        for name, table in zip(names, rows, strict=True):
-            fit = METHODS[name](stages, seeded, IN_PROCESS)
+        fits = [METHODS[name](stages, seeded, IN_PROCESS) for name in names]
+        for fit, table in zip(fits, rows, strict=True):
             rates = fit.curves.rates(levels)
             below = (rates < truth[:, None]).mean(axis=1)
             inflection = describe(fit.curves.inflection)
@@ -120,4 +169,6 @@ def _repeat(design: Design, names: list[str], settings: FitSettings, levels: Arr
             table.append(
                 np.r_[rates.mean(axis=1) - truth, np.mean(abs(below - 0.5) <= 0.45), covers, fit.diagnostics.passed]
             )
-    return np.array(rows), process_name()
+        verdicts = judge(stages, fits[0] if fits else None, Axis(), settings, settings.direction)
+        statuses.append(tuple(verdict["status"] for verdict in verdicts))
+    return np.array(rows), statuses, process_name()

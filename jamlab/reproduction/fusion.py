@@ -1,6 +1,6 @@
 """Reproduce "Radar Anti-Jamming Performance Evaluation Based on Logistic Fusion of Multi-Stage SIR Information"."""
 
-from jamlab.reproduction import Job, fusion_accuracy, fusion_examples, fusion_kernels
+from jamlab.reproduction import Job, fusion_accuracy, fusion_examples, fusion_kernels, fusion_verdicts
 from jamlab.reproduction.claims import Findings
 
 
@@ -12,4 +12,5 @@ def run(job: Job) -> Findings:
     fusion_accuracy.rmse_study(job, findings)
     fusion_accuracy.against_the_field_alone(job, findings)
     fusion_accuracy.other_designs(job, findings)
+    fusion_verdicts.shares(job, findings)
     return findings

@@ -7,6 +7,7 @@ from scipy import stats
 
 from jamlab.fusion import DESIGNS, METHODS, Design, study
 from jamlab.fusion.designs import LevelSweep
+from jamlab.fusion.methods.priors import BOUND_PRIOR, OFFSET_PRIOR
 from jamlab.fusion.records import Array
 from jamlab.fusion.reporting import plots
 from jamlab.fusion.studies import SCORED_LEVELS, Scores, rmse_per_level
@@ -37,14 +38,26 @@ def _earlier_stages(**change: Any) -> Design:
 
 _NEAR_THE_MIDDLE = LevelSweep(start=6, stop=8, count=3)
 _FAR_BELOW = LevelSweep(start=-30, stop=-20, count=21)
+_FLAT, _STEEP = {"inflection": 5.5, "steepness": 0.6}, {"inflection": 4.5, "steepness": 1.5}
+_FIVE_LEVELS = {"levels": LevelSweep(start=2, stop=10, count=5), "trials": 8}
 # None of these played a part in choosing the robust prior.
 OTHER_DESIGNS = {
     "Earlier stages 0.5 dB early": _earlier_stages(inflection=6.5),
     "Earlier stages 1.5 dB early": _earlier_stages(inflection=5.5),
     "Earlier stages 1.5 dB late": _earlier_stages(inflection=8.5),
     "Earlier stages 30 dB early": _earlier_stages(inflection=-23, levels=_FAR_BELOW),
-    "Earlier stages 3 times as steep": _earlier_stages(steepness=3),
-    "Earlier stages a third as steep": _earlier_stages(steepness=1 / 3),
+    "Earlier stages 5 times as steep": _earlier_stages(steepness=5),
+    "Earlier stages 0.4 times as steep": _earlier_stages(steepness=0.4),
+    "Earlier stages 0.2 times as steep, 1 dB late": _earlier_stages(steepness=0.2, inflection=8),
+    "Earlier stages 0.3 times as steep, 100 trials a level": _earlier_stages(steepness=0.3, trials=100),
+    "A steep field at 4.5 dB, earlier stages 0.4 times as steep": _varied(
+        "no-bias", *[_STEEP | {"steepness": 0.6}] * 2, _STEEP
+    ),
+    "A flat field at 5.5 dB, earlier stages twice as steep": _varied(
+        "no-bias", *[_FLAT | {"steepness": 1.2}] * 2, _FLAT
+    ),
+    "All stages agree at 4.5 dB, field at 5 levels": _varied("no-bias", _STEEP, _STEEP, _STEEP | _FIVE_LEVELS),
+    "Only the field levels off, at 0.85": _varied("no-bias", _STEEP, _STEEP, _STEEP | {"ceiling": 0.85}),
     "MS 1 dB early, HWIL 1 dB late": _varied("no-bias", {"inflection": 6}, {"inflection": 8}, {}),
     "1,000 trials a level, 1 dB early": _earlier_stages(inflection=6, trials=1000),
     "Example 2, 11 field trials": _varied("example-2", {}, {}, {"trials": 1}),
@@ -134,7 +147,8 @@ def _scores(job: Job, design: Design, method: str, repetitions: int, **options: 
         ray = None if job.quick else True
         return vars(study(design, [method], repetitions, ray=ray, address=job.address, **options).scores[method])
 
-    stored = job.cached(method, {"design": design.model_dump(), "repetitions": repetitions, **options}, compute)
+    asked = {"design": design.model_dump(), "repetitions": repetitions, "priors": [BOUND_PRIOR, OFFSET_PRIOR]}
+    stored = job.cached(method, asked | options, compute)
     return Scores(**{field: np.array(values) for field, values in stored.items()})
 
 

@@ -64,13 +64,13 @@ def three_stages(job: Job, findings: Findings) -> None:
 def _stage_figure(section: Section, design: str, result: FusionResult) -> None:
     figure, (joint, curves, density, rates) = new_figure(2, 2, width=10, height=6.5)
     plots.joint_posterior(joint, result, result.fit.by_stage)
-    plots.rate_density(density, result.curves, result.levels)
-    plots.curve(curves, result.fits["reference-only"].curves, result.levels, "FT alone", "grey", shaded=False)
+    plots.rate_density(density, result.curves, result.positions)
+    plots.curve(curves, result.fits["reference-only"].curves, result.positions, "FT alone", "grey", shaded=False)
     for axes in (curves, density):
-        axes.plot(result.levels, DESIGNS[design].true_rates(result.levels), "k:", label="truth")
+        axes.plot(result.positions, DESIGNS[design].true_rates(result.positions), "k:", label="truth")
     plots.stages(curves, result, result.fit.by_stage)
     rates.axvline(float(DESIGNS[design].true_rates(np.array(SHOWN_LEVEL))), color="black", linestyle=":", label="truth")
-    plots.rate_histograms(rates, dict(reversed(result.fit.by_stage.items())), SHOWN_LEVEL)
+    plots.rate_histograms(rates, dict(reversed(result.fit.by_stage.items())), SHOWN_LEVEL, result.axis)
     section.figure(design, figure, "Posteriors, curves and rate distributions after each stage (figures 6 to 10).")
 
 

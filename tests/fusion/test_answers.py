@@ -1,4 +1,4 @@
-"""Verdicts, flags, planning and gains."""
+"""Answers from the fitted curve: levels, flags, borrowing, next trials and gains."""
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,9 @@ from sklearn.metrics import roc_auc_score
 
 from jamlab.errors import InputError
 from jamlab.fusion import DESIGNS, fuse, gain, generate
-from jamlab.fusion.best_fit import best_fit
-from jamlab.fusion.curves import Family
+from jamlab.fusion.best_fit import best_bounded_fit
 from jamlab.fusion.decision import checks
+from jamlab.fusion.settings import FitSettings
 
 LEVELS = np.arange(11.0)
 
@@ -18,43 +18,6 @@ LEVELS = np.arange(11.0)
 def ideal(stage, inflection, trials, ceiling=1.0, levels=LEVELS):
     successes = np.round(trials * ceiling * special.expit(levels - inflection))
     return pd.DataFrame({"stage": stage, "sir": levels, "successes": successes, "trials": trials})
-
-
-def status(data, level, **options):
-    return fuse(data, require=level, **options).to_dict()["verdict"]["status"]
-
-
-def test_each_verdict():
-    scarce = [ideal("simulation", 5, 1000), ideal("field", 5, 4)]
-    assert status(scarce, 10) == "demonstrated"
-    assert status(scarce, 7.7) == "rests on borrowed data"
-    assert status(scarce, 7.7, accept_borrowed=True) == "demonstrated"
-    assert status(scarce, 7.7, method="reference-only") == status(scarce, 7.2) == "not demonstrated"
-    assert status(scarce, 5) == "not met"
-    assert status(scarce, 10, draws=20, extensions=0) == "withheld"
-    mirrored = [part.assign(sir=-part.sir) for part in scarce]
-    assert [status(mirrored, level) for level in (-10, -7.7, -5)] == [
-        "demonstrated",
-        "rests on borrowed data",
-        "not met",
-    ]
-
-
-@pytest.mark.parametrize(("trials", "demonstrated"), [(28, False), (29, True)])
-def test_successes_alone_need_the_classical_29_trials(trials, demonstrated):
-    field = pd.DataFrame({"stage": ["field"], "sir": 9, "successes": trials, "trials": trials})
-    data = [ideal("simulation", 4, 100), field]
-    assert (status(data, 9) == "demonstrated") is demonstrated
-    assert status(data, 8.9) != "demonstrated"
-
-
-def test_a_curve_that_does_not_fit_cannot_demonstrate():
-    plateau = ideal("field", 2, 500, ceiling=0.88)
-    result = fuse(plateau, require=10)
-    assert any(warning.startswith("poor fit") for warning in result.warnings)
-    assert result.rate_at(10)["probability_of_meeting"] > 0.99
-    assert result.to_dict()["verdict"]["status"] == "not demonstrated"
-    assert not fuse(plateau, ceiling=0.88, rate=0.8).warnings
 
 
 def test_the_required_level_meets_the_rate_with_the_stated_confidence():
@@ -68,8 +31,10 @@ def test_fit_and_conflict_tests_rarely_raise_false_alarms():
     alarms = []
     for _ in range(300):
         stages = DESIGNS["no-bias"].draw(random)[::2]
-        best = {stage.name: best_fit(stage, Family()) for stage in stages}
-        alarms.append([checks.fit_p_value(stages[0], best["MS"]), checks.conflict_p_value(*stages, best, Family())])
+        best = {stage.name: best_bounded_fit(stage, FitSettings()) for stage in stages}
+        alarms.append(
+            [checks.fit_p_value(stages[0], best["MS"]), checks.conflict_p_value(*stages, best, FitSettings())]
+        )
     assert np.mean(np.array(alarms) < 0.1, axis=0) == pytest.approx([0.1, 0.1], abs=0.05)
 
 
@@ -84,8 +49,54 @@ def test_borrowing_is_counted_in_reference_trials_and_follows_agreement():
     assert agreeing["pooled"] > agreeing["robust"] > 2 * conflicting["robust"]
 
 
+def test_borrowed_trials_agree_with_the_narrowing_of_the_band_and_between_seeds():
+    data = [ideal("simulation", 5, 60), ideal("field", 5, 20)]
+    results = [fuse(data, seed=seed, draws=1000) for seed in range(3)]
+    counts = [result.to_dict()["borrowed_trials"] for result in results]
+    fused, alone = (
+        results[0].fits[name].curves.rates(LEVELS).var(axis=1).sum() for name in ("robust", "reference-only")
+    )
+    assert counts[0] == pytest.approx(220 * (alone / fused - 1), rel=0.25)
+    assert max(counts) < 1.1 * min(counts)
+    far = [fuse([ideal("simulation", 2, 60), data[1]], seed=seed, draws=1000).to_dict() for seed in range(3)]
+    assert 0 < min(each["borrowed_trials"] for each in far) >= max(each["borrowed_trials"] for each in far) - 2
+
+
+def test_a_floor_and_a_ceiling_are_estimated_unless_fixed():
+    data = ideal("field", 5, 2000).assign(successes=lambda table: np.round(400 + 0.68 * table.successes))
+    result = fuse(data)
+    found = result.to_dict()
+    assert [found[key]["median"] for key in ("floor", "ceiling", "inflection")] == pytest.approx(
+        [0.2, 0.88, 5], abs=0.01
+    )
+    assert not result.warnings and result.required_level() == np.inf and "levels off below" in str(result)
+    for fixed in (fuse(data, floor=0, ceiling=1, draws=300), fuse(data, "paper", draws=300)):
+        assert fixed.to_dict()["ceiling"]["low"] == 1 and fixed.warnings[0].startswith("poor fit")
+
+
+def test_a_log_axis_answers_in_the_users_unit():
+    decades = [ideal("simulation", 4, 100).assign(sir=LEVELS / 5), ideal("field", 5, 60).assign(sir=LEVELS / 5)]
+    plain = fuse(decades, require=2, at=1, draws=500)
+    ranges = [table.assign(sir=10**table.sir) for table in decades]
+    logged = fuse(ranges, require=100, at=10, log=True, unit="km", draws=500)
+    first, second = plain.to_dict(), logged.to_dict()
+    assert second["inflection"]["median"] == pytest.approx(10 ** first["inflection"]["median"], rel=1e-3)
+    assert second["stages"][0]["bias"]["shift"]["median"] == pytest.approx(10**-0.2, rel=0.1)
+    assert np.log10(second["curve"]["sir"]) == pytest.approx(first["curve"]["sir"], abs=1e-9)
+    assert logged.required_level() == pytest.approx(10 ** plain.required_level(), rel=1e-3)
+    assert logged.rate_at(10)["mean"] == pytest.approx(plain.rate_at(1)["mean"], abs=1e-3)
+    assert second["verdict"]["reference_probability"] == pytest.approx(first["verdict"]["reference_probability"])
+    assert "success at 100 km" in str(logged) and second["verdict"]["status"] == "demonstrated"
+    nearer = fuse([table.assign(sir=table.sir / 2) for table in ranges], log=True, draws=500)
+    assert gain(nearer, logged)["median"] == pytest.approx(2, rel=0.03)
+    with pytest.raises(InputError, match="different axes"):
+        gain(plain, logged)
+    with pytest.raises(InputError, match="must be positive"):
+        fuse(ranges, log=True, require=0)
+
+
 def test_planned_trials_match_the_fisher_information():
-    result = fuse(ideal("field", 5, 100))
+    result = fuse(ideal("field", 5, 100), floor=0, ceiling=1)
     planned = result.to_dict()["next_trials"]
 
     def information(levels, trials):
@@ -93,9 +104,11 @@ def test_planned_trials_match_the_fisher_information():
         return (design * trials * rates * (1 - rates)) @ design.T
 
     now, gradient = information(LEVELS, 100), np.array([1, 5 + special.logit(0.9)])
-    variances = np.array([gradient @ np.linalg.solve(now + information(x[None], 10), gradient) for x in result.levels])
+    variances = np.array(
+        [gradient @ np.linalg.solve(now + information(x[None], 10), gradient) for x in result.positions]
+    )
     removed = 1 - variances / (gradient @ np.linalg.solve(now, gradient))
-    assert planned["sir"] == pytest.approx(result.levels[removed.argmax()], abs=0.25)
+    assert planned["sir"] == pytest.approx(result.positions[removed.argmax()], abs=0.25)
     assert planned["variance_removed"] == pytest.approx(removed.max(), rel=0.1)
 
 

@@ -48,8 +48,7 @@ def test_a_field_of_successes_gives_only_a_bound(table_b):
     result = fuse([table_b.assign(stage="simulation"), table("field", [1, 2], 5, 5)], require=2)
     assert result.trusted
     assert any("'field' has only successes, so alone it gives only a bound" in text for text in result.warnings)
-    assert result.to_dict()["verdict"]["reference_probability"] == pytest.approx(1 - 0.9**10)
-    assert result.to_dict()["borrowed_trials"] is None
+    assert result.to_dict()["verdict"]["reference_probability"] < 1 - 0.9**10
 
 
 @pytest.mark.parametrize("trials", [20, 10**6])
@@ -64,8 +63,19 @@ def test_results_move_with_the_unit_origin_and_direction(table_b, scale, shift):
     both = pd.concat([table_b, table_b.assign(stage="sim", sir=table_b.sir + 0.5)])
     plain, moved = fuse(both), fuse(both.assign(sir=both.sir * scale + shift))
     assert (moved.curves.inflection - shift) / scale == pytest.approx(plain.curves.inflection, rel=1e-4, abs=1e-4)
-    assert (moved.required_level() - shift) / scale == pytest.approx(plain.required_level(), rel=1e-4)
+    assert (moved.required_level(0.7) - shift) / scale == pytest.approx(plain.required_level(0.7), rel=1e-4)
     assert kinds(moved) == kinds(plain)
+
+
+@pytest.mark.parametrize(
+    ("successes", "trials"),
+    [([23, 195], 200), ([2, 3, 10], 10), ([73684, 84847, 85061], 10**5), ([960, 955, 962], 1000)],
+)
+def test_data_that_leave_the_floor_and_ceiling_open_still_converge(successes, trials):
+    result = fuse(table("field", range(len(successes)), successes, trials))
+    assert result.trusted
+    fitted = result.curves.rates(range(len(successes))).mean(axis=1)
+    assert fitted == pytest.approx(np.divide(successes, trials), abs=0.7 / trials**0.5)
 
 
 def test_the_papers_prior_is_flagged_where_the_unit_matters(table_b):
@@ -113,7 +123,7 @@ def test_a_large_simulation_cannot_outvote_the_field(table_b):
     assert summary["inflection"]["median"] == pytest.approx(5, abs=0.15)
     assert summary["comparison"]["pooled"]["inflection"]["median"] == pytest.approx(0.02, abs=0.03)
     shift = summary["stages"][0]["bias"]["shift"]
-    assert -6 < shift["low"] < -5 < shift["high"] < -4
+    assert -6 < shift["low"] < -5 < shift["high"] < -3.5  # the field alone leaves room for a low ceiling
 
 
 def test_stages_30_db_apart():
@@ -180,6 +190,8 @@ def test_stages_order_themselves_only_by_known_names(table_b):
         ({"floor": 0.6, "ceiling": 0.5}, "floor"),
         ({"rate": 90}, "rate"),
         ({"require": math.nan}, "require"),
+        ({"require": "10:90"}, "require.*less than 1"),
+        ({"require": "1:0.9:0.9:1"}, "LEVEL:RATE:CONFIDENCE"),
         ({"draws": 10**7}, "limit"),
         ({"sead": 1}, "did you mean 'seed'"),
         ({"ray": False, "address": "127.0.0.1:1"}, "--no-ray"),
@@ -242,4 +254,4 @@ def test_o_ring_damage_falls_with_temperature():
     result = fuse(pd.DataFrame({"sir": damaged + sound, "success": [1] * 7 + [0] * 16}))
     assert estimate(result)["inflection"] == pytest.approx(64.79, abs=0.005)
     assert result.direction == -1
-    assert result.required_level() < 53
+    assert result.to_dict()["required_level"]["sir_if_reached"] < 53

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from jamlab.cli.app import main
-from jamlab.fusion import EXAMPLE, fuse, generate, save
+from jamlab.fusion import EXAMPLE, fuse, gain, generate, plan, save
 from jamlab.fusion.sampling import chains
 from jamlab.runtime import tracking
 
@@ -45,7 +45,7 @@ def test_fuse_prints_json_writes_files_and_logs_a_run(command, tmp_path):
     with (folder / "curve.csv").open() as stream:
         assert [float(row["mean"]) for row in csv.DictReader(stream)] == printed["curve"]["mean"]
     assert np.load(folder / "draws.npz")["inflection"].mean() == pytest.approx(printed["inflection"]["mean"])
-    assert Path(printed["report"]).read_text().count("<img") == 10
+    assert Path(printed["report"]).read_text().count("<img") == 9
     client = tracking.connect(tmp_path / "runs").client
     logged = client.get_run(printed["mlflow_run_id"]).data
     assert logged.params["input_sha256"] == hashlib.sha256(EXAMPLE.read_bytes()).hexdigest()
@@ -104,6 +104,64 @@ def test_bad_input_exits_2_and_leaves_nothing(command, tmp_path):
     assert command("fuse", "example", "--weight", "0.5")[:2] == (2, "")
     assert command("study", "exampel-1")[:2] == (2, "")
     assert [path.name for path in tmp_path.iterdir()] == ["bad.csv"]
+
+
+QUICK = ("--no-track", "--no-report", "--draws", 500)
+
+
+def test_check_and_several_requirements_by_condition(command, tmp_path):
+    rows = ["jammer,sir (dB),successes,trials", "spot,4,20,40", "spot,8,40,40", "noise,4,2,40", "noise,8,31,40"]
+    (tmp_path / "field.csv").write_text("\n".join(rows))
+    asked = ("fuse", "field.csv", *QUICK, "--by", "jammer", "--require", "8:0.5")
+    assert command(*asked, "--check")[0] == command(*asked, "--require", 8)[0] == 0
+    status, output, errors = command(*asked, "--require", 8, "--check", "--json")
+    conditions = json.loads(output)["conditions"]
+    assert status == 3 and "Verdict for 'noise': NOT MET. At least 90% success at 8 dB" in errors
+    assert {key: [each["status"] for each in found["verdicts"]] for key, found in conditions.items()} == {
+        "noise": ["demonstrated", "not met"],
+        "spot": ["demonstrated", "demonstrated"],
+    }
+    assert conditions["noise"]["verdict"]["status"] == "not met"
+    assert conditions["noise"]["folder"] != conditions["spot"]["folder"]
+    assert command("fuse", "field.csv", "--check")[:2] == (2, "")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("fuse", "example", "--rate", 0.8, "--rate=0.9"),
+        ("fuse", "example", "--sir-column", "a", "--level-column", "b"),
+        ("fuse", "example", "--ray", "--no-ray"),
+        ("sweep", "quickstart", "--out", "a", "--out", "b"),
+    ],
+)
+def test_a_repeated_option_never_drops_its_earlier_value(command, arguments):
+    status, _, errors = command(*arguments)
+    assert status == 2 and "is given twice" in errors
+
+
+def test_gain_and_plan_give_what_python_gives(command, tmp_path):
+    old = generate("single-stage")
+    old.to_csv(tmp_path / "old.csv", index=False)
+    old.assign(sir=old.sir - 2).to_csv(tmp_path / "new.csv", index=False)
+    status, output, errors = command("gain", "new.csv", "old.csv", "--rate", 0.7, "--unit", "dB", "--json")
+    expected = gain(*(fuse(tmp_path / name, unit="dB") for name in ("new.csv", "old.csv")), rate=0.7)
+    assert (status, json.loads(output)) == (0, expected) and "Gain at 70% success: 2.0" in errors
+    status, output, _ = command("plan", "--require", 11, "--inflection", 6, "--steepness", 1, "--json")
+    planned = json.loads(output)
+    assert status == 0 and plan(require=11, inflection=6, steepness=1).to_dict().items() <= planned.items()
+    logged = tracking.connect(tmp_path / "runs").client.get_run(planned["mlflow_run_id"])
+    assert logged.data.metrics["trials"] == planned["trials"]
+
+
+def test_saved_counts_keep_their_days_and_unit(tmp_path):
+    field = {"name": "FT", "inflection": 6, "steepness": 1, "levels": [4, 6, 9], "trials": 10}
+    records = generate({"stages": [field | {"name": "MS"}, field | {"days": {"count": 3, "sd": 1}}]})
+    result = fuse(records, unit="<km>", log=True, require=9, draws=300)
+    saved = save(result, tmp_path, track=False)
+    again = fuse(Path(saved["folder"]) / "counts.csv", log=True, require=9, draws=300).to_dict()
+    assert [again[key] for key in ("unit", "curve", "verdict")] == [saved[key] for key in ("unit", "curve", "verdict")]
+    assert "9 &lt;km&gt;" in Path(saved["report"]).read_text()
 
 
 def test_generate_replaces_nothing_unasked(command, tmp_path):

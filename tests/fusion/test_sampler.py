@@ -12,7 +12,7 @@ from scipy import stats
 
 from jamlab.fusion import DESIGNS, METHODS, fuse
 from jamlab.fusion.curves import Family
-from jamlab.fusion.methods import offsets
+from jamlab.fusion.methods import offsets, priors
 from jamlab.fusion.methods.kernel_density import kernel_density
 from jamlab.fusion.parallel import IN_PROCESS
 from jamlab.fusion.records import Stage
@@ -21,7 +21,7 @@ from jamlab.fusion.sampling.diagnostics import diagnose
 from jamlab.fusion.sampling.slice_sampler import slice_sample
 from jamlab.fusion.settings import FitSettings
 
-NOTHING = np.empty((0, 0))
+NOTHING = np.empty((1, 0, 0))
 LINKS = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}
 
 
@@ -33,7 +33,8 @@ def two_modes_and_a_wall(position, counts, table, constants):
 
 def test_samples_separate_modes_and_a_bounded_density():
     random = np.random.default_rng(0)
-    draws = slice_sample(two_modes_and_a_wall, NOTHING, NOTHING, np.empty(0), np.ones(2), np.eye(2), 4000, 60, random)
+    model = two_modes_and_a_wall, NOTHING, NOTHING, np.empty(0)
+    draws = slice_sample(*model, np.ones((1, 2)), np.eye(2)[None], 4000, 60, random)[:, 0]
 
     def mixture(share):
         return lambda x: share * stats.norm.cdf(x + 5) + (1 - share) * stats.norm.cdf(x - 5)
@@ -41,6 +42,23 @@ def test_samples_separate_modes_and_a_bounded_density():
     assert stats.kstest(draws[:, 0], mixture(0.25)).pvalue > 0.01
     assert stats.kstest(draws[:, 1], "expon").pvalue > 0.01
     assert stats.kstest(draws[:, 0], mixture(0.30)).pvalue < 1e-4
+
+
+@numba.njit
+def two_needles(position, counts, table, constants):
+    x, sharpness = position[0], counts[0, 0]
+    return np.logaddexp(-sharpness * (x + 1) ** 2, math.log(3) - sharpness * (x - 1) ** 2)
+
+
+def test_tempering_weighs_modes_that_a_plain_chain_never_leaves():
+    def share_on_the_right(sharpness):
+        rungs = sharpness.reshape(-1, 1, 1)
+        start, random = -np.ones((rungs.size, 1)), np.random.default_rng(1)
+        draws = slice_sample(two_needles, rungs, rungs, np.empty(0), start, rungs**-0.5, 40_000, 1, random)
+        return np.mean(draws[:, 0] > 0)
+
+    assert share_on_the_right(np.array([1e6])) == 0
+    assert share_on_the_right(np.geomspace(1e6, 1, 8)) == pytest.approx(0.75, abs=0.03)
 
 
 @given(
@@ -110,16 +128,21 @@ def test_carried_density_matches_a_direct_sum(kernel):
 
 def draw_from_robust_prior(random, scale):
     """Inflection and log steepness of the reference, the next stage and a third, written from docs/fusion.md."""
-    prior = offsets.OFFSET_PRIOR
+    prior = priors.OFFSET_PRIOR
 
     def offset_from(inflection, log_steepness):
         near = random.random() < prior.equal
-        own = log_steepness + random.standard_t(4) * (prior.near_log_steepness if near else prior.far_log_steepness)
+        centre, tilt = prior.far_centre, prior.far_log_steepness
+        if near:
+            centre, tilt = 0, prior.near_log_steepness
+        elif random.random() < prior.flatter:
+            centre, tilt = prior.flatter_centre, prior.flatter_log_steepness
+        own = log_steepness + centre + tilt * random.standard_t(4)
         width = 2 / (math.exp(own) + math.exp(log_steepness))
         spread = prior.near_logits * width if near else prior.far_spans + prior.far_logits * width
         return inflection + spread * random.standard_t(4), own
 
-    reference = random.standard_t(4), random.normal(scale.usual_log_steepness, offsets.LOG_STEEPNESS_SD)
+    reference = random.standard_t(4), random.normal(scale.usual_log_steepness, priors.LOG_STEEPNESS_SD)
     second = offset_from(*reference)
     return [reference, second, offset_from(*(second if random.random() < prior.shared_error else reference))]
 
@@ -127,7 +150,7 @@ def draw_from_robust_prior(random, scale):
 def calibration_p_values(repetitions, claimed_weight):
     """Simulation-based calibration (Talts and others 2018): the truth's rank among the draws must be uniform."""
     random = np.random.default_rng(5)
-    scale = offsets.Scale(centre=0.0, unit=1.0, usual_log_steepness=math.log(8))
+    scale = priors.Scale(centre=0.0, unit=1.0, usual_log_steepness=math.log(8))
     levels = np.linspace(-1.5, 1.5, 13)
     ranks = []
     for repetition in range(repetitions):
@@ -136,7 +159,9 @@ def calibration_p_values(repetitions, claimed_weight):
         for name, (inflection, log_steepness) in reversed(truth.items()):
             successes = random.binomial(3, stats.logistic.cdf(math.exp(log_steepness) * (levels - inflection)))
             stages.append(Stage(name, levels, 1.0 * successes, np.full(13, 3.0), claimed_weight))
-        settings = FitSettings(seed=repetition, chains=2, draws=25, thin=10, burn_in=200, extensions=0)
+        settings = FitSettings(
+            seed=repetition, chains=2, draws=25, thin=10, burn_in=200, extensions=0, floor=0, ceiling=1
+        )
         fitted = offsets.fit_offsets(stages, scale, settings, IN_PROCESS).by_stage
         shift = fitted["ms"].inflection - fitted["field"].inflection
         row = [np.sum(shift < truth["ms"][0] - truth["field"][0])]

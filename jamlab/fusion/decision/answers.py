@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jamlab.fusion.curves import Curves, describe
+from jamlab.fusion.curves import Curves
 from jamlab.fusion.records import Array, Stage
 
 CURVE_POINTS = 101
@@ -23,28 +23,16 @@ def probability_of_meeting(curves: Curves, level: float, rate: float) -> float:
     return float(np.mean(curves.rates([level]) >= rate))
 
 
-def required_level(curves: Curves, rate: float, confidence: float, direction: int) -> float:
-    """The hardest level at which the success rate reaches `rate` with this confidence; infinite if there is none."""
+def required_level(curves: Curves, rate: float, confidence: float, direction: int, if_reached: bool = False) -> float:
+    """The hardest level at which the success rate reaches `rate` with this confidence; infinite if there is none.
+
+    `if_reached` leaves out the draws that level off below `rate`.
+    """
     # A draw that runs the wrong way never reaches the rate for good.
-    crossings = np.where(direction * curves.beta.ravel() < 0, direction * curves.level_for(rate), np.inf)
-    return direction * float(np.quantile(crossings, confidence, method="higher"))
-
-
-def bias(stage: Curves, reference: Curves) -> dict[str, dict[str, float]]:
-    """How far a stage's curve lies from the reference's: in level, and as a ratio of growth rates."""
-    return {
-        "shift": describe(stage.inflection - reference.inflection),
-        "steepness_ratio": describe(stage.beta / reference.beta),
-    }
-
-
-def borrowed_trials(fused: Curves, alone: Curves, reference: Stage) -> float:
-    """The further reference trials, spread like those made, that would narrow the reference's own band as much."""
-    stage = reference.coarsened(CURVE_POINTS)
-    fused_variance, own_variance = (
-        stage.trials @ thinned_rates(each, stage.levels).var(axis=1) for each in (fused, alone)
-    )
-    return max(0.0, float(stage.size * (own_variance / max(fused_variance, 1e-300) - 1)))
+    crossings = direction * curves.level_for(rate)
+    kept = crossings < np.inf if if_reached else slice(None)
+    crossings = np.where(direction * curves.beta.ravel() < 0, crossings, np.inf)[kept]
+    return direction * (float(np.quantile(crossings, confidence, method="higher")) if crossings.size else np.inf)
 
 
 def next_trials(curves: Curves, levels: Array, quantity: Array) -> dict[str, Any]:
@@ -54,6 +42,7 @@ def next_trials(curves: Curves, levels: Array, quantity: Array) -> dict[str, Any
     """
     rates = thinned_rates(curves, levels)
     # Clipped, or a few far-out draws would decide.
+    quantity = np.clip(quantity, levels[0] - np.ptp(levels), levels[-1] + np.ptp(levels))
     target = np.clip(quantity, *np.quantile(quantity, [0.01, 0.99]))[:: _stride(curves, MOST_DRAWS)]
     covariance = rates @ (target - target.mean()) / target.size
     observed_variance = rates.var(axis=1) + np.mean(rates * (1 - rates), axis=1) / PLANNED_TRIALS
@@ -84,4 +73,5 @@ def thinned_rates(curves: Curves, levels: Array, most_draws: int = MOST_DRAWS) -
 
 
 def _stride(curves: Curves, most_draws: int) -> int:
-    return -(-curves.alpha.size // most_draws)
+    averaged = getattr(curves, "spread", None) is not None  # over groups, which costs twenty times as much
+    return -(-curves.alpha.size // (most_draws // 8 if averaged else most_draws))

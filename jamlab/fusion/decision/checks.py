@@ -5,46 +5,66 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from scipy import special
 
-from jamlab.fusion.best_fit import BestFit, best_fit
-from jamlab.fusion.curves import Family
-from jamlab.fusion.records import Flag, Stage, pool
+from jamlab.fusion.axis import Axis
+from jamlab.fusion.best_fit import BestFit, best_bounded_fit
+from jamlab.fusion.records import Array, Flag, Stage, pool
+from jamlab.fusion.scatter import discounted
+from jamlab.fusion.settings import FitSettings
 
 SIGNIFICANCE = 0.01
 _MOST_GROUPS = 10
 _LEAST_GROUP_VARIANCE = 1.0  # below this a count is too far from normal for a chi-squared test
 
 
-def stage_flags(stages: Sequence[Stage], best: Mapping[str, BestFit], family: Family) -> Iterator[Flag]:
-    reference = stages[-1]
+def stage_flags(stages: Sequence[Stage], settings: FitSettings) -> Iterator[Flag]:
+    stages = [discounted(stage) for stage in stages]  # or the scatter between days would pass for a misfit
+    reference, best = stages[-1], {stage.name: best_bounded_fit(stage, settings) for stage in stages}
     for stage in stages:
         if message := _pattern_message(stage):
             yield Flag("one level" if stage.pattern == "one level" else "separation", message)
         elif (p_value := fit_p_value(stage, best[stage.name])) < SIGNIFICANCE:
             yield Flag(
                 "poor fit",
-                f"stage '{stage.name}' does not follow a {family.link} curve ({_p(p_value)}), so intervals may be too "
-                "narrow; try another --link, or a --floor or --ceiling",
+                f"stage '{stage.name}' does not follow a {settings.link} curve ({_p(p_value)}), so the curve's "
+                "intervals may be too narrow; try another --link",
             )
-        if stage is not reference and (p_value := conflict_p_value(stage, reference, best, family)) < SIGNIFICANCE:
+        if stage is not reference and (p_value := conflict_p_value(stage, reference, best, settings)) < SIGNIFICANCE:
             yield Flag("conflict", f"stage '{stage.name}' disagrees with '{reference.name}' ({_p(p_value)})")
 
 
-def extrapolation_flags(reference: Stage, levels: Sequence[tuple[str, float]]) -> Iterator[Flag]:
+def extrapolation_flags(reference: Stage, levels: Sequence[tuple[str, float]], axis: Axis) -> Iterator[Flag]:
     low, high = reference.levels[[0, -1]]
-    outside = [f"{name} ({level:.4g})" for name, level in levels if not low <= level <= high]
+    outside = [f"{name} ({level:.4g}{axis.suffix})" for name, level in levels if not low <= level <= high]
     if outside:
         yield Flag(
             "extrapolation",
-            f"'{reference.name}' was tried from {low:.4g} to {high:.4g}, which does not cover {' or '.join(outside)}",
+            f"'{reference.name}' was tried from {low:.4g} to {high:.4g}{axis.suffix}, which does not cover "
+            + " or ".join(outside),
         )
 
 
-def conflict_p_value(stage: Stage, reference: Stage, best: Mapping[str, BestFit], family: Family) -> float:
+def contradiction_flags(reference: Stage, level: float, rates: Array, axis: Axis) -> Iterator[Flag]:
+    """A few trials at a level that was asked about can refute the curve's `rates` there, yet pass the test of fit."""
+    reference = discounted(reference)
+    here = reference.levels == level
+    won, lost = reference.successes[here].sum(), reference.failures[here].sum()
+    too_few = special.betaincc(won + 1, lost, rates).mean() if lost else 1.0
+    too_many = special.betainc(won, lost + 1, rates).mean() if won else 1.0
+    if (p_value := 2 * min(too_few, too_many)) < SIGNIFICANCE:
+        yield Flag(
+            "poor fit",
+            f"the trials of '{reference.name}' at {axis.text(level)} contradict the curve ({_p(p_value)}), so do not "
+            "rely on its rate there",
+        )
+
+
+def conflict_p_value(stage: Stage, reference: Stage, best: Mapping[str, BestFit], settings: FitSettings) -> float:
     """A likelihood-ratio test of one curve for both stages against a curve for each."""
     together = pool([stage, reference])
     freedom = sum(min(each.levels.size, 2) for each in (stage, reference)) - min(together.levels.size, 2)
-    gain = best[stage.name].log_likelihood + best[reference.name].log_likelihood
-    gain -= best_fit(together, family).log_likelihood
+    own, other, joint = best[stage.name], best[reference.name], best_bounded_fit(together, settings)
+    freedom += max(own.bounds_fitted + other.bounds_fitted - joint.bounds_fitted, 0)
+    gain = own.log_likelihood + other.log_likelihood - joint.log_likelihood
     return float(special.chdtrc(freedom, max(2 * gain, 0))) if freedom else 1.0
 
 
@@ -58,10 +78,11 @@ def fit_p_value(stage: Stage, best: BestFit) -> float:
             starts.append(index)
             gathered = 0.0
         gathered += own
-    if len(starts) < 3:
+    freedom = len(starts) - 2 - best.bounds_fitted
+    if freedom < 1:
         return 1.0
     excess = np.add.reduceat(stage.successes - stage.trials * best.rates, starts)
-    return float(special.chdtrc(len(starts) - 2, np.sum(excess**2 / np.add.reduceat(variance, starts))))
+    return float(special.chdtrc(freedom, np.sum(excess**2 / np.add.reduceat(variance, starts))))
 
 
 def _pattern_message(stage: Stage) -> str | None:

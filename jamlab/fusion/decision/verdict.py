@@ -1,64 +1,97 @@
-"""The verdict on a requirement: at least `rate` success at `level`, with `confidence`.
+"""The verdict on a requirement.
 
-Any borrowing can hide a bias too small to detect, so by default the reference stage must carry the verdict alone.
+Borrowing can hide a bias too small to detect, and a fitted curve can hide a misfit. So "demonstrated" and "not met"
+rest on the reference's own trials alone. The fused curve decides only whether the rest "rests on borrowed data".
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
-from scipy import special
 
-from jamlab.fusion.best_fit import best_fit
+from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import Curves
+from jamlab.fusion.decision import evidence
 from jamlab.fusion.decision.answers import probability_of_meeting
-from jamlab.fusion.decision.checks import SIGNIFICANCE, fit_p_value
-from jamlab.fusion.decision.settings import FusionSettings
-from jamlab.fusion.records import Array, Stage
+from jamlab.fusion.decision.settings import Requirement, RequirementSettings
+from jamlab.fusion.methods.fit import Fit
+from jamlab.fusion.records import Stage, direction_of, pool
+from jamlab.fusion.scatter import scatter_of
 
-DEMONSTRATED = "demonstrated"
-BORROWED = "rests on borrowed data"
-UNDECIDED = "not demonstrated"
-NOT_MET = "not met"
-WITHHELD = "withheld"
+Status = Literal["demonstrated", "rests on borrowed data", "not demonstrated", "not met", "withheld"]
+DEMONSTRATED: Status = "demonstrated"
+BORROWED: Status = "rests on borrowed data"
+UNDECIDED: Status = "not demonstrated"
+NOT_MET: Status = "not met"
+WITHHELD: Status = "withheld"
+STATED_SIGNS = {"auto": 0, "rising": 1, "falling": -1}
+
+
+class Verdict(TypedDict):
+    status: Status
+    sir: float
+    rate: float
+    confidence: float
+    probability: float | None  # that the fused curve meets the requirement
+    reference_probability: float  # the confidence that the reference's own trials give
+    text: str
 
 
 def judge(
-    level: float,
-    fused: Curves,
-    alone: Curves,
+    stages: Sequence[Stage], fit: Fit | None, axis: Axis, settings: RequirementSettings, direction: str
+) -> list[Verdict]:
+    """A verdict on each requirement. `stages` are placed on `axis`, the reference last."""
+    if fit is None or fit.borrowed_trials == 0:
+        stages = stages[-1:]
+    return [_judge(each, stages, fit, axis, direction, settings.accept_borrowed) for each in settings.requirements]
+
+
+def _judge(
+    requirement: Requirement,
     stages: Sequence[Stage],
-    direction: int,
-    trusted: bool,
-    settings: FusionSettings,
-) -> dict[str, Any]:
-    rate, confidence, name = settings.rate, settings.confidence, stages[-1].name
-    probability = probability_of_meeting(fused, level, rate)
-    own, basis = _own_support(level, alone, stages[-1], direction, rate)
-    borrows = len(stages) > 1 and fused is not alone
-    if not trusted:
+    fit: Fit | None,
+    axis: Axis,
+    direction: str,
+    accept_borrowed: bool,
+) -> Verdict:
+    level, rate, confidence = requirement
+    reference, position, sign = stages[-1], float(axis.position(level)), STATED_SIGNS[direction]
+    name = f"'{reference.name}'"
+    own = evidence.confidence_above(reference, position, rate, sign)
+    fitted = probability_of_meeting(fit.curves, position, rate) if fit else None
+    if fit and not fit.diagnostics.passed:
         status, reason = WITHHELD, "the sampling diagnostics failed"
-    elif min(probability, own) >= confidence:
-        status, reason = DEMONSTRATED, f"'{name}' alone supports it"
-    elif probability >= confidence and borrows:
-        status = DEMONSTRATED if settings.accept_borrowed else BORROWED
-        reason = f"the fused curve supports it, but '{name}' alone does not"
-        reason += "; borrowed data were accepted" if settings.accept_borrowed else ""
-    elif max(probability, probability_of_meeting(alone, level, rate)) <= 1 - confidence:
-        status, reason = NOT_MET, "the data speak against it"
+    elif own >= confidence:
+        status, reason = DEMONSTRATED, f"the trials of {name} alone show it, with {percent(own)} confidence"
+    elif (against := evidence.confidence_below(reference, position, rate, sign)) >= confidence:
+        status, reason = NOT_MET, f"the trials of {name} show less, with {percent(against)} confidence"
+    elif fit and (chance := _borrowed_support(stages, fit.curves, position, rate, direction)) >= confidence:
+        status = DEMONSTRATED if accept_borrowed else BORROWED
+        reason = (
+            f"the fused curve gives it {percent(chance)}, but {_shortfall(reference, position, rate, sign, own, axis)}"
+        )
+        reason += "; borrowed data were accepted" if accept_borrowed else ""
     else:
-        status, reason = UNDECIDED, "the data neither show it nor rule it out"
-    evidence = f"{percent(probability)} fused; " if borrows else ""
+        status, reason = UNDECIDED, _shortfall(reference, position, rate, sign, own, axis)
+    if fitted and fitted >= confidence and status in (UNDECIDED, NOT_MET):
+        reason += f"; the curve's {percent(fitted)} rests on its assumed shape"
+    here = reference.levels == position
+    won, tried = reference.successes[here].sum(), reference.trials[here].sum()
+    counted = f" At that level, {won:,.0f} of {tried:,.0f} trials succeeded." if tried else ""
     return {
         "status": status,
         "sir": level,
         "rate": rate,
         "confidence": confidence,
-        "probability": probability,
+        "probability": fitted,
         "reference_probability": own,
-        "text": f"At least {100 * rate:g}% success at level {level:g}, with {100 * confidence:g}% confidence: "
-        f"{reason} ({evidence}{percent(own)} from '{name}' alone, by {basis}).",
+        "text": f"{requirement_text(requirement, axis)}: {reason}.{counted}",
     }
+
+
+def requirement_text(requirement: Requirement, axis: Axis) -> str:
+    level, rate, confidence = requirement
+    return f"At least {100 * rate:g}% success at {axis.text(level)}, with {100 * confidence:g}% confidence"
 
 
 def percent(probability: float) -> str:
@@ -66,19 +99,38 @@ def percent(probability: float) -> str:
     return f"{min(int(1000 * probability), 999) / 10:g}%"
 
 
-def _own_support(level: float, alone: Curves, reference: Stage, direction: int, rate: float) -> tuple[float, str]:
-    """The reference's curve speaks only if its data fix it, it fits them, and a level this hard was tried."""
-    as_hard = np.flatnonzero(direction * reference.levels <= direction * level)[::-direction]  # the nearest first
-    if not as_hard.size:
-        return 0.0, "no trial at a level this hard"
-    if reference.pattern == "overlapping" and fit_p_value(reference, best_fit(reference, alone.family)) >= SIGNIFICANCE:
-        return probability_of_meeting(alone, level, rate), "its own curve"
-    return _exact_support(reference.successes[as_hard], reference.failures[as_hard], rate)
+def _borrowed_support(stages: Sequence[Stage], fused: Curves, position: float, rate: float, direction: str) -> float:
+    """The fused curve speaks only where some stage was tried, in a known direction, and not against the trials."""
+    together = pool(stages)
+    speaks = (
+        len(stages) > 1
+        and direction_of(stages, direction)[1]
+        and evidence.covers(together, position, STATED_SIGNS[direction])
+        and min(evidence.observed_rate(each, position) for each in (together, stages[-1])) >= rate
+    )
+    return probability_of_meeting(fused, float(np.clip(position, *together.levels[[0, -1]])), rate) if speaks else 0.0
 
 
-def _exact_support(successes: Array, failures: Array, rate: float) -> tuple[float, str]:
-    """One less the p-value of a binomial test at the nearest level, and at harder ones up to the first failure."""
-    used = max(1, np.count_nonzero(failures.cumsum() == 0))
-    won, lost = successes[:used].sum(), failures[:used].sum()
-    support = 1 - float(special.betainc(won, lost + 1, rate)) if won else 0.0
-    return support, f"an exact test of {won:.0f} successes in {won + lost:.0f} trials"
+def _shortfall(reference: Stage, position: float, rate: float, sign: int, own: float, axis: Axis) -> str:
+    """Why the reference's trials do not demonstrate it."""
+    name = f"'{reference.name}'"
+    end = float(np.clip(position, *reference.levels[[0, -1]]))
+    observed, end_text = evidence.observed_rate(reference, position), axis.text(float(axis.level(end)))
+    if not evidence.covers(reference, position, sign):
+        way, change = ("rising", "rises") if position > end else ("falling", "falls")
+        advice = f" (if success cannot fall as the level {change}, say so with --direction {way})"
+        plausible = not sign and observed >= rate and direction_of([reference]) != (-STATED_SIGNS[way], True)
+        return f"{name} was not tried beyond {end_text}{advice if plausible else ''}"
+    if observed < rate:
+        where = (
+            ("there" if end == position else f"at {end_text}")
+            if end in reference.levels
+            else "between the nearest levels tried"
+        )
+        return f"{name} has only {percent(observed)} success {where}"
+    scatter = scatter_of(reference)
+    if scatter and not scatter.groups.any():
+        column = scatter.rows.group_column
+        return f"all trials of {name} share one '{column}', which says little about others (--ignore judges it alone)"
+    reached = f"reach only {percent(own)} confidence" if own > 0.5 else "are too few to tell"
+    return f"the trials of {name} alone {reached}"

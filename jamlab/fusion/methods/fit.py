@@ -1,5 +1,6 @@
 """What every method returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,5 +14,6 @@ class Fit:
     curves: Curves  # the reference stage's curve, as this method sees it
     diagnostics: Diagnostics
     priors: dict[str, Any]
-    by_stage: dict[str, Curves] = field(default_factory=dict)  # robust: each stage's own; paper: after each stage
+    by_stage: Mapping[str, Curves] = field(default_factory=dict)  # robust: each stage's own; paper: after each stage
     flags: tuple[Flag, ...] = ()
+    borrowed_trials: float | None = None  # the reference trials that the other stages are worth, if the method can say

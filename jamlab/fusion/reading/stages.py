@@ -89,8 +89,8 @@ class StageBuilder:
             f"{entries.source.values[0]}: the column '{column.name}' splits the outcomes of stage "
             f"'{entries.stage.values[0]}': success differs among its values ({', '.join(values[:4])}"
             f"{', ...' * (len(values) > 4)}) by more than level and chance explain. Say what it is: --by {name} for an "
-            f"answer per value, --group {name} if its values are a sample, like days, or --ignore {name} to add them "
-            f"up.{more}"
+            f"answer per value, --group {name} if its values are a sample, like days, or --ignore {name} to leave it "
+            f"out.{more}"
         )
 
 

@@ -7,8 +7,10 @@ from typing import Any
 from jamlab import __version__
 from jamlab.files import to_json
 from jamlab.fusion.decision import verdict
+from jamlab.fusion.decision.answers import PLANNED_TRIALS
 from jamlab.fusion.reporting import plots, wording
 from jamlab.fusion.reporting.result import FusionResult
+from jamlab.fusion.reporting.summary import Summary
 from jamlab.fusion.reporting.tables import result_tables
 from jamlab.pages import Page, new_figure
 from jamlab.pages.page import Tone
@@ -22,7 +24,7 @@ def report_page(result: FusionResult) -> Page:
     page = Page(f"Fusion of {names}" if names else "Fusion", wording.headline(summary))
     if not result.trusted:
         page.note(wording.diagnostics_line(summary), "bad", "Diagnostics")
-    if judged := summary["verdict"]:
+    for judged in summary["verdicts"]:
         page.note(judged["text"], _TONES.get(judged["status"], "warning"), f"Verdict: {judged['status']}")
     page.table(["Question", "Answer"], wording.answer_lines(summary))
     for warning in summary["warnings"]:
@@ -33,64 +35,68 @@ def report_page(result: FusionResult) -> Page:
     return page
 
 
-def _curves(page: Page, result: FusionResult, summary: dict[str, Any]) -> None:
+def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
     page.heading("The curve and the stages")
-    _plot(page, "The mean curve with its 90% band, beside the other methods.", plots.methods, result)
+    _plot(page, result, "The mean curve with its 90% band, beside the other methods.", plots.methods, result)
     _plot(
         page,
+        result,
         "Each stage's data, and its own curve in the robust model.",
         plots.stages,
         result,
         result.fits["robust"].by_stage,
     )
     if result.settings.method == "paper":
-        _plot(page, "The paper's method after each stage.", plots.stages, result, result.fit.by_stage)
+        _plot(page, result, "The paper's method after each stage.", plots.stages, result, result.fit.by_stage)
     page.table(
         *wording.method_table(summary),
         f"The level needed is for {wording.requirement(summary)}. Trials borrowed are the further reference trials "
-        "that would narrow the band as much; they measure narrowing, not accuracy.",
+        "that would carry as much information as the method takes from the other stages.",
     )
     page.table(
         *wording.stage_table(summary),
-        "Each stage's bias in the robust model. A negative shift puts its inflection at a lower level than the "
-        "reference's; a ratio above 1 makes it steeper.",
+        "Each stage's bias in the robust model. A negative shift, or a ratio of levels below 1, puts its inflection "
+        "at a lower level than the reference's; a steepness ratio above 1 makes it steeper.",
     )
 
 
-def _uncertainty(page: Page, result: FusionResult, summary: dict[str, Any]) -> None:
+def _uncertainty(page: Page, result: FusionResult, summary: Summary) -> None:
     page.heading("Uncertainty")
     by_stage = (
         result.fit.by_stage if result.reference.name in result.fit.by_stage else {result.reference.name: result.curves}
     )
-    _plot(page, "Joint posterior: regions that hold 50% and 90%.", plots.joint_posterior, result, by_stage)
+    _plot(page, result, "Joint posterior: regions that hold 50% and 90%.", plots.joint_posterior, result, by_stage)
     _plot(
         page,
+        result,
         "The success rate's density at each level; darker is more probable.",
         plots.rate_density,
         result.curves,
-        result.levels,
+        result.positions,
     )
     level = summary["rates"][0]["sir"] if summary["rates"] else summary["inflection"]["median"]
     shown = {name: result.fits[name].curves for name in (result.settings.method, "reference-only")}
-    _plot(page, "The success rate's distribution at one level.", plots.rate_histograms, shown, level)
-    planned = summary["next_trials"]
-    caption = (
-        f"What {planned['trials']} more reference trials at a level would remove from the needed level's variance."
+    _plot(
+        page, result, "The success rate's distribution at one level.", plots.rate_histograms, shown, level, result.axis
     )
-    _plot(page, caption, plots.next_trials, result.levels, planned["by_level"])
+    if shares := summary["next_trials"].get("by_level"):
+        caption = (
+            f"What {PLANNED_TRIALS} more reference trials at a level would remove from the needed level's variance."
+        )
+        _plot(page, result, caption, plots.next_trials, result.positions, shares)
 
 
-def _sampling(page: Page, result: FusionResult, summary: dict[str, Any]) -> None:
+def _sampling(page: Page, result: FusionResult, summary: Summary) -> None:
     page.heading("Sampling and fit")
     page.paragraph(f"Diagnostics: {wording.diagnostics_line(summary)}.")
-    draws = {"Inflection": result.curves.inflection, "Growth rate β": result.curves.beta}
+    draws = {"Inflection": result.axis.level(result.curves.inflection), "Growth rate β": result.curves.beta}
     for name, chains in draws.items():
-        _plot(page, f"{name}: the trace of each chain.", plots.trace, chains, name)
-    _plot(page, "Autocorrelation, averaged over the chains.", plots.autocorrelation, draws)
-    _plot(page, "ROC of the fused curve as a predictor of each stage's trials.", plots.roc, result)
+        _plot(page, result, f"{name}: the trace of each chain.", plots.trace, chains, name)
+    _plot(page, result, "Autocorrelation, averaged over the chains.", plots.autocorrelation, draws)
+    _plot(page, result, "ROC of the fused curve as a predictor of each stage's trials.", plots.roc, result)
 
 
-def _provenance(page: Page, result: FusionResult, summary: dict[str, Any]) -> None:
+def _provenance(page: Page, result: FusionResult, summary: Summary) -> None:
     page.heading("Data and settings")
     for filename, (columns, rows) in result_tables(result).items():
         page.download(filename, columns, rows)
@@ -105,7 +111,8 @@ def _provenance(page: Page, result: FusionResult, summary: dict[str, Any]) -> No
     page.code(to_json({"jamlab": __version__, "settings": changed, "priors": summary["priors"]}, indent=2))
 
 
-def _plot(page: Page, caption: str, draw: Callable[..., None], *arguments: Any) -> None:
+def _plot(page: Page, result: FusionResult, caption: str, draw: Callable[..., None], *arguments: Any) -> None:
     figure, (axes,) = new_figure(height=3.3, tight=False)
     draw(axes, *arguments)
+    plots.show_unit(axes, result.axis)
     page.figure(figure, caption)

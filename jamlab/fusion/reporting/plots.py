@@ -5,8 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator
 from scipy import ndimage
 
+from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import Curves
 from jamlab.fusion.decision import answers
 from jamlab.fusion.records import Array, Stage
@@ -14,14 +16,14 @@ from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.sampling.diagnostics import autocovariance
 from jamlab.pages import COLOURS, plain_label
 
-LEVEL, RATE = "Level (SIR)", "Success rate"
+LEVEL, INFLECTION, RATE = "Level", "Inflection", "Success rate"
 _MOST_MARKERS = 25
 _MOST_TRACE_POINTS = 400
 _MOST_DRAWS = 2500  # more would not change a picture
 
 
 def stage_colour(result: FusionResult, stage: Stage) -> str:
-    return COLOURS[result.stages[::-1].index(stage) % len(COLOURS)]
+    return COLOURS[result.placed[::-1].index(stage) % len(COLOURS)]
 
 
 def curve(axes: Axes, curves: Curves, levels: Array, label: str, colour: str, *, shaded: bool = True) -> None:
@@ -43,19 +45,31 @@ def methods(axes: Axes, result: FusionResult) -> None:
     drawn = set()
     for (name, fit), colour in zip(result.fits.items(), COLOURS, strict=False):
         if id(fit) not in drawn:
-            curve(axes, fit.curves, result.levels, name, colour, shaded=fit is result.fit)
+            curve(axes, fit.curves, result.positions, name, colour, shaded=fit is result.fit)
         drawn.add(id(fit))
-    observed(axes, result.reference, "black", plain_label(f"{result.reference.name[:20]} data"))
-    if result.settings.require is not None:
-        axes.plot(result.settings.require, result.settings.rate, "X", color="#c2410c", ms=9, label="requirement")
+    observed(axes, result.placed[-1], "black", plain_label(f"{result.reference.name[:20]} data"))
+    if result.settings.require:
+        levels, rates, _ = np.transpose(result.settings.requirements)
+        axes.plot(result.axis.position(levels), rates, "X", color="#c2410c", ms=9, label="requirement")
     legend(axes, result.direction)
 
 
 def stages(axes: Axes, result: FusionResult, by_stage: Mapping[str, Curves]) -> None:
-    for stage in result.stages:
-        curve(axes, by_stage[stage.name], result.levels, stage.name[:20], stage_colour(result, stage))
+    for stage in result.placed:
+        curve(axes, by_stage[stage.name], result.positions, stage.name[:20], stage_colour(result, stage))
         observed(axes, stage, stage_colour(result, stage))
     legend(axes, result.direction)
+
+
+def show_unit(axes: Axes, axis: Axis) -> None:
+    """Plots are drawn in positions. Where those run across, label them as levels."""
+    if axes.get_xlabel() in (LEVEL, INFLECTION):
+        axes.set_xlabel(plain_label(axis.label.replace(LEVEL, axes.get_xlabel(), 1)))
+        if axis.log:
+            low, high = axis.level(axes.get_xlim())
+            ticks = LogLocator(subs=(1,) if high > 1000 * low else (1, 2, 5)) if high > 6 * low else MaxNLocator(6)
+            shown = [tick for tick in ticks.tick_values(low, high) if low <= tick <= high]
+            axes.set_xticks(axis.position(shown), [f"{tick:g}" for tick in shown])
 
 
 def legend(axes: Axes, direction: int = 1) -> None:
@@ -82,13 +96,13 @@ def autocorrelation(axes: Axes, draws: Mapping[str, Array]) -> None:
 def joint_posterior(axes: Axes, result: FusionResult, by_stage: Mapping[str, Curves]) -> None:
     """Regions that hold 50% and 90% of each curve's inflection and growth rate."""
     handles = []
-    for stage in result.stages:
+    for stage in result.placed:
         if curves := by_stage.get(stage.name):
             colour = stage_colour(result, stage)
             _contours(axes, curves.inflection.ravel(), curves.beta.ravel(), colour)
             handles.append(Line2D([], [], color=colour, label=plain_label(stage.name[:20])))
     axes.use_sticky_edges = False
-    axes.set(xlabel="Inflection", ylabel="Growth rate β")
+    axes.set(xlabel=INFLECTION, ylabel="Growth rate β")
     axes.legend(handles=handles, loc="lower right", fontsize=8, frameon=False, ncols=1 + len(handles) // 11)
 
 
@@ -102,24 +116,24 @@ def rate_density(axes: Axes, curves: Curves, levels: Array) -> None:
     axes.set(xlabel=LEVEL, ylabel=RATE)
 
 
-def rate_histograms(axes: Axes, curves: Mapping[str, Curves], level: float) -> None:
-    rates = {name: each.rates([level]).ravel() for name, each in curves.items()}
+def rate_histograms(axes: Axes, curves: Mapping[str, Curves], level: float, axis: Axis) -> None:
+    rates = {name: each.rates(axis.position([level])).ravel() for name, each in curves.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(rates.values())).round(9), 40)
     for name, draws in rates.items():
         axes.stairs(np.histogram(draws.round(9), edges)[0] / draws.size, edges, label=plain_label(name), linewidth=1.5)
-    axes.set(xlabel=f"Success rate at level {level:.4g}", ylabel="Share of draws")
+    axes.set(xlabel=plain_label(f"Success rate at {axis.text(float(f'{level:.4g}'))}"), ylabel="Share of draws")
     axes.legend(loc="upper left", fontsize=8, frameon=False)
 
 
 def roc(axes: Axes, result: FusionResult) -> None:
-    for stage in result.stages:
+    for stage in result.placed:
         false, true, area = answers.roc(result.curves, stage)
         if false.size:
             label = plain_label(f"{stage.name[:20]}: AUC {area:.3f}")
             axes.plot(false, true, color=stage_colour(result, stage), label=label)
     axes.plot([0, 1], [0, 1], ":", color="grey", label="chance")
     axes.set(xlabel="False positive rate", ylabel="True positive rate")
-    axes.legend(loc="lower right", fontsize=8, frameon=False, ncols=1 + len(result.stages) // 11)
+    axes.legend(loc="lower right", fontsize=8, frameon=False, ncols=1 + len(result.placed) // 11)
 
 
 def next_trials(axes: Axes, levels: Array, shares: list[float]) -> None:

@@ -1,40 +1,95 @@
 """Write results to an output folder, and log them to MLflow."""
 
-import hashlib
 import io
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
 from jamlab import __version__
-from jamlab.files import slug, to_json, write_atomically
-from jamlab.fusion.reporting.result import RESULT_FORMAT, FusionResult
+from jamlab.files import content_hash, slug, to_json, write_atomically
+from jamlab.fusion.reporting.plan import Plan, PlanSummary
+from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
+from jamlab.fusion.reporting.summary import RESULT_FORMAT, Summary
 from jamlab.fusion.reporting.tables import result_tables
-from jamlab.fusion.studies import StudyResult
+from jamlab.fusion.studies import StudyResult, StudySummary
 from jamlab.pages import write_csv
 from jamlab.runtime import tracking
 
 
+class Saved(TypedDict):
+    folder: str
+    mlflow_run_id: str | None
+
+
+class SavedFusion(Summary, Saved):
+    files: dict[str, str]
+    jamlab: str
+    report: str | None
+
+
+class SavedConditions(TypedDict):
+    format: int
+    by: list[str]
+    conditions: dict[str, SavedFusion]
+
+
+class SavedStudy(StudySummary, Saved):
+    pass
+
+
+class SavedPlan(PlanSummary, Saved):
+    pass
+
+
+class _Options(TypedDict, total=False):
+    name: str | None
+    tags: Mapping[str, str] | None
+    report: bool
+    track: bool
+
+
+@overload
+def save(result: FusionResult, out: Path | str = ..., **options: Unpack[_Options]) -> SavedFusion: ...
+@overload
+def save(result: ResultsByCondition, out: Path | str = ..., **options: Unpack[_Options]) -> SavedConditions: ...
 def save(
-    result: FusionResult,
+    result: FusionResult | ResultsByCondition,
     out: Path | str = "runs",
     *,
     name: str | None = None,
     tags: Mapping[str, str] | None = None,
     report: bool = True,
     track: bool = True,
-) -> dict[str, Any]:
-    """Write JSON, CSV, draws and the HTML report under `out/fusion`, and log one MLflow run with `tags`.
+) -> SavedFusion | SavedConditions:
+    """Write JSON, CSV, draws and the HTML report under `out/fusion`, and log an MLflow run.
 
-    Returns `result.to_dict()` with `files`, `folder`, `report` and `mlflow_run_id`.
+    Args:
+        result: What `fuse` returned. Each condition gets a folder and a run of its own.
+        out: The output folder.
+        name: Of the folder and the run; by default the first file's.
+        tags: Further tags for the run.
+        report: Whether to write the report.
+        track: Whether to log to MLflow.
+
+    Returns:
+        `result.to_dict()`, with each result's `files`, `folder`, `report` and `mlflow_run_id`.
     """
-    summary: dict[str, Any] = result.to_dict() | {"files": result.files, "jamlab": __version__}
-    name = name or (Path(next(iter(result.files))).stem if result.files else "table")
-    folder = _folder(out, name, [summary["data_sha256"], summary["settings"], list(result.files.values())])
-    write_atomically(folder / "result.json", to_json(summary, indent=2))
+    if isinstance(result, ResultsByCondition):
+        saved = {key: save(each, out, name=name, tags=tags, report=report, track=track) for key, each in result.items()}
+        return {"format": RESULT_FORMAT, "by": result.to_dict()["by"], "conditions": saved}
+    summary = result.to_dict()
+    name = "-".join(filter(None, [name or _first_stem(result.files), result.condition]))
+    folder = _folder(
+        out,
+        name,
+        [summary["data_sha256"], summary["settings"], [*result.files.values()], result.condition, summary["unit"]],
+    )
+    write_atomically(
+        folder / "result.json", to_json({**summary, "files": result.files, "jamlab": __version__}, indent=2)
+    )
     written = [folder / "result.json"]
     written += [write_csv(folder / filename, *table) for filename, table in result_tables(result).items()]
     draws = io.BytesIO()
@@ -47,36 +102,83 @@ def save(
         written.append(report_page(result).write(folder / "report.html"))
     run_id = None
     if track:
-        params = summary["settings"] | {key: summary[key] for key in ("reference", "priors", "data_sha256")}
+        found: Mapping[str, Any] = summary
+        keys = ("reference", "condition", "unit", "priors", "data_sha256")
+        params = summary["settings"] | {key: found[key] for key in keys}
         params["input_sha256"] = ",".join(result.files.values()) or summary["data_sha256"]
-        labels = {"verdict": summary["verdict"]["status"]} if summary["verdict"] else {}
+        labels: dict[str, str] = {"verdict": summary["verdict"]["status"]} if summary["verdict"] else {}
         labels |= {"diagnostics": "passed" if result.trusted else "failed", **result.training_tags, **(tags or {})}
         run_id = _log(out, "fusion", name, params, _metrics(summary), written, labels)
-    return summary | {"folder": str(folder), "report": str(written[-1]) if report else None, "mlflow_run_id": run_id}
+    page = str(written[-1]) if report else None
+    return {
+        **summary,
+        "files": result.files,
+        "jamlab": __version__,
+        "folder": str(folder),
+        "report": page,
+        "mlflow_run_id": run_id,
+    }
 
 
-def save_study(result: StudyResult, out: Path | str = "runs", *, name: str = "design") -> dict[str, Any]:
-    """Write study.json and study.csv under `out/fusion`, and log one MLflow run."""
+def save_study(result: StudyResult, out: Path | str = "runs", *, name: str = "design") -> SavedStudy:
+    """Write study.json and its tables under `out/fusion`, and log an MLflow run.
+
+    Args:
+        result: What `study` returned.
+        out: The output folder.
+        name: Of the folder and the run.
+
+    Returns:
+        `result.to_dict()`, with `folder` and `mlflow_run_id`.
+    """
     summary = result.to_dict()
-    params = {key: summary[key] for key in ("design", "settings", "repetitions")}
+    params = {"design": summary["design"], "settings": summary["settings"], "repetitions": summary["repetitions"]}
     folder = _folder(out, f"study-{name}", [params, list(result.scores)])
     scores = {method: each.summary() for method, each in result.scores.items()}
-    columns = ["method", *next(iter(scores.values()))]
+    shares = {f"{each['rate']:g} at {each['sir']:g}": each["shares"] for each in summary["verdicts"]}
     write_atomically(folder / "study.json", to_json(summary, indent=2))
-    write_csv(folder / "study.csv", columns, [[method, *each.values()] for method, each in scores.items()])
-    written = [folder / "study.json", folder / "study.csv"]
-    run_id = _log(out, "fusion-study", name, params, tracking.flatten(scores), written, {})
-    return summary | {"folder": str(folder), "mlflow_run_id": run_id}
+    written = [folder / "study.json"]
+    for filename, key, table in (("study.csv", "method", scores), ("verdicts.csv", "requirement", shares)):
+        if table:
+            rows = [[row, *each.values()] for row, each in table.items()]
+            written.append(write_csv(folder / filename, [key, *next(iter(table.values()))], rows))
+    run_id = _log(out, "fusion-study", name, params, tracking.flatten(scores | shares), written, {})
+    return {**summary, "folder": str(folder), "mlflow_run_id": run_id}
+
+
+def save_plan(result: Plan, out: Path | str = "runs", *, track: bool = True) -> SavedPlan:
+    """Write plan.json under `out/fusion`, and log an MLflow run.
+
+    Args:
+        result: What `plan` returned.
+        out: The output folder.
+        track: Whether to log to MLflow.
+
+    Returns:
+        `result.to_dict()`, with `folder` and `mlflow_run_id`.
+    """
+    summary, name = result.to_dict(), _first_stem(result.files) if result.reference else "assumed"
+    folder = _folder(out, f"plan-{name}", [summary, list(result.files.values())])
+    write_atomically(folder / "plan.json", to_json({**summary, "files": result.files, "text": str(result)}, indent=2))
+    figures = {"trials": summary["trials"], "days": summary["days"], "chance": summary["chance"]}
+    metrics = {key: value for key, value in figures.items() if value is not None}
+    run_id = _log(out, "fusion-plan", name, summary["settings"], metrics, [folder / "plan.json"], {}) if track else None
+    return {**summary, "folder": str(folder), "mlflow_run_id": run_id}
+
+
+def _first_stem(files: Mapping[str, str]) -> str:
+    return Path(next(iter(files), "table")).stem
 
 
 def _folder(out: Path | str, name: str, identity: Any) -> Path:
     """Named after everything that decides the content, so that a result can replace only its equal."""
-    key = hashlib.sha256(to_json([__version__, identity]).encode()).hexdigest()[:8]
+    key = content_hash([__version__, identity], 8)
     return tracking.make_output_folder(Path(out) / "fusion" / f"{slug(name)}-{key}")
 
 
-def _metrics(summary: dict[str, Any]) -> dict[str, float]:
-    metrics = tracking.flatten({key: summary[key] for key in ("inflection", "alpha", "beta", "borrowed_trials", "auc")})
+def _metrics(summary: Mapping[str, Any]) -> dict[str, float]:
+    keys = ("inflection", "alpha", "beta", "floor", "ceiling", "borrowed_trials", "auc")
+    metrics = tracking.flatten({key: summary[key] for key in keys})
     metrics |= {key: summary["diagnostics"][key] for key in ("r_hat", "ess")}
     metrics["required_level"] = summary["required_level"]["sir"]
     return {key: value for key, value in metrics.items() if value is not None}

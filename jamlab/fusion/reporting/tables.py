@@ -3,26 +3,31 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jamlab.fusion.records import Stage
+from jamlab.fusion.records import Rows, Stage
 from jamlab.fusion.reporting.result import FusionResult
+from jamlab.fusion.scatter import scatter_of
 
 Table = tuple[list[str], list[list[Any]]]
 _INTERVAL = ("median", "low", "high")
 
 
-def records_table(stages: Sequence[Stage]) -> Table:
-    """In the form that `fuse` reads."""
-    rows = [
-        [stage.name, level, round(won), round(tried)]
-        for stage in stages
-        for level, won, tried in zip(stage.levels.tolist(), stage.successes, stage.trials, strict=True)
-    ]
-    return ["stage", "sir", "successes", "trials"], rows
+def records_table(stages: Sequence[Stage], unit: str | None = None, group_column: str = "batch") -> Table:
+    """In the form that `fuse` reads. Rows stay apart where their scatter matters."""
+    scatters = [scatter_of(stage) for stage in stages]
+    grouped = any(scatter and scatter.rows.groups is not None for scatter in scatters)
+    table = []
+    for stage, scatter in zip(stages, scatters, strict=True):
+        rows = scatter.rows if scatter else Rows(stage.levels, stage.successes, stage.trials)
+        groups = [None] * rows.levels.size if rows.groups is None else (rows.groups + 1).tolist()
+        for level, won, tried, group in zip(rows.levels.tolist(), rows.successes, rows.trials, groups, strict=True):
+            table.append([stage.name, level, round(won), round(tried), *[group] * grouped])
+    return ["stage", _with_unit("sir", unit), "successes", "trials", *[group_column] * grouped], table
 
 
 def result_tables(result: FusionResult) -> dict[str, Table]:
     """By file name."""
     summary = result.to_dict()
+    unit = None if summary["unit"] == "dB" else summary["unit"]  # which `sir` says already
     facts = ["name", "weight", "trials", "successes", "levels"]
     biases = [(kind, key) for kind in ("shift", "steepness_ratio") for key in _INTERVAL]
     stages = [
@@ -30,7 +35,14 @@ def result_tables(result: FusionResult) -> dict[str, Table]:
         for stage in summary["stages"]
     ]
     return {
-        "curve.csv": (list(summary["curve"]), [list(row) for row in zip(*summary["curve"].values(), strict=True)]),
+        "curve.csv": (
+            [_with_unit("sir", unit), "mean", "low", "high"],
+            [list(row) for row in zip(*summary["curve"].values(), strict=True)],
+        ),
         "stages.csv": (["stage", *facts[1:], *map("_".join, biases)], stages),
-        "counts.csv": records_table(result.stages),
+        "counts.csv": records_table(result.stages, summary["unit"]),
     }
+
+
+def _with_unit(heading: str, unit: str | None) -> str:
+    return f"{heading} ({unit})" if unit else heading

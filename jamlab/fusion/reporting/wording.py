@@ -1,24 +1,28 @@
 """A result's answers in words and table rows, for the terminal and the report alike."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
 
-from jamlab.fusion.decision.verdict import percent
+from jamlab.fusion.curves import Interval
+from jamlab.fusion.decision.verdict import NOT_MET, percent
+from jamlab.fusion.reporting.summary import Summary
 
-Summary = dict[str, Any]
+_FINEST_RATE = 0.005
 TextTable = tuple[list[str], list[list[str]]]
 
 
-def interval(estimate: dict[str, float]) -> str:
+def interval(estimate: Interval, finest: float = 0.0) -> str:
     """The median and its interval, with enough digits to tell them apart."""
     low, high = estimate["low"], estimate["high"]
-    median, first, last = (_rounded(value, high - low) for value in (estimate["median"], low, high))
+    median, first, last = (_rounded(value, max(high - low, finest)) for value in (estimate["median"], low, high))
     return f"{median} [{first}, {last}]"
 
 
 def level(summary: Summary, value: float | None) -> str:
-    spread = summary["inflection"]["high"] - summary["inflection"]["low"]
-    return "none" if value is None else _rounded(value, spread)
+    """A level that was worked out, with its unit."""
+    tabulated = summary["curve"]["sir"]
+    spread = min(summary["inflection"]["high"] - summary["inflection"]["low"], tabulated[-1] - tabulated[0])
+    return "none" if value is None else _rounded(value, spread) + _unit(summary)
 
 
 def requirement(summary: Summary) -> str:
@@ -26,36 +30,43 @@ def requirement(summary: Summary) -> str:
     return f"{100 * required['rate']:g}% success at {100 * required['confidence']:g}% confidence"
 
 
-def answer_lines(summary: Summary) -> list[tuple[str, str]]:
-    needed, planned = summary["required_level"], summary["next_trials"]
-    side = "or more" if summary["direction"] == "rising" else "or less"
-    lines = [
-        ("Inflection", interval(summary["inflection"])),
-        ("Growth rate (beta)", interval(summary["beta"])),
-        (
-            f"Level for {requirement(summary)}",
-            "none: the trend is too uncertain" if needed["sir"] is None else f"{level(summary, needed['sir'])} {side}",
-        ),
-    ]
+def answer_lines(summary: Summary) -> Iterator[tuple[str, str]]:
+    yield "Inflection", interval(summary["inflection"]) + _unit(summary)
+    per = " per decade" if summary["settings"]["log"] else f" per{_unit(summary)}" if summary["unit"] else ""
+    yield "Growth rate (beta)", interval(summary["beta"]) + per
+    for name, bound in (("Floor", summary["floor"]), ("Ceiling", summary["ceiling"])):
+        if bound["low"] < bound["high"] and bound["high"] > 0.01 and bound["low"] < 0.99:
+            yield name, interval(bound, _FINEST_RATE)
+    if (groups := summary["groups"]) and groups["column"]:
+        size = f"a factor of {interval(groups['shift_sd'])}" if groups["shift_sd"] else ""
+        if groups["shift_sd"] and not summary["settings"]["log"]:
+            size = interval(groups["shift_sd"]) + _unit(summary)
+        shift = f"; each shifts the curve with a standard deviation of {size}" if size else ""
+        yield (
+            "Groups",
+            f"{groups['count']:,} by '{groups['column']}'{shift}. The answers are for all groups, untried too",
+        )
+    yield f"Level for {requirement(summary)}", _level_needed(summary)
     for rate in summary["rates"]:
-        chance = f"at least {needed['rate']:g} with probability {percent(rate['probability_of_meeting'])}"
-        lines.append((f"Success rate at {rate['sir']:g}", f"{interval(rate)}; {chance}"))
-    if len(summary["stages"]) > 1 and summary["borrowed_trials"] is not None:
+        chance = f"at least {rate['rate']:g} with probability {percent(rate['probability_of_meeting'])}"
+        yield f"Success rate at {rate['sir']:g}{_unit(summary)}", f"{interval(rate, _FINEST_RATE)}; {chance}"
+    if summary["borrowed_trials"]:
         own = f"'{summary['reference']}', which has {summary['stages'][-1]['trials']:,}"
-        lines.append(("Borrowed", f"worth {summary['borrowed_trials']:,.0f} trials of {own}"))
-    best, low, high = (level(summary, planned[key]) for key in ("sir", "low", "high"))
-    benefit = f"{planned['trials']} there would cut the needed level's variance by {planned['variance_removed']:.0%}"
-    return [*lines, ("Next trials", f"near {best} ({low} to {high}); {benefit}")]
+        yield (
+            "Borrowed",
+            f"the other stages tell as much as {_about(summary['borrowed_trials'])} more of the trials of {own}",
+        )
+    yield "Next trials", _next_trials(summary)
 
 
 def method_table(summary: Summary) -> TextTable:
     rows = [
         [
             name if each["passed"] else f"{name} (not converged)",
-            interval(each["inflection"]),
+            interval(each["inflection"]) + _unit(summary),
             interval(each["beta"]),
             level(summary, each["required_level"]),
-            "-" if each["borrowed_trials"] is None else f"{each['borrowed_trials']:,.0f}",
+            "-" if each["borrowed_trials"] is None else _about(each["borrowed_trials"]),
         ]
         for name, each in summary["comparison"].items()
     ]
@@ -63,12 +74,20 @@ def method_table(summary: Summary) -> TextTable:
 
 
 def stage_table(summary: Summary) -> TextTable:
-    rows = []
+    rows, log = [], summary["settings"]["log"]
     for stage in summary["stages"]:
-        bias = stage["bias"]
-        offsets = [interval(bias["shift"]), interval(bias["steepness_ratio"])] if bias else ["reference", "reference"]
+        offsets = ["reference", "reference"]
+        if bias := stage["bias"]:
+            offsets = [interval(bias["shift"]) + ("" if log else _unit(summary)), interval(bias["steepness_ratio"])]
         rows.append([stage["name"], f"{stage['trials']:,}", f"{stage['levels']:,}", f"{stage['weight']:g}", *offsets])
-    return ["Stage", "Trials", "Levels", "Weight", "Shift in level", "Steepness ratio"], rows
+    return [
+        "Stage",
+        "Trials",
+        "Levels",
+        "Weight",
+        "Ratio of levels" if log else "Shift in level",
+        "Steepness ratio",
+    ], rows
 
 
 def diagnostics_line(summary: Summary) -> str:
@@ -79,15 +98,60 @@ def diagnostics_line(summary: Summary) -> str:
 
 
 def headline(summary: Summary) -> str:
-    return f"Curve of stage '{summary['reference']}' by the {summary['method']} method: medians with 90% intervals"
+    under = f" for {', '.join(summary['settings']['by'])} '{summary['condition']}'" if summary["condition"] else ""
+    return (
+        f"Curve of stage '{summary['reference']}'{under} by the {summary['method']} method: medians with 90% intervals"
+    )
 
 
 def short_summary(summary: Summary) -> str:
     lines = [headline(summary), *(f"  {name}: {value}" for name, value in answer_lines(summary))]
     lines.append(f"  Diagnostics: {diagnostics_line(summary)}")
-    if verdict := summary["verdict"]:
-        lines.append(f"Verdict: {verdict['status'].upper()}. {verdict['text']}")
-    return "\n".join(lines)
+    label = f"Verdict for '{summary['condition']}'" if summary["condition"] else "Verdict"
+    return "\n".join([*lines, *(f"{label}: {each['status'].upper()}. {each['text']}" for each in summary["verdicts"])])
+
+
+def _level_needed(summary: Summary) -> str:
+    needed, side = summary["required_level"], "or more" if summary["direction"] == "rising" else "or less"
+    if needed["sir"] is not None:
+        return f"{level(summary, needed['sir'])} {side}"
+    if summary["floor"]["median"] > needed["rate"]:
+        return "any: the curve starts above that rate"
+    if summary["ceiling"]["median"] <= needed["rate"]:
+        return "none: the curve probably levels off below that rate"
+    if needed["sir_if_reached"] is None:
+        return "none: the trend is too uncertain"
+    return (
+        f"unknown, as the curve may level off lower; if it does not, {level(summary, needed['sir_if_reached'])} {side}"
+    )
+
+
+def _next_trials(summary: Summary) -> str:
+    planned = summary["next_trials"]
+    if not summary["verdicts"]:
+        best, low, high = (level(summary, planned[key]) for key in ("sir", "low", "high"))
+        benefit = (
+            f"{planned['trials']} there would cut the needed level's variance by {planned['variance_removed']:.0%}"
+        )
+        return f"near {best} ({low} to {high}); {benefit}"
+    where = f"at {planned['sir']:g}{_unit(summary)}" if summary["unit"] else f"at level {planned['sir']:g}"
+    if planned["trials"] == 0:
+        return "none are needed"
+    if planned["trials"] is None or planned["status"] == NOT_MET:
+        return f"more {where} are unlikely to demonstrate the requirement"
+    days = f", over {planned['days']} new {'days' if planned['days'] > 1 else 'day'}," if planned["days"] else ""
+    return (
+        f"{planned['trials']:,} more {where}{days} would demonstrate the requirement if none failed; "
+        "`jamlab plan` allows for failures"
+    )
+
+
+def _about(count: float) -> str:
+    return f"about {float(f'{count:.2g}'):,.0f}" if count else "0"
+
+
+def _unit(summary: Summary) -> str:
+    return f" {summary['unit']}" if summary["unit"] else ""
 
 
 def _rounded(value: float, spread: float) -> str:

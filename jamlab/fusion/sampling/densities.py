@@ -12,8 +12,14 @@ import numba
 from jamlab.fusion.records import Array
 
 LOGIT, PROBIT, CLOGLOG = range(3)
-# Columns of `offset_density`'s table, which has a row for each stage. Those from INFLECTION on are its scratch space.
-START, STOP, ANCHOR, INFLECTION, LOG_STEEPNESS, STEEPNESS, LAST_LOCATION, LAST_LIKELIHOOD, STAGE_COLUMNS = range(9)
+# Columns of `offset_density`'s table: a row for each stage, then one for each group of the reference's trials.
+# A stage's row starts as `constants` does. The columns from INFLECTION on are scratch space.
+LINK, FLOOR, CEILING, START, STOP, ANCHOR, GROUP_LOGIT, GROUP_PRECISION = range(8)
+INFLECTION, STEEPNESS, LAST_DENSITY, LAST_POSITION = range(8, 12)
+STAGE_COLUMNS = LAST_POSITION + 4
+# `offset_density`'s constants after the first three. A floor or ceiling that is to be estimated is NaN there.
+PER_LOGIT, USUAL_LOG_STEEPNESS, LOG_STEEPNESS_SD, STAGES, SPREAD_SCALE, FLOOR_ONSET, CEILING_ONSET = range(3, 10)
+GAP_SHAPE, SHARED_ERROR, OFFSET_PRIOR = range(10, 13)
 # Columns of `paper_density`'s table, which has a row for α and one for β.
 GRID_START, GRID_STEP, LOWEST_DRAW, HIGHEST_DRAW, TAIL_PRECISION, LOG_DENSITIES = range(6)
 
@@ -75,7 +81,15 @@ def log_likelihood(counts: Array, start: int, stop: int, intercept: float, slope
     log_reach = math.log(reach)
     total = 0.0
     for index in range(levels.size):
-        log_won, log_lost = _log_link(link, intercept + slope * levels[index])
+        score = intercept + slope * levels[index]
+        if link == LOGIT and abs(score) < 30:  # no need to work in logarithms, which takes twice as long
+            odds = math.exp(score)
+            if successes[index]:
+                total += successes[index] * math.log((floor + ceiling * odds) / (1 + odds))
+            if failures[index]:
+                total += failures[index] * math.log((1 - floor + (1 - ceiling) * odds) / (1 + odds))
+            continue
+        log_won, log_lost = _log_link(link, score)
         log_won = math.log(floor + reach * math.exp(log_won)) if floor > 0 else log_reach + log_won
         log_lost = math.log(1 - ceiling + reach * math.exp(log_lost)) if ceiling < 1 else log_reach + log_lost
         total += successes[index] * log_won + failures[index] * log_lost
@@ -90,47 +104,132 @@ def _student(value: float, scale: float) -> float:
 
 
 @_compiled
+def _offset_densities(shift: float, tilt: float, width: float, prior: Array) -> tuple[float, float]:
+    """Of an offset between two stages, jointly with their being nearly equal, and with their being far off.
+
+    `tilt` is the log of the less trusted stage's steepness over the other's; `width` is the levels that a logit takes.
+    """
+    equal, near_logits, near_tilt, far_logits, far_spans, usual_tilt, far_tilt, flatter, flatter_tilt, flatter_scale = (
+        prior
+    )
+    near = _student(shift, near_logits * width) * _student(tilt, near_tilt)
+    tilted = (1 - flatter) * _student(tilt - usual_tilt, far_tilt) + flatter * _student(
+        tilt - flatter_tilt, flatter_scale
+    )
+    return equal * near, (1 - equal) * _student(shift, far_spans + far_logits * width) * tilted
+
+
+@_compiled
 def _offset_prior(table: Array, stage: int, other: int, prior: Array) -> float:
-    """Density of the offset between two stages: they are nearly equal, or far off."""
-    equal, near_logits, near_slope, far_logits, far_spans, far_slope = prior
     shift = table[stage, INFLECTION] - table[other, INFLECTION]
-    tilt = table[stage, LOG_STEEPNESS] - table[other, LOG_STEEPNESS]
-    width = 2 / (table[stage, STEEPNESS] + table[other, STEEPNESS])
-    near = _student(shift, near_logits * width) * _student(tilt, near_slope)
-    far = _student(shift, far_spans + far_logits * width) * _student(tilt, far_slope)
-    return equal * near + (1 - equal) * far
+    tilt = table[stage, LAST_POSITION + 1] - table[other, LAST_POSITION + 1]
+    near, far = _offset_densities(shift, tilt, 2 / (table[stage, STEEPNESS] + table[other, STEEPNESS]), prior)
+    return near + far
+
+
+@_compiled
+def chance_of_agreeing(shifts: Array, tilts: Array, widths: Array, prior: Array) -> float:
+    """That two stages are nearly equal, given draws of their offset."""
+    total = 0.0
+    for draw in range(shifts.size):
+        near, far = _offset_densities(shifts[draw], tilts[draw], widths[draw], prior)
+        total += near / (near + far)
+    return total / shifts.size
+
+
+@_compiled
+def _place_curve(row: Array, constants: Array) -> float:
+    """Work out a stage's curve from its coordinates. Returns their log prior, but for the inflection and steepness.
+
+    A floor or ceiling has a coordinate with a Laplace prior. Up to its onset it leaves the curve at 0 or 1, and beyond
+    that opens a gap with a Beta(1, shape) distribution.
+    """
+    location, log_steepness = row[LAST_POSITION], row[LAST_POSITION + 1]
+    anchored = not math.isnan(row[ANCHOR])
+    row[STEEPNESS] = math.exp(log_steepness)
+    row[INFLECTION], total = location, 0.0
+    if anchored:
+        growth = math.exp(location)
+        row[INFLECTION] = row[ANCHOR] - (growth - 1 / growth) / row[STEEPNESS]
+        total = math.log(growth + 1 / growth) - log_steepness  # the Jacobian
+    row[LINK], row[FLOOR], row[CEILING] = constants[LINK], constants[FLOOR], constants[CEILING]
+    column = LAST_POSITION + 2
+    if math.isnan(constants[FLOOR]):
+        beyond = row[column] - constants[FLOOR_ONSET]
+        room = 1.0 if math.isnan(constants[CEILING]) else constants[CEILING]
+        row[FLOOR] = -room * math.expm1(-beyond / constants[GAP_SHAPE]) if beyond > 0 else 0.0
+        total -= abs(row[column])
+        column += 1
+    if math.isnan(constants[CEILING]):
+        beyond = row[column] - constants[CEILING_ONSET]
+        row[CEILING] = 1 + (1 - row[FLOOR]) * math.expm1(-beyond / constants[GAP_SHAPE]) if beyond > 0 else 1.0
+        total -= abs(row[column])
+    return total
+
+
+@_compiled
+def _grouped_likelihood(coordinates: Array, counts: Array, table: Array, constants: Array, moved: bool) -> float:
+    """Of the reference's groups, with their prior. `coordinates` are the log of the effects' spread, then the effects.
+
+    Each effect is measured from where its group's data and the spread put it, in units of how well they do. That makes
+    it nearly independent of the other coordinates, whether the group has few trials or many.
+    """
+    curve, groups = table[0], table[int(constants[STAGES]) :]
+    if abs(coordinates[0]) > 40:
+        groups[0, LAST_POSITION + 1] = math.nan  # the groups' densities may be out of date now
+        return -math.inf
+    moved = moved or coordinates[0] != groups[0, LAST_POSITION + 1]
+    groups[0, LAST_POSITION + 1] = coordinates[0]
+    spread = math.exp(coordinates[0])
+    total = coordinates[0] + math.log(_student(spread, constants[SPREAD_SCALE]))
+    for index in range(groups.shape[0]):
+        row = groups[index]
+        if moved or coordinates[index + 1] != row[LAST_POSITION]:
+            row[LAST_POSITION] = coordinates[index + 1]
+            kept = 1 / (1 + row[GROUP_PRECISION] * spread * spread)  # of the prior's variance
+            seen = row[GROUP_LOGIT] - curve[STEEPNESS] * (row[ANCHOR] - curve[INFLECTION])
+            effect = (1 - kept) * seen + spread * math.sqrt(kept) * coordinates[index + 1]
+            intercept = constants[PER_LOGIT] * (effect - curve[STEEPNESS] * curve[INFLECTION])
+            slope = constants[PER_LOGIT] * curve[STEEPNESS]
+            row[LAST_DENSITY] = 0.5 * (math.log(kept) - (effect / spread) ** 2)
+            row[LAST_DENSITY] += log_likelihood(counts, int(row[START]), int(row[STOP]), intercept, slope, curve)
+        total += row[LAST_DENSITY]
+    return total
 
 
 @_compiled
 def offset_density(position: Array, counts: Array, table: Array, constants: Array) -> float:
-    """A curve for each stage, the reference first, tied by `_offset_prior`. See `methods.offsets`."""
-    per_logit, usual_log_steepness, log_steepness_sd, shared_error = constants[3:7]
+    """A curve for each stage, the reference first, tied by `_offset_densities`. See `methods.offset_target`."""
+    stages = int(constants[STAGES])
+    width = 2 + math.isnan(constants[FLOOR]) + math.isnan(constants[CEILING])
     total = 0.0
-    for stage in range(table.shape[0]):
+    for stage in range(stages):
         row = table[stage]
-        location, log_steepness = position[2 * stage], position[2 * stage + 1]
-        if abs(log_steepness) > 40:
-            return -math.inf
-        anchored = not math.isnan(row[ANCHOR])
-        # Most moves leave some stages where they were.
-        if location != row[LAST_LOCATION] or log_steepness != row[LOG_STEEPNESS]:
-            steepness = math.exp(log_steepness)
-            row[LAST_LOCATION], row[LOG_STEEPNESS], row[STEEPNESS] = location, log_steepness, steepness
-            row[INFLECTION] = row[ANCHOR] - location / steepness if anchored else location
-            slope = per_logit * steepness
-            row[LAST_LIKELIHOOD] = log_likelihood(
-                counts, int(row[START]), int(row[STOP]), -slope * row[INFLECTION], slope, constants
+        moved = False  # most moves leave some stages where they were
+        for axis in range(width):
+            moved |= position[width * stage + axis] != row[LAST_POSITION + axis]
+            row[LAST_POSITION + axis] = position[width * stage + axis]
+        if moved:
+            row[LAST_DENSITY] = _place_curve(row, constants)
+            slope = constants[PER_LOGIT] * row[STEEPNESS]
+            row[LAST_DENSITY] += log_likelihood(
+                counts, int(row[START]), int(row[STOP]), -slope * row[INFLECTION], slope, row
             )
-        total += row[LAST_LIKELIHOOD] - (log_steepness if anchored else 0.0)  # the Jacobian
-    total -= 0.5 * ((position[1] - usual_log_steepness) / log_steepness_sd) ** 2
+        total += row[LAST_DENSITY]
+        if stage == 0 and table.shape[0] > stages:
+            total += _grouped_likelihood(position[width * stages :], counts, table, constants, moved)
+        if abs(row[LAST_POSITION + 1]) > 40 or abs(row[INFLECTION]) > 1e20 or not row[FLOOR] < row[CEILING]:
+            return -math.inf
+    total -= 0.5 * ((position[1] - constants[USUAL_LOG_STEEPNESS]) / constants[LOG_STEEPNESS_SD]) ** 2
+    offsets = constants[OFFSET_PRIOR:]
     prior = _student(table[0, INFLECTION], 1.0)
-    if table.shape[0] > 1:
-        prior *= _offset_prior(table, 1, 0, constants[7:])
+    if stages > 1:
+        prior *= _offset_prior(table, 1, 0, offsets)
     # Further stages err either each on its own, or together with the next most trusted one.
-    separate, shared = 1 - shared_error, shared_error
-    for stage in range(2, table.shape[0]):
-        separate *= _offset_prior(table, stage, 0, constants[7:])
-        shared *= _offset_prior(table, stage, 1, constants[7:])
+    separate, shared = 1 - constants[SHARED_ERROR], constants[SHARED_ERROR]
+    for stage in range(2, stages):
+        separate *= _offset_prior(table, stage, 0, offsets)
+        shared *= _offset_prior(table, stage, 1, offsets)
     return total + math.log(prior * (separate + shared))
 
 

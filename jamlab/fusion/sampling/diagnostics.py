@@ -30,6 +30,13 @@ class Diagnostics:
     def passed(self) -> bool:
         return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS
 
+    @property
+    def shortfall(self) -> str:
+        return (
+            f"has R-hat {self.r_hat:.3f} and {self.ess:.0f} effective draws, against at most {MAX_R_HAT} and at least "
+            f"{MIN_ESS}; raise --draws, --burn-in or --extensions"
+        )
+
     @classmethod
     def worst(cls, parts: Iterable["Diagnostics"]) -> "Diagnostics":
         parts = list(parts)

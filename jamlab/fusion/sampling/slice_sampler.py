@@ -19,50 +19,65 @@ WIDTH = 10.0  # in lengths of a direction, which burn-in sets to one posterior s
 LEAP_WIDTH, LEAP_CHANCE = 100.0, 0.1
 MAX_SHRINKS = 200
 
-_VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
+_VECTOR, _MATRIX, _STACK = types.float64[::1], types.float64[:, ::1], types.float64[:, :, ::1]
 # Taking the density as a typed pointer lets one cached compilation serve every model.
 _DENSITY = types.FunctionType(types.float64(_VECTOR, _MATRIX, _MATRIX, _VECTOR))
 _GENERATOR = numba.typeof(np.random.default_rng(0))
 
 
 @numba.njit(
-    _MATRIX(_DENSITY, _MATRIX, _MATRIX, _VECTOR, _VECTOR, _MATRIX, types.int64, types.int64, _GENERATOR), cache=True
+    _STACK(_DENSITY, _STACK, _STACK, _VECTOR, _MATRIX, _STACK, types.int64, types.int64, _GENERATOR), cache=True
 )
 def slice_sample(
     density: Density,
     counts: Array,
-    table: Array,
+    tables: Array,
     constants: Array,
-    start: Array,
+    starts: Array,
     directions: Array,
     draws: int,
     thin: int,
     random: np.random.Generator,
 ) -> Array:
-    """Keep every `thin`-th of `draws * thin` sweeps. A sweep updates along each row of `directions` in turn."""
-    position, proposal = start.copy(), start.copy()
-    height = density(position, counts, table, constants)
-    kept = np.empty((draws, position.size))
+    """Keep every `thin`-th of `draws * thin` sweeps, shaped (draw, rung, coordinate).
+
+    All arrays but `constants` have a first axis of rungs, which are posteriors of their own. A sweep updates each rung
+    along each of its directions, and then offers neighbouring rungs each other's positions (parallel tempering).
+    """
+    positions, proposal = starts.copy(), starts[0].copy()
+    rungs, size = positions.shape
+    heights = np.array([density(positions[rung], counts[rung], tables[rung], constants) for rung in range(rungs)])
+    kept = np.empty((draws, rungs, size))
     for sweep in range(draws * thin):
-        for direction in range(directions.shape[0]):
-            threshold = height - random.standard_exponential()
-            width = LEAP_WIDTH if random.random() < LEAP_CHANCE else WIDTH
-            left = -width * random.random()
-            right = left + width
-            for _ in range(MAX_SHRINKS):
-                step = left + (right - left) * random.random()
-                for axis in range(position.size):
-                    proposal[axis] = position[axis] + step * directions[direction, axis]
-                proposed_height = density(proposal, counts, table, constants)
-                if proposed_height >= threshold and proposed_height > -np.inf:
-                    height = proposed_height
-                    for axis in range(position.size):
-                        position[axis] = proposal[axis]
-                    break
-                if step < 0:
-                    left = step
-                else:
-                    right = step
-        for axis in range(position.size):
-            kept[sweep // thin, axis] = position[axis]
+        for rung in range(rungs):
+            position, own_counts, table = positions[rung], counts[rung], tables[rung]
+            for direction in range(directions.shape[1]):
+                threshold = heights[rung] - random.standard_exponential()
+                width = LEAP_WIDTH if random.random() < LEAP_CHANCE else WIDTH
+                left = -width * random.random()
+                right = left + width
+                for _ in range(MAX_SHRINKS):
+                    step = left + (right - left) * random.random()
+                    for axis in range(size):
+                        proposal[axis] = position[axis] + step * directions[rung, direction, axis]
+                    height = density(proposal, own_counts, table, constants)
+                    if height >= threshold and height > -np.inf:
+                        heights[rung] = height
+                        for axis in range(size):
+                            position[axis] = proposal[axis]
+                        break
+                    if step < 0:
+                        left = step
+                    else:
+                        right = step
+        for rung in range(sweep % 2, rungs - 1, 2):
+            lower = density(positions[rung + 1], counts[rung], tables[rung], constants)
+            upper = density(positions[rung], counts[rung + 1], tables[rung + 1], constants)
+            if lower + upper >= heights[rung] + heights[rung + 1] - random.standard_exponential():
+                heights[rung], heights[rung + 1] = lower, upper
+                for axis in range(size):
+                    positions[rung, axis], positions[rung + 1, axis] = positions[rung + 1, axis], positions[rung, axis]
+        for rung in range(rungs):
+            for axis in range(size):
+                kept[sweep // thin, rung, axis] = positions[rung, axis]
     return kept
