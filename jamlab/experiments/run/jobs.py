@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import ray
 from ray.tune.search import Searcher
 
+from jamlab.errors import RunError
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.output import take_output
 from jamlab.experiments.run.parcels import CHUNK_BYTES, ChunkWriter, Parcel, pieces
@@ -114,8 +115,10 @@ class Dispatcher(Searcher):
             try:
                 with replacing(folder.path / STATE) as stream:
                     stream.writelines(pieces(delivery.state))
-            except ray.exceptions.RayError:  # its worker has died since, which Tune is about to report
+            except ray.exceptions.ObjectLostError:  # its worker has died since, which Tune is about to report
                 return True
+            except ray.exceptions.RayError as error:
+                raise RunError(f"{folder.path}: its state did not arrive through Ray: {error}") from None
         folder.store(delivery.update)
         if delivery.update.record["env_steps"] > job.furthest[delivery.index]:
             job.furthest[delivery.index], job.deaths[delivery.index] = delivery.update.record["env_steps"], 0

@@ -55,7 +55,8 @@ def output_path(job_id: str) -> Path:
 
 
 def due(record: dict[str, Any], steps: int, rung: float) -> bool:
-    return record["status"] not in ENDED and record["env_steps"] < math.ceil(rung * steps)
+    """Whether a trial has work to do for a rung. At the last, so has one that failed after its final step."""
+    return record["status"] not in ENDED and (rung == 1 or record["env_steps"] < math.ceil(rung * steps))
 
 
 def job_score(records: list[dict[str, Any]], steps: int, rung: float) -> float:

@@ -9,6 +9,7 @@ import pytest
 from jamlab import experiments
 from jamlab.algorithms import load_policy
 from jamlab.errors import InputError
+from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.runtime import tracking
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -49,7 +50,7 @@ def test_each_file_of_a_run(guessing, tmp_path):
 
 
 def test_a_sweep_with_a_fault_in_every_trial_and_in_its_own_files(guessing, tmp_path):
-    file, out = guessing(steps=100, seeds=5), tmp_path / "runs"
+    file, out = guessing(steps=100, seeds=6), tmp_path / "runs"
     alone = experiments.train(file, {"name": "other"}, out=out, progress=False)
     first = experiments.sweep(file, out=out, progress=False)
     home, folders = Path(first["folder"]), [Path(trial["checkpoint"]) for trial in first["trials"]]
@@ -58,6 +59,8 @@ def test_a_sweep_with_a_fault_in_every_trial_and_in_its_own_files(guessing, tmp_
     # Damage within a state shows only when a worker loads it.
     (folders[4] / "state.pkl").write_bytes(b"\x00" + (folders[4] / "state.pkl").read_bytes()[1:])
     (folders[4] / "record.json").unlink()
+    # As a trial is left that fails in its final scores
+    TrialFolder(folders[5]).write_record(TrialFolder(folders[5]).record() | {"status": "failed"})
     for path in (out / "mlflow.db", *(path for path in home.glob("[!.]*.*"))):
         cut_short(path)
     with pytest.raises(InputError, match="is damaged; the command that made it rebuilds it"):
@@ -69,7 +72,7 @@ def test_a_sweep_with_a_fault_in_every_trial_and_in_its_own_files(guessing, tmp_
     for before, after in zip(first["trials"], second["trials"], strict=True):
         assert all(before[key] == after[key] for key in ("checkpoint", "return", "updates", "status"))
     client = tracking.connect(out).client
-    for name, count in (("guess", 6), ("other", 1)):
+    for name, count in (("guess", 7), ("other", 1)):
         runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
         assert [run.info.status for run in runs] == ["FINISHED"] * count
     assert runs[0].data.metrics["return"] == alone["return"]
