@@ -28,6 +28,8 @@ STATED_SIGNS = {"auto": 0, "rising": 1, "falling": -1}
 
 
 class Verdict(TypedDict):
+    """The judgement of one requirement: `rate` at the level `sir`, with `confidence`. `text` says why."""
+
     status: Status
     sir: float
     rate: float
