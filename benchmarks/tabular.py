@@ -45,6 +45,7 @@ def numpy_loop(actions: int, episodes: int = 10_000) -> Round:
 
 def solve_and_score(actions: int, delay: int) -> Round:
     """Tables, optimum and baselines from nothing, against a following jammer. Work is entries of the table."""
+    from jamlab.envs.uav_network import baselines
     from jamlab.envs.uav_network.evaluator import UavNetworkEvaluator
     from jamlab.envs.uav_network.network import build_network
 
@@ -53,7 +54,8 @@ def solve_and_score(actions: int, delay: int) -> Round:
         scenario = {"jammer1": {"behaviour": "follow", "delay": delay}}
         evaluator = UavNetworkEvaluator(ENV, {"actions": actions, "scenario": scenario})
         evaluator.optimal_return()
-        evaluator.baselines()
+        for baseline in (baselines.uniformly_random, baselines.default_scan, baselines.sir_only):
+            evaluator.score(baseline(evaluator.network), final=False)
         return evaluator.network.situations * actions
 
     return one_round

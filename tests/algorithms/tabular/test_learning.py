@@ -38,7 +38,7 @@ def test_dgql_reaches_the_optimum_in_the_papers_budget(task, exponent):
 
 @pytest.mark.parametrize(("task", "exponent"), TASKS_AND_LAWS)
 @pytest.mark.parametrize("actions", [1125, 8575])
-def test_factored_q_needs_a_hundredth_of_it(task, exponent, actions):
+def test_factored_q_reaches_it_in_2500_steps(task, exponent, actions):
     options = {"task": task, "actions": actions, "scenario": {"gain_exponent": exponent}}
     assert share_of_optimum(FactoredQConfig, 2500, options) > 0.99
 

@@ -153,6 +153,11 @@ def test_no_change_to_the_optimal_policy_beats_it(seed, behaviour):
     assert Player(evaluator.network, lambda state: changed[state]).expected_return <= evaluator.optimal_return() + 1e-12
 
 
+def test_jammers_cost_the_optimum_a_fifth_although_it_dodges_them():
+    silent = evaluator_of(jammer1={"power_db": -150}, jammer2={"power_db": -150})
+    assert (evaluator_of().optimal_return(), silent.optimal_return()) == pytest.approx((0.890, 1.109), abs=5e-4)
+
+
 def test_move_shares_come_from_the_draw():
     optimal = evaluator_of().optimal
     assert optimal.move_shares == pytest.approx([0.6, 0.36, 0.04], abs=0.01)

@@ -1,0 +1,40 @@
+"""`python -m benchmarks.uav_steps`: the steps that `dgql` and `factored-q` need to reach 99% of the optimum.
+
+Default settings and scenario, seeds 0 to 9. A run counts at the first exact score that reaches it.
+"""
+
+import math
+
+import numpy as np
+
+from jamlab.algorithms import DGQLConfig, FactoredQConfig
+from jamlab.envs import make_evaluator
+from jamlab.runtime import start_ray
+
+ENV, SEEDS, SHARE = "jamlab/UavNetwork-v0", range(10), 0.99
+LEARNERS = {"dgql": (DGQLConfig, 2000), "factored-q": (FactoredQConfig, 50)}  # with the steps between scores
+MOST_SCORES = 200
+
+
+def steps_needed(config: type, every: int, task: str, seed: int) -> float:
+    evaluator = make_evaluator(ENV, {"task": task})
+    algorithm = config().environment(ENV, env_config={"task": task}).debugging(seed=seed).build_algo()
+    try:
+        for steps in range(every, every * MOST_SCORES + 1, every):
+            algorithm.train_until(steps)
+            if evaluator.score(algorithm.export_policy(), final=False)["return"] >= SHARE * evaluator.optimal_return():
+                return steps
+        return math.inf
+    finally:
+        algorithm.stop()
+
+
+if __name__ == "__main__":
+    start_ray(cpus=1)
+    for task in ("ranging", "localisation"):
+        medians = []
+        for name, (config, every) in LEARNERS.items():
+            steps = [steps_needed(config, every, task, seed) for seed in SEEDS]
+            medians.append(np.median(steps))
+            print(f"{task:13} {name:11} median {medians[-1]:,.0f}, from {min(steps):,} to {max(steps):,}", flush=True)
+        print(f"{task:13} gain {medians[0] / medians[1]:.0f} times")
