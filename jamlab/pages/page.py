@@ -71,6 +71,10 @@ class Page:
         """Add a link that saves the table as spreadsheet-safe CSV, held inside the page."""
         self._add("download", filename=filename, data=_base64(csv_text(columns, rows).encode()))
 
+    def signature(self) -> None:
+        """Add lines to sign on, which show only in print."""
+        self._add("signature")
+
     def html(self) -> str:
         import jinja2
 

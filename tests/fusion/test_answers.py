@@ -133,6 +133,14 @@ def test_gain_between_curves_that_share_a_seed():
         gain(better, fuse(ideal("simulation", 5, 50).assign(sir=-LEVELS)))
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_level_by_level_methods_needed_level_agrees_with_its_rates(sign):
+    data = pd.DataFrame({"sir": sign * np.arange(5), "successes": [10, 500, 800, 950, 960], "trials": 1000})
+    result = fuse(data, "beta")
+    assert result.rate_at(result.required_level())["probability_of_meeting"] == pytest.approx(0.95, abs=0.002)
+    assert result.required_level(0.97) == sign * np.inf
+
+
 def test_level_by_level_methods_against_hand_calculations():
     data = pd.DataFrame(
         {"stage": ["MS"] * 2 + ["FT"] * 2, "sir": [0, 1] * 2, "successes": [20, 60, 40, 40], "trials": 100}

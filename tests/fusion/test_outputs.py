@@ -46,6 +46,9 @@ def test_fuse_prints_json_writes_files_and_logs_a_run(command, tmp_path):
         assert [float(row["mean"]) for row in csv.DictReader(stream)] == printed["curve"]["mean"]
     assert np.load(folder / "draws.npz")["inflection"].mean() == pytest.approx(printed["inflection"]["mean"])
     assert Path(printed["report"]).read_text().count("<img") == 9
+    page = Path(printed["report"]).read_text()
+    order = ["Verdict: not demonstrated", "The verdict takes nothing from", printed["data_sha256"], "Signature", "<img"]
+    assert sorted(order, key=page.index) == order
     client = tracking.connect(tmp_path / "runs").client
     logged = client.get_run(printed["mlflow_run_id"]).data
     assert logged.params["input_sha256"] == hashlib.sha256(EXAMPLE.read_bytes()).hexdigest()

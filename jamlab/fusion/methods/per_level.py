@@ -34,6 +34,16 @@ class LevelRates(Curves):
         share = (place - left)[:, None]
         return (1 - share) * self.rate_draws[left, ::stride] + share * self.rate_draws[left + 1, ::stride]
 
+    def level_for(self, rate: float) -> Array:
+        """From where each draw's joined rates stay at `rate` or above; infinitely easy if they end below it."""
+        sign = 1 if np.median(self.beta) < 0 else -1
+        levels, draws = self.levels[::sign], self.rate_draws[::sign]
+        short = draws < rate
+        last = np.minimum(levels.size - 1 - short[::-1].argmax(axis=0), levels.size - 2)
+        before, after = (np.take_along_axis(draws, (last + step)[None], axis=0)[0] for step in (0, 1))
+        crossings = levels[last] + np.diff(levels)[last] * (rate - before) / np.maximum(after - before, 1e-12)
+        return np.where(short[-1], sign * np.inf, np.where(short.any(axis=0), crossings, levels[0]))
+
 
 def beta(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
     """Each stage's Beta posterior is the next one's prior, starting from a uniform one."""

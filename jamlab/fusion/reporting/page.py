@@ -8,7 +8,7 @@ from jamlab import __version__
 from jamlab.files import to_json
 from jamlab.fusion.decision import verdict
 from jamlab.fusion.decision.answers import PLANNED_TRIALS
-from jamlab.fusion.reporting import plots, wording
+from jamlab.fusion.reporting import plots, record, wording
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.reporting.summary import Summary
 from jamlab.fusion.reporting.tables import result_tables
@@ -21,23 +21,36 @@ _TONES: dict[str, Tone] = {verdict.DEMONSTRATED: "good", verdict.NOT_MET: "bad",
 def report_page(result: FusionResult) -> Page:
     summary = result.to_dict()
     names = ", ".join(Path(name).name for name in result.files)
-    page = Page(f"Fusion of {names}" if names else "Fusion", wording.headline(summary))
+    title = f"Fusion of {names}" if names else "Fusion"
+    page = Page(f"{title}: {result.condition}" if result.condition else title)
     if not result.trusted:
         page.note(wording.diagnostics_line(summary), "bad", "Diagnostics")
     for judged in summary["verdicts"]:
         page.note(judged["text"], _TONES.get(judged["status"], "warning"), f"Verdict: {judged['status']}")
-    page.table(["Question", "Answer"], wording.answer_lines(summary))
+    page.paragraph(record.reliance(summary))
+    page.heading("Answers from the fitted curve")
+    page.table(["Question", "Answer"], wording.answer_lines(summary), f"{wording.headline(summary)}.")
     for warning in summary["warnings"]:
         kind, _, message = warning.partition(": ")
         page.note(message, "warning", kind.capitalize())
-    for add_section in (_curves, _uncertainty, _sampling, _provenance):
+    for add_section in (_record, _curves, _uncertainty, _sampling, _provenance):
         add_section(page, result, summary)
     return page
+
+
+def _record(page: Page, result: FusionResult, summary: Summary) -> None:
+    """All that a signature vouches for, ahead of the figures."""
+    page.heading("Data, method and assumptions")
+    page.table(["Item", "Record"], record.record_lines(summary, result.files))
+    if summary["verdicts"]:
+        page.signature()
 
 
 def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
     page.heading("The curve and the stages")
     _plot(page, result, "The mean curve with its 90% band, beside the other methods.", plots.methods, result)
+    if len(result.stages) == 1 and result.fit is result.fits["robust"]:
+        return  # the rest would only repeat it
     _plot(
         page,
         result,
@@ -88,25 +101,18 @@ def _uncertainty(page: Page, result: FusionResult, summary: Summary) -> None:
 
 def _sampling(page: Page, result: FusionResult, summary: Summary) -> None:
     page.heading("Sampling and fit")
-    page.paragraph(f"Diagnostics: {wording.diagnostics_line(summary)}.")
     draws = {"Inflection": result.axis.level(result.curves.inflection), "Growth rate β": result.curves.beta}
-    for name, chains in draws.items():
-        _plot(page, result, f"{name}: the trace of each chain.", plots.trace, chains, name)
-    _plot(page, result, "Autocorrelation, averaged over the chains.", plots.autocorrelation, draws)
+    if result.diagnostics.workers:  # the level-by-level methods run no chains
+        for name, chains in draws.items():
+            _plot(page, result, f"{name}: the trace of each chain.", plots.trace, chains, name)
+        _plot(page, result, "Autocorrelation, averaged over the chains.", plots.autocorrelation, draws)
     _plot(page, result, "ROC of the fused curve as a predictor of each stage's trials.", plots.roc, result)
 
 
 def _provenance(page: Page, result: FusionResult, summary: Summary) -> None:
-    page.heading("Data and settings")
+    page.heading("Tables and settings")
     for filename, (columns, rows) in result_tables(result).items():
         page.download(filename, columns, rows)
-    page.table(
-        ["Input", "SHA-256"],
-        [
-            *((Path(name).name, digest) for name, digest in result.files.items()),
-            ("counts as fitted", summary["data_sha256"]),
-        ],
-    )
     changed = result.settings.model_dump(exclude_defaults=True) | {"seed": result.settings.seed}
     page.code(to_json({"jamlab": __version__, "settings": changed, "priors": summary["priors"]}, indent=2))
 

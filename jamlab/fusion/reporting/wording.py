@@ -54,7 +54,7 @@ def answer_lines(summary: Summary) -> Iterator[tuple[str, str]]:
         own = f"'{summary['reference']}', which has {summary['stages'][-1]['trials']:,}"
         yield (
             "Borrowed",
-            f"the other stages tell as much as {_about(summary['borrowed_trials'])} more of the trials of {own}",
+            f"the other stages are worth {_about(summary['borrowed_trials'])} more trials of {own}",
         )
     yield "Next trials", _next_trials(summary)
 
