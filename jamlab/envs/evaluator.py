@@ -72,6 +72,15 @@ class Evaluator:
         """
         return {}
 
+    @classmethod
+    def upgrade_options(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """A stored trial's options, with any that were added since at the values that leave it as it was.
+
+        Args:
+            stored: The options as the trial stored them.
+        """
+        return dict(stored)
+
     def use_seed(self, seed: int) -> None:
         """From now on, play the scoring episodes that belong to a training seed.
 

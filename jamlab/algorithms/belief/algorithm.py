@@ -26,7 +26,9 @@ class BeliefModule(TorchRLModule):
 
     def setup(self) -> None:
         self.briefing = self.observation_space.briefing
-        self.posterior = Posterior.blank(self.briefing, self.model_config["prior_weight"])
+        self.posterior = Posterior.blank(
+            self.briefing, self.model_config["prior_weight"], self.model_config["noise_scale"]
+        )
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return dict(vars(self.posterior))

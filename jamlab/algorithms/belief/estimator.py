@@ -10,7 +10,7 @@ from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.settings import BeliefSettings
 from jamlab.algorithms.belief.smoothing import TIMED_OUT, smooth
 from jamlab.envs.mode_decision.briefing import Briefing
-from jamlab.envs.mode_decision.likelihood import FINE_NOISE_LEVELS, pulse_model, weigh_pulses
+from jamlab.envs.mode_decision.likelihood import FINE_NOISE_LEVELS, levels_of, pulse_model, weigh_pulses
 
 _PULSES_AT_ONCE = 1024  # when weighing every noise level
 
@@ -29,8 +29,16 @@ class Steps(NamedTuple):
         return Steps(self.pulses[first:end], self.actions[first:end], self.events[first:end])
 
 
+def state_likelihoods(briefing: Briefing, pulses: NDArray[np.float32], noise: float, scale: str) -> NDArray[np.float64]:
+    """By pulse and state, at one level and kind of noise."""
+    own, common = levels_of(scale, (noise,))
+    return weigh_pulses(pulses, *pulse_model(briefing, own, None, common))[:, :, 0]
+
+
 class _Stream:
     """One runner's recent steps. `likelihoods` covers those that an update has seen, at the level `noise`."""
+
+    noise_scale = "state"
 
     def __init__(self, steps: Steps, states: int) -> None:
         self.steps = steps
@@ -44,7 +52,7 @@ class Estimator:
         self._briefing, self._settings = briefing, settings
         self._streams: dict[int, _Stream] = {}
         self._settled = Posterior.blank(briefing, settings.prior_weight)  # the counts of forgotten steps
-        self._noise_evidence = np.zeros(len(FINE_NOISE_LEVELS))
+        self._noise_evidence = np.zeros(sum(map(len, levels_of(settings.noise_scale, FINE_NOISE_LEVELS))))
 
     def add(self, runner: int, steps: Steps) -> None:
         if runner in self._streams:
@@ -54,7 +62,7 @@ class Estimator:
 
     def improve(self, posterior: Posterior) -> Posterior:
         streams = list(self._streams.values())
-        fresh = [self._weigh(stream, posterior.noise) for stream in streams]
+        fresh = [self._weigh(stream, posterior.noise, posterior.noise_scale) for stream in streams]
         for _ in range(self._settings.sweeps):
             model = posterior.mean()
             passes = [
@@ -68,21 +76,24 @@ class Estimator:
         for stream, first, context in zip(streams, fresh, contexts, strict=True):
             self._add_noise_evidence(stream.steps.pulses[first:], context[first:])
             self._forget(stream, posterior)
-        return replace(posterior, noise=FINE_NOISE_LEVELS[self._noise_evidence.argmax()])
+        (own, common), best = levels_of(self._settings.noise_scale, FINE_NOISE_LEVELS), self._noise_evidence.argmax()
+        return replace(posterior, noise=(own + common)[best], noise_scale="state" if best < len(own) else "common")
 
-    def _weigh(self, stream: _Stream, noise: float) -> int:
+    def _weigh(self, stream: _Stream, noise: float, scale: str) -> int:
         """Bring the stream's likelihoods up to date, and return its first new row."""
         first_new = len(stream.likelihoods)
-        kept = first_new if noise == stream.noise else 0
-        added = weigh_pulses(stream.steps.pulses[kept:], *pulse_model(self._briefing, (noise,)))[:, :, 0]
-        stream.likelihoods, stream.noise = np.concatenate([stream.likelihoods[:kept], added]), noise
+        kept = first_new if (noise, scale) == (stream.noise, stream.noise_scale) else 0
+        added = state_likelihoods(self._briefing, stream.steps.pulses[kept:], noise, scale)
+        stream.likelihoods = np.concatenate([stream.likelihoods[:kept], added])
+        stream.noise, stream.noise_scale = noise, scale
         return first_new
 
     def _add_noise_evidence(self, pulses: NDArray[np.float32], context: NDArray[np.float64]) -> None:
         """Each pulse votes once, with its state weighed by the other pulses of its mission."""
+        own, common = levels_of(self._settings.noise_scale, FINE_NOISE_LEVELS)
         for first in range(0, len(pulses), _PULSES_AT_ONCE):
             rows = slice(first, first + _PULSES_AT_ONCE)
-            likelihoods = weigh_pulses(pulses[rows], *pulse_model(self._briefing, FINE_NOISE_LEVELS))
+            likelihoods = weigh_pulses(pulses[rows], *pulse_model(self._briefing, own, None, common))
             self._noise_evidence += np.log(np.einsum("ps,psl->pl", context[rows], likelihoods)).sum(axis=0)
 
     def _forget(self, stream: _Stream, posterior: Posterior) -> None:

@@ -64,7 +64,7 @@ class BeliefPolicy(QMDPPolicy, StoredPolicy):
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
         def values(model: Any) -> list[Any]:
-            stored = (arrays[name] for name in model.__dataclass_fields__)
+            stored = (arrays[name] for name in model.__dataclass_fields__ if name in arrays)
             return [array if array.ndim and array.dtype.kind == "f" else array.tolist() for array in stored]
 
         return cls(Briefing(*values(Briefing)), Posterior(*values(Posterior)))
@@ -88,6 +88,7 @@ class BeliefPolicy(QMDPPolicy, StoredPolicy):
         model = {
             "format": MODEL_FORMAT,
             "noise": self.posterior.noise,
+            "noise_scale": self.posterior.noise_scale,
             "states": states,
             "start": self.model.start,
             "transitions": dict(zip(actions, self.model.transitions, strict=True)),

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs.mode_decision.briefing import Briefing
 from jamlab.envs.mode_decision.filter import JUMP_WEIGHT, RadarModel
-from jamlab.envs.mode_decision.likelihood import NOISE_LEVELS
+from jamlab.envs.mode_decision.likelihood import NOISE_LEVELS, levels_of
 from jamlab.envs.mode_decision.scenario import neighbours
 
 NOISE_TRUST = 0.9  # the prior share of the learned noise level; the rest lets a mission find another
@@ -20,16 +20,22 @@ class Posterior:
     starts: NDArray[np.float64]
     noise: float
     prior_weight: float
+    noise_scale: str = "state"  # the kind of `noise`
+    assumed_scale: str = "state"  # the kinds that are thought possible
 
     @classmethod
-    def blank(cls, briefing: Briefing, prior_weight: float) -> Self:
+    def blank(cls, briefing: Briefing, prior_weight: float, assumed_scale: str = "either") -> Self:
         states = len(briefing.states)
-        return cls(np.zeros((len(briefing.actions), states, states)), np.zeros(states), 1.0, prior_weight)
+        moves, scale = np.zeros((len(briefing.actions), states, states)), assumed_scale.replace("either", "state")
+        return cls(moves, np.zeros(states), 1.0, prior_weight, scale, assumed_scale)
 
     def mean(self) -> RadarModel:
         starts = self.starts + self.prior_weight / len(self.starts)
-        noise_prior = np.append(np.full(len(NOISE_LEVELS), (1 - NOISE_TRUST) / len(NOISE_LEVELS)), NOISE_TRUST)
-        return RadarModel(_rows(self._weights(1.0)), _rows(starts), (*NOISE_LEVELS, self.noise), noise_prior)
+        own, common = levels_of(self.assumed_scale, NOISE_LEVELS)
+        others = np.full(len(own + common), (1 - NOISE_TRUST) / len(own + common))
+        noise_prior = np.insert(others, len(own), NOISE_TRUST)  # the learned level stands between the two kinds
+        own, common = ((*own, self.noise), common) if self.noise_scale == "state" else (own, (self.noise, *common))
+        return RadarModel(_rows(self._weights(1.0)), _rows(starts), own, noise_prior, None, common)
 
     def draw_transitions(self, posterior_weight: float, rng: np.random.Generator) -> NDArray[np.float64]:
         """Moves are inferred, not seen, so their counts overstate what is known. A weight below 1 allows for that."""

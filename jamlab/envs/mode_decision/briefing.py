@@ -30,7 +30,7 @@ class Briefing:
         return cls(
             scenario.states,
             scenario.actions,
-            clean.centres,
+            clean.briefed_centres,
             clean.half_widths,
             scenario.process_rewards(),
             rewards.success,

@@ -48,7 +48,7 @@ class Missions:
             scenario.process_rewards(),
             self.pulses.centres,
             self.pulses.half_widths,
-            np.empty((0, 0)) if self._options.threshold == 1 else fit_recogniser(self.pulses),
+            np.empty((0, 0)) if self._options.threshold == 1 else fit_recogniser(Pulses(scenario, 0.0)),
             self._options.threshold or 0.0,
             scenario.dropped_pulses,
             scenario.rewards.success,
@@ -76,7 +76,7 @@ class FilteredMissions(Missions):
 
     @functools.cached_property
     def filter(self) -> Filter:
-        return Filter(self._briefing, RadarModel.generic(self._briefing), self._count)
+        return Filter(self._briefing, RadarModel.generic(self._briefing, self._options.filter_noise_scale), self._count)
 
     def advance(self, actions: NDArray[np.int64], restart: NDArray[np.bool_], rng: np.random.Generator) -> Outcome:
         outcome = super().advance(actions, restart, rng)
@@ -106,10 +106,12 @@ def _advance(
     horizon: int,
 ) -> tuple[Any, ...]:
     count, last = status.shape[1], len(centres) - 1
+    parameters = centres.shape[1]
+    common_noise = draws.shape[1] > 2 + parameters
     if len(actions) != count:
         raise ValueError("give one action per environment")
     states = np.zeros(count, np.int64)
-    observations = np.zeros((count, centres.shape[1]), np.float32)
+    observations = np.zeros((count, parameters), np.float32)
     for row in range(count):
         if restart[row]:
             cumulative = cumulative_start
@@ -122,8 +124,9 @@ def _advance(
             state += 1
         states[row] = state
         if draws[row, 1] >= dropped_share:
-            for column in range(centres.shape[1]):
-                observations[row, column] = centres[state, column] + half_widths[state, column] * draws[row, 2 + column]
+            for column in range(parameters):
+                value = centres[state, column] + half_widths[state, column] * draws[row, 2 + column]
+                observations[row, column] = value + draws[row, 2 + parameters + column] if common_noise else value
 
     recognised = recognise(planes, observations, last + 1, threshold)
     rewards, true_rewards = np.zeros(count), np.zeros(count)

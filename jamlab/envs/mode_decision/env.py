@@ -23,7 +23,7 @@ def _spaces(options: ModeDecisionOptions) -> tuple[spaces.Box, spaces.Discrete]:
     if options.filter:
         return BriefedBox(0.0, 1.0, states, briefing), actions
     # Noise is not clipped. A finite bound that nothing reaches keeps Gymnasium's checker quiet.
-    bound = 1e30 if options.noise else 1.0
+    bound = 1e30 if options.noise or options.scenario.range_error else 1.0
     return BriefedBox(-bound, bound, parameters, briefing), actions
 
 
@@ -49,6 +49,7 @@ class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):
         threshold: recognitions less likely than this are discarded. 0 or None keeps all; 1 discards all.
         filter: observe a probability for each state instead, and get the reward expected under that belief.
             The filter is told the pulse ranges and the reward rule; it is told no table and no noise level.
+        filter_noise_scale: `state` or `common` tells the filter the kind of noise; with `either` it finds out.
         scenario: a YAML path or a mapping; by default the paper's radar.
 
     `info` is for scoring only: `state`, `recognised` (-1 when discarded), `true_reward` and `is_success`.

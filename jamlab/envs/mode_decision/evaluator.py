@@ -1,6 +1,7 @@
 """Scores for the mode-decision environment: exact where that is possible, else from simulated missions."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,6 +14,7 @@ from jamlab.envs.episodes import Episodes, run_episodes
 from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.mode_decision.exact import HiddenChain
 from jamlab.envs.mode_decision.filter import RadarModel
+from jamlab.envs.mode_decision.likelihood import levels_of
 from jamlab.envs.mode_decision.pulses import Pulses
 from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
@@ -34,7 +36,7 @@ class ModeDecisionEvaluator(Evaluator):
 
     quick_episodes, final_episodes = 128, 2048
     options_model = ModeDecisionOptions
-    policy_options = ("filter",)
+    policy_options = ("filter", "filter_noise_scale")
     file_options, source_keys = ("scenario",), ("file", "generate")
     levels = "-20:10:1"
     robustness: ClassVar = {
@@ -42,6 +44,8 @@ class ModeDecisionEvaluator(Evaluator):
         "scenario.perturbation": [0, 0.1, 0.2, 0.3, 0.5],
         "scenario.noise_degrees_of_freedom": [None, 10, 5, 3, 2.5],
         "scenario.dropped_pulses": [0, 0.1, 0.2, 0.4, 0.6],
+        "scenario.noise_scale": ["state", "common"],
+        "scenario.range_error": [0, 0.25, 0.5, 1, 2],
     }
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
@@ -50,7 +54,9 @@ class ModeDecisionEvaluator(Evaluator):
         self.scenario = self.settings.scenario
         self.chain = HiddenChain.of(self.scenario)
         self.pulses = Pulses(self.scenario, self.settings.noise)
-        self.optimum_is_upper_bound = self.settings.noise > 0 or self.scenario.dropped_pulses > 0
+        self.optimum_is_upper_bound = any(
+            (self.settings.noise, self.scenario.dropped_pulses, self.scenario.range_error)
+        )
 
     @cached_property
     def _observations(self) -> NDArray[np.float32]:
@@ -63,6 +69,11 @@ class ModeDecisionEvaluator(Evaluator):
     @classmethod
     def algorithm_settings(cls, algorithm_id: str, options: Mapping[str, Any]) -> dict[str, Any]:
         return tuned_settings(algorithm_id)
+
+    @classmethod
+    def upgrade_options(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The filter of release 0.1.0 knew one kind of noise."""
+        return {"filter_noise_scale": "state" if stored.get("filter") else "either", **stored}
 
     def optimal_return(self) -> float:
         return float(self.chain.start @ self._optimal_values[0])
@@ -200,10 +211,11 @@ class _TrustRecogniser(Policy):
 
 
 class _KnownModel(QMDPPolicy):
-    """The QMDP policy that is given the true tables, start and noise."""
+    """The QMDP policy that is given the true tables, start, noise and pulse ranges."""
 
     def __init__(self, evaluator: ModeDecisionEvaluator) -> None:
-        scenario, noise = evaluator.scenario, (evaluator.settings.noise,)
+        scenario = evaluator.scenario
+        own, common = levels_of(scenario.noise_scale, (evaluator.settings.noise,))
         tables, start = scenario.transition_table(), scenario.start_distribution()
-        model = RadarModel(tables, start, noise, np.ones(1), scenario.noise_degrees_of_freedom)
-        super().__init__(evaluator.chain.briefing, model)
+        model = RadarModel(tables, start, own, np.ones(1), scenario.noise_degrees_of_freedom, common)
+        super().__init__(replace(evaluator.chain.briefing, centres=evaluator.pulses.centres), model)

@@ -1,14 +1,14 @@
-"""A Bayes filter over the radar's state, which works out the noise level as a mission goes."""
+"""A Bayes filter over the radar's state, which works out the level and the kind of the noise as a mission goes."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.mode_decision.briefing import Briefing
-from jamlab.envs.mode_decision.likelihood import NOISE_LEVELS, pulse_model, weigh_pulse
+from jamlab.envs.mode_decision.likelihood import NOISE_LEVELS, levels_of, pulse_model, weigh_pulse
 from jamlab.envs.mode_decision.scenario import neighbours
 
 # What came with a pulse. SURVIVED rules out two steps in a row in the last state, and FAILED rules out all else.
@@ -26,16 +26,18 @@ class RadarModel:
     transitions: NDArray[np.float64]  # by action, state and next state
     start: NDArray[np.float64]
     noise_levels: tuple[float, ...]
-    noise_prior: NDArray[np.float64]
+    noise_prior: NDArray[np.float64]  # over `noise_levels`, then `common_levels`
     noise_freedom: float | None = None
+    common_levels: tuple[float, ...] = ()  # of noise that has one size in all states
 
     @classmethod
-    def generic(cls, briefing: Briefing) -> Self:
+    def generic(cls, briefing: Briefing, noise_scale: str = "either") -> Self:
         """Any start, any noise, and a move to a neighbour or none, whatever the action."""
         states = len(briefing.states)
         moves = np.where(neighbours(states), 1.0, JUMP_WEIGHT)
         transitions = np.tile(moves / moves.sum(axis=1, keepdims=True), (len(briefing.actions), 1, 1))
-        return cls(transitions, np.full(states, 1 / states), NOISE_LEVELS, np.ones(len(NOISE_LEVELS)))
+        own, common = levels_of(noise_scale, NOISE_LEVELS)
+        return cls(transitions, np.full(states, 1 / states), own, np.ones(len(own + common)), None, common)
 
 
 class Filter:
@@ -53,14 +55,19 @@ class Filter:
 
     def use(self, model: RadarModel) -> None:
         """Go on under another model with as many noise levels."""
-        self._noise_levels = model.noise_levels
+        self._noise_levels = model.noise_levels + model.common_levels
         self.constants = (
             model.transitions,
             model.start,
             model.noise_prior / model.noise_prior.sum(),
             self._briefing.process_rewards,
-            *pulse_model(self._briefing, model.noise_levels, model.noise_freedom),
+            *pulse_model(self._briefing, model.noise_levels, model.noise_freedom, model.common_levels),
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.constants[-1].ndim == 2:  # release 0.1.0 knew no common noise
+            self.constants = (*self.constants, pulse_model(self._briefing, self._noise_levels)[-1])
 
     def update(
         self, pulses: NDArray[np.float32], actions: NDArray[np.int64], events: NDArray[np.int64]
@@ -87,6 +94,7 @@ def update_beliefs(
     half_widths: NDArray[np.float64],
     log_volumes: NDArray[np.float64],
     table: NDArray[np.float64],
+    common_columns: NDArray[np.uint32],
 ) -> NDArray[np.float64]:
     (count, states), levels = beliefs.shape, len(noise_prior)
     if pulses.shape != (count, centres.shape[1]):
@@ -109,7 +117,7 @@ def update_beliefs(
                     predicted[next_state] += chance
                     earned[next_state] += chance * process_rewards[state, next_state]
 
-        weigh_pulse(likelihoods, pulses[row], centres, half_widths, log_volumes, table)
+        weigh_pulse(likelihoods, pulses[row], centres, half_widths, log_volumes, table, common_columns)
         evidence[:] = 0.0
         for state in range(states):
             likelihood = 0.0

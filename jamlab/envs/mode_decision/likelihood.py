@@ -2,6 +2,7 @@
 
 A parameter's offset from its state's centre, in half ranges, is a uniform plus noise. The log of that density is
 tabulated once per set of noise levels, which makes a level cost two multiplications instead of two error functions.
+Common noise is another number of half ranges in each state and parameter, and looks up the nearest tabulated one.
 """
 
 import functools
@@ -15,6 +16,7 @@ from jamlab.envs.mode_decision.briefing import Briefing
 # Eight levels to a doubling, from 1/32 to beyond the largest noise that the environment accepts
 FINE_NOISE_LEVELS = (0.0, *(2 ** (np.arange(-40, 81) / 8)).tolist())
 NOISE_LEVELS = (0.0, *FINE_NOISE_LEVELS[1::4])
+_GRID_STEPS, _SINGLE_STEPS = 8, 64  # sizes of common noise to a doubling: for a grid of levels, and for one level
 # This share of every density is a broad Cauchy, so that one wild parameter cannot rule a state out.
 OUTLIER_SHARE = 1e-3
 
@@ -38,10 +40,36 @@ def density_table(noise_levels: tuple[float, ...], freedom: float | None = None)
     return np.log((1 - OUTLIER_SHARE) * density + OUTLIER_SHARE * outliers)
 
 
-def pulse_model(briefing: Briefing, noise_levels: tuple[float, ...], freedom: float | None = None) -> tuple:
-    """The last arguments of `weigh_pulse` and `weigh_pulses`."""
-    log_volumes = np.log(briefing.half_widths).sum(axis=1)
-    return briefing.centres, briefing.half_widths, log_volumes, density_table(noise_levels, freedom)
+def levels_of(scale: str, levels: tuple[float, ...]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The levels to weigh for each kind of noise, `state` and `common`, under an assumed `scale`."""
+    if scale == "either":
+        return levels, tuple(filter(None, levels))
+    return (levels, ()) if scale == "state" else ((), levels)
+
+
+def pulse_model(
+    briefing: Briefing,
+    noise_levels: tuple[float, ...],
+    freedom: float | None = None,
+    common_levels: tuple[float, ...] = (),
+) -> tuple:
+    """The last arguments of `weigh_pulse` and `weigh_pulses`, for `noise_levels` and then `common_levels`."""
+    widths = briefing.half_widths
+    sizes, columns = _common_columns(widths.tobytes(), len(widths), common_levels)
+    table = density_table(noise_levels + sizes, freedom)
+    return briefing.centres, widths, np.log(widths).sum(axis=1), table, columns + np.uint32(len(noise_levels))
+
+
+@functools.lru_cache(maxsize=64)
+def _common_columns(
+    half_width_bytes: bytes, states: int, levels: tuple[float, ...]
+) -> tuple[tuple[float, ...], NDArray[np.uint32]]:
+    """The sizes in half ranges that common noise takes, and the place among them by state, parameter and level."""
+    widths = np.frombuffer(half_width_bytes).reshape(states, -1, 1)
+    relative = np.maximum(widths.mean(axis=0) / widths * np.array(levels), 1e-9)
+    per_doubling = _GRID_STEPS if len(levels) > 1 else _SINGLE_STEPS
+    steps, places = np.unique(np.round(per_doubling * np.log2(relative)), return_inverse=True)
+    return tuple((2 ** (steps / per_doubling)).tolist()), places.reshape(relative.shape).astype(np.uint32)
 
 
 @numba.njit(cache=True, fastmath=True)
@@ -52,9 +80,11 @@ def weigh_pulse(
     half_widths: NDArray[np.float64],
     log_volumes: NDArray[np.float64],
     table: NDArray[np.float64],
+    common_columns: NDArray[np.uint32],
 ) -> None:
     """Fill `likelihoods`, by state and noise level, scaled to a largest of 1. All zeros is a dropped pulse."""
     states, levels = likelihoods.shape
+    own_levels = levels - common_columns.shape[2]
     if not pulse.any():
         likelihoods[:] = 1.0
         return
@@ -65,8 +95,11 @@ def weigh_pulse(
             place = (np.arcsinh((offset - 1) / _EDGE_WIDTH) - _FIRST_KNOT) / _KNOT_SPACING
             knot = max(min(int(place), _KNOTS - 2), 0)
             share = min(place - knot, 1.0)
-            for level in range(levels):
+            for level in range(own_levels):
                 likelihoods[state, level] += (1 - share) * table[knot, level] + share * table[knot + 1, level]
+            for level in range(own_levels, levels):
+                size = common_columns[state, column, level - own_levels]
+                likelihoods[state, level] += (1 - share) * table[knot, size] + share * table[knot + 1, size]
     largest = likelihoods.max()
     for state in range(states):
         for level in range(levels):
@@ -80,9 +113,11 @@ def weigh_pulses(
     half_widths: NDArray[np.float64],
     log_volumes: NDArray[np.float64],
     table: NDArray[np.float64],
+    common_columns: NDArray[np.uint32],
 ) -> NDArray[np.float64]:
     """`weigh_pulse` for each row: by pulse, state and noise level."""
-    likelihoods = np.empty((len(pulses), len(centres), table.shape[1]))
+    levels = common_columns.min() + common_columns.shape[2] if common_columns.size else table.shape[1]
+    likelihoods = np.empty((len(pulses), len(centres), levels))
     for row in range(len(pulses)):
-        weigh_pulse(likelihoods[row], pulses[row], centres, half_widths, log_volumes, table)
+        weigh_pulse(likelihoods[row], pulses[row], centres, half_widths, log_volumes, table, common_columns)
     return likelihoods

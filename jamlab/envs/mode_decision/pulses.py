@@ -9,26 +9,38 @@ from jamlab.envs.mode_decision.scenario import Scenario
 class Pulses:
     """Each parameter is uniform over its state's range, plus noise in units of half that range.
 
+    With `noise_scale: common` the unit is the mean of that half range over the states.
+
     `centres` and `half_widths`, by state and parameter, are scaled so that the ranges of all states
     together span [-1, 1]. The paper calls its noise level a variance; only a standard deviation gives
     the recognition rates of its Table 7.
     """
 
+    _common = False  # for checkpoints of release 0.1.0
+
     def __init__(self, scenario: Scenario, noise: float) -> None:
         ranges = np.array(list(scenario.pulses.values())).transpose(2, 1, 0)
         low, high = 2 * (ranges - ranges[0].min(axis=0)) / (ranges[1].max(axis=0) - ranges[0].min(axis=0)) - 1
-        self.centres = np.ascontiguousarray((low + high) / 2)
+        self.briefed_centres = np.ascontiguousarray((low + high) / 2)
         self.half_widths = np.ascontiguousarray((high - low) / 2)
+        directions = np.random.default_rng(scenario.range_error_seed).choice([-1, 1], low.shape)
+        self.centres = self.briefed_centres + scenario.range_error * directions * self.half_widths
+        self._common = scenario.noise_scale == "common"
         self.noise = noise
         self._freedom = scenario.noise_degrees_of_freedom
         self._noise_scale = noise * np.sqrt(1 - 2 / self._freedom) if self._freedom else noise
 
     def draw_offsets(self, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
-        """`count` pulses as offsets from their state's centre, in half ranges."""
+        """`count` pulses as offsets from their state's centre, in half ranges.
+
+        Common noise is not in that unit, so it follows in as many columns again, to be added as it is.
+        """
         shape = (count, self.centres.shape[1])
         offsets = rng.uniform(-1, 1, shape)
         if self.noise:
             noise = rng.standard_t(self._freedom, shape) if self._freedom else rng.standard_normal(shape)
+            if self._common:
+                return np.hstack([offsets, self._noise_scale * noise * self.half_widths.mean(axis=0)])
             offsets += self._noise_scale * noise
         return offsets
 
@@ -39,5 +51,6 @@ class Pulses:
         parameters = self.centres.shape[1]
         points = stats.qmc.Sobol(2 * parameters, rng=0).random(count).clip(1e-12, 1 - 1e-12)
         noise = stats.t(self._freedom) if self._freedom else stats.norm
-        offsets = 2 * points[:, parameters:] - 1 + self._noise_scale * noise.ppf(points[:, :parameters])
+        unit = (self.half_widths.mean(axis=0) / self.half_widths)[:, None] if self._common else 1.0
+        offsets = 2 * points[:, parameters:] - 1 + unit * self._noise_scale * noise.ppf(points[:, :parameters])
         return (self.centres[:, None] + self.half_widths[:, None] * offsets).astype(np.float32)

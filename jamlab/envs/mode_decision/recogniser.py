@@ -19,8 +19,8 @@ _LEAST_PAIR_PROBABILITY = 1e-7
 
 
 def fit_recogniser(pulses: Pulses) -> NDArray[np.float64]:
-    """Log-odds planes, one row per pair of states, fitted on clean pulses once per set of pulse ranges."""
-    return _fit(pulses.centres.tobytes(), pulses.half_widths.tobytes(), len(pulses.centres))
+    """Log-odds planes, one row per pair of states, fitted on clean pulses from the briefed ranges, once per set."""
+    return _fit(pulses.briefed_centres.tobytes(), pulses.half_widths.tobytes(), len(pulses.centres))
 
 
 @functools.lru_cache(maxsize=32)

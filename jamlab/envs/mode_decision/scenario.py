@@ -21,6 +21,9 @@ NARROWEST_RANGE = 1e-6  # as a share of a parameter's whole span; observations a
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Number = Annotated[float, Field(ge=-1e15, le=1e15)]
+_AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
+NoiseScale = Annotated[Literal["state", "common"], _AnyCase]
+AssumedScale = Annotated[Literal["either", "state", "common"], _AnyCase]
 
 
 def neighbours(states: int) -> NDArray[np.bool_]:
@@ -49,9 +52,17 @@ class Scenario(Settings):
     start: str | list[Probability] | None = None  # a state's name, `uniform` or a distribution; None: the first state
     horizon: int = Field(100, ge=1, le=MAX_HORIZON)
     noise_degrees_of_freedom: float | None = Field(None, gt=2)  # Student's t with the same variance; None: Gaussian
+    noise_scale: NoiseScale = "state"  # the unit of noise: the present state's half range, or the mean over states
+    range_error: float = Field(0.0, ge=0, le=100)  # how far each true range lies from the briefed one, in half ranges
+    range_error_seed: int = Field(0, ge=0)
     dropped_pulses: float = Field(0.0, ge=0, lt=1)  # the share of steps that observe all zeros
     perturbation: Probability = 0.0  # the share of each table row that is replaced by random moves to neighbours
     perturbation_seed: int = Field(0, ge=0)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A checkpoint may be older than some of the keys."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -129,7 +140,12 @@ class ModeDecisionOptions(Settings):
     noise: float = Field(0.0, ge=0, le=1000)
     threshold: Probability | None = None
     filter: bool = False
+    filter_noise_scale: AssumedScale = "either"  # what the filter is told of `scenario.noise_scale`
     scenario: Scenario = Field(None, validate_default=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a checkpoint of release 0.1.0, the filter knows one kind of noise."""
+        super().__setstate__(state | {"__dict__": {"filter_noise_scale": "state"} | state["__dict__"]})
 
     @field_validator("scenario", mode="before")
     @classmethod

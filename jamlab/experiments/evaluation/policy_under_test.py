@@ -11,7 +11,7 @@ from jamlab.envs import DEFAULT_ENV, evaluator_class, make_evaluator
 from jamlab.envs.evaluator import Evaluator, space_shapes
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
-from jamlab.experiments.spec.environment import resolve_env, spaces_of
+from jamlab.experiments.spec.environment import resolve_env, spaces_of, upgrade_env
 from jamlab.experiments.spec.experiment import load_experiment
 from jamlab.experiments.spec.imports import import_again
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
@@ -92,7 +92,7 @@ def load_policy_under_test(
     name = f"{about['algorithm']['id']} seed {about['seed']}" if {"algorithm", "seed"} <= about.keys() else path.stem
     # A policy file that was copied beside another trial's records must not claim that trial's run.
     run = folder.run_id() if path.is_dir() or path.name == POLICY_FILE else None
-    return PolicyUnderTest(name, resolve_env(about["env"]), saved, run)
+    return PolicyUnderTest(name, (upgrade_env if "trial" in about else resolve_env)(about["env"]), saved, run)
 
 
 def changed_env(env: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:

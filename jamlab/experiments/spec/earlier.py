@@ -6,7 +6,7 @@ from typing import Any
 
 from jamlab.envs import evaluator_class
 from jamlab.experiments.spec.algorithm import upgrade_algorithm
-from jamlab.experiments.spec.environment import resolve_env
+from jamlab.experiments.spec.environment import upgrade_env
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.settings import normal_key, same
 
@@ -16,7 +16,7 @@ _ABSENT = object()
 
 def upgraded(stored: TrialSpec) -> TrialSpec:
     """A stored trial with the settings that were added since, at the values that leave it as it was."""
-    return replace(stored, env=resolve_env(stored.env), algorithm=upgrade_algorithm(stored.algorithm))
+    return replace(stored, env=upgrade_env(stored.env), algorithm=upgrade_algorithm(stored.algorithm))
 
 
 @dataclass(frozen=True)

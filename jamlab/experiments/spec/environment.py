@@ -40,6 +40,12 @@ def resolve_env(section: Any) -> dict[str, Any]:
     return {"id": env_id, **options} | ({"wrappers": wrappers} if wrappers else {})
 
 
+def upgrade_env(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A trial's stored section, with the options that were added since at the values that leave it as it was."""
+    env_id, options = split_id(stored, "env")
+    return resolve_env({"id": env_id, **evaluator_class(env_id).upgrade_options(options)})
+
+
 def env_defaults(env_id: str) -> dict[str, Any]:
     """The options that an environment has if none is given, as far as its registration and signature tell."""
     spec = gymnasium.registry.get(registered_id(env_id))

@@ -65,6 +65,12 @@ def test_tables_start_and_noise_are_recovered_from_noisy_missions(noise, memory)
     assert posterior.noise == pytest.approx(noise, rel=0.07)
 
 
+@pytest.mark.parametrize("scale", ["state", "common"])
+def test_the_kind_of_noise_is_found_without_being_told(scale):
+    posterior, _, _ = explore(600, noise=1, scenario={"noise_scale": scale})
+    assert (posterior.noise_scale, posterior.noise) == (scale, pytest.approx(1, rel=0.1))
+
+
 def test_moves_past_the_neighbours_can_be_learned():
     cycle = np.roll(np.eye(5), 2, axis=1).tolist()
     posterior, _, _ = explore(1000, noise=0.5, scenario={"transitions": {"a": cycle, "b": cycle}})
