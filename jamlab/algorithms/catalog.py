@@ -44,5 +44,6 @@ POLICY_KINDS = {
     "module": "jamlab.algorithms.deep.module_policy:ModulePolicy",
     "network": "jamlab.algorithms.deep.policy:NetworkPolicy",
     "belief": "jamlab.algorithms.belief.policy:BeliefPolicy",
+    "adapting-belief": "jamlab.algorithms.belief.adapting:AdaptingPolicy",
     "table": "jamlab.algorithms.tabular.policy:TablePolicy",
 }

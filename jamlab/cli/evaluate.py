@@ -25,6 +25,10 @@ def evaluate(
         list[str] | None, Option(metavar="KEY=A,B,C", help="Vary an environment key, and plot. Repeatable.")
     ] = None,
     robustness: Annotated[bool, Option("--robustness", help="Vary the environment's standard keys.")] = False,
+    missions: Annotated[
+        int | None, Option(metavar="N", help="Fly N missions in a row: return by mission, regret, time to recover.")
+    ] = None,
+    runs: Annotated[int | None, Option(help="With --missions: how many runs are averaged.  [default: 32]")] = None,
     render: Annotated[Path | None, Option(metavar="FILE", help="Draw one episode to this file.")] = None,
     seed: Annotated[int, Option(help="Of the drawn episode.")] = 0,
     env_of: EnvOfOption = None,
@@ -36,6 +40,7 @@ def evaluate(
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
     from jamlab.envs.worst_case import WORST_CASE_SCORES
+    from jamlab.experiments.evaluation.scores import mission_curves
     from jamlab.experiments.spec.labels import value_text
 
     with quiet_stdout(as_json):
@@ -44,6 +49,8 @@ def evaluate(
             overrides,
             over=over,
             robustness=robustness,
+            missions=missions,
+            runs=runs,
             render=render,
             seed=seed,
             env_of=env_of,
@@ -52,6 +59,7 @@ def evaluate(
             out=out,
         )
     scores = {key.replace("_", " "): value for key, value in result.items() if isinstance(value, float)}
+    scores = {key: value for key, value in scores.items() if key not in ("regret", "last missions")}
     if result["optimum_is_upper_bound"]:
         scores["optimal return (upper bound)"] = scores.pop("optimal return")
     scores |= {f"baseline {name}": value for name, value in result["baselines"].items()}
@@ -65,11 +73,26 @@ def evaluate(
         for each in result["conditions"]
     ]
     _print_rows(conditions, as_json)
+    if missions:
+        curves = mission_curves(result).items()
+        flown = [_run_row(title, name, each) for title, policies in curves for name, each in policies.items()]
+        _print_rows(flown, as_json)
     for label, key in (("Picture", "render"), ("Plot", "plot")):
         if result.get(key):
             say(f"{label}: {result.get(key)}", as_json)
     if as_json:
         print_json(result)
+
+
+def _run_row(condition: str, policy: str, flown: dict[str, Any]) -> dict[str, Any]:
+    row = {"condition": condition, "policy": policy, "last 10 missions": flown["last_missions"]}
+    if not flown["yardstick"]:
+        return row | dict.fromkeys(["yardstick", "regret", "missions to recover"], "-")
+    return row | {
+        "yardstick": f"{flown['yardstick_missions'][-1]:.2f} ({flown['yardstick']})",
+        "regret": flown["regret"],
+        "missions to recover": "not recovered" if flown["time_to_recover"] is None else flown["time_to_recover"],
+    }
 
 
 def _print_rows(rows: list[dict[str, Any]], as_json: bool) -> None:

@@ -40,7 +40,9 @@ class Episodes:
         return summary | ({"episodes_cut": self.cut / len(self.returns)} if self.cut else {})
 
 
-def run_episodes(envs: Any, policy: Policy, seed: int, greedy: bool = True, limit: int = MAX_EPISODE_STEPS) -> Episodes:
+def run_episodes(
+    envs: Any, policy: Policy, seed: int, greedy: bool = True, limit: int = MAX_EPISODE_STEPS, carry_on: bool = False
+) -> Episodes:
     """The first episode of every environment, so that short episodes are not over-represented.
 
     Where `info` has `true_reward` it replaces the reward, and `is_success` is read at an episode's end.
@@ -51,12 +53,16 @@ def run_episodes(envs: Any, policy: Policy, seed: int, greedy: bool = True, limi
         seed: Of the environments, and of the policy's draws.
         greedy: Whether the policy takes its likeliest action, or draws one.
         limit: The step at which episodes are cut.
+        carry_on: Whether these follow earlier episodes: the environments are not seeded again, and a policy that
+            learns keeps what it has learned.
 
     Raises:
         RunError: If a reward is not finite.
     """
     rng = np.random.default_rng([seed, 1])
-    observations, _ = envs.reset(seed=seed)
+    observations, _ = envs.reset(seed=None if carry_on else seed)
+    if policy.learns and not carry_on:
+        policy.begin_run(seed)
     policy.begin(envs.num_envs)
     space = envs.single_action_space
     shift = int(space.start) - policy.first_action if isinstance(space, Discrete) else 0
@@ -66,6 +72,8 @@ def run_episodes(envs: Any, policy: Policy, seed: int, greedy: bool = True, limi
         actions = policy.respond(observations, getattr(envs, "infos", None), rng, greedy)
         observations, rewards, terminated, truncated, info = envs.step(actions + shift if shift else actions)
         policy.rewarded(rewards)
+        if policy.learns:
+            policy.ended(terminated, truncated)
         returns += np.where(running, info.get("true_reward", rewards), 0.0)
         if not np.isfinite(returns).all():
             raise RunError(f"the environment gave a reward that is not finite, at step {step} of a scoring episode")

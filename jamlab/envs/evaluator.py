@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
 from jamlab.envs.making import make_env
-from jamlab.envs.playing import play
+from jamlab.envs.playing import play, play_runs
 from jamlab.envs.policy import Policy
 from jamlab.envs.random_policy import RandomPolicy
 from jamlab.errors import InputError
@@ -114,6 +115,29 @@ class Evaluator:
     def baselines(self) -> dict[str, dict[str, float]]:
         """The score of each baseline."""
         return {name: self.score(policy) for name, policy in self.baseline_policies().items()}
+
+    def learning_baselines(self) -> dict[str, Policy]:
+        """Baselines that learn as they play, by name. They are shown only over a run of missions."""
+        return {}
+
+    def yardstick(self) -> tuple[str, float] | None:
+        """The name and the return of what a policy is fairly held against here. As it stands, the optimum."""
+        optimum = self.optimal_return()
+        return None if optimum is None else ("optimum", optimum)
+
+    def phases(self) -> dict[int, dict[str, Any]]:
+        """For an environment that changes: the first mission of each phase, from 1, and the options that it sets."""
+        return {1: {}}
+
+    def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
+        """Returns by run and mission, for missions flown one after another. If they are known, one row will do.
+
+        Args:
+            policy: The policy that flies them. If it learns, each run starts from the saved policy.
+            count: Missions in a run.
+            runs: Independent runs.
+        """
+        return play_runs(partial(make_env, self.env_id, self.options), policy, self.seed, runs, count)
 
     def facts(self) -> dict[str, float]:
         """Further figures for `jamlab solve`."""

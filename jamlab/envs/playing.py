@@ -5,6 +5,7 @@ from contextlib import closing
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
 from jamlab.envs.episodes import MAX_EPISODE_STEPS, Episodes, run_episodes
 from jamlab.envs.global_random import own_global_random
@@ -39,7 +40,7 @@ def play(
     """
     rng, parts = np.random.default_rng(seed), []
     with own_global_random(seed), closing(SideBySide(make, policy)) as envs:
-        limited = any(isinstance(each, gymnasium.wrappers.TimeLimit) for each in wrappers_of(envs.envs[0]))
+        limited = _has_time_limit(envs)
         count = min(AT_ONCE, episodes, episodes if limited else least_if_cut or episodes)
         while count:
             envs.resize(count)
@@ -52,3 +53,19 @@ def play(
             more = AT_ONCE if rough and played.lengths.sum() < steps else 0
             count = 0 if played.cut and least_if_cut else min(AT_ONCE, max(episodes - len(played.returns), more))
         return played, envs.info_means()
+
+
+def play_runs(
+    make: Callable[[], gymnasium.Env], policy: Policy, seed: int, runs: int, count: int
+) -> NDArray[np.float64]:
+    """Returns by run and episode. A run is `count` episodes in a row of one environment, which is seeded once."""
+    with own_global_random(seed), closing(SideBySide(make, policy)) as envs:
+        envs.resize(runs)
+        limit = MAX_EPISODE_STEPS if _has_time_limit(envs) else UNLIMITED_STEPS
+        with own_global_random(seed):
+            played = [run_episodes(envs, policy, seed + number, True, limit, number > 0) for number in range(count)]
+    return np.column_stack([each.returns for each in played])
+
+
+def _has_time_limit(envs: SideBySide) -> bool:
+    return any(isinstance(each, gymnasium.wrappers.TimeLimit) for each in wrappers_of(envs.envs[0]))

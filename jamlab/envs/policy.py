@@ -13,13 +13,22 @@ class Policy:
     """Chooses actions for a batch of observations, in NumPy alone.
 
     A subclass gives `probabilities`, and `act` too if it can be quicker. A policy with memory sets
-    `memoryless = False`; it then gets `begin` once and `act` once a step, one row per episode.
+    `memoryless = False`; it then gets `begin` once and `act` once a step, one row per episode. One that `learns`
+    carries what it has seen from one `begin` to the next, until `begin_run`.
     """
 
     stochastic = False  # whether `probabilities(greedy=False)` differs from acting greedily
     memoryless = True
     reads_rewards = False  # whether `rewarded` changes what it does
+    learns = False  # whether earlier episodes change what it does
     first_action = 0  # the Discrete action that the first column of `probabilities` stands for
+
+    def begin_run(self, seed: int = 0) -> None:
+        """Forget what earlier episodes have taught. `seed` is for the policy's own draws."""
+
+    def frozen(self) -> "Policy":
+        """The policy as it was saved, which learns nothing more."""
+        return self
 
     def begin(self, episodes: int = 1) -> None:
         """Forget the past: `episodes` episodes start side by side."""
@@ -29,6 +38,9 @@ class Policy:
 
     def rewarded(self, rewards: Any) -> None:
         """Take note of the rewards of the last actions, one for each episode."""
+
+    def ended(self, terminated: Any, truncated: Any = False) -> None:
+        """Take note of which episodes the last actions ended, and how. Flags after an episode's end mean nothing."""
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
         """One row of action probabilities per observation."""

@@ -36,12 +36,12 @@ class SideBySide:
         self.envs += [self._make() for _ in range(count - len(self.envs))]
         self.num_envs = count
 
-    def reset(self, seed: int) -> tuple[Any, dict[str, Any]]:
+    def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
         playing, seeds = self.envs[: self.num_envs], np.random.default_rng(seed).integers(2**31, size=self.num_envs)
         self._observations, self.infos = [], []
         for env, own_seed in zip(playing, seeds.tolist(), strict=True):
             self._policy.prepare(env)
-            observation, info = env.reset(seed=own_seed)
+            observation, info = env.reset(seed=None if seed is None else own_seed)
             self._observations.append(observation)
             self.infos.append(info)
         self._steps, self._running = [watch_steps(env) for env in playing], list(range(self.num_envs))
@@ -49,12 +49,13 @@ class SideBySide:
 
     def step(self, actions: NDArray[Any]) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         rewards, paid, ended = np.zeros(self.num_envs), np.zeros(self.num_envs), np.ones(self.num_envs, bool)
+        cut = np.zeros(self.num_envs, bool)
         chosen: Sequence[Any] = actions.tolist() if not self.single_action_space.shape else list(actions)
         for index in self._running:
             self._observations[index], rewards[index], terminated, truncated, info = self.envs[index].step(
                 chosen[index]
             )
-            self.infos[index], ended[index] = info, terminated or truncated
+            self.infos[index], ended[index], cut[index] = info, terminated or truncated, not terminated and truncated
             paid[index] = _task_reward(self._steps[index], info)
             self._steps[index].clear()
             self._count(info)
@@ -62,7 +63,13 @@ class SideBySide:
         if any("is_success" in self.infos[index] for index in self._running):
             report["is_success"] = np.array([bool(info.get("is_success")) for info in self.infos])
         self._running = [index for index in self._running if not ended[index]]
-        return stack_observations(self.envs[0].observation_space, self._observations), rewards, ended, False, report
+        return (
+            stack_observations(self.envs[0].observation_space, self._observations),
+            rewards,
+            ended & ~cut,
+            cut,
+            report,
+        )
 
     def info_means(self) -> dict[str, float]:
         """Each number in `info`, as `info_NAME`: its mean over the steps that gave it."""

@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 from gymnasium.utils.env_checker import data_equivalence
+from numpy.typing import NDArray
 
 from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.global_random import own_global_random
@@ -59,6 +60,15 @@ class WrappedEvaluator(Evaluator):
 
     def optimal_return(self) -> float | None:
         return self.inner.optimal_return() if self.keeps_task else None
+
+    def yardstick(self) -> tuple[str, float] | None:
+        return self.inner.yardstick() if self.keeps_task else None
+
+    def phases(self) -> dict[int, dict[str, Any]]:
+        return self.inner.phases()
+
+    def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
+        return (self.inner.missions if self._plays_inside(policy) else super().missions)(policy, count, runs)
 
     def facts(self) -> dict[str, float]:
         return self.inner.facts() if self.keeps_task else {}

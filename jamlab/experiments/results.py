@@ -113,12 +113,24 @@ class Solution(_Solved):
     cases: list[SolvedCase]
 
 
-class Condition(_Return, _Scores, _Benchmarks):
+class _Missions(TypedDict, total=False):
+    missions: list[float]
+    missions_standard_error: list[float] | None
+    last_missions: float
+    yardstick: str | None
+    yardstick_missions: list[float] | None
+    change_at: int | None
+    regret: float | None
+    time_to_recover: int | None
+    mission_baselines: dict[str, "_Missions"]
+
+
+class Condition(_Return, _Scores, _Benchmarks, _Missions):
     key: str
     value: Any
 
 
-class Evaluation(_Return, _Scores, _Benchmarks):
+class Evaluation(_Return, _Scores, _Benchmarks, _Missions):
     """A policy's scores beside the optimum and the baselines, and the same under each of the other `conditions`."""
 
     policy: str

@@ -9,6 +9,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from jamlab.algorithms.base import BenchAlgorithm
+from jamlab.algorithms.belief.adapting import AdaptingPolicy
 from jamlab.algorithms.belief.estimator import Estimator, Steps
 from jamlab.algorithms.belief.explorer import Explorer
 from jamlab.algorithms.belief.policy import BeliefPolicy
@@ -103,7 +104,8 @@ class Belief(BenchAlgorithm):
         raise InputError(_NO_EVALUATION)
 
     def export_policy(self) -> BeliefPolicy:
-        return BeliefPolicy(self.module.briefing, self.module.posterior).trained_by(self.config)
+        policy_type = AdaptingPolicy if self.settings.adapt else BeliefPolicy
+        return policy_type(self.module.briefing, self.module.posterior).trained_by(self.config)
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"estimator": copy.deepcopy(self.learner.estimator)}

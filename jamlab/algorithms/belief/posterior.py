@@ -41,9 +41,12 @@ class Posterior:
         """Moves are inferred, not seen, so their counts overstate what is known. A weight below 1 allows for that."""
         return _rows(rng.gamma(self._weights(posterior_weight)) + np.finfo(float).tiny)
 
+    def prior_moves(self) -> NDArray[np.float64]:
+        """Imagined moves, by state and next state."""
+        return self.prior_weight * np.where(neighbours(len(self.starts)), 1.0, JUMP_WEIGHT)
+
     def _weights(self, posterior_weight: float) -> NDArray[np.float64]:
-        prior = self.prior_weight * np.where(neighbours(len(self.starts)), 1.0, JUMP_WEIGHT)
-        return prior + posterior_weight * self.moves
+        return self.prior_moves() + posterior_weight * self.moves
 
 
 def _rows(weights: NDArray[np.float64]) -> NDArray[np.float64]:

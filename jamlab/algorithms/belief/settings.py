@@ -11,7 +11,7 @@ from jamlab.errors import InputError
 
 
 class BeliefSettings(AlgorithmSettings):
-    added_since_release: ClassVar[dict[str, Any]] = {"noise_scale": "state"}
+    added_since_release: ClassVar[dict[str, Any]] = {"noise_scale": "state", "adapt": False}
 
     update_interval: int = Field(25, ge=1, le=100_000)  # steps between refitting the model and drawing a new one
     sweeps: int = Field(2, ge=1, le=100)  # rounds of expectation-maximisation per update
@@ -19,6 +19,7 @@ class BeliefSettings(AlgorithmSettings):
     posterior_weight: float = Field(0.1, ge=0, le=1000)  # what a move counts for in a draw; less explores more
     memory: int = Field(10_000, ge=100, le=1_000_000)  # recent steps that are refitted; older ones keep their counts
     noise_scale: AssumedScale = "either"  # the kind of noise, if it is told; with `either` it finds out
+    adapt: bool = False  # whether the saved policy goes on learning from mission to mission
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"__dict__": self.added_since_release | state["__dict__"]})

@@ -25,24 +25,7 @@ def smooth(
     every row the state's probabilities given all pulses but its own. A first row in mid-mission could be any state.
     """
     steps, states = likelihoods.shape
-    allowed = np.ones((TIMED_OUT + 1, states, states))
-    allowed[SURVIVED, -1, -1] = 0.0
-    allowed[FAILED] = 1 - allowed[SURVIVED]
-
-    context, filtered = np.full((steps, states), LEAST_CHANCE), np.empty((steps, states))
-    for step in range(steps):
-        action, event = actions[step], events[step]
-        if event == STARTED:
-            context[step] += start
-        elif step > 0:
-            for state in range(states):
-                for next_state in range(states):
-                    chance = transitions[action, state, next_state] * allowed[event, state, next_state]
-                    context[step, next_state] += filtered[step - 1, state] * chance
-        for state in range(states):
-            filtered[step, state] = context[step, state] * likelihoods[step, state]
-        _normalise(filtered[step])
-
+    allowed, context, filtered = _forward(likelihoods, actions, events, transitions, start)
     moves, starts = np.zeros_like(transitions), np.zeros(states)
     future, ahead = np.ones(states), np.empty(states)
     for step in range(steps - 1, -1, -1):
@@ -66,6 +49,48 @@ def smooth(
                 moves[action, state, next_state] += weight * filtered[step - 1, state] * onward
         _normalise(future)
     return moves, starts, context
+
+
+def log_evidence(
+    likelihoods: NDArray[np.float64],
+    actions: NDArray[np.int64],
+    events: NDArray[np.int64],
+    transitions: NDArray[np.float64],
+    start: NDArray[np.float64],
+) -> float:
+    """The log likelihood of the rows that `smooth` takes, up to a constant that no table or start changes."""
+    _, predicted, _ = _forward(likelihoods, actions, events, transitions, start)
+    return float(np.log(np.einsum("ps,ps->p", predicted, likelihoods)).sum())
+
+
+@numba.njit(cache=True, fastmath=True)
+def _forward(
+    likelihoods: NDArray[np.float64],
+    actions: NDArray[np.int64],
+    events: NDArray[np.int64],
+    transitions: NDArray[np.float64],
+    start: NDArray[np.float64],
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """The moves that each event allows, and each row's state before and after its pulse is weighed."""
+    steps, states = likelihoods.shape
+    allowed = np.ones((TIMED_OUT + 1, states, states))
+    allowed[SURVIVED, -1, -1] = 0.0
+    allowed[FAILED] = 1 - allowed[SURVIVED]
+
+    predicted, filtered = np.full((steps, states), LEAST_CHANCE), np.empty((steps, states))
+    for step in range(steps):
+        action, event = actions[step], events[step]
+        if event == STARTED:
+            predicted[step] += start
+        elif step > 0:
+            for state in range(states):
+                for next_state in range(states):
+                    chance = transitions[action, state, next_state] * allowed[event, state, next_state]
+                    predicted[step, next_state] += filtered[step - 1, state] * chance
+        for state in range(states):
+            filtered[step, state] = predicted[step, state] * likelihoods[step, state]
+        _normalise(filtered[step])
+    return allowed, predicted, filtered
 
 
 @numba.njit(cache=True, fastmath=True, inline="always")

@@ -87,6 +87,27 @@ class FilteredMissions(Missions):
         return outcome._replace(observations=self.filter.beliefs.astype(np.float32), rewards=rewards)
 
 
+class ChangingMissions:
+    """Each row counts its own missions, and flies those from `mission` on against the changed radar."""
+
+    def __init__(self, before: Missions, after: Missions, mission: int, count: int) -> None:
+        self._before, self._after, self._mission = before, after, mission
+        self._numbers, self._rng = np.zeros(count, np.int64), np.random.default_rng(0)
+
+    def advance(self, actions: NDArray[np.int64], restart: NDArray[np.bool_], rng: np.random.Generator) -> Outcome:
+        if rng is not self._rng:  # seeded again
+            self._numbers[:], self._rng = 0, rng
+        self._numbers += restart
+        late = self._numbers >= self._mission
+        if late.all() or not late.any():
+            return (self._after if late[0] else self._before).advance(actions, restart, rng)
+        # A row changes sides only as it restarts, so what the other side did with it does not matter.
+        outcome, changed = (each.advance(actions, restart, rng) for each in (self._before, self._after))
+        for column, other in zip(outcome, changed, strict=True):
+            column[late] = other[late]
+        return outcome
+
+
 @numba.njit(cache=True)
 def _advance(
     status: NDArray[np.int64],

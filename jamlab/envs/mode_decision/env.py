@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from jamlab.envs.mode_decision.briefing import BriefedBox, Briefing
-from jamlab.envs.mode_decision.dynamics import FilteredMissions, Missions, Outcome
+from jamlab.envs.mode_decision.dynamics import ChangingMissions, FilteredMissions, Missions, Outcome
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
 
 _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
@@ -23,12 +23,14 @@ def _spaces(options: ModeDecisionOptions) -> tuple[spaces.Box, spaces.Discrete]:
     if options.filter:
         return BriefedBox(0.0, 1.0, states, briefing), actions
     # Noise is not clipped. A finite bound that nothing reaches keeps Gymnasium's checker quiet.
-    bound = 1e30 if options.noise or options.scenario.range_error else 1.0
+    bound = 1e30 if any(each.noise for each in options.phases().values()) or options.scenario.range_error else 1.0
     return BriefedBox(-bound, bound, parameters, briefing), actions
 
 
-def _missions(options: ModeDecisionOptions, count: int) -> Missions:
-    return (FilteredMissions if options.filter else Missions)(options, count)
+def _missions(options: ModeDecisionOptions, count: int) -> Missions | ChangingMissions:
+    phases = options.phases()
+    first, *later = ((FilteredMissions if options.filter else Missions)(each, count) for each in phases.values())
+    return ChangingMissions(first, later[0], max(phases), count) if later else first
 
 
 class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):

@@ -1,5 +1,6 @@
 """Scores for the mode-decision environment: exact where that is possible, else from simulated missions."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs.episodes import Episodes, run_episodes
 from jamlab.envs.evaluator import Evaluator
+from jamlab.envs.mode_decision.bandit import ThompsonBandit
 from jamlab.envs.mode_decision.exact import HiddenChain
 from jamlab.envs.mode_decision.filter import RadarModel
 from jamlab.envs.mode_decision.likelihood import levels_of
@@ -19,7 +21,7 @@ from jamlab.envs.mode_decision.pulses import Pulses
 from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
-from jamlab.envs.mode_decision.simulation import ControlVariate
+from jamlab.envs.mode_decision.simulation import ControlVariate, less_regression
 from jamlab.envs.mode_decision.tuned import tuned_settings
 from jamlab.envs.policy import FixedPolicy, Policy
 from jamlab.errors import InputError
@@ -50,7 +52,8 @@ class ModeDecisionEvaluator(Evaluator):
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         super().__init__(env_id, options)
-        self.settings = ModeDecisionOptions.parse(options)
+        self._phases = ModeDecisionOptions.parse(options).phases()
+        self.settings = self._phases[1]  # a score is that of a first mission
         self.scenario = self.settings.scenario
         self.chain = HiddenChain.of(self.scenario)
         self.pulses = Pulses(self.scenario, self.settings.noise)
@@ -105,6 +108,35 @@ class ModeDecisionEvaluator(Evaluator):
             "trust-recogniser": _TrustRecogniser(self.pulses, constants[self._best_actions()]),
             "known-model": _KnownModel(self),
         }
+
+    def learning_baselines(self) -> dict[str, Policy]:
+        return {"thompson": ThompsonBandit(self.chain.briefing, fit_recogniser(self.pulses))}
+
+    def yardstick(self) -> tuple[str, float] | None:
+        """No policy reaches the optimum while the state is hidden."""
+        if not self.optimum_is_upper_bound:
+            return super().yardstick()
+        return "known-model", self.score(_KnownModel(self))["return"]
+
+    def phases(self) -> dict[int, dict[str, Any]]:
+        return {first: options.model_dump(mode="json") for first, options in self._phases.items()}
+
+    def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
+        """Missions are independent, so a policy that does not learn has one score in each phase."""
+        returns, control = np.zeros((2, runs if policy.learns else 1, count))
+        firsts = [first for first in self._phases if first <= count]
+        for first, end in itertools.pairwise([*firsts, count + 1]):
+            phase = type(self)(self.env_id, dict(self._phases[first]))
+            phase.seed, phase.final_episodes = self.seed, min(self.final_episodes, runs * count)
+            if not policy.learns:
+                returns[0, first - 1 : end - 1] = phase.score(phase._told_anew(policy))["return"]
+                continue
+            envs = ControlVariate(phase._make(policy, runs), phase.chain, phase._optimal_values)
+            envs.reset(seed=self.seed + first)
+            for index in range(first - 1, end - 1):
+                returns[:, index] = run_episodes(envs, policy, self.seed + index, carry_on=index > 0).returns
+                control[:, index] = envs.control
+        return less_regression(returns, control) if policy.learns and returns.size > 1 else returns
 
     def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
         """Refuse a policy that would misread this environment's observations or actions."""
@@ -173,20 +205,25 @@ class ModeDecisionEvaluator(Evaluator):
     def _count_successes(self, policy: Policy, count: int, rng: np.random.Generator) -> int:
         if self._has_exact_value(policy):
             return int(rng.binomial(count, self.score(policy)["success"]))
-        policy = _KnownModel(self) if isinstance(policy, _KnownModel) else policy  # it knows this level's noise
+        policy = self._told_anew(policy)
         sizes = [min(MISSIONS_AT_ONCE, count - done) for done in range(0, count, MISSIONS_AT_ONCE)]
         batches = (run_episodes(self._make(policy, size), policy, int(rng.integers(2**62))) for size in sizes)
         return sum(int(np.count_nonzero(np.asarray(batch.successes))) for batch in batches)
 
+    def _told_anew(self, policy: Policy) -> Policy:
+        """`known-model` knows the conditions that it plays under, whichever evaluator it came from."""
+        return _KnownModel(self) if isinstance(policy, _KnownModel) else policy
+
     def _sees_beliefs(self, policy: Policy) -> bool:
         """Baselines and QMDP policies read raw pulses whatever `filter` says."""
-        return self.settings.filter and not isinstance(policy, QMDPPolicy | FixedPolicy | _TrustRecogniser)
+        return self.settings.filter and not isinstance(policy, _READ_PULSES)
 
     def _has_exact_value(self, policy: Policy) -> bool:
         return policy.memoryless and not self._sees_beliefs(policy)
 
     def _make(self, policy: Policy, count: int, threshold: float | None = 1.0) -> gymnasium.vector.VectorEnv:
-        """Scores need no recognition, and a threshold of 1 spares its cost."""
+        """Scores need no recognition, and a threshold of 1 spares its cost, unless the policy reads rewards."""
+        threshold = self.settings.threshold if policy.reads_rewards else threshold
         options = {**dict(self.settings), "filter": self._sees_beliefs(policy), "threshold": threshold}
         return gymnasium.make_vec(self.env_id, count, **options)
 
@@ -208,6 +245,9 @@ class _TrustRecogniser(Policy):
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.float64]:
         return self._choices[recognise(self._planes, observations, len(self._choices), 0.0)]
+
+
+_READ_PULSES = (QMDPPolicy, FixedPolicy, ThompsonBandit, _TrustRecogniser)
 
 
 class _KnownModel(QMDPPolicy):

@@ -21,6 +21,7 @@ NARROWEST_RANGE = 1e-6  # as a share of a parameter's whole span; observations a
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Number = Annotated[float, Field(ge=-1e15, le=1e15)]
+Noise = Annotated[float, Field(ge=0, le=1000)]
 _AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
 NoiseScale = Annotated[Literal["state", "common"], _AnyCase]
 AssumedScale = Annotated[Literal["either", "state", "common"], _AnyCase]
@@ -41,6 +42,25 @@ class Rewards(Settings):
     threat_same: list[Number] | None = None  # one per state; by default from 0.1 in the first down to 0 in the last
 
 
+class Change(Settings):
+    """What is different from `mission` on, counted from 1. A key that is left out stays as it was."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    mission: int = Field(ge=1)
+    noise: Noise | None = None
+    noise_scale: NoiseScale | None = None
+    transitions: dict[str, list[list[Probability]]] | None = None  # of some or all of the actions
+    perturbation: Probability | None = None
+    perturbation_seed: int | None = Field(None, ge=0)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.model_dump(exclude_none=True, exclude={"mission"}):
+            raise ValueError("changes nothing; give noise, noise_scale, transitions or perturbation")
+        return self
+
+
 class Scenario(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -58,6 +78,7 @@ class Scenario(Settings):
     dropped_pulses: float = Field(0.0, ge=0, lt=1)  # the share of steps that observe all zeros
     perturbation: Probability = 0.0  # the share of each table row that is replaced by random moves to neighbours
     perturbation_seed: int = Field(0, ge=0)
+    change: Change | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A checkpoint may be older than some of the keys."""
@@ -88,7 +109,22 @@ class Scenario(Settings):
         if isinstance(self.start, list):
             self._require_distribution(self.start, "start")
         self.start_distribution()
+        if self.change:
+            self.changed()
         return self
+
+    def changed(self) -> Self:
+        """The scenario after its `change`."""
+        assert self.change
+        changes = self.change.model_dump(exclude_none=True, exclude={"mission", "noise"})
+        tables, names = dict(self.transitions), {action.lower(): action for action in self.actions}
+        for action, table in changes.pop("transitions", {}).items():
+            if action.lower() not in names:
+                raise ValueError(f"change.transitions: {unknown('action', action, self.actions)}")
+            tables[names[action.lower()]] = table
+        if "perturbation_seed" in changes and not changes.get("perturbation", self.perturbation):
+            raise ValueError("change.perturbation_seed: has no effect without a perturbation")
+        return self.parse(dict(self) | changes | {"transitions": tables, "change": None}, "change")
 
     def _require_one_per_state(self, values: list[Any], place: str, noun: str) -> None:
         if len(values) != len(self.states):
@@ -137,7 +173,7 @@ def _paper() -> dict[str, Any]:
 
 
 class ModeDecisionOptions(Settings):
-    noise: float = Field(0.0, ge=0, le=1000)
+    noise: Noise = 0.0
     threshold: Probability | None = None
     filter: bool = False
     filter_noise_scale: AssumedScale = "either"  # what the filter is told of `scenario.noise_scale`
@@ -146,6 +182,15 @@ class ModeDecisionOptions(Settings):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """In a checkpoint of release 0.1.0, the filter knows one kind of noise."""
         super().__setstate__(state | {"__dict__": {"filter_noise_scale": "state"} | state["__dict__"]})
+
+    def phases(self) -> dict[int, Self]:
+        """The options in force from each mission on. They hold no change."""
+        if (change := self.scenario.change) is None:
+            return {1: self}
+        before = self.model_copy(update={"scenario": self.scenario.model_copy(update={"change": None})})
+        noise = self.noise if change.noise is None else change.noise
+        after = self.model_copy(update={"scenario": self.scenario.changed(), "noise": noise})
+        return {1: before, change.mission: after} if change.mission > 1 else {1: after}
 
     @field_validator("scenario", mode="before")
     @classmethod

@@ -40,6 +40,10 @@ class ControlVariate(VectorWrapper):
 
     def reduce_variance(self, episodes: Episodes) -> Episodes:
         """The returns less their regression on the control variate: the same expectation, and less spread."""
-        (variance, covariance), _ = np.cov(self.control, episodes.returns)
-        slope = covariance / variance if variance > 1e-12 else 0.0
-        return Episodes(episodes.returns - slope * self.control, episodes.lengths, episodes.successes)
+        return Episodes(less_regression(episodes.returns, self.control), episodes.lengths, episodes.successes)
+
+
+def less_regression(returns: NDArray[np.float64], control: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`returns` less their regression on a `control` of the same shape, whose expectation is zero."""
+    (variance, covariance), _ = np.cov(control.ravel(), returns.ravel())
+    return returns - (covariance / variance if variance > 1e-12 else 0.0) * control

@@ -39,7 +39,7 @@ class PolicyUnderTest:
         """The evaluator of `env`, and the policy that plays there."""
         evaluator = make_evaluator(*split_id(env, "env"))
         if self.saved is None:
-            baselines = evaluator.baseline_policies()
+            baselines = evaluator.baseline_policies() | evaluator.learning_baselines()
             if self.name not in baselines:
                 raise InputError(f"{self.name}: no such checkpoint, and {unknown('baseline', self.name, baselines)}")
             return evaluator, baselines[self.name]

@@ -9,8 +9,10 @@ from jamlab import __version__
 from jamlab.envs import evaluator_class
 from jamlab.envs.worst_case import WORST_CASE_SCORES, sampled_scores
 from jamlab.errors import InputError
+from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fly_missions, mission_rows, plot_missions
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, changed_env, load_policy_under_test
 from jamlab.experiments.results import Evaluation
+from jamlab.experiments.run.scoring import forget_evaluators
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
@@ -31,6 +33,8 @@ def evaluate(
     *,
     over: Ranges = None,
     robustness: bool = False,
+    missions: int | None = None,
+    runs: int | None = None,
     render: str | Path | None = None,
     seed: int = 0,
     env_of: str | Path | None = None,
@@ -45,6 +49,8 @@ def evaluate(
         overrides: Changes to the environment: dotted keys that start with `env.`, or `KEY=VALUE` texts.
         over: Environment keys with their values, or `KEY=A,B,C` texts. Each key is varied alone.
         robustness: Also vary the keys that the environment's evaluator names.
+        missions: Also fly this many missions in a row, under each condition.
+        runs: How many such runs are averaged; 32 by default.
         render: A picture of one episode to write.
         seed: Chooses that episode.
         env_of: For a baseline: the checkpoint or experiment whose environment it plays.
@@ -55,6 +61,9 @@ def evaluate(
     Returns:
         What `jamlab evaluate --json` prints.
     """
+    check_sizes(missions, runs)
+    forget_evaluators()
+    run = (missions, runs or DEFAULT_RUNS) if missions else None
     tested = load_policy_under_test(checkpoint, env_of, trusted)
     env = changed_env(tested.env, overrides)
     ranges = _ranges(env["id"], over, robustness)
@@ -66,16 +75,16 @@ def evaluate(
     evaluator, policy = tested.bind(env)
     for *_, case in cases:
         tested.bind(case)  # refuses a condition that the policy cannot play, before any is scored
-    if cases:
+    if cases or run:
         make_output_folder(out)
 
     if render is not None:
         evaluator.render(policy, user_path(render), seed)
-    result = {"policy": tested.name, "training_run": tested.training_run, **_measure(tested, env)}
+    result = {"policy": tested.name, "training_run": tested.training_run, **_measure(tested, env, run)}
     result |= sampled_scores(evaluator, policy)
     result |= {"behaviour": evaluator.describe(policy), "render": None if render is None else str(render)}
-    result["conditions"] = [{"key": key, "value": value, **_measure(tested, case)} for key, value, case in cases]
-    return cast(Evaluation, result | (_save(result, env, user_path(out)) if cases else {}))
+    result["conditions"] = [{"key": key, "value": value, **_measure(tested, case, run)} for key, value, case in cases]
+    return cast(Evaluation, result | (_save(result, env, user_path(out)) if cases or run else {}))
 
 
 def _ranges(env_id: str, over: Ranges, robustness: bool) -> dict[str, list[Any]]:
@@ -99,9 +108,11 @@ def _parse_range(text: str) -> tuple[str, list[Any]]:
     return key, listed if isinstance(listed, list) else []
 
 
-def _measure(tested: PolicyUnderTest, env: Mapping[str, Any]) -> dict[str, Any]:
+def _measure(tested: PolicyUnderTest, env: Mapping[str, Any], run: tuple[int, int] | None) -> dict[str, Any]:
     evaluator, policy = tested.bind(env)
+    flown = fly_missions(env, evaluator, policy, *run) if run else {}
     return evaluator.score(policy) | {
+        **flown,
         "optimal_return": evaluator.optimal_return(),
         "optimum_is_upper_bound": evaluator.optimum_is_upper_bound,
         "baselines": {name: score["return"] for name, score in evaluator.baselines().items()},
@@ -119,9 +130,19 @@ def _save(result: dict[str, Any], env: Mapping[str, Any], out: Path) -> dict[str
         for each in conditions
     ]
     write_atomically(folder / "evaluation.json", to_json(stored, indent=1))
-    write_csv(folder / "conditions.csv", ["key", "value", *columns, *result["baselines"]], rows)
-    write_atomically(folder / "conditions.png", _plot(result["policy"], conditions))
-    return {"folder": str(folder), "plot": str(folder / "conditions.png")}
+    if conditions:
+        write_csv(folder / "conditions.csv", ["key", "value", *columns, *result["baselines"]], rows)
+        write_atomically(plot := folder / "conditions.png", _plot(result["policy"], conditions))
+    if "missions" in result:
+        write_csv(folder / "missions.csv", *mission_rows(mission_curves(result)))
+        write_atomically(plot := folder / "missions.png", plot_missions(mission_curves(result)))
+    return {"folder": str(folder), "plot": str(plot)}
+
+
+def mission_curves(result: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """An evaluation's runs of missions, by condition and policy."""
+    named = {"": result} | {f"{each['key']}={value_text(each['value'])}": each for each in result["conditions"]}
+    return {title: {result["policy"]: each, **each["mission_baselines"]} for title, each in named.items()}
 
 
 def _is_number(value: Any) -> bool:

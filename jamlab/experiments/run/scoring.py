@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +34,17 @@ def final_entries(spec: TrialSpec, policy: Policy, scores: dict[str, Any]) -> di
         return {"scores": scores | sampled | optimum | bound, "behaviour": evaluator.describe(policy)}
 
 
+def yardstick_of(env: Mapping[str, Any]) -> tuple[str, float] | None:
+    """The name and the return of an environment's yardstick, which are the same for every seed."""
+    return _yardstick(to_json(env))
+
+
+@functools.lru_cache(maxsize=1024)
+def _yardstick(env_json: str) -> tuple[str, float] | None:
+    with own_global_random(0):
+        return make_evaluator(*split_id(json.loads(env_json), "env")).yardstick()
+
+
 @contextmanager
 def _evaluating(spec: TrialSpec) -> Iterator[Evaluator]:
     """Whatever an evaluator or its environment does to the global generators, training does not notice."""
@@ -52,3 +63,4 @@ def _evaluator(env_json: str) -> Evaluator:
 def forget_evaluators() -> None:
     """Their code may have been edited and imported again."""
     _evaluator.cache_clear()
+    _yardstick.cache_clear()

@@ -1,0 +1,86 @@
+"""Following a radar whose tables may change: one model in use, and a challenger that has seen only recent missions.
+
+Each mission is predicted by both before either learns from it. The log of the ratio of their likelihoods is summed.
+Below 0 the challenger starts again, and above `ALARM` it takes over: Page's cumulative sum test. While the model in
+use is right, a challenger gets that far with a chance of `exp(-ALARM)` at most.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.belief.posterior import Posterior
+from jamlab.algorithms.belief.smoothing import log_evidence, smooth
+
+ALARM = 6.0
+# What is kept of a model after a change: imagined moves per table row, beside the usual prior on neighbours
+KEPT_MOVES = 2.0
+SHARPNESS = 2.0  # the weight of all counts in a draw; less explores more
+SWEEPS = 2
+REFITTED_MISSIONS = 30  # older ones keep their counts, so that a mission's cost stops growing
+
+
+class Mission(NamedTuple):
+    """The first arguments of `smooth`."""
+
+    likelihoods: NDArray[np.float64]
+    actions: NDArray[np.int64]
+    events: NDArray[np.int64]
+
+
+class Model:
+    """Dirichlet counts of moves and starts: those it was given, and those expected in the missions since."""
+
+    def __init__(self, moves: NDArray[np.float64], starts: NDArray[np.float64]) -> None:
+        self._settled, self.moves, self.starts = (moves, starts), moves, starts
+        self._missions: deque[Mission] = deque()
+
+    def mean(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The tables and the start."""
+        return self.moves / self.moves.sum(axis=2, keepdims=True), self.starts / self.starts.sum()
+
+    def learn(self, mission: Mission) -> None:
+        self._missions.append(mission)
+        if len(self._missions) > REFITTED_MISSIONS:
+            self._settled = self._counts_with(self._missions.popleft())
+        recent = Mission._make(map(np.concatenate, zip(*self._missions, strict=True)))
+        for _ in range(SWEEPS):
+            self.moves, self.starts = self._counts_with(recent)
+
+    def _counts_with(self, steps: Mission) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        moves, starts, _ = smooth(*steps, *self.mean(), len(steps.events))
+        return self._settled[0] + moves, self._settled[1] + starts
+
+
+class ChangeTracker:
+    """`changes` counts the changes that it has noticed."""
+
+    def __init__(self, saved: Posterior) -> None:
+        self._prior_moves, self._prior_starts = saved.prior_moves(), saved.prior_weight / len(saved.starts)
+        self.model = Model(self._prior_moves + saved.moves, self._prior_starts + saved.starts)
+        self.changes = 0
+        self._challenge()
+
+    def learn(self, mission: Mission) -> None:
+        self._lead += log_evidence(*mission, *self._challenger.mean()) - log_evidence(*mission, *self.model.mean())
+        if self._lead > ALARM:
+            self.model, self.changes = self._challenger, self.changes + 1
+        self.model.learn(mission)
+        if 0 < self._lead <= ALARM:
+            self._challenger.learn(mission)
+        else:
+            self._challenge()
+
+    def tables_to_plan_with(self, rng: np.random.Generator) -> NDArray[np.float64]:
+        """Training has explored the radar as it was. After a change, draws from the posterior explore it again."""
+        if not self.changes:
+            return self.model.mean()[0]
+        drawn = rng.gamma(SHARPNESS * self.model.moves) + np.finfo(float).tiny
+        return drawn / drawn.sum(axis=2, keepdims=True)
+
+    def _challenge(self) -> None:
+        tables, start = self.model.mean()
+        self._challenger = Model(self._prior_moves + KEPT_MOVES * tables, self._prior_starts + KEPT_MOVES * start)
+        self._lead = 0.0
