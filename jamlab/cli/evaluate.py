@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, SetOption, print_json, print_table, quiet_stdout, say
+from jamlab.errors import InputError
 
 PolicyArgument = Annotated[str, Argument(help="A trial's folder, its policy.npz, or a baseline that `solve` lists.")]
 EnvOfOption = Annotated[
@@ -19,12 +20,15 @@ OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace the file i
 
 
 def evaluate(
-    checkpoint: PolicyArgument,
+    checkpoint: Annotated[
+        str, Argument(help="A trial's folder, its policy.npz, a sweep's folder, or a baseline that `solve` lists.")
+    ],
     overrides: SetOption = None,
     over: Annotated[
         list[str] | None, Option(metavar="KEY=A,B,C", help="Vary an environment key, and plot. Repeatable.")
     ] = None,
     robustness: Annotated[bool, Option("--robustness", help="Vary the environment's standard keys.")] = False,
+    pool: Annotated[bool, Option("--pool", help="For a sweep: average over the values of each varied key.")] = False,
     missions: Annotated[
         int | None, Option(metavar="N", help="Fly N missions in a row: return by mission, regret, time to recover.")
     ] = None,
@@ -40,9 +44,28 @@ def evaluate(
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
     from jamlab.envs.worst_case import WORST_CASE_SCORES
-    from jamlab.experiments.evaluation.scores import mission_curves
+    from jamlab.experiments.evaluation.scores import is_sweep, mission_curves
     from jamlab.experiments.spec.labels import value_text
 
+    if is_sweep(checkpoint):
+        if render or seed or env_of or overwrite:
+            raise InputError("--render, --seed, --env-of and --overwrite are for one policy, not for a whole sweep")
+        with quiet_stdout(as_json):
+            scored = experiments.evaluate_sweep(
+                checkpoint,
+                overrides,
+                over=over,
+                robustness=robustness,
+                pool=pool,
+                missions=missions,
+                runs=runs,
+                trusted=trusted,
+                out=out,
+            )
+        _print_sweep(scored, as_json)
+        return
+    if pool:
+        raise InputError("--pool: is for a sweep's folder")
     with quiet_stdout(as_json):
         result = experiments.evaluate(
             checkpoint,
@@ -80,6 +103,30 @@ def evaluate(
     for label, key in (("Picture", "render"), ("Plot", "plot")):
         if result.get(key):
             say(f"{label}: {result.get(key)}", as_json)
+    if as_json:
+        print_json(result)
+
+
+def _print_sweep(result: Any, as_json: bool) -> None:
+    from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, condition_cell
+    from jamlab.experiments.statistics import ENOUGH_SEEDS
+
+    rows = []
+    for name in dict.fromkeys(name for group in result["groups"] for name in group["evaluations"]):
+        for group in (group for group in result["groups"] if name in group["evaluations"]):
+            scores, left_out = group["evaluations"][name], group["unfinished"]
+            row = (
+                _run_row(name, group["setting"], scores)
+                if "missions" in scores
+                else {"condition": name, "policy": group["setting"]}
+            )
+            row["last 10 missions" if "missions" in scores else "IQM (95% interval)"] = condition_cell(scores)
+            seeds = f"{group['seeds']}" + f" ({left_out} unfinished, left out)" * bool(left_out)
+            rows.append(row | {"yardstick": scores["yardstick"] or "-", "seeds": seeds})
+    _print_rows(rows, as_json)
+    if any(group["seeds"] < ENOUGH_SEEDS for group in result["groups"]):
+        say(TOO_FEW_SEEDS, as_json)
+    say(f"Plot: {result['plot']}" if "plot" in result else f"Tables: {result['folder']}", as_json)
     if as_json:
         print_json(result)
 

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.making import make_env
+from jamlab.envs.mixture import shape_of
 from jamlab.envs.playing import play, play_runs
 from jamlab.envs.policy import Policy
 from jamlab.envs.random_policy import RandomPolicy
@@ -216,12 +216,4 @@ class Evaluator:
 def space_shapes(env_id: str, options: Mapping[str, Any]) -> tuple[Any, ...]:
     """What must be equal for a policy to carry over: the spaces, apart from the bounds of real observations."""
     with make_env(env_id, options) as env:
-        return _without_bounds(env.observation_space), env.action_space
-
-
-def _without_bounds(space: gymnasium.Space) -> Any:
-    if isinstance(space, gymnasium.spaces.Dict):
-        return {key: _without_bounds(part) for key, part in space.items()}
-    if isinstance(space, gymnasium.spaces.Tuple):
-        return [_without_bounds(part) for part in space]
-    return space.shape if isinstance(space, gymnasium.spaces.Box) else space
+        return shape_of(env.observation_space), env.action_space

@@ -1,10 +1,11 @@
-"""Making an environment with the wrappers that its `wrappers` option lists."""
+"""Making an environment with its `mixture` and the wrappers that its `wrappers` option lists."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
+from jamlab.envs.mixture import MixtureEnv
 from jamlab.errors import InputError
 from jamlab.settings import import_object, normal_key, unknown
 
@@ -18,9 +19,12 @@ def make_env(env_id: str, options: Mapping[str, Any]) -> gymnasium.Env:
     Args:
         env_id: A Gymnasium id.
         options: The keyword arguments of `gymnasium.make`, and perhaps `wrappers`: innermost first, each a mapping of
-            its `id` (`"module:Class"`) and its arguments.
+            its `id` (`"module:Class"`) and its arguments. And perhaps `mixture`: a list of the options that each
+            case replaces.
     """
-    env = gymnasium.make(env_id, **without_wrappers(options))
+    env = gymnasium.make(env_id, **without_mixture(without_wrappers(options)))
+    if options.get("mixture"):
+        env = MixtureEnv(env, [gymnasium.make(env_id, **case) for case in mixture_cases(options)])
     for number, entry in enumerate(options.get("wrappers") or (), 1):
         try:
             env = import_object(entry["id"])(env, **{key: value for key, value in entry.items() if key != "id"})
@@ -36,9 +40,19 @@ def without_wrappers(options: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key != "wrappers"}
 
 
+def without_mixture(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that the cases of a mixture start from."""
+    return {key: value for key, value in options.items() if key != "mixture"}
+
+
+def mixture_cases(options: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The options of each case, without wrappers: those go around the whole mixture."""
+    return [without_mixture(without_wrappers(options)) | case for case in options["mixture"]]
+
+
 def gymnasium_arguments(env_id: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """An id and options from which plain `gymnasium.make`, and so RLlib, makes what `make_env` does."""
-    if options.get("wrappers"):
+    if options.get("wrappers") or options.get("mixture"):
         return f"jamlab.envs:{WRAPPED_ID}", {"env_id": env_id, "options": dict(options)}
     return env_id, without_wrappers(options)
 

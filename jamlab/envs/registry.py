@@ -9,7 +9,8 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from gymnasium.error import Error as GymnasiumError
 
 from jamlab.envs.evaluator import Evaluator
-from jamlab.envs.making import without_wrappers
+from jamlab.envs.making import without_mixture, without_wrappers
+from jamlab.envs.mixed import MixtureEvaluator
 from jamlab.envs.wrapped import WrappedEvaluator
 from jamlab.errors import InputError
 from jamlab.settings import import_object, merged
@@ -71,9 +72,10 @@ def make_evaluator(env_id: str, options: Mapping[str, Any] | None = None) -> Eva
 
     Args:
         env_id: A Gymnasium id, with or without `module:` before it.
-        options: The keyword arguments of `gymnasium.make`, and perhaps `wrappers`.
+        options: The keyword arguments of `gymnasium.make`, and perhaps `wrappers` and `mixture`.
     """
-    evaluator = evaluator_class(env_id)(env_id, without_wrappers(options or {}))
+    own, bare = evaluator_class(env_id), without_wrappers(options or {})
+    evaluator = MixtureEvaluator(env_id, bare, own) if bare.get("mixture") else own(env_id, bare)
     return WrappedEvaluator(env_id, options, evaluator) if options and options.get("wrappers") else evaluator
 
 
@@ -88,7 +90,8 @@ def with_good_settings(
         algorithm_id: A name from `jamlab list`, or the import path of another algorithm.
         given: The user's settings. A mapping among them changes the recommended mapping key by key.
     """
-    return merged(evaluator_class(env_id).algorithm_settings(algorithm_id, without_wrappers(options)), given)
+    own = without_mixture(without_wrappers(options))
+    return merged(evaluator_class(env_id).algorithm_settings(algorithm_id, own), given)
 
 
 def _require_evaluator(env_id: str, cls: Any) -> type[Evaluator]:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from jamlab.experiments.evaluation.evaluator_contract import check_evaluator
     from jamlab.experiments.evaluation.scores import evaluate
     from jamlab.experiments.evaluation.success_records import trials
+    from jamlab.experiments.evaluation.whole_sweep import evaluate_sweep
     from jamlab.experiments.reporting.page import report
     from jamlab.experiments.results import (
         Comparison,
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
         GroupResult,
         Solution,
         SuccessRecords,
+        SweepEvaluation,
         SweepResult,
         TrainResult,
         TrialResult,
@@ -36,6 +38,7 @@ __all__ = [
     "GroupResult",
     "Solution",
     "SuccessRecords",
+    "SweepEvaluation",
     "SweepResult",
     "TrainResult",
     "TrialResult",
@@ -43,6 +46,7 @@ __all__ = [
     "check_evaluator",
     "compare",
     "evaluate",
+    "evaluate_sweep",
     "load_experiment",
     "report",
     "shipped_experiments",

@@ -24,12 +24,29 @@ class _Remarks(TypedDict):
     warnings: list[str]
 
 
+class _Yardstick(TypedDict):
+    yardstick: str | None
+    yardstick_return: float | None
+
+
+class HeldOutScores(_Return, _Scores, _Yardstick):
+    optimal_return: float | None
+
+
+class HeldOutSummary(_Yardstick):
+    iqm: float
+    low: float | None
+    high: float | None
+    success: float | None
+
+
 class TrialResult(_ReturnIfAny, _Scores):
     """One trial: its scores, of which `return` is None unless it finished, and its folder, `checkpoint`."""
 
     optimal_return: float | None
     optimum_is_upper_bound: NotRequired[bool]
     steps_to_converge: NotRequired[int | None]
+    evaluations: NotRequired[dict[str, HeldOutScores]]
     seed: int
     params: dict[str, Any]
     status: Literal["pending", "running", "finished", "failed", "stopped"]
@@ -77,6 +94,7 @@ class GroupResult(TypedDict):
     sampled_worst_case_return: NotRequired[Estimate]
     sampled_exploitability: NotRequired[Estimate]
     episodes_cut: NotRequired[float]
+    evaluations: NotRequired[dict[str, HeldOutSummary]]
 
 
 class SweepResult(_Remarks):
@@ -139,6 +157,23 @@ class Evaluation(_Return, _Scores, _Benchmarks, _Missions):
     render: str | None
     conditions: list[Condition]
     folder: NotRequired[str]
+    plot: NotRequired[str]
+
+
+class EvaluatedSetting(TypedDict):
+    setting: str
+    params: dict[str, Any]
+    seeds: int
+    unfinished: int
+    evaluations: dict[str, dict[str, Any]]
+
+
+class SweepEvaluation(TypedDict):
+    """Each setting of a sweep under each condition: the interquartile mean over seeds, its interval and yardstick."""
+
+    sweep: str
+    groups: list[EvaluatedSetting]
+    folder: str
     plot: NotRequired[str]
 
 

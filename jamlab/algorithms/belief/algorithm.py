@@ -126,4 +126,6 @@ class BeliefConfig(BenchConfig):
     def validate(self) -> None:
         if self.env_config.get("filter"):  # it runs a filter of its own, on the raw pulses
             self.env_config = {**self.env_config, "filter": False}
+        if self.env_config.get("options", {}).get("filter"):  # the same, under wrappers or in a mixture
+            self.env_config = {**self.env_config, "options": self.env_config["options"] | {"filter": False}}
         super().validate()

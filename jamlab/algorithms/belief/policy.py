@@ -45,8 +45,8 @@ class BeliefPolicy(QMDPPolicy, StoredPolicy):
     kind = "belief"
 
     def __init__(self, briefing: Briefing, posterior: Posterior) -> None:
-        super().__init__(briefing, posterior.mean())
         self.posterior = posterior
+        super().__init__(briefing, posterior.mean())
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         model = {name: value for name, value in vars(self.model).items() if value is not None}

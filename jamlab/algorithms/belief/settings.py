@@ -26,4 +26,7 @@ class BeliefSettings(AlgorithmSettings):
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
         if not hasattr(observations, "briefing"):
-            raise InputError("needs the pulse ranges and the reward rule that jamlab/ModeDecision-v0 gives its agents")
+            raise InputError(
+                "needs the pulse ranges and the reward rule that jamlab/ModeDecision-v0 gives its agents, "
+                "and the same ones in all cases of a mixture"
+            )

@@ -1,5 +1,6 @@
 """`jamlab/UavNetwork-v0` for `gymnasium.make` and `gymnasium.make_vec`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from jamlab.envs.uav_network.network import Network, Outcome, State
 from jamlab.envs.uav_network.options import UavNetworkOptions
 from jamlab.envs.uav_network.player import Mission
+from jamlab.envs.uav_network.transfer import familiar_situations
 from jamlab.errors import InputError
 from jamlab.settings import unknown
 
@@ -77,6 +79,11 @@ class UavNetworkEnv(gymnasium.Env[Observation, int]):
         from jamlab.envs.uav_network.rendering import frame_pixels
 
         return frame_pixels(self.network, self._mission)
+
+    def translator(self, base: "UavNetworkEnv") -> Callable[[Observation], Observation]:
+        """For a mixture: shows each situation as that of `base` with the nearest jamming frequencies."""
+        familiar = familiar_situations(base.network, self.network)
+        return lambda observation: observation | {"situation": familiar[observation["situation"]]}
 
     def _observe(self, state: State) -> Observation:
         return {name: rows[0] for name, rows in _observe(self.network, state, self.options).items()}

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.errors import InputError
-from jamlab.experiments.evaluation.policy_under_test import changed_env, is_checkpoint, load_policy_under_test
+from jamlab.experiments.evaluation.policy_under_test import is_checkpoint, load_policy_under_test
 from jamlab.experiments.evaluation.success_records import Campaign, Levels
 from jamlab.experiments.results import Comparison
+from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.overrides import Overrides
 
 DRAWS, INTERVAL = 2000, 0.9

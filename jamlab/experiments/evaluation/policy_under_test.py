@@ -9,16 +9,16 @@ from typing import Any
 from jamlab.algorithms.policies import POLICY_FILE, StoredPolicy, load_policy
 from jamlab.envs import DEFAULT_ENV, evaluator_class, make_evaluator
 from jamlab.envs.evaluator import Evaluator, space_shapes
+from jamlab.envs.making import without_mixture
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
-from jamlab.experiments.spec.environment import resolve_env, spaces_of, upgrade_env
+from jamlab.experiments.spec.environment import resolve_env, upgrade_env
 from jamlab.experiments.spec.experiment import load_experiment
 from jamlab.experiments.spec.imports import import_again
-from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.store.trial_folder import TrialFolder
-from jamlab.files import to_json, user_path
+from jamlab.files import user_path
 from jamlab.settings import normal_key, unknown
 
 EnvSource = str | Path | Mapping[str, Any]
@@ -49,7 +49,7 @@ class PolicyUnderTest:
         if missing := Counter(trained_through) - Counter(here):
             raise InputError(f"env.wrappers: {self.name} was trained through {next(iter(missing))}; keep that")
         if env["id"] == self.env["id"]:
-            return evaluator, evaluator.adapt(self.saved, split_id(self.env, "env")[1])
+            return evaluator, evaluator.adapt(self.saved, split_id(without_mixture(self.env), "env")[1])
         if evaluator_class(env["id"]) is not evaluator_class(self.env["id"]):
             raise InputError(f"{self.name} was trained on {self.env['id']} and cannot play {env['id']}")
         if space_shapes(*split_id(env, "env")) != space_shapes(*split_id(self.env, "env")):
@@ -93,24 +93,6 @@ def load_policy_under_test(
     # A policy file that was copied beside another trial's records must not claim that trial's run.
     run = folder.run_id() if path.is_dir() or path.name == POLICY_FILE else None
     return PolicyUnderTest(name, (upgrade_env if "trial" in about else resolve_env)(about["env"]), saved, run)
-
-
-def changed_env(env: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
-    """`env` with the `env.` keys in `overrides` set, and checked."""
-    changes, env = parse_overrides(overrides), dict(env)
-    for key in changes:
-        section, *names = map(normal_key, key.split("."))
-        if section != "env" or not names:
-            raise InputError(f"{key}: only the environment can change here; keys start with `env.`")
-        known = evaluator_class(env.get("id", ""))
-        if names == ["id"] and str(changes[key]).lower() != env.get("id", "").lower() and known.options_model:
-            env = {}  # its options mean nothing to another environment
-        if len(names) > 1 and names[0] in known.file_options and names[1] in known.source_keys:
-            env.pop(names[0], None)  # or what is stored would override the new source, key by key
-    env = resolve_env(apply_overrides({"env": env}, changes)["env"])
-    if not evaluator_class(env["id"]).options_model:
-        spaces_of(to_json(env))  # nothing else has checked these options
-    return env
 
 
 def _env_of(source: EnvSource, trusted: bool) -> dict[str, Any]:

@@ -10,11 +10,13 @@ from jamlab.envs import evaluator_class
 from jamlab.envs.worst_case import WORST_CASE_SCORES, sampled_scores
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fly_missions, mission_rows, plot_missions
-from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, changed_env, load_policy_under_test
+from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
 from jamlab.experiments.results import Evaluation
 from jamlab.experiments.run.scoring import forget_evaluators
+from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides
+from jamlab.experiments.store.sweep_folder import MANIFEST
 from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
 from jamlab.pages.spreadsheet import write_csv
@@ -64,9 +66,11 @@ def evaluate(
     check_sizes(missions, runs)
     forget_evaluators()
     run = (missions, runs or DEFAULT_RUNS) if missions else None
+    if is_sweep(checkpoint):
+        raise InputError(f"{checkpoint}: is a whole sweep; give one of its trials, or call evaluate_sweep")
     tested = load_policy_under_test(checkpoint, env_of, trusted)
     env = changed_env(tested.env, overrides)
-    ranges = _ranges(env["id"], over, robustness)
+    ranges = parse_ranges(env["id"], over, robustness)
     cases = [(key, value, changed_env(env, {key: value})) for key, values in ranges.items() for value in values]
     if seed < 0:
         raise InputError(f"seed: should be 0 or more, not {seed}")
@@ -87,7 +91,12 @@ def evaluate(
     return cast(Evaluation, result | (_save(result, env, user_path(out)) if cases or run else {}))
 
 
-def _ranges(env_id: str, over: Ranges, robustness: bool) -> dict[str, list[Any]]:
+def is_sweep(source: str | Path) -> bool:
+    """Whether it names a sweep's folder."""
+    return (user_path(source) / MANIFEST).is_file() and (user_path(source) / "trials").is_dir()
+
+
+def parse_ranges(env_id: str, over: Ranges, robustness: bool) -> dict[str, list[Any]]:
     standard = {f"env.{key}": list(values) for key, values in evaluator_class(env_id).robustness.items()}
     if robustness and not standard:
         raise InputError(f"--robustness: {env_id} has no standard conditions; name some with --over KEY=A,B,C")

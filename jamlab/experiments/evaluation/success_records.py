@@ -9,8 +9,9 @@ from pydantic import Field, field_validator, model_validator
 
 from jamlab.envs import evaluator_class
 from jamlab.errors import InputError
-from jamlab.experiments.evaluation.policy_under_test import changed_env, load_policy_under_test
+from jamlab.experiments.evaluation.policy_under_test import load_policy_under_test
 from jamlab.experiments.results import SuccessRecords
+from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.files import content_hash, refuse_overwrite, slug, user_path, write_atomically
 from jamlab.pages.spreadsheet import csv_text

@@ -13,7 +13,7 @@ from jamlab.experiments.spec.labels import label, value_text
 from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, probability_better
 from jamlab.experiments.store.groups import Group, group_trials, ranked
 from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
-from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED
+from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, flat_scores
 from jamlab.files import user_path, write_atomically
 from jamlab.pages import COLOURS, Page, write_csv
 from jamlab.yaml_input import dump_yaml
@@ -163,7 +163,7 @@ def _add_behaviour(page: Page, groups: Sequence[Group]) -> None:
 def _add_data(page: Page, folder: Path, groups: Sequence[Group]) -> list[Path]:
     """One row per trial, and one per trial and scored step."""
     keys = list(dict.fromkeys(key for group in groups for key in group.params))
-    trials = [(trial, path) for group in groups for trial, path in zip(group.trials, group.folders, strict=True)]
+    trials = [(flat_scores(t), path) for group in groups for t, path in zip(group.trials, group.folders, strict=True)]
     scores = list(
         dict.fromkeys(
             key for trial, _ in trials for key in trial if key not in ("params", "checkpoint", "mlflow_run_id")
@@ -203,6 +203,8 @@ def _write_winner(folder: Path, experiment: Experiment, winner: Group) -> Path:
     """Fully resolved, so that it runs from any folder."""
     spec = winner.folders[0].spec()
     content = {"name": f"{experiment.name[:190]}-winner", "steps": spec.steps, "seeds": experiment.seeds}
-    content |= experiment.model_dump(include={"score_every", *experiment.run_options()}, exclude_defaults=True)
+    content |= experiment.model_dump(
+        include={"score_every", "evaluate_on", *experiment.run_options()}, exclude_defaults=True
+    )
     write_atomically(folder / "winner.yaml", dump_yaml(content | {"algorithm": spec.algorithm, "env": spec.env}))
     return folder / "winner.yaml"

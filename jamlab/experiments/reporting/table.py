@@ -57,7 +57,31 @@ def closing_table(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], li
         FAILED_TRIALS: any(summary["failed"] for summary in summaries),
         TOO_FEW_SEEDS: any(summary["seeds"] < ENOUGH_SEEDS for summary in summaries),
     }
-    return headings, rows, [note for note, applies in notes.items() if applies] + _version_notes(summaries)
+    footnotes = [note for note, applies in notes.items() if applies] + _version_notes(summaries)
+    names, cells, explained = condition_columns(summaries)
+    return headings + names, [row + more for row, more in zip(rows, cells, strict=True)], explained + footnotes
+
+
+def condition_columns(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]], list[str]]:
+    """Headings, rows and footnotes for the `evaluations` of each setting."""
+    evaluations = [summary.get("evaluations", {}) for summary in summaries]
+    names = list(dict.fromkeys(name for each in evaluations for name in each))
+    yardsticks: dict[str, dict[str, None]] = {}
+    for name, scores in (item for each in evaluations for item in each.items()):
+        if scores["yardstick"]:
+            yardsticks.setdefault(scores["yardstick"], {})[name] = None
+    held_against = "; ".join(f"{yardstick} for {', '.join(where)}" for yardstick, where in yardsticks.items())
+    note = "Each condition shows the IQM and its 95% interval"
+    note += f", and after 'of' its own yardstick: {held_against}." if yardsticks else "."
+    rows = [[condition_cell(each[name]) if name in each else "-" for name in names] for each in evaluations]
+    return names, rows, [note] if names else []
+
+
+def condition_cell(scores: Mapping[str, Any]) -> str:
+    """Such as `4.10 (3.92 to 4.31) of 9.50`."""
+    form = ".2f" if max(abs(scores["iqm"]), abs(scores["yardstick_return"] or 0)) >= 2 else ".3f"
+    span = "" if scores["low"] is None else f" ({scores['low']:{form}} to {scores['high']:{form}})"
+    return f"{scores['iqm']:{form}}{span}" + (f" of {scores['yardstick_return']:{form}}" if scores["yardstick"] else "")
 
 
 def _version_notes(summaries: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -5,10 +5,12 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from jamlab.envs import Evaluator, Policy, make_evaluator
 from jamlab.envs.global_random import own_global_random
+from jamlab.envs.making import without_mixture
 from jamlab.envs.worst_case import sampled_scores
 from jamlab.errors import RunError
 from jamlab.experiments.spec.sections import split_id
@@ -31,7 +33,25 @@ def final_entries(spec: TrialSpec, policy: Policy, scores: dict[str, Any]) -> di
         sampled = sampled_scores(evaluator, policy)
         optimum = {"optimal_return": evaluator.optimal_return()}
         bound = {"optimum_is_upper_bound": evaluator.optimum_is_upper_bound}
-        return {"scores": scores | sampled | optimum | bound, "behaviour": evaluator.describe(policy)}
+        behaviour = evaluator.describe(policy)
+    held_out = {name: _score_elsewhere(spec, policy, name) for name in spec.evaluate_on}
+    scores = scores | sampled | optimum | bound | ({"evaluations": held_out} if held_out else {})
+    return {"scores": scores, "behaviour": behaviour}
+
+
+def _score_elsewhere(spec: TrialSpec, policy: Policy, name: str) -> dict[str, Any]:
+    env, trained = spec.evaluate_on[name], split_id(without_mixture(spec.env), "env")[1]
+    with _evaluating(replace(spec, env=env)) as evaluator:
+        scores = evaluator.score(evaluator.adapt(policy, trained))
+        if not math.isfinite(scores["return"]):
+            raise RunError(f"evaluate_on.{name}: the policy's return was scored as {scores['return']}")
+        return scores | {"optimal_return": evaluator.optimal_return()} | yardstick_entries(env)
+
+
+def yardstick_entries(env: Mapping[str, Any]) -> dict[str, Any]:
+    """`yardstick_of`, as it stands in a result."""
+    name, value = yardstick_of(env) or (None, None)
+    return {"yardstick": name, "yardstick_return": value}
 
 
 def yardstick_of(env: Mapping[str, Any]) -> tuple[str, float] | None:

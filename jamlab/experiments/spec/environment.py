@@ -29,6 +29,7 @@ def resolve_env(section: Any) -> dict[str, Any]:
     wrappers = parse_wrappers(*listed or [None])
     if json.loads(to_json(wrappers)) != wrappers:
         raise InputError("env.wrappers: arguments must be finite numbers, text, lists or mappings")
+    mixture = options.pop("mixture", None)  # as `conditions.resolve_section` spelled it out
     options = as_spelled(options, env_defaults(env_id), "env")
     if model := evaluator_class(env_id).options_model:
         options = model.parse(options, prefix="env").model_dump(mode="json")
@@ -37,7 +38,8 @@ def resolve_env(section: Any) -> dict[str, Any]:
         raise InputError(f"env.id: {unknown('environment', env_id, known)}")
     elif json.loads(to_json(options)) != options:
         raise InputError("env: options must be finite numbers, text, lists or mappings")
-    return {"id": env_id, **options} | ({"wrappers": wrappers} if wrappers else {})
+    extras = {"wrappers": wrappers, "mixture": mixture}
+    return {"id": env_id, **options} | {key: value for key, value in extras.items() if value}
 
 
 def upgrade_env(stored: Mapping[str, Any]) -> dict[str, Any]:

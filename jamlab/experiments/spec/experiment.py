@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ from jamlab.yaml_input import read_yaml
 
 MAX_TRIALS = 20_000
 MAX_SETTINGS_BYTES = 200_000_000
+MAX_CONDITIONS = 50
 MAX_SEED = 2**31 - 1
 _VARIABLE_KEYS = ("env", "algorithm", "steps")
 
@@ -74,6 +76,7 @@ class Experiment(Settings):
     gpus_per_trial: float = Field(0, ge=0, le=1)
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
     search: Search | None = None
+    evaluate_on: dict[str, dict[str, Any]] = Field(default_factory=dict, max_length=MAX_CONDITIONS)
 
     _source: str = PrivateAttr("experiment")
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
@@ -120,6 +123,16 @@ class Experiment(Settings):
             axes[name] = [_variables(case) for case in values] if cases else list(values)
         return axes
 
+    @field_validator("evaluate_on", mode="before")
+    @classmethod
+    def _parse_conditions(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return {} if given is None else given
+        for name in map(str, given):
+            if not re.fullmatch(r"\w[\w. -]{0,59}", name):  # what MLflow takes in the name of a metric
+                raise ValueError(f"the name '{name}' should be up to 60 letters, digits, spaces, dots and hyphens")
+        return {name: _dotted(changes) if isinstance(changes, Mapping) else changes for name, changes in given.items()}
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
@@ -131,7 +144,9 @@ class Experiment(Settings):
         if (count := settings * len(self.seeds) + finals) > MAX_TRIALS:
             raise ValueError(f"asks for {count:,} trials; the limit is {MAX_TRIALS:,}")
         swept = sum(max(len(to_json(value)) for value in values) for values in self.sweep.values())
-        if (size := count * (len(to_json([self.env, self.algorithm])) + swept)) > MAX_SETTINGS_BYTES:
+        if (
+            size := count * (len(to_json([self.env, self.algorithm])) * (1 + len(self.evaluate_on)) + swept)
+        ) > MAX_SETTINGS_BYTES:
             raise ValueError(
                 f"its {count:,} trials would store {size / 1e6:,.0f} MB of settings; "
                 f"the limit is {MAX_SETTINGS_BYTES / 1e6:,.0f} MB"
@@ -168,6 +183,22 @@ class Experiment(Settings):
         """Every combination of cases."""
         combinations = itertools.product(*self.axes().values())
         return [{key: value for case in cases for key, value in case.items()} for cases in combinations]
+
+
+def _dotted(changes: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """`env: {noise: 3}`, as `--set` leaves it, is `env.noise: 3`."""
+    flat: dict[str, Any] = {}
+    for key, value in changes.items():
+        if (
+            isinstance(value, Mapping)
+            and value
+            and (prefix or normal_key(key) == "env")
+            and "." not in "".join(map(str, value))
+        ):
+            flat |= _dotted(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
 
 
 def _names_cases(name: Any, values: Any) -> bool:

@@ -11,12 +11,12 @@ from jamlab.errors import InputError
 from jamlab.experiments.spec.algorithm import algorithm_defaults, algorithm_keys, check_pairing, resolve_algorithm
 from jamlab.experiments.spec.code.loading import serving
 from jamlab.experiments.spec.code.snapshot import Snapshot
+from jamlab.experiments.spec.conditions import held_out, resolve_section
 from jamlab.experiments.spec.earlier import Precedent, is_given
-from jamlab.experiments.spec.environment import env_defaults, named_files, resolve_env, spaces_of
+from jamlab.experiments.spec.environment import env_defaults, spaces_of
 from jamlab.experiments.spec.experiment import Experiment, Range
 from jamlab.experiments.spec.identity import setting_identity, trial_key
 from jamlab.experiments.spec.imports import look_in
-from jamlab.experiments.spec.overrides import apply_overrides
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import content_hash, to_json
@@ -36,9 +36,10 @@ class Resolver:
         self.code = Snapshot()
         self.precedents: Sequence[Precedent] = ()  # of the sweep that this one carries on
         self._envs: dict[str, dict[str, Any]] = {}
+        self._held_out: dict[str, dict[str, Any]] = {}
         self._checked: set[str] = set()
         with self._naming_the_source():
-            self.code.load(experiment.model_dump(include={"env", "algorithm", "sweep", "search"}))
+            self.code.load(experiment.model_dump(include={"env", "algorithm", "sweep", "search", "evaluate_on"}))
         spaces_of.cache_clear()  # an environment may have been edited or registered anew
 
     def trials(self, params: Mapping[str, Any], seeds: Iterable[int]) -> list[TrialSpec]:
@@ -50,7 +51,9 @@ class Resolver:
             if (pair := content_hash([spec.env, spec.algorithm])) not in self._checked:
                 check_pairing(spec.env, spec.algorithm)
                 self._checked.add(pair)
-            code, identity = self.code.hashes(spec.env, spec.algorithm), setting_identity(spec)
+            identity, code = setting_identity(spec), {}
+            for env in (spec.env, *spec.evaluate_on.values()):
+                code |= self.code.hashes(env, spec.algorithm)
             defaults = {"env": env_defaults(spec.env["id"]), "algorithm": algorithm_defaults(spec.algorithm["id"])}
         return [
             replace(spec, seed=seed, key=trial_key(identity, seed, code), code=code, defaults=defaults)
@@ -71,7 +74,9 @@ class Resolver:
                 raise InputError(f"score_every: gives more than {MAX_CURVE_POINTS:,} points on a curve")
         spec = TrialSpec(env, algorithm, steps, score_every, 0, json.loads(to_json(dict(params))))
         nearest = max(self.precedents, key=lambda each: _likeness(each.today, spec), default=None)
-        return nearest.carry_over(spec, given) if nearest else spec
+        spec = nearest.carry_over(spec, given) if nearest else spec
+        with self._naming_the_source():
+            return replace(spec, evaluate_on=self._conditions(spec.env)) if self.experiment.evaluate_on else spec
 
     def grid_trials(self) -> list[TrialSpec]:
         """Seed by seed, so that a sweep cut short has tried every setting. Equal settings count once."""
@@ -112,9 +117,14 @@ class Resolver:
 
     def _env(self, given: Any) -> dict[str, Any]:
         if (key := repr(given)) not in self._envs:
-            files = {f"env.{name}": str(file) for name, file in named_files(given, self.experiment.folder).items()}
-            self._envs[key] = resolve_env(apply_overrides({"env": given}, files)["env"])
+            self._envs[key] = resolve_section(given, self.experiment.folder)
         return self._envs[key]
+
+    def _conditions(self, env: dict[str, Any]) -> dict[str, Any]:
+        if (key := to_json(env)) not in self._held_out:
+            named, folder = self.experiment.evaluate_on.items(), self.experiment.folder
+            self._held_out[key] = {name: held_out(env, name, changes, folder) for name, changes in named}
+        return self._held_out[key]
 
     def _own_keys(self, given: Any) -> Any:
         """Where the id is varied, a key that only the other algorithms have is theirs."""

@@ -20,6 +20,7 @@ class TrialSpec:
     key: str = ""  # see `identity.trial_key`
     code: dict[str, str] = field(default_factory=dict)  # a hash of each of the user's modules and files
     defaults: dict[str, Any] = field(default_factory=dict)  # of sections that have no model to fill them in
+    evaluate_on: dict[str, Any] = field(default_factory=dict)  # by name, further environments to score in
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """A sweep's trials, grouped by setting and ranked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,13 +36,8 @@ class Group:
     def summary(self) -> dict[str, Any]:
         finished = [trial for trial in self.trials if trial["status"] == FINISHED]
         first, scored = finished[0] if finished else {}, len(self.returns) > 0
-        score = float(iqm(self.returns)) if scored else None
-        low, high = interval(iqm, self.returns) if scored else (math.nan, math.nan)
-        if scored and not math.isnan(low):
-            # A few seeds can agree by chance, so the interval is never narrower than their scoring episodes allow.
-            errors = [trial.get("return_standard_error") or 0 for trial in finished]
-            margin = IQM_MARGIN * math.hypot(*errors) / len(errors)
-            low, high = min(low, iqm(self.returns) - margin), max(high, iqm(self.returns) + margin)
+        estimate = _estimate(self.returns, finished)
+        score = estimate["iqm"]
         cut = sum(trial.get("episodes_cut", 0) for trial in finished)
         versions = {name for trial in self.trials for name in (trial["algorithm_version"] or "").split(", ")}
         optimum = first.get("optimal_return")
@@ -52,9 +47,7 @@ class Group:
             "params": self.params,
             "algorithm": self.folders[0].spec().algorithm["id"],
             "algorithm_versions": sorted(versions - {""}),
-            "iqm": score,
-            "low": None if math.isnan(low) else float(low),
-            "high": None if math.isnan(high) else float(high),
+            **estimate,
             "success": sum(t.get("success") or 0 for t in finished) / len(self.trials)
             if scored and "success" in first
             else None,
@@ -66,7 +59,34 @@ class Group:
             "failed": self.count(FAILED),
             "stopped": self.count(STOPPED),
             **(_worst_cases(finished) if scored else {}),
+            **({"evaluations": self._evaluations(finished)} if scored and "evaluations" in first else {}),
         } | ({"episodes_cut": cut / len(finished)} if cut else {})
+
+    def _evaluations(self, finished: Sequence[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """Under each condition of `evaluate_on`. A failed trial counts with the lowest return at hand."""
+        summaries = {}
+        for name, first in finished[0]["evaluations"].items():
+            seeds = [trial["evaluations"][name] for trial in finished]
+            lowest = min(*self.returns, *(each["return"] for each in seeds))
+            seeds += [{"return": lowest, "success": 0.0}] * self.count(FAILED)
+            summaries[name] = over_seeds(seeds) | {key: first[key] for key in ("yardstick", "yardstick_return")}
+        return summaries
+
+
+def over_seeds(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The interquartile mean of each seed's `return` with its 95% interval, and the mean `success` if there is one."""
+    successes = [each["success"] for each in scores if "success" in each]
+    success = float(np.mean(successes)) if len(successes) == len(scores) else None
+    return _estimate(np.array([each["return"] for each in scores]), scores) | {"success": success}
+
+
+def _estimate(returns: NDArray[np.float64], scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    if len(returns) < 2:
+        return {"iqm": float(returns[0]) if len(returns) else None, "low": None, "high": None}
+    score, (low, high) = float(iqm(returns)), interval(iqm, returns)
+    # A few seeds can agree by chance, so the interval is never narrower than their scoring episodes allow.
+    margin = IQM_MARGIN * math.hypot(*(each.get("return_standard_error") or 0 for each in scores)) / len(scores)
+    return {"iqm": score, "low": float(min(low, score - margin)), "high": float(max(high, score + margin))}
 
 
 def _worst_cases(finished: Sequence[dict[str, Any]]) -> dict[str, dict[str, float | None]]:

@@ -138,6 +138,13 @@ class TrialFolder:
         }
 
 
+def flat_scores(scores: dict[str, Any]) -> dict[str, Any]:
+    """With each of the `evaluations` as `NAME.return` and so on: columns of a table, or MLflow's metrics."""
+    named = scores.get("evaluations", {}).items()
+    held_out = {f"{name}.{key}": value for name, each in named for key, value in each.items()}
+    return {key: value for key, value in scores.items() if key != "evaluations"} | held_out
+
+
 def made_with(record: dict[str, Any]) -> list[dict[str, Any]]:
     """The code that trained a trial: one entry, and one more each time that it was resumed with other code."""
     return record.get("made_with") or [{"algorithm_version": record.get("versions", {}).get("jamlab")}]

@@ -10,7 +10,16 @@ from typing import Any
 
 from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
-from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, PENDING, STOPPED, TrialFolder, made_with
+from jamlab.experiments.store.trial_folder import (
+    ENDED,
+    FAILED,
+    FINISHED,
+    PENDING,
+    STOPPED,
+    TrialFolder,
+    flat_scores,
+    made_with,
+)
 from jamlab.runtime import tracking
 
 _RUN_STATUS = {FINISHED: "FINISHED", FAILED: "FAILED", STOPPED: "KILLED"}
@@ -104,6 +113,9 @@ class Publisher:
         statuses = [folder.record()["status"] for stage in STAGES for folder in self._sweep.folders(stage)]
         metrics = {"trials": len(statuses), "failed_trials": statuses.count(FAILED)}
         metrics |= {"best_iqm": groups[0]["iqm"]} if groups[0]["iqm"] is not None else {}
+        for name, scores in groups[0].get("evaluations", {}).items():
+            wanted = (key for key in ("iqm", "low", "high", "yardstick_return") if scores[key] is not None)
+            metrics |= {f"{name}.best_{key}": scores[key] for key in wanted}
         tracker, now = self.connect(), int(time.time() * 1000)
         assert self.parent_id
         tracker.log(self.parent_id, points=[(name, value, now, 0) for name, value in metrics.items()])
@@ -151,11 +163,11 @@ def _points(record: dict[str, Any], first: int) -> list[tracking.Point]:
     rows = record["curve"][first:]
     if record["status"] == FINISHED:
         last = record["curve"][-1]
-        finals = {key: value for key, value in record["scores"].items() if key not in last}
+        finals = {key: value for key, value in flat_scores(record["scores"]).items() if key not in last}
         rows = [*rows, {"step": last["step"], "time": last["time"], "train_seconds": record["train_seconds"], **finals}]
     return [
         (name, float(value), row["time"], row["step"])
         for row in rows
         for name, value in row.items()
-        if name not in ("step", "time") and value is not None and not isinstance(value, bool)
+        if name not in ("step", "time") and value is not None and not isinstance(value, bool | str)
     ]

@@ -53,7 +53,7 @@ def test_the_filter_finds_the_kind_of_noise(scale):
     for _ in range(30):
         envs.step(np.zeros(32, int))
     found = envs.unwrapped._missions.filter
-    assert np.median(found.noise_weights[:, 32:].sum(axis=1)) == pytest.approx(scale == "common", abs=0.01)
+    assert np.median(found.noise_weights[:, 32:].sum(axis=1)) == pytest.approx(float(scale == "common"), abs=0.01)
     assert np.median(found.noise_estimates()) == pytest.approx(1.5, rel=0.2)
 
 

@@ -1,0 +1,100 @@
+"""The environment of `env.mixture`: one of several, drawn for each episode."""
+
+import copy
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from jamlab.envs.wrapper_statistics import wrappers_of
+from jamlab.errors import InputError
+
+
+class MixtureEnv(gymnasium.Env):
+    """Draws each episode's environment with equal chances, and does not say which.
+
+    Cases must have the spaces of `base`, apart from the bounds of real observations. One that numbers its
+    observations in its own way can define `translator(base)`, which returns a function that renumbers them.
+
+    Args:
+        base: The environment without the mixture.
+        cases: The environments to draw from.
+    """
+
+    def __init__(self, base: gymnasium.Env, cases: Sequence[gymnasium.Env]) -> None:
+        self._envs, self._number = [base, *cases], 0
+        self._translators: list[Callable[[Any], Any] | None] = [None]
+        self._seeded: set[int] = set()
+        seen = []
+        for number, case in enumerate(cases, 1):
+            if any(hasattr(each, "update_running_mean") for each in wrappers_of(case)):
+                raise InputError("env.mixture: each case would normalise by itself; list that wrapper in env.wrappers")
+            translator = getattr(case.unwrapped, "translator", None)
+            self._translators.append(translator and translator(base.unwrapped))
+            seen.append((base if translator else case).observation_space)
+            if case.action_space != base.action_space or shape_of(seen[-1]) != shape_of(base.observation_space):
+                raise InputError(f"env.mixture, case {number}: changes the observations or the actions")
+        self.observation_space, self.action_space = _covering(seen), base.action_space
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._seeded.clear()
+        self._number = int(self.np_random.integers(1, len(self._envs)))
+        own_seed = None if self._number in self._seeded else int(self.np_random.integers(2**31))
+        self._seeded.add(self._number)
+        observation, info = self._envs[self._number].reset(seed=own_seed, options=options)
+        return self._translated(observation), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self._envs[self._number].step(action)
+        return self._translated(observation), reward, terminated, truncated, info
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _translated(self, observation: Any) -> Any:
+        translate = self._translators[self._number]
+        return translate(observation) if translate else observation
+
+    def __getattr__(self, name: str) -> Any:
+        """Those of the present case; before the first episode, of the base."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._envs[self._number].unwrapped, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self._envs[0].unwrapped, gymnasium.utils.EzPickle):
+            raise TypeError("the cases would be copied without their running episodes")
+        return vars(self)
+
+
+def shape_of(space: gymnasium.Space) -> Any:
+    """What must be equal for a policy to carry over: a space, apart from the bounds of real observations."""
+    if isinstance(space, spaces.Dict):
+        return {key: shape_of(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return [shape_of(part) for part in space]
+    return space.shape if isinstance(space, spaces.Box) else space
+
+
+def _covering(parts: Sequence[Any]) -> gymnasium.Space:
+    """A space that holds all the others. A subclass of `Box` keeps what it adds only if they agree on that."""
+    first = parts[0]
+    if isinstance(first, spaces.Dict):
+        return spaces.Dict([(key, _covering([each[key] for each in parts])) for key in first])
+    if isinstance(first, spaces.Tuple):
+        return spaces.Tuple(map(_covering, zip(*parts, strict=True)))
+    if not isinstance(first, spaces.Box):
+        return first
+    low, high = np.min([each.low for each in parts], axis=0), np.max([each.high for each in parts], axis=0)
+    box = spaces.Box(low, high, dtype=np.dtype(first.dtype).type)
+    added = [{name: value for name, value in vars(each).items() if name not in vars(box)} for each in parts]
+    if len({pickle.dumps(pickle.loads(pickle.dumps(each))) for each in added}) > 1:
+        return box
+    vars(same_kind := copy.copy(first)).update(vars(box))
+    return same_kind
