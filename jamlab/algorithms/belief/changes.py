@@ -15,8 +15,8 @@ from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.smoothing import log_evidence, smooth
 
 ALARM = 6.0
-# What is kept of a model after a change: imagined moves per table row, beside the usual prior on neighbours
-KEPT_MOVES = 2.0
+# A challenger's prior, in imagined moves per table row: those that follow the model, and those to any neighbour
+KEPT_MOVES, RANDOM_MOVES = 7.0, 7.0
 SHARPNESS = 2.0  # the weight of all counts in a draw; less explores more
 SWEEPS = 2
 REFITTED_MISSIONS = 30  # older ones keep their counts, so that a mission's cost stops growing
@@ -58,8 +58,9 @@ class ChangeTracker:
     """`changes` counts the changes that it has noticed."""
 
     def __init__(self, saved: Posterior) -> None:
-        self._prior_moves, self._prior_starts = saved.prior_moves(), saved.prior_weight / len(saved.starts)
-        self.model = Model(self._prior_moves + saved.moves, self._prior_starts + saved.starts)
+        prior, self._prior_starts = saved.prior_moves(), saved.prior_weight / len(saved.starts)
+        self._random_moves = prior / prior.sum(axis=1, keepdims=True)
+        self.model = Model(prior + saved.moves, self._prior_starts + saved.starts)
         self.changes = 0
         self._challenge()
 
@@ -82,5 +83,5 @@ class ChangeTracker:
 
     def _challenge(self) -> None:
         tables, start = self.model.mean()
-        self._challenger = Model(self._prior_moves + KEPT_MOVES * tables, self._prior_starts + KEPT_MOVES * start)
+        self._challenger = Model(RANDOM_MOVES * self._random_moves + KEPT_MOVES * tables, self._prior_starts + KEPT_MOVES * start)
         self._lead = 0.0

@@ -66,8 +66,8 @@ class Filter:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_constants" in state:  # release 0.1.0, which knew no common noise
-            self.constants = (*vars(self).pop("_constants"), pulse_model(self._briefing, self._noise_levels)[-1])
+        if "_model" in state:  # release 0.1.0, which knew no common noise
+            self.constants = (*vars(self).pop("_model"), pulse_model(self._briefing, self._noise_levels)[-1])
 
     def update(
         self, pulses: NDArray[np.float32], actions: NDArray[np.int64], events: NDArray[np.int64]
