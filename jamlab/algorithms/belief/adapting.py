@@ -1,6 +1,5 @@
 """`adapt: true`: a saved policy that goes on learning from the pulses, actions and endings of its missions."""
 
-from dataclasses import replace
 from typing import Any
 
 import numba
@@ -12,7 +11,6 @@ from jamlab.algorithms.belief.estimator import state_likelihoods
 from jamlab.algorithms.belief.policy import BeliefPolicy
 from jamlab.algorithms.belief.posterior import NOISE_TRUST
 from jamlab.envs.mode_decision.filter import FAILED, STARTED, SURVIVED, Filter, update_beliefs
-from jamlab.envs.mode_decision.qmdp import qmdp_values
 from jamlab.errors import InputError
 
 
@@ -27,14 +25,12 @@ class AdaptingPolicy(BeliefPolicy):
     _trackers: list[ChangeTracker] | None = None
 
     def begin_run(self, seed: int = 0) -> None:
-        self._trackers, self._rng = None, np.random.default_rng([seed, 2])
+        self._trackers = None
 
     def frozen(self) -> BeliefPolicy:
         return BeliefPolicy(self.briefing, self.posterior)
 
     def begin(self, episodes: int = 1) -> None:
-        if not hasattr(self, "filter"):
-            self.begin_run()
         if self._trackers is None or len(self._trackers) != episodes:
             self._start_runs(episodes)
         else:
@@ -90,8 +86,7 @@ class AdaptingPolicy(BeliefPolicy):
         columns = state_likelihoods(self.briefing, seen, noise, scale), actions, events
         tracker.learn(Mission._make(each[: length + self._failed[run]] for each in columns))
         self._tables[run], self._starts[run] = tracker.model.mean()
-        planned = replace(model, transitions=tracker.tables_to_plan_with(self._rng))
-        self._values[run] = qmdp_values(self.briefing, planned)
+        self._values[run] = tracker.action_values(self.briefing)
 
 
 @numba.njit(cache=True)

@@ -13,11 +13,16 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.smoothing import log_evidence, smooth
+from jamlab.envs.mode_decision.briefing import Briefing
+from jamlab.envs.mode_decision.filter import RadarModel
+from jamlab.envs.mode_decision.qmdp import qmdp_values
 
-ALARM = 6.0
+# These were chosen on perturbations of 0.5 of the paper's radar, with seeds from 100.
+ALARM = 4.0
 # A challenger's prior, in imagined moves per table row: those that follow the model, and those to any neighbour
-KEPT_MOVES, RANDOM_MOVES = 7.0, 7.0
-SHARPNESS = 2.0  # the weight of all counts in a draw; less explores more
+KEPT_MOVES, RANDOM_MOVES = 9.0, 9.0
+# Standard errors that are added to each action's value after a change, and the missions in which that halves
+OPTIMISM, HALVING_MISSIONS = 2.5, 7
 SWEEPS = 2
 REFITTED_MISSIONS = 30  # older ones keep their counts, so that a mission's cost stops growing
 
@@ -61,27 +66,36 @@ class ChangeTracker:
         prior, self._prior_starts = saved.prior_moves(), saved.prior_weight / len(saved.starts)
         self._random_moves = prior / prior.sum(axis=1, keepdims=True)
         self.model = Model(prior + saved.moves, self._prior_starts + saved.starts)
-        self.changes = 0
+        self.changes = self._missions_since = 0
         self._challenge()
 
     def learn(self, mission: Mission) -> None:
         self._lead += log_evidence(*mission, *self._challenger.mean()) - log_evidence(*mission, *self.model.mean())
         if self._lead > ALARM:
-            self.model, self.changes = self._challenger, self.changes + 1
+            self.model, self.changes, self._missions_since = self._challenger, self.changes + 1, 0
+        else:
+            self._missions_since += 1
         self.model.learn(mission)
         if 0 < self._lead <= ALARM:
             self._challenger.learn(mission)
         else:
             self._challenge()
 
-    def tables_to_plan_with(self, rng: np.random.Generator) -> NDArray[np.float64]:
-        """Training has explored the radar as it was. After a change, draws from the posterior explore it again."""
+    def action_values(self, briefing: Briefing) -> NDArray[np.float64]:
+        """As `qmdp_values`. Training has explored the radar as it was; after a change, optimism explores it again."""
+        tables, start = self.model.mean()
+        values = qmdp_values(briefing, RadarModel(tables, start, (), np.zeros(0)))
         if not self.changes:
-            return self.model.mean()[0]
-        drawn = rng.gamma(SHARPNESS * self.model.moves) + np.finfo(float).tiny
-        return drawn / drawn.sum(axis=2, keepdims=True)
+            return values
+        outcomes = briefing.process_rewards + values.max(axis=0)  # by state and next state
+        outcomes[-1, -1] = briefing.process_rewards[-1, -1] + briefing.failure_reward
+        deviations = outcomes - (tables * outcomes).sum(axis=2, keepdims=True)
+        standard_errors = np.sqrt((tables * deviations**2).sum(axis=2) / (self.model.moves.sum(axis=2) + 1))
+        return values + OPTIMISM * 0.5 ** (self._missions_since / HALVING_MISSIONS) * standard_errors
 
     def _challenge(self) -> None:
         tables, start = self.model.mean()
-        self._challenger = Model(RANDOM_MOVES * self._random_moves + KEPT_MOVES * tables, self._prior_starts + KEPT_MOVES * start)
+        self._challenger = Model(
+            RANDOM_MOVES * self._random_moves + KEPT_MOVES * tables, self._prior_starts + KEPT_MOVES * start
+        )
         self._lead = 0.0

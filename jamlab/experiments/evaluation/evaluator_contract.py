@@ -11,9 +11,9 @@ from jamlab.contracts import require, run_checks
 from jamlab.envs import Evaluator, make_evaluator
 from jamlab.envs.making import make_env
 from jamlab.envs.playing import play
-from jamlab.experiments.evaluation.policy_under_test import changed_env
 from jamlab.experiments.evaluation.success_records import Campaign
 from jamlab.experiments.spec.algorithm import recommended_settings_problems
+from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.environment import resolve_env
 from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.sections import split_id

@@ -61,8 +61,12 @@ def test_each_condition_is_a_column_everywhere_and_a_whole_sweep_can_be_evaluate
     assert found == {"rich": (10, 10, 10), "turned round": (0, 0, 1)}
     assert result["trials"][0]["evaluations"]["rich"]["return"] == 10
     assert "10.00 (10.00 to 10.00) of 10.00" in Path(result["report"]).read_text()
-    assert {float(row["rich.return"]) for row in csv.DictReader((folder / "trials.csv").read_text().splitlines())} == {10}
-    metrics = MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}").get_run(result["trials"][0]["mlflow_run_id"]).data.metrics
+    assert {float(row["rich.return"]) for row in csv.DictReader((folder / "trials.csv").read_text().splitlines())} == {
+        10
+    }
+    metrics = (
+        MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}").get_run(result["trials"][0]["mlflow_run_id"]).data.metrics
+    )
     assert (metrics["turned round.return"], metrics["turned round.yardstick_return"]) == (0, 1)
 
     def scores(*overrides, **arguments):
