@@ -68,7 +68,7 @@ def test_another_radar_replaces_the_stored_one(change, comb, tmp_path, monkeypat
 
 def test_the_standard_ranges_of_mode_decision(tmp_path):
     result = evaluate("random", ["env.scenario.horizon=3"], robustness=True, over={"env.noise": [1]}, out=tmp_path)
-    assert len({each["key"] for each in result["conditions"]}) == 4
+    assert len({each["key"] for each in result["conditions"]}) == 6
     assert [each["value"] for each in result["conditions"] if each["key"] == "env.noise"] == [1]
     assert all(each["return"] == each["baselines"]["random"] for each in result["conditions"])
 
