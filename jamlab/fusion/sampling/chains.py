@@ -121,6 +121,8 @@ def _tuned(directions: Array, window: Array) -> Array:
     shrinkage = len(directions) / (len(directions) + len(window))
     covariance = (1 - shrinkage) * covariance + np.diag(shrinkage * covariance.diagonal() + 1e-12)
     tuned = np.linalg.cholesky(covariance).T @ directions
-    # Most of a direction is noise. Without it a move leaves most stages where they were, and their densities too.
+    if len(tuned) == 2:
+        return tuned
+    # With more coordinates, most of a direction is noise. Without it a move leaves most stages' densities as they are.
     slight = np.abs(tuned) < _SLIGHT * np.linalg.norm(tuned, axis=0)
     return np.where(slight & ~np.eye(len(tuned), dtype=bool), 0, tuned)
