@@ -143,8 +143,8 @@ def study(
     ]
     seconds = repetitions * (len(names) * sweeps * per_sweep + _SECONDS_A_VERDICT * len(settings.require))
     tables, statuses, workers = zip(*Executor(ray, address).map(_repeat, batches, seconds), strict=True)
-    rows = np.concatenate(tables, axis=1) if names else np.empty(0)
-    scores = {name: Scores(table[:, :-3], *table[:, -3:].T) for name, table in zip(names, rows, strict=True)}
+    by_method = (np.vstack([batch[index] for batch in tables]) for index in range(len(names)))
+    scores = {name: Scores(table[:, :-3], *table[:, -3:].T) for name, table in zip(names, by_method, strict=True)}
     judged = [row for batch in statuses for row in batch]
     return StudyResult(design, settings, repetitions, levels, scores, judged, frozenset(workers))
 

@@ -70,7 +70,7 @@ def _stage_figure(section: Section, design: str, result: FusionResult) -> None:
         axes.plot(result.positions, DESIGNS[design].true_rates(result.positions), "k:", label="truth")
     plots.stages(curves, result, result.fit.by_stage)
     rates.axvline(float(DESIGNS[design].true_rates(np.array(SHOWN_LEVEL))), color="black", linestyle=":", label="truth")
-    plots.rate_histograms(rates, dict(reversed(result.fit.by_stage.items())), SHOWN_LEVEL, result.axis)
+    plots.rate_histograms(rates, dict([*result.fit.by_stage.items()][::-1]), SHOWN_LEVEL, result.axis)
     section.figure(design, figure, "Posteriors, curves and rate distributions after each stage (figures 6 to 10).")
 
 

@@ -150,9 +150,9 @@ def test_gain_and_plan_give_what_python_gives(command, tmp_path):
     status, output, errors = command("gain", "new.csv", "old.csv", "--rate", 0.7, "--unit", "dB", "--json")
     expected = gain(*(fuse(tmp_path / name, unit="dB") for name in ("new.csv", "old.csv")), rate=0.7)
     assert (status, json.loads(output)) == (0, expected) and "Gain at 70% success: 2.0" in errors
-    status, output, _ = command("plan", "--require", 11, "--inflection", 6, "--steepness", 1, "--json")
+    status, output, _ = command("plan", "--require", 11, "--inflection", 6, "--steepness", 1, "--no-ray", "--json")
     planned = json.loads(output)
-    assert status == 0 and plan(require=11, inflection=6, steepness=1).to_dict().items() <= planned.items()
+    assert status == 0 and plan(require=11, inflection=6, steepness=1, ray=False).to_dict().items() <= planned.items()
     logged = tracking.connect(tmp_path / "runs").client.get_run(planned["mlflow_run_id"])
     assert logged.data.metrics["trials"] == planned["trials"]
 

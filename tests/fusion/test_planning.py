@@ -67,7 +67,7 @@ def test_the_trials_so_far_count_and_their_curve_is_the_truth():
             )
         )
     assert 0.72 <= np.mean(outcomes) <= 0.9
-    assert plan(so_far, require="8:0.8").to_dict()["trials"] == 0
+    assert plan(so_far, require="8:0.8", ray=False).to_dict()["trials"] == 0
 
 
 def test_what_no_campaign_can_show_is_said():
