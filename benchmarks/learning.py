@@ -1,7 +1,7 @@
 """Wall time from an untrained agent to a return of 14 at noise 1.5. Set-up and scoring are not timed.
 
-Without the filter the peers would have little room, since the best policy without memory gets 15.3. So they are
-given jamlab's filter, and its discount. A peer that has not arrived after ten times jamlab's time in that round
+Without the filter the peers would have little room, since a good policy without memory gets about 16. So they
+are given jamlab's filter, and its discount. A peer that has not arrived after ten times jamlab's time in that round
 is stopped, and its ratio is then a lower bound.
 """
 

@@ -210,7 +210,7 @@ def _schedule_study(findings: Findings, job: Job, runs: dict[tuple[float, str], 
             runs[0.75, "sac"],
             papers | shapes(_groups(job, "paper-alpha-schedules")),
         ),
-        ("default", "jamlab's defaults at noise 1.5", uniform, shapes(others)),
+        ("default", "jamlab's settings for light noise, at noise 1.5", uniform, shapes(others)),
     ):
         section = findings.section(f"Does any α schedule beat uniform replay? With {title}", _budget(baseline))
         section.paragraph(

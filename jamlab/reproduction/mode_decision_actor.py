@@ -13,8 +13,6 @@ from jamlab.experiments.statistics import iqm
 from jamlab.experiments.store.groups import Group
 from jamlab.reproduction.claims import Claim, Findings, bootstrap
 
-SATURATED = 0.05  # nats, of the 1.61 that five actions allow
-
 
 class _GreedyOnCritics(Policy):
     """Takes the action that the lesser of a SAC's two critics values most."""
@@ -37,22 +35,20 @@ def actor_study(findings: Findings, groups: Mapping[float, Group]) -> None:
     section = findings.section("The actor against its own critics", "The runs of SAC-ADPER above.")
     section.paragraph(
         "The paper's target entropy is below 0, so the temperature only falls. An actor that has become certain gets "
-        "almost no gradient, whatever its critics learn later. It counts as saturated from the first score at which "
-        f"its entropy is under {SATURATED:g} nats; a run that never gets there counts with its whole budget."
+        "almost no gradient, whatever its critics learn later. A uniform choice among five actions has 1.61 nats."
     )
     rows = []
     for noise, group in groups.items():
-        by_critics, saturated = zip(*map(_measure, group.folders), strict=True)
+        by_critics, entropies = zip(*map(_measure, group.folders), strict=True)
         lead = bootstrap(lambda ours, theirs: iqm(ours) - iqm(theirs), by_critics, group.returns, paired=True)
         section.claim(Claim.above(f"Return of the critics less the actor's, at noise {noise:g}", None, lead))
-        rows.append([noise, *(bootstrap(iqm, each) for each in (group.returns, by_critics, saturated))])
-    section.table(["Noise", "Actor's return", "Acting greedily on its critics", "Updates until it saturates"], rows)
+        rows.append([noise, *(bootstrap(iqm, each) for each in (group.returns, by_critics, entropies))])
+    section.table(["Noise", "Actor's return", "Acting greedily on its critics", "Its final entropy"], rows)
 
 
-def _measure(folder: Any) -> tuple[float, int]:
+def _measure(folder: Any) -> tuple[float, float]:
     spec, curve = folder.spec(), folder.record()["curve"]
     evaluator: Any = make_evaluator(*split_id(spec.env, "env"))
     sizes = len(evaluator.scenario.pulses), len(evaluator.scenario.actions)
     policy = _GreedyOnCritics(folder.state()["trainee"], spec.algorithm["hidden"], *sizes)
-    saturated = next((row for row in curve if row.get("entropy", np.inf) < SATURATED), curve[-1])
-    return evaluator.score(policy)["return"], saturated["updates"]
+    return evaluator.score(policy)["return"], curve[-1]["entropy"]

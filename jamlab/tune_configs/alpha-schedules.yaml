@@ -3,6 +3,15 @@ description: Shapes of the priority exponent's decay, against uniform replay (a 
 env: {id: jamlab/ModeDecision-v0, noise: 1.5}
 algorithm:
   id: sac-adper
+  # The radar's settings for light noise, under which the policy alone fills the buffer
+  explore_probability: 0
+  layer_norm: false
+  huber_threshold: 0.25
+  critic_learning_rate: 5e-4
+  temperature_learning_rate: 1e-3
+  target_entropy: 0.6
+  critic_entropy: 1
+  tau: 0.05
   priority_exponent: {end: 0, updates: 6000}
   importance_exponent: {start: 0.4, end: 1, updates: 6000}
 steps: 10000

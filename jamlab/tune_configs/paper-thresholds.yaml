@@ -14,6 +14,9 @@ algorithm:
   entropy_temperature: 0.01
   target_entropy: -0.5  # no discrete policy can reach it, so the temperature only falls
   huber_threshold: null  # the squared loss
+  critic_entropy: 1
+  layer_norm: false
+  explore_probability: 0
   priority_exponent: {start: 0.8, end: 0, updates: 100000}
   importance_exponent: {start: 0.4, end: 1, updates: 100000}
 steps: 27000

@@ -2,16 +2,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from scipy import stats
 
 from jamlab import experiments, reproduction
-from jamlab.algorithms import ADPERBuffer, load_policy
+from jamlab.algorithms import ADPERBuffer, SACADPERConfig, load_policy
+from jamlab.envs import make_evaluator
+from jamlab.envs.policy import Policy
 from jamlab.experiments.run.local import run_here
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.reproduction import mode_decision
 from jamlab.reproduction.claims import Findings
+from jamlab.reproduction.mode_decision_actor import actor_study
 from jamlab.reproduction.mode_decision_recognition import recognition_study
+
+ENV = "jamlab/ModeDecision-v0"
 
 
 def test_recognition_holds():
@@ -75,3 +82,32 @@ def test_the_reproduction_runs_from_end_to_end_at_a_tiny_size(ray_session, tmp_p
     report = Path(summary["report"])
     assert "underpowered" in report.read_text()
     assert len(list(report.parent.glob("figures/*.png"))) == 7
+
+
+def test_the_critics_are_scored_as_the_trained_module_holds_them(ray_session, tmp_path):
+    settings = {"hidden": [8], "warmup": 50, "batch_size": 16}
+    experiment = {"env": {"id": ENV}, "algorithm": {"id": "sac-adper", **settings}, "steps": 150}
+    folder = TrialFolder(Path(experiments.train(experiment, out=tmp_path, progress=False)["checkpoint"]))
+    [group], findings = group_trials([folder]), Findings("")
+    actor_study(findings, {0: group})
+
+    algorithm = SACADPERConfig().environment(ENV).training(**settings).debugging(seed=0).build_algo()
+    algorithm.train_until(150)
+
+    class Greedy(Policy):
+        def probabilities(self, observations, greedy=True):
+            return np.eye(5)[torch.minimum(*algorithm.module.critics(torch.tensor(observations))).argmax(1)]
+
+    lead = make_evaluator(ENV, {}).score(Greedy())["return"] - group.returns[0]
+    assert findings.sections[0].claims[0].ours.value == pytest.approx(lead) != 0
+
+
+def test_a_policy_without_memory_can_pass_15_8_in_heavy_noise():
+    evaluator = make_evaluator(ENV, {"noise": 1.5})
+    means, deviations = evaluator._observations.mean(axis=1), evaluator._observations.std(axis=1)
+
+    class LikeliestState(Policy):
+        def probabilities(self, observations, greedy=True):
+            return np.eye(5)[stats.norm.logpdf(observations[:, None], means, deviations).sum(axis=2).argmax(axis=1)]
+
+    assert evaluator.score(LikeliestState())["return"] > 15.8

@@ -71,7 +71,7 @@ class ModeDecisionEvaluator(Evaluator):
 
     @classmethod
     def algorithm_settings(cls, algorithm_id: str, options: Mapping[str, Any]) -> dict[str, Any]:
-        return tuned_settings(algorithm_id)
+        return tuned_settings(algorithm_id, options)
 
     @classmethod
     def upgrade_options(cls, stored: Mapping[str, Any]) -> dict[str, Any]:

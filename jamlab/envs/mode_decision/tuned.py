@@ -1,6 +1,12 @@
 """Algorithm settings that work well on the radar. They were chosen on seeds from 100."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
+from jamlab.settings import normal_key
+
+HEAVY_NOISE = 1.0  # above it, raw pulses of neighbouring states overlap
 
 # The +10 for surviving arrives at a step that the observation does not reveal. To a critic it is noise a hundred
 # times the size of the differences between actions, which the low Huber threshold keeps out.
@@ -19,6 +25,18 @@ _SAC = _REPLAY | {
     "target_entropy": 0.6,
     "critic_entropy": 1.0,
 }
+# A good policy seldom meets the dangerous states, so random actions have to supply the pulses that tell them apart.
+# Slow, normalised critics average out the recogniser's wrong rewards.
+_SAC_IN_HEAVY_NOISE = _SAC | {
+    "explore_probability": {"start": 0.9, "end": 0.3, "updates": 9000},
+    "layer_norm": True,
+    "huber_threshold": 0.15,
+    "critic_learning_rate": 2e-4,
+    "temperature_learning_rate": 2e-3,
+    "target_entropy": 0.45,
+    "critic_entropy": 0.0,
+    "tau": 0.1,
+}
 _DDQN = _REPLAY | {"learning_rate": 3e-4, "target_interval": 50, "explore_probability": {"end": 0.1, "updates": 2000}}
 _PPO: dict[str, Any] = {
     "activation": "relu",
@@ -30,8 +48,10 @@ _PPO: dict[str, Any] = {
 }
 
 
-def tuned_settings(algorithm_id: str) -> dict[str, Any]:
-    """The settings for an algorithm, which are none for most."""
+def tuned_settings(algorithm_id: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings for an algorithm under the environment's options. Most algorithms have none."""
     if algorithm_id in ("sac", "sac-per", "sac-adper"):
-        return _SAC
+        given = {key: value for key, value in options.items() if normal_key(key) in ("noise", "filter")}
+        conditions = ModeDecisionOptions.parse(given, prefix="env")
+        return _SAC_IN_HEAVY_NOISE if conditions.noise > HEAVY_NOISE and not conditions.filter else _SAC
     return {"ddqn": _DDQN, "ppo": _PPO}.get(algorithm_id, {})

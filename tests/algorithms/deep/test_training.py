@@ -135,6 +135,8 @@ def test_an_environment_brings_its_own_settings():
     config = DDQNConfig().training(batch_size=7)
     assert (config.gamma, config.environment(MODES).gamma, config.batch_size) == (0.99, 0.9, 7)
     assert config.training(gamma=0.5).settings.gamma == 0.5
+    heavy = [SACADPERConfig().environment(MODES, env_config={"noise": 1.5, "filter": each}) for each in (False, True)]
+    assert [config.layer_norm for config in heavy] == [True, False]
     assert DDQNConfig().update_from_dict({"env": MODES}).settings.huber_threshold == 0.25
 
 
