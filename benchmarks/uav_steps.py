@@ -1,6 +1,6 @@
 """`python -m benchmarks.uav_steps`: the steps that `dgql` and `factored-q` need to reach 99% of the optimum.
 
-Default settings and scenario, seeds 0 to 9. A run counts at the first exact score that reaches it.
+The default scenario, seeds 0 to 9. A run counts at the first exact score that reaches it.
 """
 
 import math
@@ -12,13 +12,19 @@ from jamlab.envs import make_evaluator
 from jamlab.runtime import start_ray
 
 ENV, SEEDS, SHARE = "jamlab/UavNetwork-v0", range(10), 0.99
-LEARNERS = {"dgql": (DGQLConfig, 2000), "factored-q": (FactoredQConfig, 50)}  # with the steps between scores
+LEARNERS = {  # the config, its changed settings, and the steps between scores
+    "factored-q": (FactoredQConfig, {}, 50),
+    "dgql": (DGQLConfig, {}, 2000),
+    "dgql, always exploring": (DGQLConfig, {"exploit_probability": 0}, 1000),
+}
 MOST_SCORES = 200
 
 
-def steps_needed(config: type, every: int, task: str, seed: int) -> float:
+def steps_needed(config: type, settings: dict[str, float], every: int, task: str, seed: int) -> float:
     evaluator = make_evaluator(ENV, {"task": task})
-    algorithm = config().environment(ENV, env_config={"task": task}).debugging(seed=seed).build_algo()
+    algorithm = (
+        config().environment(ENV, env_config={"task": task}).training(**settings).debugging(seed=seed).build_algo()
+    )
     try:
         for steps in range(every, every * MOST_SCORES + 1, every):
             algorithm.train_until(steps)
@@ -33,8 +39,8 @@ if __name__ == "__main__":
     start_ray(cpus=1)
     for task in ("ranging", "localisation"):
         medians = []
-        for name, (config, every) in LEARNERS.items():
-            steps = [steps_needed(config, every, task, seed) for seed in SEEDS]
+        for name, learner in LEARNERS.items():
+            steps = [steps_needed(*learner, task, seed) for seed in SEEDS]
             medians.append(np.median(steps))
-            print(f"{task:13} {name:11} median {medians[-1]:,.0f}, from {min(steps):,} to {max(steps):,}", flush=True)
-        print(f"{task:13} gain {medians[0] / medians[1]:.0f} times")
+            spread, ratio = f"{min(steps):,} to {max(steps):,}", medians[-1] / medians[0]
+            print(f"{task:13} {name:23} median {medians[-1]:,.0f} ({spread}): {ratio:.0f} times", flush=True)
