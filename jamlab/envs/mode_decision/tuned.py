@@ -46,12 +46,14 @@ _PPO: dict[str, Any] = {
     "gae_lambda": 0.5,
     "entropy_bonus": 0.05,
 }
+# While pulses show the state, one-step advantages keep the +10 out. In heavy noise they are biased, and do worse.
+_PPO_IN_LIGHT_NOISE = _PPO | {"gae_lambda": 0.0, "learning_rate": 6e-3, "batch_size": 250}
 
 
 def tuned_settings(algorithm_id: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The settings for an algorithm under the environment's options. Most algorithms have none."""
+    given = {key: value for key, value in options.items() if normal_key(key) in ("noise", "filter")}
+    conditions = ModeDecisionOptions.parse(given, prefix="env")
     if algorithm_id in ("sac", "sac-per", "sac-adper"):
-        given = {key: value for key, value in options.items() if normal_key(key) in ("noise", "filter")}
-        conditions = ModeDecisionOptions.parse(given, prefix="env")
         return _SAC_IN_HEAVY_NOISE if conditions.noise > HEAVY_NOISE and not conditions.filter else _SAC
-    return {"ddqn": _DDQN, "ppo": _PPO}.get(algorithm_id, {})
+    return {"ddqn": _DDQN, "ppo": _PPO if conditions.noise > HEAVY_NOISE else _PPO_IN_LIGHT_NOISE}.get(algorithm_id, {})

@@ -77,3 +77,10 @@ def test_ppo_by_import_path_takes_both_kinds_of_names(build):
     config = build({}, settings | {"model_config": {"fcnet_activation": "elu"}})[1].config
     assert (config.lr, config.epochs, config.model_config["fcnet_hiddens"]) == (0.02, 3, [5])
     assert config.model_config["fcnet_activation"] == "elu"
+
+
+def test_the_radar_tunes_ppo_unless_the_user_does():
+    config = PPOConfig().training(gamma=0.99).environment("jamlab/ModeDecision-v0")
+    assert (config.gamma, config.lambda_, config.activation) == (0.99, 0, "relu")
+    assert config.environment(env_config={"noise": 1.5}).lambda_ == 0.5
+    assert config.environment("CartPole-v1").lambda_ == 0.95
