@@ -92,7 +92,7 @@ def _covering(parts: Sequence[Any]) -> gymnasium.Space:
     if not isinstance(first, spaces.Box):
         return first
     low, high = np.min([each.low for each in parts], axis=0), np.max([each.high for each in parts], axis=0)
-    box = spaces.Box(low, high, dtype=np.dtype(first.dtype).type)
+    box = spaces.Box(low, high, dtype=low.dtype.type)
     added = [{name: value for name, value in vars(each).items() if name not in vars(box)} for each in parts]
     if len({pickle.dumps(pickle.loads(pickle.dumps(each))) for each in added}) > 1:
         return box
