@@ -77,7 +77,8 @@ def solve_game(arena: Network) -> Minimax:
 
     step, first, second = np.indices((arena.steps, *(ghz.shape[1] for ghz in arena.sighted_ghz)))
     row = ((step * shown[0] + first % shown[0]) * shown[1] + second % shown[1]).ravel()
-    tables = (np.reshape(table[::-1], (-1, cells, classes, pairs.shape[1])) for table in (actions, chances))
+    shape = -1, cells, classes, pairs.shape[1]
+    tables = np.stack(actions[::-1]).reshape(shape), np.stack(chances[::-1]).reshape(shape)
     return Minimax(float(value[arena.start_cell]), arena.actions.size, row, *tables)
 
 
