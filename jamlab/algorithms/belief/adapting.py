@@ -23,6 +23,7 @@ class AdaptingPolicy(BeliefPolicy):
     kind = "adapting-belief"
     learns = True
     _trackers: list[ChangeTracker] | None = None
+    _lengths: NDArray[np.int64]  # of each run's last mission
 
     def begin_run(self, seed: int = 0) -> None:
         self._trackers = None
@@ -34,7 +35,7 @@ class AdaptingPolicy(BeliefPolicy):
         if self._trackers is None or len(self._trackers) != episodes:
             self._start_runs(episodes)
         else:
-            for run in np.flatnonzero(self._lengths):
+            for run in np.flatnonzero(self._lengths).tolist():
                 self._learn(run)
         self._pulses: list[NDArray[np.float32]] = []
         self._taken = [np.zeros(episodes, np.int64)]  # the action that led to each pulse

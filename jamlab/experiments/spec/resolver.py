@@ -51,9 +51,9 @@ class Resolver:
             if (pair := content_hash([spec.env, spec.algorithm])) not in self._checked:
                 check_pairing(spec.env, spec.algorithm)
                 self._checked.add(pair)
-            identity, code = setting_identity(spec), {}
-            for env in (spec.env, *spec.evaluate_on.values()):
-                code |= self.code.hashes(env, spec.algorithm)
+            identity, code = setting_identity(spec), self.code.hashes(spec.env, spec.algorithm)
+            for env in spec.evaluate_on.values():
+                code = code | self.code.hashes(env, spec.algorithm)
             defaults = {"env": env_defaults(spec.env["id"]), "algorithm": algorithm_defaults(spec.algorithm["id"])}
         return [
             replace(spec, seed=seed, key=trial_key(identity, seed, code), code=code, defaults=defaults)
