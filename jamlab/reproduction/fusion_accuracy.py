@@ -142,6 +142,8 @@ def _repetitions(job: Job, full: int) -> int:
 def _scores(job: Job, design: Design, method: str, repetitions: int, **options: Any) -> Scores:
     """Every method sees the same data sets. Only the paper's result depends on the number of draws."""
     options |= {"link": "logit"} if method == "paper" else {"link": "logit", "draws": 500, "burn_in": 200}
+    if method in ("robust", "reference-only", "pooled"):  # a mean curve needs fewer draws than a verdict's tails
+        options |= {"chains": 2, "draws": 600, "burn_in": 150, "extensions": 0}
 
     def compute() -> dict[str, Array]:
         ray = None if job.quick else True
