@@ -5,8 +5,9 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -150,6 +151,13 @@ class Tracker:
             self.client.restore_experiment(found.experiment_id)
         return found.experiment_id
 
+    def search(self, tags: Mapping[str, str], experiment_id: str | None = None) -> Iterator[Any]:
+        """The runs with these tags, newest first, in one experiment or in all. The values are ids, not users' text."""
+        everywhere = _pages(self.client.search_experiments)
+        places = [experiment_id] if experiment_id else [each.experiment_id for each in everywhere]
+        condition = " AND ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
+        return _pages(partial(self.client.search_runs, places, condition))
+
     def start_run(self, experiment_id: str, name: str, tags: Mapping[str, str] | None = None) -> str:
         return self.client.create_run(experiment_id, run_name=name, tags=dict(tags or {})).info.run_id
 
@@ -186,6 +194,14 @@ class Tracker:
             self.client.log_artifact(run_id, str(path))
         self.client.set_terminated(run_id)
         return run_id
+
+
+def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+    token = None
+    while True:
+        yield from (page := search(max_results=500, page_token=token))
+        if not (token := page.token):
+            return
 
 
 def _legal(name: str) -> str:
