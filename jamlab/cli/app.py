@@ -5,7 +5,19 @@ from collections.abc import Callable
 
 import typer
 
-from jamlab.cli import check, cluster, designs, evaluate, experiments, fuse, outputs, reproduce, scenario, trials
+from jamlab.cli import (
+    check,
+    cluster,
+    designs,
+    evaluate,
+    experiments,
+    fuse,
+    housekeeping,
+    outputs,
+    reproduce,
+    scenario,
+    trials,
+)
 from jamlab.cli.common import OnceOnlyCommand
 from jamlab.errors import InputError, RunError
 from jamlab.runtime.collector import collect_rarely
@@ -29,6 +41,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "compare": trials.compare,
     "scenario": scenario.scenario,
     "list": experiments.list_shipped,
+    "status": housekeeping.status,
+    "delete": housekeeping.delete,
     "report": outputs.report,
     "export": outputs.export,
     "ui": outputs.ui,

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jamlab.experiments.evaluation.scores import evaluate
     from jamlab.experiments.evaluation.success_records import trials
     from jamlab.experiments.evaluation.whole_sweep import evaluate_sweep
+    from jamlab.experiments.housekeeping import delete, status
     from jamlab.experiments.reporting.page import report
     from jamlab.experiments.results import (
         Comparison,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         SuccessRecords,
         SweepEvaluation,
         SweepResult,
+        SweepStatus,
         TrainResult,
         TrialResult,
     )
@@ -40,17 +42,20 @@ __all__ = [
     "SuccessRecords",
     "SweepEvaluation",
     "SweepResult",
+    "SweepStatus",
     "TrainResult",
     "TrialResult",
     "check_algorithm",
     "check_evaluator",
     "compare",
+    "delete",
     "evaluate",
     "evaluate_sweep",
     "load_experiment",
     "report",
     "shipped_experiments",
     "solve",
+    "status",
     "sweep",
     "train",
     "trials",

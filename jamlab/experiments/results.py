@@ -110,6 +110,20 @@ class SweepResult(_Remarks):
     winner: NotRequired[str | None]
 
 
+class SweepStatus(TypedDict):
+    """A sweep or single run on disk. `progress` is the share of its steps done; `ended` includes `failed`."""
+
+    name: str
+    folder: str
+    state: Literal["running", "finished", "interrupted", "damaged"]
+    trials: int
+    ended: int
+    failed: int
+    progress: float
+    bytes: int
+    last_change: str
+
+
 class _Benchmarks(TypedDict):
     optimal_return: float | None
     optimum_is_upper_bound: bool

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import itertools
 import math
 import platform
 import tempfile
@@ -97,6 +98,19 @@ class Trial:
         self.record |= {"status": RUNNING, "error": None}
         if not state:
             self._add_point({}, final=False)
+        elif self._trainee.env_steps < self.spec.steps:
+            self._reopen()
+
+    def _reopen(self) -> None:
+        """Leave the record as this trial would have it here, if the state is that of a shorter one."""
+        every, curve = self.spec.score_every, self.record["curve"]
+        due = [row for before, row in itertools.pairwise(curve) if row["step"] // every > before["step"] // every]
+        self.record["curve"] = [curve[0], *due]
+        if self.record["scores"] and due and due[-1] is curve[-1]:  # it was scored as a final policy is
+            others = {name: value for name, value in curve[-1].items() if name not in self.record["scores"]}
+            self.record["curve"][-1] = others | score_point(self.spec, self._trainee.export_policy(), final=False)
+        self.record["scores"] = {}
+        self.record.pop("behaviour", None)
 
     def _train(self, until: float) -> Iterator[Update]:
         spec, trainee, seconds = self.spec, self._trainee, self.checkpoint_seconds

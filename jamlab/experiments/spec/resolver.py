@@ -18,11 +18,11 @@ from jamlab.experiments.spec.experiment import Experiment, Range
 from jamlab.experiments.spec.identity import setting_identity, trial_key
 from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.sections import split_id
-from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.experiments.spec.trial import TrialSpec, default_score_every
 from jamlab.files import content_hash, to_json
 from jamlab.settings import normal_key, same
 
-CURVE_POINTS, MAX_CURVE_POINTS = 25, 100_000
+MAX_CURVE_POINTS = 100_000
 
 
 class Resolver:
@@ -69,7 +69,7 @@ class Resolver:
             steps = Experiment.parse({"steps": given["steps"]}).steps
             if steps is None:
                 raise InputError("steps: is required")
-            score_every = self.experiment.score_every or -(-steps // CURVE_POINTS)
+            score_every = self.experiment.score_every or default_score_every(steps)
             if steps / score_every > MAX_CURVE_POINTS:
                 raise InputError(f"score_every: gives more than {MAX_CURVE_POINTS:,} points on a curve")
         spec = TrialSpec(env, algorithm, steps, score_every, 0, json.loads(to_json(dict(params))))

@@ -1,10 +1,16 @@
 """A trial, fully resolved."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jamlab.experiments.spec.labels import label
-from jamlab.files import slug
+from jamlab.files import slug, to_json
+
+CURVE_POINTS = 25
+
+
+def default_score_every(steps: int) -> int:
+    return -(-steps // CURVE_POINTS)
 
 
 @dataclass(frozen=True)
@@ -29,3 +35,7 @@ class TrialSpec:
     @property
     def folder_name(self) -> str:
         return f"{slug(label(self.params) or self.algorithm['id'])}-seed{self.seed}-{self.key}"
+
+    def settings_text(self) -> str:
+        """Equal for the seeds of one setting. Far cheaper than its identity, so it is the key for caching that."""
+        return to_json(vars(replace(self, seed=0, params={}, key="", code={}, defaults={})))

@@ -1,6 +1,7 @@
 """Which folder a command belongs in: one that holds the same settings and code, or a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from jamlab.experiments.spec.identity import setting_identity
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.experiments.store.shorter import ShorterTrials, Stored
 from jamlab.experiments.store.sweep_folder import UNUSED, SweepFolder
 from jamlab.files import content_hash, slug
 from jamlab.notices import notify
 from jamlab.settings import canonical, normal_key, same
 
 MOST_NAMED = 4
+_HASH = "[0-9a-f]" * 10
 
 
 @dataclass
@@ -45,14 +48,15 @@ def find_folder(
     stem = slug(experiment.name) + "-run" * single
     settings = sorted({setting_identity(spec) for spec in specs if spec.seed == specs[0].seed})
     asked = specs[0].seed if single else experiment.search and _shape(experiment)
-    new = SweepFolder(out / f"{stem}-{content_hash([experiment.name, settings, asked, canonical(code)], 10)}")
-    folders = [SweepFolder(path) for path in out.glob(f"{stem}-{'[0-9a-f]' * 10}")]
+    shorter = ShorterTrials(_trials_named(experiment.name, out, same_code))
+    new = SweepFolder(out / f"{stem}-{content_hash([experiment.name, settings, asked, canonical(code)], 10)}", shorter)
+    folders = [SweepFolder(path) for path in out.glob(f"{stem}-{_HASH}")]
     matches = []
     for sweep in sorted(folders, key=SweepFolder.last_use, reverse=True):
         if match := _match(sweep, resolver, specs[0] if single else None, code):
             if not match.files and (same_code or not match.code):
                 _carry_on(match, resolver, specs)
-                return SweepFolder(sweep.path)
+                return SweepFolder(sweep.path, shorter)
             matches.append(match)
     if matches and not new.path.exists():
         latest = matches[0]
@@ -62,6 +66,17 @@ def find_folder(
             f"so this starts afresh in {new.path.name}.{'' if latest.files else advice}"
         )
     return new
+
+
+def _trials_named(name: str, out: Path, same_code: bool) -> Iterator[Stored]:
+    """Of every sweep and single run of this experiment, the latest first."""
+    folders = [SweepFolder(path) for kind in ("", "-run") for path in out.glob(f"{slug(name)}{kind}-{_HASH}")]
+    for sweep in sorted(folders, key=SweepFolder.last_use, reverse=True):
+        with suppress(InputError, OSError):
+            sweep.read()
+            if sweep.manifest.get("experiment", {}).get("name") == name:
+                accepted = None if same_code else sweep.manifest.get("code", {})
+                yield from ((folder, spec, accepted) for folder, spec in sweep.stored())
 
 
 def _match(sweep: SweepFolder, resolver: Resolver, single: TrialSpec | None, code: dict[str, str]) -> _Match | None:

@@ -19,6 +19,7 @@ from jamlab.experiments.spec.identity import setting_identity
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.formats import read_stored, write_stored
 from jamlab.experiments.store.repair import make_ready
+from jamlab.experiments.store.shorter import ShorterTrials
 from jamlab.experiments.store.trial_folder import CONFIG, RECORD, SOURCE, TrialFolder
 from jamlab.files import remove_drafts, set_aside, to_json, write_atomically
 
@@ -26,6 +27,7 @@ MANIFEST = "sweep.json"
 STAGES = ("trials", "finals")
 UNUSED = "unused"  # in place of a hash: the same code may also do without this file
 _SPARE = ".sweep.json"  # nothing else holds the MLflow id and a search's suggestions
+_LOCK = ".lock"
 _REQUIRED = ("id", "trials", "finals", "suggestions")
 
 
@@ -35,10 +37,11 @@ class SweepFolder:
     Its `code` has, for each of the user's files, the hashes that count as the same code.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, shorter: ShorterTrials | None = None) -> None:
         self.path, self.root = path, path / "trials"
         self.manifest: dict[str, Any] = {"id": uuid.uuid4().hex, "trials": [], "finals": [], "suggestions": []}
         self._identities: dict[str, str] = {}
+        self._shorter = shorter or ShorterTrials()
 
     @classmethod
     def open(cls, path: Path) -> "SweepFolder":
@@ -59,11 +62,20 @@ class SweepFolder:
         used = max((path.stat().st_mtime for path in self.path.glob("*sweep.json")), default=0.0)
         return any(self.root.glob(f"*/{RECORD}")), used
 
+    def is_running(self) -> bool:
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # nothing runs in a folder that cannot be written
+            return False
+
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Hold the folder for one driver, and pick up where the last one stopped."""
         self.root.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", timeout=0)
+        lock = FileLock(self.path / _LOCK, timeout=0.5)  # longer than `is_running` holds it
         try:
             lock.acquire()
         except Timeout:
@@ -89,8 +101,8 @@ class SweepFolder:
     def settings(self) -> Iterator[TrialSpec]:
         """One stored trial of each setting that any command has asked for."""
         seen = set()
-        for _, spec in self._stored():
-            if (text := _settings_text(spec)) not in seen:
+        for _, spec in self.stored():
+            if (text := spec.settings_text()) not in seen:
                 seen.add(text)
                 yield spec
 
@@ -101,6 +113,8 @@ class SweepFolder:
             folder = self._index.setdefault(
                 (self._identity(spec), spec.seed), TrialFolder(self.root / spec.folder_name)
             )
+            if not (folder.path / CONFIG).exists() and not (folder.path / RECORD).exists():
+                self._shorter.give_head_start(folder, spec)
             self._write_config(folder, spec)
             make_ready(folder)
             self._write_source(folder, spec, code)
@@ -117,7 +131,7 @@ class SweepFolder:
     def folders(self, stage: str) -> list[TrialFolder]:
         return [TrialFolder(self.root / name) for name in dict.fromkeys(self.manifest[stage])]
 
-    def _stored(self) -> Iterator[tuple[TrialFolder, TrialSpec]]:
+    def stored(self) -> Iterator[tuple[TrialFolder, TrialSpec]]:
         for path in sorted(self.root.glob(f"*/{CONFIG}")):
             with suppress(DamagedFile):
                 yield (folder := TrialFolder(path.parent)), folder.spec()
@@ -126,13 +140,13 @@ class SweepFolder:
     def _index(self) -> dict[tuple[str, int], TrialFolder]:
         """By identity and not by name, since names hold labels, and the keys of the release that made them."""
         index: dict[tuple[str, int], TrialFolder] = {}
-        for folder, spec in self._stored():
+        for folder, spec in self.stored():
             with suppress(InputError):  # a case that was dropped, with a module that is gone
                 index.setdefault((self._identity(spec), spec.seed), folder)
         return index
 
     def _identity(self, spec: TrialSpec) -> str:
-        if (text := _settings_text(spec)) not in self._identities:
+        if (text := spec.settings_text()) not in self._identities:
             self._identities[text] = setting_identity(upgraded(spec))
         return self._identities[text]
 
@@ -159,5 +173,9 @@ class SweepFolder:
             write_atomically(path, archive)
 
 
-def _settings_text(spec: TrialSpec) -> str:
-    return to_json(vars(replace(spec, seed=0, params={}, key="", code={}, defaults={})))
+def sweeps_in(folder: Path) -> list[SweepFolder]:
+    """Those in an output folder, or else the one that `folder` is. Their manifests are not read yet."""
+    # With `trials`, since a file of the manifest's name may be the user's, such as saved `--json` output.
+    candidates = [folder, *sorted(path.parent for path in folder.glob("*/trials"))]
+    sweeps = [SweepFolder(path) for path in candidates if any((path / name).exists() for name in (MANIFEST, _SPARE))]
+    return [sweep for sweep in sweeps if sweep.root.is_dir()]

@@ -1,0 +1,59 @@
+"""The commands that look after an output folder."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jamlab.cli.common import DEFAULT_OUT, JsonOption, print_json, print_table, say
+
+
+def status(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", envvar="JAMLAB_OUT", help="The output folder, or one sweep's.")
+    ] = DEFAULT_OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """List the sweeps, with their progress and disk use."""
+    from rich.filesize import decimal
+
+    from jamlab import experiments
+
+    sweeps = experiments.status(folder)
+    rows = [
+        [
+            each["folder"],
+            each["state"],
+            f"{each['ended']} of {each['trials']}" + f", {each['failed']} failed" * bool(each["failed"]),
+            f"{int(100 * each['progress'])}%",
+            decimal(each["bytes"]),
+            each["last_change"][:16].replace("T", " "),
+        ]
+        for each in sweeps
+    ]
+    if rows:
+        print_table(["folder", "state", "trials ended", "steps", "disk", "last change"], rows, as_json)
+    else:
+        say(f"{folder} holds no sweep.", as_json)
+    if as_json:
+        print_json({"sweeps": sweeps})
+
+
+def delete(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweeps' folders, as `status` lists them.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Delete sweeps and their MLflow runs, after asking."""
+    from rich.filesize import decimal
+
+    from jamlab.experiments import housekeeping
+
+    paths = list(dict.fromkeys(housekeeping.deletable(folder).path for folder in folders))
+    for path in paths:
+        [each] = housekeeping.status(path)
+        say(f"{path}: {each['state']}, {each['ended']} of {each['trials']} trials ended, {decimal(each['bytes'])}")
+    if not yes:
+        typer.confirm("Delete for good, with every file inside and the MLflow runs?", abort=True)
+    for path in paths:
+        housekeeping.delete(path)
+        say(f"Deleted {path}")

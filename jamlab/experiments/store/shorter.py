@@ -1,0 +1,65 @@
+"""Starting a trial from the checkpoint of one that differs only in having fewer steps."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from jamlab.errors import InputError
+from jamlab.experiments.spec.earlier import upgraded
+from jamlab.experiments.spec.identity import setting_identity
+from jamlab.experiments.spec.trial import TrialSpec, default_score_every
+from jamlab.experiments.store.trial_folder import STATE, TrialFolder
+from jamlab.files import replacing
+from jamlab.notices import notify
+
+# A stored trial, and for each of the user's files the hashes that count as its code; None if any code does.
+Stored = tuple[TrialFolder, TrialSpec, Mapping[str, Sequence[str]] | None]
+
+
+class ShorterTrials:
+    """`stored` is read when the first new trial asks, so a sweep that only resumes pays nothing."""
+
+    def __init__(self, stored: Iterable[Stored] = ()) -> None:
+        self._unread = iter(stored)
+        self._by_seed: dict[int, list[Stored]] = defaultdict(list)
+        self._identities: dict[str, str] = {}
+
+    def give_head_start(self, folder: TrialFolder, spec: TrialSpec) -> None:
+        """Copy the state of the longest such trial, if there is one, into a new trial's folder."""
+        for each in self._unread:
+            self._by_seed[each[1].seed].append(each)
+        shorter = (each for each in self._by_seed[spec.seed] if each[1].steps < spec.steps)
+        for source, stored, accepted in sorted(shorter, key=lambda each: -each[1].steps):
+            # The state may have been deleted to make room, and a dropped case may name a module that is gone.
+            with suppress(FileNotFoundError, InputError):
+                if _has_the_points(stored, spec) and _same_code(stored, accepted, spec) and self._alike(stored, spec):
+                    with (source.path / STATE).open("rb") as state, replacing(folder.path / STATE) as copy:
+                        shutil.copyfileobj(state, copy)
+                    home = source.path.parents[1].name
+                    notify(f"Trials carry on from their checkpoints in {home}, whose shorter results stay.")
+                    return
+
+    def _alike(self, stored: TrialSpec, spec: TrialSpec) -> bool:
+        return self._identity(stored) == self._identity(spec)
+
+    def _identity(self, spec: TrialSpec) -> str:
+        endless = replace(spec, steps=0, score_every=0)
+        if (text := endless.settings_text()) not in self._identities:
+            self._identities[text] = setting_identity(upgraded(endless))
+        return self._identities[text]
+
+
+def _has_the_points(stored: TrialSpec, spec: TrialSpec) -> bool:
+    """Past steps cannot be scored again, so a `score_every` that the user chose must fall on the stored points."""
+    if spec.score_every == default_score_every(spec.steps):
+        return stored.score_every <= spec.score_every
+    return spec.score_every % stored.score_every == 0
+
+
+def _same_code(stored: TrialSpec, accepted: Mapping[str, Sequence[str]] | None, spec: TrialSpec) -> bool:
+    return accepted is None or (
+        stored.code.keys() == spec.code.keys()
+        and all(digest in accepted.get(name, ()) for name, digest in spec.code.items())
+    )
