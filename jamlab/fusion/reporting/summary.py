@@ -72,6 +72,7 @@ def summarise(fitted: Fitted) -> Summary:
         describe(fitted.estimated_bounds.get(name, np.array([fixed])))
         for name, fixed in zip(("floor", "ceiling"), settings.bounds, strict=True)
     )
+    quoted = needed if math.isfinite(needed) or ceiling["median"] <= settings.rate else if_reached
     summary: Summary = {
         "format": RESULT_FORMAT,
         "method": settings.method,
@@ -109,10 +110,7 @@ def summarise(fitted: Fitted) -> Summary:
             "draws": curves.alpha.size,
             "extensions": fitted.diagnostics.extensions,
         },
-        "warnings": [
-            str(flag)
-            for flag in flags_of(fitted, needed if math.isfinite(needed) else if_reached, [level for level, _ in asked])
-        ],
+        "warnings": [str(flag) for flag in flags_of(fitted, quoted, [level for level, _ in asked])],
         "left_out": fitted.records.left_out,
         "priors": fitted.fit.priors,
         "settings": settings.model_dump(),
