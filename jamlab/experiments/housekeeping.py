@@ -37,8 +37,7 @@ def delete(folder: Path | str) -> None:
 
     with (sweep := deletable(folder)).claim():
         delete_runs(sweep)  # first: the folder holds the id that finds them
-        shutil.rmtree(sweep.root)
-    shutil.rmtree(sweep.path)
+        shutil.rmtree(sweep.path)
 
 
 def deletable(folder: Path | str) -> SweepFolder:
