@@ -74,7 +74,7 @@ class BenchAlgorithm(SafeStart):
         self.steps_per_iteration = self.config.steps_per_iteration
         self.env_steps = self.updates = 0
         self._curves: dict[str, float] = {}
-        self._global_random = global_random_state()  # as RLlib seeded it
+        self.global_random = global_random_state()  # as RLlib seeded it
         self._evaluation_runner: Any = None
 
     def learn(self, steps: int) -> dict[str, float]:
@@ -97,12 +97,12 @@ class BenchAlgorithm(SafeStart):
     def training_step(self) -> None:
         before, others = self.env_steps, global_random_state()
         # Users' environments and networks draw from the global generators, and so does whatever runs in between.
-        set_global_random_state(self._global_random)
+        set_global_random_state(self.global_random)
         try:
             with small_network_mode(int(self.config.num_cpus_for_main_process) or 1):
                 self._curves = self.learn(self.steps_per_iteration)
         finally:
-            self._global_random = global_random_state()
+            self.global_random = global_random_state()
             set_global_random_state(others)
         ended, logged = zip(
             *self.on_runners(lambda runner: (runner.take_episodes(), runner.get_metrics())), strict=True
@@ -154,12 +154,12 @@ class BenchAlgorithm(SafeStart):
         """A copy of the state that RLlib's own checkpoints leave out."""
         runners = self.on_runners(lambda runner: (runner.worker_index, runner.snapshot()))
         counts = {"env_steps": self.env_steps, "updates": self.updates}
-        return {"format": STATE_FORMAT, **counts, "runners": dict(runners), "global_random": self._global_random}
+        return {"format": STATE_FORMAT, **counts, "runners": dict(runners), "global_random": self.global_random}
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         if snapshot["format"] > STATE_FORMAT:
             raise RunError(f"the checkpoint has format version {snapshot['format']}; upgrade jamlab to open it")
-        self._global_random = snapshot.get("global_random", self._global_random)
+        self.global_random = snapshot.get("global_random", self.global_random)
         self.env_steps, self.updates, runners = snapshot["env_steps"], snapshot["updates"], snapshot["runners"]
         self.on_runners(lambda runner: runner.worker_index in runners and runner.restore(runners[runner.worker_index]))
 

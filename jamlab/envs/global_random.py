@@ -2,23 +2,28 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+GENERATORS = ("python", "numpy", "torch")
 
-def global_random_state() -> dict[str, Any]:
-    """The state of Python's and NumPy's global generators, and of Torch's if it is loaded."""
-    state: dict[str, Any] = {"python": random.getstate(), "numpy": np.random.get_state()}  # noqa: NPY002
-    return state | ({"torch": torch.get_rng_state()} if (torch := sys.modules.get("torch")) else {})
+
+def global_random_state(generators: Sequence[str] = GENERATORS) -> dict[str, Any]:
+    """The states of these global generators. Torch's is left out unless it is loaded."""
+    getters: dict[str, Any] = {"python": random.getstate, "numpy": np.random.get_state}
+    getters |= {"torch": torch.get_rng_state} if (torch := sys.modules.get("torch")) else {}
+    return {name: getters[name]() for name in generators if name in getters}
 
 
 def set_global_random_state(state: dict[str, Any]) -> None:
     """Put back what `global_random_state` returned."""
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])  # noqa: NPY002
+    if "python" in state:
+        random.setstate(state["python"])
+    if "numpy" in state:
+        np.random.set_state(state["numpy"])  # noqa: NPY002
     if "torch" in state:
         sys.modules["torch"].set_rng_state(state["torch"])
 

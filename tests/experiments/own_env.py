@@ -34,6 +34,8 @@ class Guess(gymnasium.Env):
         if self.fault == "score" and self.steps == 1 and Guess.most_steps > 100:  # in a scoring episode
             reward = np.nan
         if self.steps == 120:
+            if self.fault == "die":
+                print("my seed is", self.np_random_seed)
             if self.fault == "raise":
                 raise ValueError("<b>broken</b>")
             if self.fault == "exit":

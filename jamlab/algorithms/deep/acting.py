@@ -54,7 +54,7 @@ class _CompiledPolicy(EncodedPolicy):
         self._network, self._layer_norm = (stack.weights.numpy(force=True), stack.sizes), stack.layer_norm
 
     def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
-        return dense_kernels.forward(*self._network, inputs, self._layer_norm, False)[0][0]
+        return dense_kernels.forward(*self._network, inputs[None], self._layer_norm, False)[0][0]
 
 
 class _Exploring:

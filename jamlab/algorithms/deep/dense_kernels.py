@@ -1,5 +1,6 @@
 """ReLU networks on a CPU, forward and backward, compiled around BLAS.
 
+Inputs are (seeds, batch, features), and the networks, one a row of `weights`, are shared out evenly among the seeds.
 Inside, the batch is the last axis and each layer's input ends in a row of ones, which meets the biases.
 """
 
@@ -16,16 +17,16 @@ def forward(
     weights: Floats, sizes: NDArray[np.int64], inputs: Floats, layer_norm: bool, keep: bool
 ) -> tuple[Floats, Floats, Floats]:
     """The outputs, as (networks, batch, outputs), and the two records that `backward` needs if `keep` is set."""
-    count, batch, rows = len(weights), len(inputs), sizes[:-1].sum() + len(sizes) - 1
+    count, batch, rows = len(weights), inputs.shape[1], sizes[:-1].sum() + len(sizes) - 1
     activations = np.empty((count if keep else 1, rows, batch), np.float32)
     normalised = np.empty((len(activations), rows if layer_norm else 0, batch), np.float32)
     outputs = np.empty((count, batch, sizes[-1]), np.float32)
     for network in range(count):
         record, row, offset = network if keep else 0, 0, 0
-        if record == network:
-            for feature in range(sizes[0]):
-                for item in range(batch):
-                    activations[record, feature, item] = inputs[item, feature]
+        seed = network * len(inputs) // count
+        for feature in range(sizes[0]):
+            for item in range(batch):
+                activations[record, feature, item] = inputs[seed, item, feature]
         for depth in range(len(sizes) - 1):
             width, size = sizes[depth] + 1, sizes[depth + 1]
             layer = weights[network, offset : offset + size * width].reshape(size, width)
@@ -54,12 +55,12 @@ def backward(
     normalised: Floats,
     output_gradients: Floats,
     for_weights: bool,
-    for_inputs: bool,
+    for_inputs: int,
 ) -> tuple[Floats, Floats]:
-    """The gradients of the weights and of the inputs. One that is not asked for is empty."""
+    """The gradients of the weights and of the inputs, if `for_inputs` gives the number of seeds. Others are empty."""
     count, rows, batch = activations.shape
     weight_gradients = np.empty((count if for_weights else 0, weights.shape[1]), np.float32)
-    input_gradients = np.zeros((sizes[0] if for_inputs else 0, batch), np.float32)
+    input_gradients = np.zeros((for_inputs, sizes[0], batch), np.float32)
     scratch = np.empty((2, sizes.max() + 1, batch), np.float32)
     for network in range(count):
         row, offset = rows, weights.shape[1]
@@ -79,12 +80,12 @@ def backward(
             np.dot(weights[network, offset : offset + size * width].reshape(size, width).T, delta, below)
             delta = below[:-1]
             if not depth:
-                input_gradients += delta
+                input_gradients[network * for_inputs // count] += delta
                 break
             _gate(delta.reshape(-1), source.reshape(-1))
             if normalised.size:
                 _normalise_backward(delta, normalised[network, row : row + width])
-    return weight_gradients, input_gradients.T
+    return weight_gradients, input_gradients.transpose(0, 2, 1)
 
 
 @numba.njit(cache=True)

@@ -79,7 +79,7 @@ class ReplayLearner(TorchLearner):
         self.td_errors = values.detach() - targets
         losses = nn.functional.huber_loss(values, targets.expand_as(values), "none", self._huber_threshold)
         loss = (losses * (weights * self._batch_share)).sum()
-        self.record(critic_loss=loss.item() * targets.numel() / values.numel())
+        self.record(critic_loss=loss.detach() * (targets.numel() / values.numel()))
         return loss
 
     def batch_mean(self, terms: Tensor) -> Tensor:
@@ -106,17 +106,25 @@ class ReplayLearner(TorchLearner):
         Returns:
             The loss.
         """
+        self.before_gradient_based_update(timesteps=timesteps)
+        losses = self.losses_of(batch)
+        self.take_step(self.compute_gradients(losses), timesteps)
+        return losses[DEFAULT_MODULE_ID].item()
+
+    def losses_of(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The module's forward pass, and `compute_losses`."""
         if self._device.type != "cpu":
             batch = {name: column.to(self._device) for name, column in batch.items()}
         self.td_errors = None
-        self.before_gradient_based_update(timesteps=timesteps)
         outputs = self.networks.forward_train(batch)
         if not self.updates and (missing := [name for name in self._needed_outputs if name not in outputs]):
             raise InputError(f"module: forward_train of {type(self.networks).__name__} gives no {', '.join(missing)}")
-        losses = self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: batch})
-        self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
+        return self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: batch})
+
+    def take_step(self, gradients: dict[Tensor, Tensor], timesteps: dict[str, int]) -> None:
+        """The rest of an update, once its gradients are known."""
+        self.apply_gradients(self.postprocess_gradients(gradients))
         self.after_gradient_based_update(timesteps=timesteps)
-        return losses[DEFAULT_MODULE_ID].item()
 
     def compute_gradients(self, loss_per_module: dict[str, Tensor], **kwargs: Any) -> dict[Tensor, Tensor]:
         parameters = [parameter for parameter in self._params if parameter.requires_grad]

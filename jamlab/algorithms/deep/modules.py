@@ -19,6 +19,7 @@ from jamlab.algorithms.spaces.codec import MASK_KEY
 from jamlab.algorithms.spaces.policy import LOG_DEVIATION_RANGE
 
 Batch = dict[str, Tensor]
+NOISE, NEXT_NOISE = "noise", "next_noise"  # standard normal, for drawing continuous actions
 
 
 class NetworkModule(TorchRLModule, TargetNetworkAPI):
@@ -55,6 +56,10 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
     def acting_network(self) -> nn.Module:
         """The network whose outputs choose the action."""
         raise NotImplementedError
+
+    def draws_for(self, batch: Batch) -> Batch:
+        """The random numbers of `forward_train`, as columns. It draws them itself if the batch lacks them."""
+        return {}
 
     def make_target_networks(self) -> None:
         for network, target in self.get_target_network_pairs():
@@ -133,12 +138,17 @@ class SACModule(NetworkModule):
     def forward_target(self, batch: Batch) -> Batch:
         return {"q": self._values(self.target_critics, batch[Columns.OBS], batch.get(Columns.ACTIONS))}
 
+    def draws_for(self, batch: Batch) -> Batch:
+        like, device = batch[Columns.ACTIONS], self.log_temperature.device
+        return {} if self.choices else {name: torch.randn_like(like, device=device) for name in (NEXT_NOISE, NOISE)}
+
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
         observations, actions = batch[Columns.OBS], batch[Columns.ACTIONS]
         with torch.no_grad():
-            next_probabilities, next_logs, drawn = self._policy(batch[Columns.NEXT_OBS], batch.get(NEXT_MASK_KEY))
+            following = (batch.get(name) for name in (Columns.NEXT_OBS, NEXT_MASK_KEY, NEXT_NOISE))
+            next_probabilities, next_logs, drawn = self._policy(*following)
             next_values = self.forward_target({Columns.OBS: batch[Columns.NEXT_OBS], Columns.ACTIONS: drawn})["q"]
-        probabilities, log_probabilities, drawn = self._policy(observations, batch.get(MASK_KEY))
+        probabilities, log_probabilities, drawn = self._policy(observations, batch.get(MASK_KEY), batch.get(NOISE))
         values = self._values(self.critics, observations, actions)
         if self.choices:
             taken, candidates = self.choices.value_of(values, actions), values.detach()
@@ -154,14 +164,17 @@ class SACModule(NetworkModule):
             "next_q_candidates": next_values,
         }
 
-    def _policy(self, observations: Tensor, allowed: Tensor | None) -> tuple[Tensor, Tensor, Any]:
+    def _policy(self, observations: Any, allowed: Tensor | None, noise: Tensor | None) -> tuple[Tensor, Tensor, Any]:
         """The candidates' probabilities and log probabilities, and the action if one was drawn."""
         outputs = self.actor(observations)
         if self.choices:
             log_probabilities = self.choices.log_probabilities(outputs, allowed)
             return log_probabilities.exp(), log_probabilities, None
         means, log_deviations = outputs.chunk(2, -1)
-        log_deviations, noise = log_deviations.clamp(*LOG_DEVIATION_RANGE), torch.randn_like(means)
+        log_deviations, noise = (
+            log_deviations.clamp(*LOG_DEVIATION_RANGE),
+            torch.randn_like(means) if noise is None else noise,
+        )
         raw = means.addcmul(log_deviations.exp(), noise)
         # The normal density over the slope of tanh, whose logarithm is log 4 + 2 raw - 2 softplus(2 raw)
         constant = noise.square().add_(math.log(32 * math.pi)).mul_(-0.5)
@@ -175,10 +188,5 @@ class SACModule(NetworkModule):
         return critics(torch.cat([observations, actions], -1))
 
     def _values_for_actor(self, observations: Tensor, actions: Tensor) -> Tensor:
-        learned = [parameter for parameter in self.critics.parameters() if parameter.requires_grad]
-        for parameter in learned:
-            parameter.requires_grad = False
-        values = self._values(self.critics, observations, actions)
-        for parameter in learned:
-            parameter.requires_grad = True
-        return values
+        frozen = {name: parameter.detach() for name, parameter in self.critics.named_parameters()}
+        return torch.func.functional_call(self.critics, frozen, torch.cat([observations, actions], -1))

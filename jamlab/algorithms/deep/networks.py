@@ -44,6 +44,8 @@ class DenseStack(nn.Module):
         count: The number of networks, which is the first axis of the outputs. None is one network, without that axis.
     """
 
+    under_vmap = False  # whether it is called for several seeds at once
+
     def __init__(
         self, sizes: Sequence[int], activation: str = "relu", layer_norm: bool = False, count: int | None = None
     ) -> None:
@@ -65,10 +67,7 @@ class DenseStack(nn.Module):
             raise ValueError(f"expected {self.sizes[0]} inputs, not a batch of shape {tuple(inputs.shape)}")
         if self.activation != "relu" or not weights.is_cpu or not weights.dtype == inputs.dtype == torch.float32:
             return self.forward_in_torch(inputs)
-        if torch.is_grad_enabled() and (weights.requires_grad or inputs.requires_grad):
-            return _CompiledStack.apply(weights, inputs, self)
-        arguments = weights.numpy(), self.sizes, _array(inputs), self.layer_norm
-        return torch.from_numpy(dense_kernels.forward(*arguments, False)[0][self.part])
+        return (_OverSeeds.apply if self.under_vmap else _compiled)(weights, inputs, self)
 
     def forward_in_torch(self, inputs: Tensor) -> Tensor:
         """The same function in plain Torch: for any device and activation, and for second derivatives."""
@@ -90,14 +89,49 @@ def draw_weights(stacks: Sequence[DenseStack], generator: torch.Generator | None
             layer.uniform_(-bound, bound, generator=generator)
 
 
+def _compiled(weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
+    """Both tensors may have a leading axis of seeds, which the outputs then have too."""
+    if torch.is_grad_enabled() and (weights.requires_grad or inputs.requires_grad):
+        return _CompiledStack.apply(weights, inputs, stack)
+    return _forward(weights, inputs, stack, keep=False)[0]
+
+
+def _forward(weights: Tensor, inputs: Tensor, stack: DenseStack, keep: bool) -> tuple[Tensor, tuple[Any, ...]]:
+    """The outputs, and the first arguments of `dense_kernels.backward`."""
+    array, rows = _array(weights), _array(inputs)
+    networks, batches = array.reshape(-1, array.shape[-1]), rows.reshape(-1, *rows.shape[-2:])
+    outputs, *records = dense_kernels.forward(networks, stack.sizes, batches, stack.layer_norm, keep)
+    outputs = outputs.reshape(array.shape[:-1] + outputs.shape[1:])[..., stack.part, :, :]
+    return torch.from_numpy(outputs), (networks, stack.sizes, *records)
+
+
+class _OverSeeds(torch.autograd.Function):
+    """Tells `torch.vmap` how to run the kernels. Outside it, a function of this kind is slow to call."""
+
+    @staticmethod
+    def forward(weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
+        raise NotImplementedError
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], weights: Tensor, inputs: Tensor, stack: DenseStack) -> Any:
+        weights, inputs = (
+            each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0) if axis else each
+            for each, axis in zip((weights, inputs), axes, strict=False)
+        )
+        return _compiled(weights, inputs, stack), 0
+
+
 class _CompiledStack(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
-        array = weights.numpy()
-        outputs, *records = dense_kernels.forward(array, stack.sizes, _array(inputs), stack.layer_norm, True)
-        context.stack, context.arguments = stack, (array, stack.sizes, *records)
+        outputs, context.arguments = _forward(weights, inputs, stack, keep=True)
+        context.stack, context.shapes = stack, (weights.shape, inputs.shape)
         context.save_for_backward(weights, inputs)
-        return torch.from_numpy(outputs[stack.part])
+        return outputs
 
     @staticmethod
     def backward(context: Any, output_gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -108,9 +142,11 @@ class _CompiledStack(torch.autograd.Function):
             found = iter(torch.autograd.grad(outputs, sources, output_gradients, create_graph=True))
             return *(next(found) if needed else None for needed in wanted), None
         stacked = _array(output_gradients).reshape(-1, *output_gradients.shape[-2:])
-        gradients = dense_kernels.backward(*context.arguments, stacked, *wanted)
+        seeds = context.shapes[1][:-2].numel()
+        gradients = dense_kernels.backward(*context.arguments, stacked, wanted[0], seeds * wanted[1])
         return *(
-            torch.from_numpy(each) if needed else None for each, needed in zip(gradients, wanted, strict=True)
+            torch.from_numpy(each.reshape(shape)) if needed else None
+            for each, shape, needed in zip(gradients, context.shapes, wanted, strict=True)
         ), None
 
 

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.deep.acting import policy_of
 from jamlab.algorithms.deep.columns import BatchColumns, greatest_reward
 from jamlab.algorithms.deep.migration import widen_rows
+from jamlab.algorithms.deep.modules import Batch
 from jamlab.algorithms.deep.replay import ADPERBuffer
 from jamlab.algorithms.deep.transitions import TransitionRunner
 from jamlab.algorithms.spaces.encoded_env import trained_codec
@@ -30,6 +31,7 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         self.columns = BatchColumns(self.env_runner.codec, self.settings.batch_size)
         self._updates_per_step = self.settings.updates_per_step_for(self.module.action_space)
         self.reward_scale = 1.0  # set at the first update
+        self._unreported = False  # whether there are updates that no curve has shown yet
         self._on_cpu = all(parameter.is_cpu for parameter in self.module.parameters())
         if self._on_cpu:
             self.env_runner.use_module(self.module)
@@ -43,15 +45,11 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         return self.settings.explore_probability.at(self.updates)
 
     def learn(self, steps: int) -> dict[str, float]:
-        settings, buffer, end, updates = self.settings, self.local_replay_buffer, self.env_steps + steps, self.updates
-        while self.env_steps < end:
-            buffer.add_rows(self._collect(end))
-            # The small addition keeps 30 × 0.1 from rounding down to 2.
-            due = int((self.env_steps - settings.warmup) * self._updates_per_step + 1e-9)
-            while self.updates < due and len(buffer):
-                self._update()
-        if self.updates == updates:
+        for batch in self.batches_until(self.env_steps + steps):
+            self.after_update(self.learner.update_from_batch(batch, self.timesteps()))
+        if not self._unreported:
             return {}
+        self._unreported, settings, buffer = False, self.settings, self.local_replay_buffer
         curves = self.learner.take_curves()
         self.metrics.aggregate([self.learner.metrics.reduce()], key=LEARNER_RESULTS)
         self.metrics.log_dict(curves, key=(LEARNER_RESULTS, DEFAULT_MODULE_ID), reduce="mean", window=1)
@@ -60,21 +58,36 @@ class OffPolicyAlgorithm(BenchAlgorithm):
             "importance_exponent": settings.importance_exponent.at(self.updates - 1),
         }
 
-    def _update(self) -> None:
-        settings, buffer, learner = self.settings, self.local_replay_buffer, self.learner
-        buffer.priority_exponent = settings.priority_exponent.at(self.updates)
-        if not self.updates:
-            self.reward_scale = settings.reward_scale_for(greatest_reward(buffer.rows[: len(buffer)]))
-        rows, weights = buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
-        batch = self.columns.load(rows, weights, self.reward_scale)
-        if not math.isfinite(learner.update_from_batch(batch, {NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps})):
+    def batches_until(self, end: int) -> Iterator[Batch]:
+        """Act up to step `end`, and give a batch for each update that is due. `after_update` must follow each."""
+        settings, buffer = self.settings, self.local_replay_buffer
+        while self.env_steps < end:
+            buffer.add_rows(self._collect(end))
+            # The small addition keeps 30 × 0.1 from rounding down to 2.
+            due = int((self.env_steps - settings.warmup) * self._updates_per_step + 1e-9)
+            while self.updates < due and len(buffer):
+                buffer.priority_exponent = settings.priority_exponent.at(self.updates)
+                if not self.updates:
+                    self.reward_scale = settings.reward_scale_for(greatest_reward(buffer.rows[: len(buffer)]))
+                drawn = buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
+                yield self.columns.load(*drawn, self.reward_scale)
+
+    def timesteps(self) -> dict[str, int]:
+        """The counts that RLlib's schedules follow."""
+        return {NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps}
+
+    def after_update(self, loss: float) -> None:
+        """Count the learner's update, and give its batch new priorities."""
+        if not math.isfinite(loss):
             raise RunError(f"diverged: a loss is not finite at update {self.updates + 1}")
-        if learner.td_errors is not None:
-            sizes = np.abs(learner.td_errors.numpy(force=True))
-            buffer.update_priorities(sizes if sizes.ndim == 1 else functools.reduce(np.add, sizes) / len(sizes))
-        elif settings.priority_exponent.extremes()[1]:
+        if (td_errors := self.learner.td_errors) is not None:
+            sizes = np.abs(td_errors.numpy(force=True))
+            sizes = sizes if sizes.ndim == 1 else functools.reduce(np.add, sizes) / len(sizes)
+            self.local_replay_buffer.update_priorities(sizes)
+        elif self.settings.priority_exponent.extremes()[1]:
             raise RunError("prioritized replay needs TD errors: call `td_loss` in the loss, or set `self.td_errors`")
         self.updates += 1
+        self._unreported = True
 
     def _collect(self, end: int) -> NDArray[np.float32]:
         runners = self.config.num_env_runners

@@ -14,10 +14,14 @@ from pydantic import Field, StrictBool, ValidationInfo, field_validator
 from jamlab.algorithms.deep.parts import Part
 from jamlab.algorithms.schedules import Schedule
 from jamlab.algorithms.settings import AlgorithmSettings
+from jamlab.algorithms.spaces.codec import Codec
 from jamlab.algorithms.spaces.describing import make_codec
 from jamlab.errors import InputError
 
 MAX_BUFFER_BYTES, MAX_NETWORK_BYTES = 16 * 2**30, 6 * 2**30
+# Side by side: the most seeds, the room for their buffers, and the multiplications in a network's pass above which
+# there is too little overhead left to share.
+LOCKSTEP_SEEDS, LOCKSTEP_BYTES, LOCKSTEP_PRODUCTS = 10, 2**30, 2**23
 Positive = Annotated[float, Field(gt=0)]
 _SCHEDULE_LIMITS = {"priority_exponent": 2.0, "importance_exponent": 1.0, "explore_probability": 1.0}
 LARGE_REWARD = 20.0
@@ -35,14 +39,16 @@ class NetworkSettings(AlgorithmSettings):
     history: int = Field(0, ge=0, le=1000)
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
-        codec = make_codec(observations, actions, self.history)
-        sizes = [codec.features, *self.hidden, sum(codec.branches) or 2 * codec.action_size]
-        weights = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
+        weights = self._weights(make_codec(observations, actions, self.history))
         if (size := 4 * self.copies_of_weights * weights) > MAX_NETWORK_BYTES:
             raise InputError(
                 f"hidden: training networks of {weights:,} weights needs about {size / 2**30:.1f} GiB; "
                 f"the limit is {MAX_NETWORK_BYTES // 2**30}"
             )
+
+    def _weights(self, codec: Codec) -> int:
+        sizes = [codec.features, *self.hidden, sum(codec.branches) or 2 * codec.action_size]
+        return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
 
 
 class ReplaySettings(NetworkSettings):
@@ -117,9 +123,17 @@ class ReplaySettings(NetworkSettings):
         codec = make_codec(observations, actions, self.history)
         for name in self.part_bases:
             self.part(name)
-        size = self.buffer_size * 8 * (codec.features + codec.mask_size + codec.action_size + 4)
-        if size > MAX_BUFFER_BYTES:
+        if (size := self._buffer_bytes(codec)) > MAX_BUFFER_BYTES:
             raise InputError(f"buffer_size needs {size / 2**30:.0f} GiB; the limit is {MAX_BUFFER_BYTES // 2**30}")
+
+    def most_in_lockstep(self, observations: Space, actions: Space) -> int:
+        codec = make_codec(observations, actions, self.history)
+        if self.env_runners or self.module or self._weights(codec) * self.batch_size > LOCKSTEP_PRODUCTS:
+            return 1
+        return max(1, min(LOCKSTEP_SEEDS, LOCKSTEP_BYTES // self._buffer_bytes(codec)))
+
+    def _buffer_bytes(self, codec: Codec) -> int:
+        return self.buffer_size * 8 * (codec.features + codec.mask_size + codec.action_size + 4)
 
 
 class _SACFamily(ReplaySettings):

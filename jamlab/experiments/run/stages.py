@@ -1,5 +1,7 @@
 """Running a fixed list of trials: a grid, or the finalists of a search."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -26,28 +28,50 @@ def run_stage(
     folders = sweep.prepare(specs, resolver.code)
     sweep.update(experiment=resolver.experiment.model_dump(), **{stage: [folder.path.name for folder in folders]})
     missing = []
-    for folder in folders:
+    for spec, folder in zip(specs, folders, strict=True):
         if folder.record()["status"] in ENDED:
             monitor.watch(folder)
         else:
-            missing.append(folder)
+            missing.append((spec, folder))
     if missing:
         start_ray(address)
         from jamlab.experiments.run.tuning import TuneRunner
 
         runner = TuneRunner(resolver, sweep.path, monitor, specs)
         # Jobs waiting beyond the free cores are what makes an autoscaling cluster grow.
-        runner.run(_OneByOne(missing), waiting=runner.slots if is_private() else 2 * runner.slots + 16)
+        slots, waiting = (runner.slots,) * 2 if is_private() else (max(runner.slots, 16), 2 * runner.slots + 16)
+        runner.run(_Listed(resolver, missing, slots), waiting)
 
 
-class _OneByOne:
-    def __init__(self, folders: Sequence[TrialFolder]) -> None:
-        self._folders = folders
+def share_out(counts: Sequence[int], most: Sequence[int], slots: int) -> list[tuple[int, range]]:
+    """Jobs as (setting, places among its trials), for settings with `counts` trials of which `most` go in a job.
+
+    The trials are cut into one equal share for each slot first, so that few settings still keep every core busy.
+    Large jobs come first, to leave no core waiting at the end; then the first seeds of every setting.
+    """
+    total, jobs = sum(counts), []
+    cuts = {total * slot // slots for slot in range(slots)}
+    for setting, (start, end) in enumerate(itertools.pairwise(itertools.accumulate(counts, initial=0))):
+        for first, last in itertools.pairwise(sorted({start, end, *(cut for cut in cuts if start < cut < end)})):
+            parts = math.ceil((last - first) / most[setting])
+            edges = (first - start + (last - first) * part // parts for part in range(parts + 1))
+            jobs += [(setting, range(*pair)) for pair in itertools.pairwise(edges)]
+    return sorted(jobs, key=lambda job: (-len(job[1]), job[1].start))
+
+
+class _Listed:
+    def __init__(self, resolver: Resolver, trials: Sequence[tuple[TrialSpec, TrialFolder]], slots: int) -> None:
+        settings: dict[str, list[tuple[TrialSpec, TrialFolder]]] = {}
+        for trial in trials:
+            settings.setdefault(trial[0].settings_text(), []).append(trial)
+        seeds = list(settings.values())
+        jobs = share_out(list(map(len, seeds)), [resolver.most_in_lockstep(each[0][0]) for each in seeds], slots)
+        self._jobs = [[seeds[setting][place][1] for place in places] for setting, places in jobs]
 
     def jobs(self) -> Iterator["Job"]:
         from jamlab.experiments.run.jobs import Job
 
-        return (Job([folder]) for folder in self._folders)
+        return (Job(folders, lockstep=len(folders)) for folders in self._jobs)
 
     def ended(self, job: "Job") -> None:
         pass

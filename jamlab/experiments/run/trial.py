@@ -33,6 +33,17 @@ STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
 @dataclass
+class Stretch:
+    """The training up to a trial's next point. Whoever holds it may do that beside other trials, and says so here."""
+
+    trainee: Any
+    env_steps: int
+    company: int = 1  # the trials that share the worker's time
+    seconds: float = 0.0  # this trial's share of the time taken
+    error: BaseException | None = None
+
+
+@dataclass
 class Trial:
     """`made_with` names the code that runs now. `save_state` is given each checkpoint's state."""
 
@@ -49,6 +60,10 @@ class Trial:
 
         A failure is the last update. Only a storage fault raises, since it would fail every trial.
         """
+        return (event for event in self.events(state, until) if isinstance(event, Update))
+
+    def events(self, state: dict[str, Any] | None, until: int | None = None) -> Iterator[Update | Stretch]:
+        """The updates of `run`, and each stretch just before it is trained."""
         self._state = state
         del state  # it can be large, and is not needed once it is restored
         updates = self._run(min(until or math.inf, self.spec.steps))
@@ -70,7 +85,7 @@ class Trial:
         self.record |= {"status": FAILED, "error": str(error) if expected else f"{type(error).__name__}: {error}"}
         return Update(self.record, {ERROR: "".join(traceback.format_exception(error)).encode(errors="replace")})
 
-    def _run(self, until: float) -> Iterator[Update]:
+    def _run(self, until: float) -> Iterator[Update | Stretch]:
         # MLflow drops a repeated point only if its time matches, so steps that are run again keep theirs.
         self._times = {row["step"]: row["time"] for row in self.record["curve"]}
         self._trainee = build_trainee(self.spec, self.gpus_per_trial)
@@ -112,19 +127,22 @@ class Trial:
         self.record["scores"] = {}
         self.record.pop("behaviour", None)
 
-    def _train(self, until: float) -> Iterator[Update]:
+    def _train(self, until: float) -> Iterator[Update | Stretch]:
         spec, trainee, seconds = self.spec, self._trainee, self.checkpoint_seconds
-        saved_at, cost = time.monotonic(), 0.0
+        saved_at, cost, company = time.monotonic(), 0.0, 1
         while trainee.env_steps < until:
-            pause = max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE) if seconds is None else seconds
+            pause = max(CHECKPOINT_SECONDS, company * cost / CHECKPOINT_SHARE) if seconds is None else seconds
             if (started := time.monotonic()) >= saved_at + pause:
                 yield self._checkpoint()
-                cost = time.monotonic() - started
-                saved_at = started = time.monotonic()
-            curves = trainee.train_until(
-                min((trainee.env_steps // spec.score_every + 1) * spec.score_every, spec.steps)
-            )
-            self.record["train_seconds"] += time.monotonic() - started
+                saved_at = time.monotonic()
+                cost = saved_at - started
+            next_point = (trainee.env_steps // spec.score_every + 1) * spec.score_every
+            yield (stretch := Stretch(trainee, min(next_point, spec.steps)))
+            if stretch.error:
+                raise stretch.error
+            started, company = time.monotonic(), stretch.company
+            curves = trainee.train_until(stretch.env_steps)
+            self.record["train_seconds"] += stretch.seconds + time.monotonic() - started
             self._add_point(curves, final=trainee.env_steps >= spec.steps)
 
     def _add_point(self, curves: dict[str, float], final: bool) -> None:

@@ -78,6 +78,13 @@ def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
         raise InputError(f"{algorithm_id} cannot run on {env['id']}: {error}") from None
 
 
+def most_in_lockstep(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> int:
+    """How many seeds of a checked pairing one worker should train side by side."""
+    algorithm_id, settings = split_id(algorithm, "algorithm")
+    model = _settings_model(algorithm_id)
+    return model.parse(_modelled(model, settings)).most_in_lockstep(*spaces_of(to_json(env))) if model else 1
+
+
 def trial_config(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> Any:
     """The RLlib config that trains a resolved algorithm on a resolved environment. This imports Ray and Torch."""
     from jamlab.algorithms.config import BenchConfig

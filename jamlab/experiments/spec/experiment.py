@@ -74,6 +74,7 @@ class Experiment(Settings):
     checkpoint_seconds: float | None = Field(None, ge=0)
     time_limit: float | None = Field(None, gt=0, le=10**8)
     gpus_per_trial: float = Field(0, ge=0, le=1)
+    lockstep: bool = True
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
     search: Search | None = None
     evaluate_on: dict[str, dict[str, Any]] = Field(default_factory=dict, max_length=MAX_CONDITIONS)
