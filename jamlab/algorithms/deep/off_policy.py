@@ -69,8 +69,8 @@ class OffPolicyAlgorithm(BenchAlgorithm):
                 buffer.priority_exponent = settings.priority_exponent.at(self.updates)
                 if not self.updates:
                     self.reward_scale = settings.reward_scale_for(greatest_reward(buffer.rows[: len(buffer)]))
-                drawn = buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
-                yield self.columns.load(*drawn, self.reward_scale)
+                rows, weights = buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
+                yield self.columns.load(rows, weights, self.reward_scale)
 
     def timesteps(self) -> dict[str, int]:
         """The counts that RLlib's schedules follow."""

@@ -131,7 +131,8 @@ class _Loss(nn.Module):
 
     def forward(self, weights: Batch, batch: Batch) -> tuple[Tensor, tuple[Tensor, ...], Batch]:
         learner = self._stand_in
-        vars(learner).update({alias: weights[name] for alias, name in self._aliases.items()})
+        for alias, name in self._aliases.items():
+            setattr(learner, alias, weights[name])
         loss, td_errors, recorded = _evaluate(learner, batch)
         values = {name: _number(value) for name, value in recorded.items()}
         return loss, () if td_errors is None else (td_errors,), values
