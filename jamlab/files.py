@@ -20,12 +20,25 @@ def user_path(given: Path | str) -> Path:
     """A path as the user typed it, with `~` expanded. One that no file can have is refused."""
     if "\0" in str(given):
         raise InputError(f"{str(given)!r}: a path cannot hold a NUL character")
+    if scheme := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", str(given)):  # a `Path` keeps one of a URL's two slashes
+        raise InputError(f"{scheme[1]}:// URLs are not supported: give the path of a local or mounted file or folder")
     try:
         path = Path(given).expanduser()
     except RuntimeError:
         raise InputError(f"{given}: there is no user {Path(given).parts[0][1:]}") from None
     if len(os.fsencode(path)) > 4000 or any(len(os.fsencode(part)) > 255 for part in path.parts):
         raise InputError(f"{str(given)[:60]}...: the path, or a name in it, is too long")
+    return path
+
+
+def output_path(given: Path | str) -> Path:
+    """`user_path`, for results that must last."""
+    path = user_path(given)
+    if "/runtime_resources/working_dir_files/" in f"{os.path.realpath(path)}/":
+        raise InputError(
+            f"{given}: is in Ray's cache of a job's working folder, which Ray deletes; "
+            "give a full path, such as ~/jamlab/runs, as the output folder"
+        )
     return path
 
 

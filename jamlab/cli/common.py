@@ -10,9 +10,9 @@ import typer
 from typer.core import TyperCommand
 
 from jamlab.errors import InputError
-from jamlab.files import to_json
+from jamlab.files import output_path, to_json
 
-OutOption = Annotated[Path, typer.Option("--out", envvar="JAMLAB_OUT", help="Output folder.")]
+OutOption = Annotated[Path, typer.Option("--out", envvar="JAMLAB_OUT", callback=output_path, help="Output folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key. Repeatable.")

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from jamlab.errors import InputError, RunError
+from jamlab.runtime.capacity import Need, Vigil
+from jamlab.runtime.hosts import HostCheck
 
 Result = TypeVar("Result")
 
@@ -18,6 +20,7 @@ class Executor:
 
     ray: bool | None = None
     address: str | None = None
+    _hosts: HostCheck = field(default_factory=HostCheck, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.address and self.ray is False:
@@ -33,10 +36,17 @@ class Executor:
         from jamlab.runtime import start_ray
 
         start_ray(self.address)
+        self._hosts.require()
         task = ray.remote(num_cpus=1)(_call)
         # No `ray.cancel` to tidy up: on a task that is just finishing it aborts the whole driver (Ray 2.61).
         try:
-            return ray.get([task.remote(function, job) for job in jobs])
+            results = [task.remote(function, job) for job in jobs]
+            left, vigil = results, Vigil("task", "finished", Need())
+            while left:
+                done, left = ray.wait(left, num_returns=len(left), timeout=1)
+                vigil.look(progress=bool(ray.get(done)))
+                self._hosts.require()
+            return ray.get(results)
         except ray.exceptions.RayError as error:
             raise RunError(f"a Ray task failed: {getattr(error, 'cause', error)}") from error
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from jamlab.errors import InputError
 from jamlab.reproduction.claims import Reproduction, write_report
 from jamlab.reproduction.job import Job
-from jamlab.runtime import tracking
+from jamlab.runtime import start_ray, tracking
 from jamlab.settings import normal_key, unknown
 
 __all__ = ["Reproduction", "reproduce"]
@@ -33,6 +33,8 @@ def reproduce(paper: str, out: Path | str = "runs", quick: bool = False, address
     if name not in PAPERS:
         raise InputError(unknown("paper", paper, PAPERS))
     out = tracking.make_output_folder(out)
+    if address:
+        start_ray(address)  # before a step that takes no address starts a Ray of its own
     job = Job(out, out / "reproduction" / (f"{name}-quick" if quick else name), quick, address)
     findings = importlib.import_module(f"{__name__}.{normal_key(name)}").run(job)
     return write_report(findings, name, job.folder, out, quick)

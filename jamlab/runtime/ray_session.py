@@ -2,12 +2,16 @@
 
 import logging
 import os
+import re
 import secrets
+import signal
+import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from jamlab.errors import InputError
+from jamlab.runtime import knocking
 from jamlab.runtime.enclosure import Enclosure
 from jamlab.runtime.patching import disabled
 
@@ -28,30 +32,68 @@ def start_ray(address: str | None = None, cpus: int | None = None) -> None:
     from ray._private import ray_constants
 
     if ray.is_initialized():
-        if address and is_private() and address not in ("auto", "local", ray.get_runtime_context().gcs_address):
-            raise InputError(f"cannot join Ray at '{address}': this process already runs its own; call ray.shutdown()")
+        if address and address not in ("auto", "local") and not _is_joined(address):
+            state = "runs its own" if is_private() else f"has joined {ray.get_runtime_context().gcs_address}"
+            raise InputError(f"cannot join Ray at '{address}': this process already {state}; call ray.shutdown()")
         return
+    _forget_token()
     address = address or os.environ.get("RAY_ADDRESS") or "local"
-    # With this on, Ray finds the machine's address by a route probe to a public DNS server, and listens on it.
-    ray_constants.ENABLE_RAY_CLUSTER = address != "local" and not address.startswith(("localhost:", "127.", "[::1]"))
     if address == "local":
+        ray_constants.ENABLE_RAY_CLUSTER = False
         _start_private(cpus)
         return
     try:
-        ray.init(address=address, **_QUIET)
+        found = _answering(address)
+        # With this on, Ray finds the machine's address by a route probe to a public DNS server, and listens on it.
+        ray_constants.ENABLE_RAY_CLUSTER = not found.startswith(("localhost:", "127.", "[::1]"))
+        ray.init(address=found, **_QUIET)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"cannot join Ray at '{address}': {error}") from None
+
+
+def _answering(address: str) -> str:
+    """The address as HOST:PORT, once a cluster that this process can join has answered there."""
+    from ray._private import services
+
+    if address == "auto":
+        services.find_gcs_addresses.cache_clear()
+        address = services.get_ray_address_from_environment(address, None)
+    if not (parts := re.fullmatch(r"(?:\[([\w:.%]+)\]|(\w[\w.-]*)):(\d{1,5})", address)) or int(parts[3]) > 65535:
+        raise ValueError("give `auto`, or the head's HOST:PORT. From another machine, use `jamlab cluster submit`")
+    command = [sys.executable, "-P", knocking.__file__, parts[1] or parts[2], parts[3]]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode == -signal.SIGALRM:
+        raise ConnectionError(f"Ray did not answer in {knocking.SECONDS} s. Check the address, and that it is up")
+    if done.returncode:
+        raise ConnectionError((done.stdout.strip() or done.stderr.strip()).rpartition("\n")[2])
+    return address
+
+
+def _is_joined(address: str) -> bool:
+    import ray
+    from ray._private.services import canonicalize_bootstrap_address
+
+    with suppress(ValueError):
+        return ray.get_runtime_context().gcs_address in (address, canonicalize_bootstrap_address(address))
+    return False
+
+
+def _forget_token() -> None:
+    """Ray keeps the token that it read first, which may be that of a Ray since shut down."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _start_private(cpus: int | None) -> None:
     import ray
     from ray._private.node import Node
 
-    enclosure = Enclosure()
-    os.environ["RAY_AUTH_MODE"] = "token"
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    enclosure, token = Enclosure(), os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
     with (
         enclosure.starting(),
+        # Left in the environment, the token would beat a real cluster's, here and in every command started from here.
+        environment(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token),
         environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
         # Even with the dashboard off, Ray starts its process, which asks cloud metadata addresses where it
         # runs. No option prevents that. If Ray renames these methods, patching fails before anything starts.

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from jamlab.errors import InputError
-from jamlab.files import content_hash, set_aside, user_path
+from jamlab.files import content_hash, output_path, set_aside
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -56,7 +56,7 @@ def connect(out: Path | str) -> "Tracker":
 
 def make_output_folder(out: Path | str) -> Path:
     try:
-        (folder := user_path(out)).mkdir(parents=True, exist_ok=True)
+        (folder := output_path(out)).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{out}: cannot be used as the output folder: {error.strerror}") from None
     return folder.resolve()

@@ -3,11 +3,13 @@
 import json
 import subprocess
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from jamlab import experiments
+from jamlab.errors import InputError
 from jamlab.experiments.spec.code.modules import closure, meaning
 from jamlab.experiments.spec.code.objects import LiveObject
 from jamlab.experiments.spec.resolver import Resolver
@@ -150,3 +152,31 @@ def test_an_imported_subclass_gets_its_settings_as_a_shipped_one_does(study, tmp
     result = experiments.train(study, overrides, out=tmp_path, progress=False)
     assert result["updates"] == 20 and result["algorithm_version"]
     assert "mine.py" in json.loads((Path(result["checkpoint"]) / "config.json").read_text())["code"]
+
+
+def test_listed_files_count_as_code_and_a_bundle_holds_all_that_a_bare_host_needs(study, tmp_path, monkeypatch):
+    for name, text in {"bonus.txt": "1", "tables/a.csv": "2", "tables/.a.swp": "3", "large.bin": "4" * 50}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    overrides = {"env.bonus_file": str(tmp_path / "bonus.txt"), "files": ["tables", "large.bin"]}
+    monkeypatch.setattr("jamlab.experiments.spec.code.snapshot.MAX_BYTES", 10)
+    resolver = Resolver(experiments.load_experiment(study, overrides))
+    [spec] = resolver.grid_trials()
+    bundle, contents = resolver.code.bundle(resolver.import_paths, with_data=True)
+    assert bundle.is_here() and bundle.problem() is None and sorted(contents.values()) == [b"1", b"2"]
+
+    (tmp_path / "tables/a.csv").write_text("5")
+    assert Resolver(experiments.load_experiment(study, overrides)).grid_trials()[0].key != spec.key
+    assert not bundle.is_here()
+    bundle.unpack(root := tmp_path / "host", contents.get)
+    copy = root / tmp_path.relative_to("/")
+    found = {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()}
+    assert found == {"paid.py", "wages/__init__.py", "wages/rates.py", "bonus.txt", "tables/a.csv", "large.bin"}
+    assert (copy / "tables/a.csv").read_text() == "2" and copy in bundle.search_path(root)
+    assert bundle.relocated(spec.env, root) == spec.env | {"bonus_file": str(copy / "bonus.txt")}
+
+    (tmp_path / "large.bin").write_text("6")
+    assert f"lacks {tmp_path / 'large.bin'}" in bundle.problem()
+    assert "another version of the module yaml" in replace(bundle, installed={"yaml": "0"}).problem()
+    with pytest.raises(InputError, match=r"files: .*absent.csv: no such"):
+        Resolver(experiments.load_experiment(study, {"files": ["absent.csv"]}))

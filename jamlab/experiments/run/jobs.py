@@ -53,6 +53,7 @@ class _Attempt:
     parcel: Parcel
     heard: float = 0.0  # when it started, or last delivered
     spent: Counter[int] = field(default_factory=Counter)  # milliseconds, by trial
+    started: bool = False
     again: bool = False
 
 
@@ -88,9 +89,12 @@ class Dispatcher(Searcher):
 
     def started(self, trial_id: str) -> None:
         attempt = self._attempts[trial_id]
-        attempt.heard = time.monotonic()
+        attempt.heard, attempt.started = time.monotonic(), True
         for folder in attempt.job.folders:
             self._monitor.watch(folder)
+
+    def is_busy(self) -> bool:
+        return any(attempt.started for attempt in self._attempts.values())
 
     def received(self, trial_id: str, result: dict[str, Any]) -> None:
         attempt = self._attempts[trial_id]

@@ -1,8 +1,7 @@
 """What a trial notes about the code that trained it."""
 
 import functools
-import importlib.metadata
-import platform
+import os
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from jamlab.experiments.spec.imported import imported_config, shipped_ancestor
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import content_hash
+from jamlab.runtime.hosts import versions
 
-_PACKAGES = ("ray", "torch", "gymnasium", "numpy", "numba", "scipy", "mlflow")
+COMMIT_VARIABLE = "JAMLAB_GIT_COMMIT"  # of the folder that `jamlab cluster submit` sent, which comes without .git
 
 
 class Provenance:
@@ -35,19 +35,22 @@ class Provenance:
 
     @functools.cached_property
     def _git_commit(self) -> str | None:
-        """Of the repository that holds the experiment file, with `-dirty` if it has uncommitted changes."""
-        command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        try:
-            done = subprocess.run(command, cwd=self._resolver.experiment.folder, capture_output=True, timeout=20)
-        except (OSError, subprocess.TimeoutExpired):
-            return None
-        return done.stdout.decode().strip() or None
+        return os.environ.get(COMMIT_VARIABLE) or git_commit(self._resolver.experiment.folder)
+
+
+def git_commit(folder: Path) -> str | None:
+    """Of the repository that holds a folder, with `-dirty` if it has uncommitted changes."""
+    command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.decode().strip() or None
 
 
 @functools.cache
 def package_versions() -> dict[str, str]:
-    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
-    return {"jamlab": __version__, "python": platform.python_version(), **packages}
+    return {"jamlab": __version__, **versions()}
 
 
 def _algorithm_version(algorithm_id: str) -> str | None:

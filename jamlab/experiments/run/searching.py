@@ -1,7 +1,7 @@
 """Searching ranges with Optuna, stopping weak settings with ASHA, and confirming finalists on fresh seeds."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import optuna
@@ -31,12 +31,12 @@ def run_search(resolver: Resolver, corners: list[TrialSpec], sweep: SweepFolder,
     samples = max(search.samples, len(sweep.manifest["suggestions"]))
     monitor.total = samples * len(experiment.seeds) + min(search.finalists, samples) * search.final_seeds
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    source = _Suggestions(resolver, search, sweep, samples, runner.slots)
+    source = _Suggestions(resolver, search, sweep, samples, runner.at_once)
     if search.early_stopping:
         asha = ASHAScheduler("rung", "score", "max", max_t=1, grace_period=ASHA_RUNGS[0], reduction_factor=2)
-        runner.run(source, runner.slots, ASHA_RUNGS, asha)
+        runner.run(source, ASHA_RUNGS, asha)
     else:
-        runner.run(source, runner.slots)
+        runner.run(source)
 
     finalists = [group for group in ranked(group_trials(sweep.folders("trials"))) if len(group.returns)]
     fresh = (seed for seed in itertools.count(FRESH_SEEDS_FROM) if seed not in experiment.seeds)
@@ -48,7 +48,9 @@ def run_search(resolver: Resolver, corners: list[TrialSpec], sweep: SweepFolder,
 class _Suggestions:
     """Asks Optuna for settings, writes each to the manifest before it runs, and turns it into a job."""
 
-    def __init__(self, resolver: Resolver, search: Search, sweep: SweepFolder, samples: int, at_once: int) -> None:
+    def __init__(
+        self, resolver: Resolver, search: Search, sweep: SweepFolder, samples: int, at_once: Callable[[], int]
+    ) -> None:
         self._resolver, self._ranges, self._sweep = resolver, search.ranges, sweep
         self._samples, self._at_once = samples, at_once
         self._points = _in_this_order(sweep.manifest, search)
@@ -66,7 +68,7 @@ class _Suggestions:
         listed: dict[str, None] = {}
         seen: set[str] = set()
         for count in range(self._samples):
-            while len(self._running) >= self._at_once:
+            while len(self._running) >= self._at_once():
                 yield None
             asked = self._study.ask(self._space)
             specs = self._resolver.trials(self._params(asked.params), self._resolver.experiment.seeds)

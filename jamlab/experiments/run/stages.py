@@ -38,9 +38,7 @@ def run_stage(
         from jamlab.experiments.run.tuning import TuneRunner
 
         runner = TuneRunner(resolver, sweep.path, monitor, specs)
-        # Jobs waiting beyond the free cores are what makes an autoscaling cluster grow.
-        slots, waiting = (runner.slots,) * 2 if is_private() else (max(runner.slots, 16), 2 * runner.slots + 16)
-        runner.run(_Listed(resolver, missing, slots), waiting)
+        runner.run(_Listed(resolver, missing, runner.slots if is_private() else max(runner.slots, 16)))  # it may grow
 
 
 def share_out(counts: Sequence[int], most: Sequence[int], slots: int) -> list[tuple[int, range]]:

@@ -20,6 +20,7 @@ from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import build_trainee
 from jamlab.experiments.run.provenance import package_versions
 from jamlab.experiments.run.scoring import final_entries, score_point
+from jamlab.experiments.run.shipping import on_the_driver, on_this_host
 from jamlab.experiments.run.time_limit import TimeIsUp, TimeLimit
 from jamlab.experiments.spec.imports import imports_of
 from jamlab.experiments.spec.trial import TrialSpec
@@ -88,7 +89,8 @@ class Trial:
     def _run(self, until: float) -> Iterator[Update | Stretch]:
         # MLflow drops a repeated point only if its time matches, so steps that are run again keep theirs.
         self._times = {row["step"]: row["time"] for row in self.record["curve"]}
-        self._trainee = build_trainee(self.spec, self.gpus_per_trial)
+        self._local = on_this_host(self.spec)
+        self._trainee = build_trainee(self._local, self.gpus_per_trial)
         try:
             self._begin()
             yield from self._train(until)
@@ -123,7 +125,7 @@ class Trial:
         self.record["curve"] = [curve[0], *due]
         if self.record["scores"] and due and due[-1] is curve[-1]:  # it was scored as a final policy is
             others = {name: value for name, value in curve[-1].items() if name not in self.record["scores"]}
-            self.record["curve"][-1] = others | score_point(self.spec, self._trainee.export_policy(), final=False)
+            self.record["curve"][-1] = others | score_point(self._local, self._trainee.export_policy(), final=False)
         self.record["scores"] = {}
         self.record.pop("behaviour", None)
 
@@ -148,14 +150,14 @@ class Trial:
     def _add_point(self, curves: dict[str, float], final: bool) -> None:
         trainee = self._trainee
         step, policy = trainee.env_steps, trainee.export_policy()
-        scores = score_point(self.spec, policy, final)
+        scores = score_point(self._local, policy, final)
         when = self._times.get(step, int(time.time() * 1000))
         self.record["curve"].append({"step": step, "time": when, "updates": trainee.updates, **scores, **curves})
         self.record |= {"env_steps": step, "updates": trainee.updates}
         if final:
             steps, returns = zip(*((row["step"], row["return"]) for row in self.record["curve"]), strict=True)
             converged = {"steps_to_converge": steps_to_converge(steps, returns)}
-            self.record |= final_entries(self.spec, policy, scores | converged)
+            self.record |= final_entries(self._local, policy, scores | converged)
 
     def _checkpoint(self) -> Update:
         spec, trainee = self.spec, self._trainee
@@ -163,6 +165,7 @@ class Trial:
         self.save_state({"trainee": trainee.get_state(), "record": self.record})
         about = {"env": spec.env, "algorithm": spec.algorithm, "seed": spec.seed, "trial": spec.key}
         imports = imports_of(spec.env["id"], spec.env.get("wrappers", ()))
+        imports["modules"] = {name: on_the_driver(folder) for name, folder in imports["modules"].items()}
         about |= {"env_steps": trainee.env_steps, "imports": imports | {"code": spec.code}}
         with tempfile.TemporaryDirectory() as scratch:
             policy.save(path := Path(scratch) / POLICY_FILE, about)

@@ -3,7 +3,9 @@
 import logging
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,14 @@ from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.run.jobs import Dispatcher, JobSource
 from jamlab.experiments.run.monitor import Monitor
+from jamlab.experiments.run.shipping import prepare_host, shipped
 from jamlab.experiments.run.worker import TrialWorker
+from jamlab.experiments.spec.code.modules import packages_used
 from jamlab.experiments.spec.imports import pack_registrations
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.runtime.cluster import probe_nodes
+from jamlab.runtime.capacity import Need, Vigil
+from jamlab.runtime.hosts import HostCheck
 from jamlab.runtime.ray_session import environment, is_private, scratch_folder
 
 
@@ -28,28 +33,37 @@ class TuneRunner:
     def __init__(self, resolver: Resolver, folder: Path, monitor: Monitor, specs: Sequence[TrialSpec]) -> None:
         """`specs` need only cover the environments and the greatest number of remote actors."""
         self._resolver, self._folder, self._monitor = resolver, folder, monitor
-        gpus = resolver.experiment.gpus_per_trial
-        actors = max(map(remote_actors, specs))
+        gpus, actors = resolver.experiment.gpus_per_trial, max(map(remote_actors, specs))
         require_resources(1 + actors, gpus)
-        for node in [] if is_private() else probe_nodes(folder):
-            if node["problem"]:
-                raise InputError(f"host {node['host']} {node['problem']}")
-        self.slots = max(1, int(ray.cluster_resources().get("CPU", 1)) // (1 + actors))
+        self._need = Need(gpus, actors)
+        self.slots, self._counted = self._need.slots(), time.monotonic()
         self._resources = tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus}] + [{"CPU": 1}] * actors)
         self._shared = {
             "run_options": resolver.experiment.run_options(),
-            "import_paths": resolver.import_paths,
-            "modules": resolver.code.modules,
-            "working_folder": str(Path.cwd()),
             "registrations": pack_registrations({spec.env["id"] for spec in specs}),
         }
 
-    def run(self, source: JobSource, waiting: int, rungs: Sequence[float] = (1.0,), scheduler: Any = None) -> None:
-        """Run every job of `source`, with up to `waiting` of them in Tune's queue."""
-        dispatcher = Dispatcher(source, list(rungs), self._resolver, self._monitor)
-        events = _Events(dispatcher)
-        # Tune's own files are not needed afterwards, but on a cluster every node must reach them.
-        storage = Path(tempfile.mkdtemp(prefix=".tune-", dir=scratch_folder() if is_private() else self._folder))
+    def at_once(self) -> int:
+        """How many jobs a search should have out now. Each one more is suggested with less knowledge."""
+        if is_private():
+            return self.slots
+        if time.monotonic() > self._counted + 1:
+            self.slots, self._counted = self._need.slots(), time.monotonic()
+        return self.slots + max(1, self.slots // 4)  # only jobs that wait make an autoscaling cluster grow
+
+    def run(self, source: JobSource, rungs: Sequence[float] = (1.0,), scheduler: Any = None) -> None:
+        """Run every job of `source`."""
+        code, on_cluster = self._resolver.code, not is_private()
+        with shipped(*code.bundle(self._resolver.import_paths, with_data=on_cluster)) as key:
+            hosts = HostCheck(packages_used(code.modules.values()) if on_cluster else (), partial(prepare_host, key))
+            hosts.require()
+            self._tune(Dispatcher(source, list(rungs), self._resolver, self._monitor), hosts, rungs, scheduler)
+
+    def _tune(self, dispatcher: Dispatcher, hosts: HostCheck, rungs: Sequence[float], scheduler: Any) -> None:
+        events = _Events(dispatcher, hosts, Vigil("trial", "run", self._need))
+        waiting = self.slots if is_private() else 2 * self.slots + 16
+        # Tune's own files are not needed afterwards. It takes no checkpoints, so no other host need reach them.
+        storage = Path(tempfile.mkdtemp(prefix=".tune-", dir=scratch_folder()))
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         try:
             with environment(
@@ -101,17 +115,22 @@ def require_resources(cpus: int, gpus: float) -> None:
 class _Events(tune.Callback):
     """Tune would take an error here for one of the trial, so the first is kept, and ends the sweep."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, dispatcher: Dispatcher, hosts: HostCheck, vigil: Vigil) -> None:
+        self._dispatcher, self._hosts, self._vigil = dispatcher, hosts, vigil
         self.problem: Exception | None = None
 
+    def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
+        self._tell(self._vigil.look, self._dispatcher.is_busy())
+
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._tell(self._hosts.require)  # a host that has joined is examined before any of its results is stored
         self._tell(self._dispatcher.started, trial.trial_id)
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
         self._tell(self._dispatcher.received, trial.trial_id, result)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._tell(self._hosts.require)
         self._tell(self._dispatcher.died, trial.trial_id)
 
     def _tell(self, handler: Callable[..., None], *arguments: Any) -> None:

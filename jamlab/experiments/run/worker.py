@@ -1,11 +1,8 @@
 """What Tune runs on a worker. It gets its trials from the driver, hands everything back, and never sees the store."""
 
-import contextlib
 import faulthandler
 import io
 import math
-import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +17,7 @@ from jamlab.experiments.run.parcels import ChunkReader, Chunks, ChunkWriter, Par
 from jamlab.experiments.run.side_by_side import side_by_side
 from jamlab.experiments.run.time_limit import TimeLimit
 from jamlab.experiments.run.trial import Stretch, Trial
-from jamlab.experiments.spec.code.loading import SnapshotFinder
-from jamlab.experiments.spec.imports import look_in, unpack_registrations
+from jamlab.experiments.spec.imports import unpack_registrations
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STOPPED, Update, dump_state, load_state
@@ -78,10 +74,6 @@ class TrialWorker(tune.Trainable):
         collect_rarely()
         faulthandler.enable(file=2)
         self._shared, self._registered = shared or {}, False
-        look_in(self._shared["import_paths"])
-        sys.meta_path.insert(0, SnapshotFinder(self._shared["modules"]))
-        with contextlib.suppress(OSError):  # another host may not have the driver's folder
-            os.chdir(self._shared["working_folder"])
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

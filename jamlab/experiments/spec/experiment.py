@@ -68,6 +68,7 @@ class Experiment(Settings):
     description: str = ""
     env: dict[str, Any] = Field(default_factory=dict)
     algorithm: dict[str, Any] = Field(default_factory=dict)
+    files: list[str] = Field(default_factory=list)
     steps: int | None = Field(None, ge=1, le=10**10)
     seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field([0, 1, 2, 3, 4], min_length=1)
     score_every: int | None = Field(None, ge=1)

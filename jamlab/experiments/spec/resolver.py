@@ -45,6 +45,7 @@ class Resolver:
         self._held_out: dict[str, dict[str, Any]] = {}
         self._checked: set[str] = set()
         with self._naming_the_source():
+            self.code.add_files(experiment.files, self.import_paths)
             self.code.load(experiment.model_dump(include={"env", "algorithm", "sweep", "search", "evaluate_on"}))
         spaces_of.cache_clear()  # an environment may have been edited or registered anew
 

@@ -15,7 +15,7 @@ import gymnasium
 import jamlab
 from jamlab.envs.registry import REGISTRATIONS
 from jamlab.errors import InputError
-from jamlab.experiments.spec.code.modules import Module, is_installed, meaning
+from jamlab.experiments.spec.code.modules import Module, meaning
 
 _loaded: dict[str, tuple[Any, str]] = {}  # each module object that was checked, and the hash that it had
 
@@ -26,7 +26,7 @@ class SnapshotFinder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         module = self.modules.get(name)
-        if module is None or not module.is_python or is_installed(str(module.path)):
+        if module is None or not module.is_python or module.installed:
             return None
         return importlib.util.spec_from_file_location(name, module.path, loader=_SnapshotLoader(module))
 
@@ -56,7 +56,7 @@ def serving(modules: Mapping[str, Module]) -> Iterator[None]:
 def reload_if_edited(modules: Mapping[str, Module]) -> None:
     """Import these again if one was edited since this process loaded it, as happens in a notebook."""
     held = {name: module for name, module in modules.items() if name in sys.modules and module.is_python}
-    held = {name: module for name, module in held.items() if not is_installed(str(module.path))}
+    held = {name: module for name, module in held.items() if not module.installed}
     if all(_is_current(sys.modules[name], module) for name, module in held.items()):
         _loaded.update({name: (sys.modules[name], module.digest) for name, module in held.items()})
         return

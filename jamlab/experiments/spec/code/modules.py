@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import importlib.metadata
 import importlib.util
 import re
 import site
@@ -28,6 +29,7 @@ class Module:
     path: Path
     source: bytes
     is_package: bool
+    installed: bool  # in the process that read it
 
     @property
     def is_python(self) -> bool:
@@ -37,6 +39,11 @@ class Module:
     def file_name(self) -> str:
         """Its path from the folder that it is imported from."""
         return "/".join(self.path.parts[-1 - self.name.count(".") - self.is_package :])
+
+    @property
+    def folder(self) -> Path:
+        """The one that it is imported from."""
+        return self.path.parents[self.name.count(".") + self.is_package]
 
     @property
     def digest(self) -> str:
@@ -56,15 +63,25 @@ def closure(roots: Iterable[str]) -> dict[str, Module]:
         spec = locate(name)
         if not (spec and spec.has_location and spec.origin and Path(spec.origin).is_file()):
             continue
-        if is_installed(spec.origin) and name.partition(".")[0] not in own:
+        if (installed := is_installed(spec.origin)) and name.partition(".")[0] not in own:
             continue
         path = Path(spec.origin)
-        module = found[name] = Module(name, path, path.read_bytes(), path.stem == "__init__")
+        module = found[name] = Module(name, path, path.read_bytes(), path.stem == "__init__", installed)
         if len(found) > MAX_MODULES:
             raise InputError(f"{min(own)}: imports more than {MAX_MODULES:,} modules of its own, which is the limit")
         if module.is_python:
             waiting += _imports(module.source, name if module.is_package else name.rpartition(".")[0])
     return dict(sorted(found.items()))
+
+
+def packages_used(modules: Iterable[Module]) -> list[str]:
+    """The installed distributions that these modules import, as far as this process has imported them too."""
+    names = {name.partition(".")[0] for module in modules if module.is_python for name in _imports(module.source, "")}
+    loaded = [
+        name for name in names - _LIBRARIES if is_installed(getattr(sys.modules.get(name), "__file__", None) or "")
+    ]
+    providers = importlib.metadata.packages_distributions() if loaded else {}
+    return sorted({package for name in loaded for package in providers.get(name, ())})
 
 
 def locate(name: str) -> ModuleSpec | None:

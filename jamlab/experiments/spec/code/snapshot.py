@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,14 @@ from typing import Any
 import gymnasium
 
 from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
+from jamlab.errors import InputError
+from jamlab.experiments.spec.code.bundle import MAX_BYTES, Bundle, DataFile
 from jamlab.experiments.spec.code.loading import reload_if_edited
 from jamlab.experiments.spec.code.modules import IMPORT_PATH, Module, closure
 from jamlab.experiments.spec.code.objects import LiveObject, is_importable
-from jamlab.files import content_hash
+from jamlab.files import content_hash, user_path
+
+MAX_LISTED_FILES = 5000
 
 Hashes = dict[str, str]  # by the name of a source file, a data file or a registration
 
@@ -26,7 +30,23 @@ class Snapshot:
         self._sources: dict[str, bytes] = {}
         self._closures: dict[frozenset[str], Hashes] = {}
         self._registrations: dict[str, tuple[Hashes, set[str]]] = {}
-        self._files: dict[str, str | None] = {}
+        self._files: dict[str, DataFile | None] = {}  # by each text of the settings
+        self._listed: dict[str, DataFile] = {}
+        self._contents: dict[str, bytes] = {}  # by their hashes
+
+    def add_files(self, names: Iterable[str], folders: Sequence[str]) -> None:
+        """Count these files or folders as code, although no setting names them. They are looked for in `folders`."""
+        for name in names:
+            places = [folder / user_path(name) for folder in folders]
+            if not (top := next(filter(Path.exists, places), None)):
+                raise InputError(f"files: {places[0]}: no such file or folder")
+            for path in [top] if top.is_file() else top.rglob("*"):
+                inside = path.relative_to(top)
+                if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in inside.parts):
+                    self._listed[f"files: {Path(name) / inside}"] = DataFile(path, content_hash(path, 12))
+                if len(self._listed) > MAX_LISTED_FILES:
+                    raise InputError(f"files: names more than {MAX_LISTED_FILES:,} files, which is the limit")
+        self._listed = dict(sorted(self._listed.items()))
 
     def load(self, values: Any) -> None:
         """Read the modules that these settings name, and import again those that were edited since they were."""
@@ -47,7 +67,21 @@ class Snapshot:
         options = [value for name, value in env.items() if name != "id"]
         # A model of the options has read its files into them.
         texts = _texts([algorithm] if evaluator_class(env["id"]).options_model else [options, algorithm])
-        return self._closures[key] | registration | {text: found for text in texts if (found := self._file(text))}
+        files = self._listed | {text: found for text in texts if (found := self._file(text))}
+        return self._closures[key] | registration | {name: file.digest for name, file in files.items()}
+
+    def bundle(self, import_paths: list[str], with_data: bool) -> tuple[Bundle, dict[str, bytes]]:
+        """What the workers need, and by their hashes the contents of the data files that travel: the smallest first."""
+        files = self._listed | {text: file for text, file in self._files.items() if file} if with_data else {}
+        unread = [file for file in files.values() if file.digest not in self._contents]
+        for size, file in sorted(((file.path.stat().st_size, file) for file in unread), key=lambda pair: pair[0]):
+            if size + sum(map(len, self._contents.values())) <= MAX_BYTES:
+                if content_hash(content := file.path.read_bytes(), 12) != file.digest:
+                    raise InputError(f"{file.path}: has changed since this command began; run it again")
+                self._contents[file.digest] = content
+        own = {name: module for name, module in self.modules.items() if not module.installed}
+        installed = {name: module.digest for name, module in self.modules.items() if module.installed}
+        return Bundle(Path.cwd(), import_paths, own, installed, files, frozenset(self._contents)), self._contents
 
     def archive(self, hashes: Hashes) -> bytes | None:
         """The source behind these hashes, as a zip file."""
@@ -81,12 +115,12 @@ class Snapshot:
             self._sources[title] = live.source.encode()
         return {title: live.digest}, roots | live.modules
 
-    def _file(self, text: str) -> str | None:
+    def _file(self, text: str) -> DataFile | None:
         if text not in self._files:
             self._files[text] = None
             with suppress(OSError, ValueError, RuntimeError):
                 if (path := Path(text).expanduser()).suffix and path.is_file():
-                    self._files[text] = content_hash(path, 12)
+                    self._files[text] = DataFile(path.absolute(), content_hash(path, 12))
         return self._files[text]
 
 
