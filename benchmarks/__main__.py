@@ -5,7 +5,7 @@ import sys
 
 from benchmarks import harness
 
-MODULES = ("deep", "learning", "replay", "environment", "tabular", "sweeps", "fusion", "startup", "scaling")
+MODULES = ("deep", "learning", "replay", "environment", "tabular", "sweeps", "reports", "fusion", "startup", "scaling")
 
 if __name__ == "__main__":
     for choice in sys.argv[1:] or MODULES:

@@ -58,13 +58,13 @@ def sweep(
         result = experiments.sweep(experiment, overrides, out=out, address=address, same_code=same_code)
     from jamlab.experiments.reporting.table import closing_table
 
-    headings, rows, notes = closing_table(result["groups"])
+    headings, rows, notes = closing_table(result["groups"], result["labels"])
     if result.get("winner"):
         say("Finalists, on fresh seeds:", as_json)
         notes.append(f"Winner: {result['winner']}")
     print_table(headings, rows, as_json)
     where = "" if out == DEFAULT_OUT else f" --out '{out}'"
-    for line in (*notes, f"Report: {result['report']}", f"Compare runs: jamlab ui{where}"):
+    for line in (*notes, "", result["finding"], f"Report: {result['report']}", f"Compare runs: jamlab ui{where}"):
         say(line, as_json)
     _close(result, as_json)
     if failed := [trial for trial in result["trials"] if trial["status"] == "failed"]:

@@ -5,23 +5,9 @@ from typing import Annotated
 
 import typer
 
-from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, print_json, say
+from jamlab.cli.common import DEFAULT_OUT, OutOption, say
 from jamlab.cli.evaluate import OverwriteOption
 from jamlab.files import refuse_overwrite
-
-
-def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder, or the output folder.")],
-    as_json: JsonOption = False,
-) -> None:
-    """Rebuild the HTML report of a sweep."""
-    from jamlab import experiments
-
-    pages = experiments.report(folder)
-    for page in pages:
-        say(f"Report: {page}", as_json)
-    if as_json:
-        print_json({"report": pages[0], "reports": pages})
 
 
 def export(

@@ -17,7 +17,7 @@ def reproduce(
 ) -> None:
     """Run a paper's studies and set each published figure beside ours. The same command resumes."""
     from jamlab import reproduction
-    from jamlab.pages.page import cell_text
+    from jamlab.pages.tables import cell_text
     from jamlab.reproduction.claims import Estimate
 
     summary = reproduction.reproduce(paper, out, quick, address)

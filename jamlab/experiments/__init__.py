@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jamlab.experiments.evaluation.success_records import trials
     from jamlab.experiments.evaluation.whole_sweep import evaluate_sweep
     from jamlab.experiments.housekeeping import delete, status
-    from jamlab.experiments.reporting.page import report
+    from jamlab.experiments.reporting.results import Results, load_results, report
     from jamlab.experiments.results import (
         Comparison,
         Evaluation,
@@ -38,6 +38,7 @@ __all__ = [
     "Evaluation",
     "Experiment",
     "GroupResult",
+    "Results",
     "Solution",
     "SuccessRecords",
     "SweepEvaluation",
@@ -52,6 +53,7 @@ __all__ = [
     "evaluate",
     "evaluate_sweep",
     "load_experiment",
+    "load_results",
     "report",
     "shipped_experiments",
     "solve",

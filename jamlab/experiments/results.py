@@ -103,6 +103,8 @@ class SweepResult(_Remarks):
     name: str
     trials: list[TrialResult]
     groups: list[GroupResult]
+    finding: str
+    labels: dict[str, str]
     report: str
     folder: str
     mlflow_run_id: str | None

@@ -12,9 +12,45 @@ ENOUGH_SEEDS = 5  # with fewer, bootstrap intervals are far too narrow to rank s
 
 def iqm(values: ArrayLike) -> Any:
     """The mean of the middle half, along the last axis."""
-    from scipy import stats  # slow to import, and most commands need none of it
+    ordered = np.sort(values, axis=-1)
+    cut = ordered.shape[-1] // 4
+    return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
 
-    return stats.trim_mean(values, 0.25, axis=-1)
+
+def iqm_error(values: ArrayLike) -> float:
+    """The standard error of `iqm`: Yuen's, or that of the plain mean if it is larger.
+
+    Yuen's alone looks only at the middle half, and a few middle seeds often agree by chance.
+    """
+    ordered = np.sort(values)
+    count, cut = len(ordered), len(ordered) // 4
+    kept, winsorized = count - 2 * cut, ordered.clip(ordered[cut], ordered[-1 - cut])
+    return float(np.sqrt(max(count * winsorized.var() / (kept * (kept - 1)), ordered.var(ddof=1) / count)))
+
+
+def at_least_typical(errors: ArrayLike, seeds: ArrayLike) -> NDArray[np.float64]:
+    """Standard errors, along the last axis, raised to what the median setting's spread would give.
+
+    Where seeds either learn or collapse, some of many settings have all their seeds agree by luck.
+    """
+    typical = np.quantile(np.multiply(errors, np.sqrt(seeds)), 0.5, axis=-1, method="lower", keepdims=True)
+    return np.maximum(errors, typical / np.sqrt(seeds))
+
+
+def welch_test(
+    differences: ArrayLike, errors: ArrayLike, seeds: ArrayLike, family: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each difference's two-sided p-value and 95% margin, with Bonferroni's correction for a `family` of tests.
+
+    `errors` and `seeds` have a row for each difference, with an entry for each of its two settings.
+    """
+    from scipy import stats
+
+    variances = np.square(errors)
+    freedom = variances.sum(axis=-1) ** 2 / (variances**2 / (np.asarray(seeds) - 1)).sum(axis=-1)
+    error = np.sqrt(variances.sum(axis=-1))
+    p_values = 2 * family * stats.t.sf(np.abs(differences) / error, freedom)
+    return np.minimum(p_values, 1), error * stats.t.isf(0.025 / family, freedom)
 
 
 def probability_better(first: ArrayLike, second: ArrayLike) -> Any:
@@ -34,7 +70,7 @@ def interval(
     NaN for a single run, which says nothing about the spread. A statistic that is not `vectorized` gets one resample
     at a time.
     """
-    from scipy import stats
+    from scipy import stats  # slow to import, and most commands need none of it
 
     arrays = [np.asarray(sample) for sample in samples]
     if min(array.shape[-1] for array in arrays) < 2:

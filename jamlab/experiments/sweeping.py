@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any, cast
 
-from jamlab.experiments.reporting.page import write_report
+from jamlab.experiments.reporting.reading import Sweeps, best_first
+from jamlab.experiments.reporting.results import write_report
+from jamlab.experiments.reporting.table import ShownSweep
 from jamlab.experiments.results import SweepResult
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.stages import run_stage
@@ -12,7 +14,6 @@ from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.finding import find_folder
-from jamlab.experiments.store.groups import group_trials, ranked
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.tracking.publisher import Publisher
 from jamlab.experiments.tracking.rebuilding import republish_if_lost
@@ -54,7 +55,7 @@ def sweep(
         with folder.claim():
             result = _drive(resolver, specs, folder, address, progress)
         republish_if_lost(out)
-        return cast(SweepResult, result | {"notes": notes})
+        return cast(SweepResult, ShownSweep(result, notes=notes))
 
 
 def _specs(resolver: Resolver) -> list[TrialSpec]:
@@ -77,19 +78,21 @@ def _drive(
             run_search(resolver, specs, folder, monitor)
         else:
             run_stage(resolver, specs, folder, monitor, "trials", address)
-        files = write_report(folder)
-    tried, finals = ([group.summary() for group in ranked(group_trials(folder.folders(s)))] for s in STAGES)
-    warning = monitor.deliver(lambda: publisher.finish(finals or tried, files))
+        finding, files = write_report(read := Sweeps([folder]))
+    groups, candidates = ([each.summary for each in best_first(part)] for part in (read.settings, read.candidates))
+    warning = monitor.deliver(lambda: publisher.finish(groups, files))
     result = {
         "name": experiment.name,
         "trials": [trial.summary() for stage in STAGES for trial in folder.folders(stage)],
-        "groups": finals or tried,
+        "groups": groups,
+        "finding": finding,
+        "labels": experiment.labels,
         "report": str(files[0]),
         "folder": str(folder.path),
         "mlflow_run_id": publisher.parent_id,
         "warnings": [warning] if warning else [],
     }
     if experiment.search:
-        result["candidates"] = tried
+        result["candidates"] = candidates or groups
         result["winner"] = next((str(path) for path in files if path.name == "winner.yaml"), None)
     return result

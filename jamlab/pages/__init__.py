@@ -1,7 +1,8 @@
-"""Self-contained HTML pages and spreadsheet-safe CSV, shared by every report."""
+"""Self-contained HTML pages, their figures and tables, and spreadsheet-safe CSV, shared by every report."""
 
-from jamlab.pages.figures import COLOURS, new_figure, plain_label
+from jamlab.pages.figures import COLOURS, FORMATS, line_style, new_figure, plain_label
 from jamlab.pages.page import Page
 from jamlab.pages.spreadsheet import csv_text, write_csv
+from jamlab.pages.tables import Table
 
-__all__ = ["COLOURS", "Page", "csv_text", "new_figure", "plain_label", "write_csv"]
+__all__ = ["COLOURS", "FORMATS", "Page", "Table", "csv_text", "line_style", "new_figure", "plain_label", "write_csv"]

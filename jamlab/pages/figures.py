@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from jamlab.notices import notify
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -12,46 +14,82 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's palette stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+_DASHES = ("-", (0, (4, 1.2)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (8, 1.5)), (0, (2, 2)), (0, (4, 1, 1, 1, 1, 1)))
 
-_MARGINS_INCHES = {"left": 0.75, "right": 0.2, "bottom": 0.55, "top": 0.35}
+# No dates and no random ids, so that the same figure gives the same file.
+_METADATA: dict[str, dict[str, Any]] = {
+    "svg": dict.fromkeys(("Creator", "Date", "Format", "Type")),
+    "pdf": {"CreationDate": None},
+    "png": {"Software": None},
+}
+FORMATS = tuple(_METADATA)
+# Text stays text in SVG, and PDF gets TrueType fonts, since publishers refuse Matplotlib's default Type 3.
+_SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jamlab", "pdf.fonttype": 42, "savefig.bbox": "standard"}
 
 
 def new_figure(
-    rows: int = 1, columns: int = 1, *, width: float = 5.6, height: float = 3.6, tight: bool = True
+    rows: int = 1, columns: int = 1, *, width: float = 5.6, height: float = 3.6
 ) -> tuple[Figure, list[Axes]]:
-    """Return a figure of `width` by `height` inches and its axes, row by row.
-
-    `tight=False` uses fixed margins, which halves the drawing time of plots with short labels.
-    """
+    """Return a figure of `width` by `height` inches and its axes, row by row."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(width, height), layout="constrained" if tight else None)
-    if not tight:
-        figure.subplots_adjust(
-            left=_MARGINS_INCHES["left"] / width,
-            right=1 - _MARGINS_INCHES["right"] / width,
-            bottom=_MARGINS_INCHES["bottom"] / height,
-            top=1 - _MARGINS_INCHES["top"] / height,
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, [styled(axes) for axes in figure.subplots(rows, columns, squeeze=False).flat]
+
+
+def styled(axes: Axes) -> Axes:
+    axes.set_prop_cycle(color=list(COLOURS))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e6e6e6", linewidth=0.6)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def restacked(figure: Figure) -> Figure:
+    """Put the panels of a `new_figure` beneath each other, for a narrow screen."""
+    panels = [axes for axes in figure.axes if axes.get_subplotspec()]  # a colour bar follows its panel
+    grid = figure.add_gridspec(len(panels))
+    for row, axes in enumerate(panels):
+        axes.set_subplotspec(grid[row])
+    figure.set_size_inches(4.2, 0.6 + 2.7 * len(panels))
+    for legend in figure.legends[:]:
+        legend.remove()
+        texts = [text.get_text() for text in legend.get_texts()]
+        figure.legend(
+            list(filter(None, legend.legend_handles)),
+            texts,
+            loc="outside upper center",
+            ncols=2,
+            fontsize=9,
+            frameon=False,
         )
-    panels = list(figure.subplots(rows, columns, squeeze=False).flat)
-    for axes in panels:
-        axes.set_prop_cycle(color=list(COLOURS))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="#e6e6e6", linewidth=0.6)
-        axes.set_axisbelow(True)
-    return figure, panels
+    return figure
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """A colour and a dash pattern, which also tells lines apart in grey print. The first 49 are all different."""
+    turn, place = divmod(index, len(COLOURS))
+    return {"color": COLOURS[place], "linestyle": _DASHES[(place + turn) % len(_DASHES)]}
 
 
 def plain_label(text: object) -> str:
     """Keep a user's text literal: Matplotlib parses `$...$` and hides labels that start with `_`."""
-    label = str(text).replace("$", r"\$")
+    label = "".join(letter if letter.isprintable() else " " for letter in str(text)).replace("$", r"\$")
     return f" {label}" if label.startswith("_") else label
 
 
-def png_bytes(figure: Figure, dots_per_inch: int = 110) -> bytes:
-    """Render `figure`. A bitmap, unlike SVG, cannot carry markup into a page."""
+def figure_bytes(figure: Figure, form: str, dots_per_inch: int = 300) -> bytes:
+    """Render `figure` in one of `FORMATS`."""
+    import matplotlib
+
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # once for each letter that the font lacks
-        figure.savefig(buffer, format="png", dpi=dots_per_inch, metadata={"Software": None})
+    with matplotlib.rc_context(_SAVING), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure.savefig(buffer, format=form, dpi=dots_per_inch, metadata=_METADATA[form])
+    if form != "svg" and any("missing from font" in str(each.message) for each in caught):
+        notify("Some letters are boxes in PDF and PNG figures. Name a font that has them in Matplotlib's font.family.")
     return buffer.getvalue()
+
+
+def png_bytes(figure: Figure, dots_per_inch: int = 110) -> bytes:
+    return figure_bytes(figure, "png", dots_per_inch)

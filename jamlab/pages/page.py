@@ -3,39 +3,39 @@
 from __future__ import annotations
 
 import base64
-import math
-from collections.abc import Iterable, Sequence
+import functools
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
-from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from jamlab.files import write_atomically
-from jamlab.pages.figures import png_bytes
-from jamlab.pages.spreadsheet import csv_text
+from jamlab.pages.exports import formats_in, write_exports
+from jamlab.pages.figures import figure_bytes
+from jamlab.pages.tables import LONG_CELL, Table
 
 if TYPE_CHECKING:
+    from jinja2 import Environment
     from matplotlib.figure import Figure
 
 Tone = Literal["info", "good", "warning", "bad"]
-
-
-def cell_text(cell: object) -> str:
-    """Format a table cell: four significant digits for a float, a dash for a missing value."""
-    if cell is None or (isinstance(cell, Real) and math.isnan(cell)):
-        return "\N{EN DASH}"
-    if isinstance(cell, Real) and not isinstance(cell, Integral):
-        number = float(cell)
-        return f"{number:.0f}" if 1e4 <= abs(number) < 1e9 else f"{number:.4g}"
-    return str(cell)
+REPORT = "report.html"
+_WRAPPED_CELL = 18  # the least width of a long cell, in digits
+_MEDIA_TYPES = {"csv": "text/csv", "tex": "text/x-tex", "md": "text/markdown"}
 
 
 class Page:
-    """A page built block by block. Every string is escaped: there is no way to insert markup."""
+    """A page built block by block. Every string is escaped: there is no way to insert markup.
+
+    The tables and figures that have a name are in `tables` and `figures`, and `save` writes them as files too.
+    """
 
     def __init__(self, title: str, subtitle: str = "") -> None:
         self.title = title
         self.subtitle = subtitle
+        self.tables: dict[str, Table] = {}
+        self.figures: dict[str, Figure] = {}
         self._blocks: list[dict[str, Any]] = []
 
     def heading(self, text: str, level: Literal[2, 3] = 2) -> None:
@@ -53,43 +53,120 @@ class Page:
         self._add("code", text=text)
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]], caption: str = "") -> None:
-        """Add a table, which scrolls sideways on a narrow screen."""
-        cells = [[cell_text(cell) for cell in row] for row in rows]
-        self._add("table", columns=columns, rows=cells, caption=caption)
+        """Add a table that is only to be read."""
+        self.add_table(Table(columns, list(rows), caption))
 
-    def figure(self, figure: Figure, caption: str) -> None:
-        """Add a figure. Consecutive small figures sit side by side where the screen allows."""
-        self.image(png_bytes(figure), caption, wide=figure.get_figwidth() > 7)
+    def add_table(self, table: Table, name: str = "", fold: str = "") -> None:
+        """Add a table. Where it would not fit, each row becomes a card. With `fold`, it opens under that title."""
+        name = _unused(name, self.tables)
+        if name:
+            self.tables[name] = table
+        widths = _least_widths(table)
+        self._add("table", table=table, name=name, fold=fold, widths=widths, letters=sum(widths) + 2 * len(widths))
 
-    def image(self, png: bytes, caption: str, *, wide: bool = False) -> None:
-        """Add a figure that is already rendered as PNG."""
-        if not self._blocks or self._blocks[-1]["kind"] != "gallery":
-            self._add("gallery", images=[])
-        self._blocks[-1]["images"].append({"data": _base64(png), "caption": caption, "wide": wide})
+    def figure(self, figure: Figure, caption: str, name: str = "") -> None:
+        """Add a figure. Consecutive ones sit side by side where the screen allows."""
+        name = _unused(name, self.figures)
+        if name:
+            self.figures[name] = figure
+        self._add_image(figure=figure, caption=caption, name=name)
 
-    def download(self, filename: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """Add a link that saves the table as spreadsheet-safe CSV, held inside the page."""
-        self._add("download", filename=filename, data=_base64(csv_text(columns, rows).encode()))
+    def image(self, png: bytes, caption: str, narrow: bytes | None = None) -> None:
+        """Add a PNG across the whole page, and perhaps another form of it for a `narrow` screen."""
+        self._add_image(figure=None, caption=caption, png=png, narrow=narrow)
+
+    def download(self, filename: str, text: str) -> None:
+        """Add a link that saves a CSV file, held inside the page."""
+        self._add("download", filename=filename, text=text)
 
     def signature(self) -> None:
         """Add lines to sign on, which show only in print."""
         self._add("signature")
 
     def html(self) -> str:
-        import jinja2
+        return self._render("page.html", _svg)
 
-        source = resources.files("jamlab.pages").joinpath("page.html").read_text("utf-8")
-        template = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-        return template.render(title=self.title, subtitle=self.subtitle, blocks=self._blocks)
+    def _repr_html_(self) -> str:
+        """For a notebook, which brings its own styles."""
+        return self._render("notebook.html", _svg)
 
     def write(self, path: Path) -> Path:
-        """Write the page to `path` atomically."""
+        """Write the page alone to `path`, atomically."""
         write_atomically(path, self.html())
         return path
+
+    def save(
+        self, folder: Path, formats: Iterable[str] = (), beside: Mapping[str, str] | None = None, overwrite: bool = True
+    ) -> Path:
+        """Write `report.html`, the texts `beside` it, `tables/` and `figures/`, and return the first.
+
+        Figures come as SVG, which the page needs anyway; in `formats`; and in those that the folder has already,
+        so that none is left out of date. Without `overwrite`, only an earlier report's files are replaced.
+        """
+        svg = functools.cache(_svg)
+        files = {f"figures/{name}.svg": svg(figure) for name, figure in self.figures.items()}
+        for form in sorted({*formats, *formats_in(folder)} - {"svg"}):
+            files |= {f"figures/{name}.{form}": figure_bytes(figure, form) for name, figure in self.figures.items()}
+        texts = {
+            f"tables/{name}.{form}": text for name in self.tables for form, text in _forms(self.tables[name]).items()
+        }
+        texts |= {**(beside or {}), REPORT: self._render("page.html", svg)}
+        write_exports(folder, files | {name: text.encode() for name, text in texts.items()}, overwrite)
+        return folder / REPORT
+
+    def _render(self, template: str, svg: Any) -> str:
+        content = {"title": self.title, "subtitle": self.subtitle, "blocks": self._blocks, "svg": svg}
+        return _templates().get_template(template).render(content)
 
     def _add(self, kind: str, **content: object) -> None:
         self._blocks.append({"kind": kind, **content})
 
+    def _add_image(self, **image: object) -> None:
+        if not self._blocks or self._blocks[-1]["kind"] != "gallery":
+            self._add("gallery", images=[])
+        self._blocks[-1]["images"].append(image)
 
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode("ascii")
+
+@functools.cache
+def _templates() -> Environment:
+    import jinja2
+
+    loader = jinja2.FunctionLoader(lambda name: resources.files("jamlab.pages").joinpath(name).read_text("utf-8"))
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    templates.globals |= {
+        "forms": _forms,
+        "media_types": _MEDIA_TYPES,
+        "long_cell": LONG_CELL,
+        "wrapped_cell": _WRAPPED_CELL,
+    }
+    templates.filters["base64"] = lambda data: base64.b64encode(
+        data.encode() if isinstance(data, str) else data
+    ).decode()
+    return templates
+
+
+def _svg(figure: Figure) -> bytes:
+    """Shown through `<img>`, where a browser runs nothing and fetches nothing."""
+    return figure_bytes(figure, "svg")
+
+
+def _forms(table: Table) -> dict[str, str]:
+    return {"csv": table.csv(), "tex": table.latex(), "md": table.markdown()}
+
+
+def _unused(name: str, taken: dict[str, Any]) -> str:
+    """A file name that LaTeX takes as it is."""
+    stem = name = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-")
+    number = 1
+    while name in taken:
+        name = f"{stem}-{(number := number + 1)}"
+    return name
+
+
+def _least_widths(table: Table) -> list[int]:
+    """Of each column, in digits: short cells stay whole, and headings break between words."""
+    widths = [max(map(len, heading.split()), default=0) for heading in table.columns]
+    for row in table.cells:
+        sizes = (len(cell) if len(cell) <= LONG_CELL else _WRAPPED_CELL for cell in row)
+        widths = list(map(max, widths, sizes))
+    return widths

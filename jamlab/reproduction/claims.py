@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from jamlab.experiments.statistics import interval
 from jamlab.files import slug, to_json, write_atomically
-from jamlab.pages import Page
-from jamlab.pages.figures import png_bytes
-from jamlab.pages.page import cell_text
+from jamlab.pages import Page, Table
+from jamlab.pages.figures import png_bytes, restacked
+from jamlab.pages.tables import cell_text
 from jamlab.runtime import tracking
 
 if TYPE_CHECKING:
@@ -205,7 +205,7 @@ def _page(findings: Findings, counts: dict[str, int], notes: list[str], figure_f
         for name, figure, caption in section.figures:
             png = png_bytes(figure)
             write_atomically(figure_folder / f"{slug(name)}.png", png)
-            page.image(png, caption, wide=figure.get_figwidth() > 7)
+            page.image(png, caption, narrow=png_bytes(restacked(figure), 150))
     return page
 
 
@@ -213,8 +213,5 @@ def _markdown(findings: Findings, notes: list[str]) -> str:
     blocks = [f"## {findings.title}", *notes]
     for section in findings.sections:
         blocks += [f"### {section.title}", section.budget, *section.paragraphs]
-        for table in section.tables_with_claims():
-            rows = [table["columns"], ["---"] * len(table["columns"]), *table["rows"]]
-            lines = (" | ".join(cell_text(cell).replace("|", r"\|") for cell in row) for row in rows)
-            blocks += ["\n".join(f"| {line} |" for line in lines), table["caption"]]
+        blocks += [Table(**table).markdown().rstrip() for table in section.tables_with_claims()]
     return "\n\n".join(filter(None, blocks)) + "\n"

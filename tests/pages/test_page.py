@@ -26,14 +26,14 @@ def test_markup_stays_text_in_every_block_and_nothing_is_fetched(tmp_path):
     page.note(MARKUP, "bad", MARKUP)
     page.table([MARKUP], [[MARKUP]], MARKUP)
     page.figure(figure, MARKUP)
-    page.download(MARKUP, ["stage"], [["=1+1"]])
+    page.download(MARKUP, csv_text(["stage"], [["=1+1"]]))
 
     html = page.write(tmp_path / "page.html").read_text("utf-8")
 
     assert "<script" not in html
-    assert html.count("&lt;script&gt;") == 15
+    assert html.count("&lt;script&gt;") == 16
     links = re.findall(r'(?:src|href)="([^"]*)"', html)
-    assert [link.split(";")[0] for link in links] == ["data:image/png", "data:text/csv"]
+    assert [link.split(";")[0] for link in links] == ["data:image/svg+xml", "data:text/csv"]
     assert parse(base64.b64decode(links[1].split(",")[1]).decode()) == [["stage"], ["'=1+1"]]
 
 

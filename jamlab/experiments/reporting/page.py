@@ -1,210 +1,187 @@
-"""A sweep's report: one self-contained HTML page, the tidy CSV behind it, and a search's winner."""
+"""A sweep's page: the finding first, then the tables and figures behind it."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from jamlab.errors import InputError
-from jamlab.experiments.reporting import plots
-from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, closing_table
-from jamlab.experiments.spec.experiment import Experiment
-from jamlab.experiments.spec.labels import label, value_text
-from jamlab.experiments.statistics import ENOUGH_SEEDS, interval, probability_better
-from jamlab.experiments.store.groups import Group, group_trials, ranked
-from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
-from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, flat_scores
-from jamlab.files import user_path, write_atomically
-from jamlab.pages import COLOURS, Page, write_csv
-from jamlab.yaml_input import dump_yaml
+import numpy as np
 
-MOST_PANELS, MOST_RANKED, MOST_COMPARED, MOST_EMBEDDED_ROWS = 12, 30, 6, 100_000
+from jamlab.experiments.reporting import plots, tidy
+from jamlab.experiments.reporting.finding import Finding
+from jamlab.experiments.reporting.reading import Environment, Setting, Sweeps, best_first
+from jamlab.experiments.reporting.table import closing_table
+from jamlab.experiments.spec.naming import told_apart
+from jamlab.experiments.store.groups import Group
+from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED
+from jamlab.pages import COLOURS, Page, Table
 
-
-def report(folder: Path | str) -> list[Path]:
-    """Rebuild the report of a sweep's folder, or of every sweep in an output folder.
-
-    Args:
-        folder: A sweep's folder, or the output folder above it.
-
-    Returns:
-        The pages that were written.
-    """
-    folder = user_path(folder)
-    # Subfolders first: a file of that name in the output folder is the user's, such as saved `--json` output.
-    manifests = sorted(folder.glob(f"*/{MANIFEST}")) or list(folder.glob(MANIFEST))
-    sweeps = [sweep for path in manifests if (sweep := SweepFolder.open(path.parent)).manifest["trials"]]
-    if not sweeps:
-        raise InputError(f"{folder}: holds no sweep; give a sweep's folder, or the output folder above it")
-    return [write_report(sweep)[0] for sweep in sweeps]
+LEAST_DRAWN = 6  # of each environment that is drawn at all
+MOST_CASES = (60, 16)  # down and across a heat map
 
 
-def write_report(sweep: SweepFolder) -> list[Path]:
-    """Returns the files written, the page first."""
-    experiment = Experiment.parse(sweep.manifest["experiment"], str(sweep.path / MANIFEST))
-    tried, finals = (group_trials(sweep.folders(stage)) for stage in ("trials", "finals"))
-    groups = finals or tried
-    best_first = [group for group in ranked(groups) if len(group.returns)]
-    trials = [trial for group in tried + finals for trial in group.trials]
-
-    page = Page(experiment.name, experiment.description or f"{len(tried)} settings, {len(trials)} trials")
-    if unfinished := sum(trial["status"] not in ENDED for trial in trials):
-        page.note(f"{unfinished} trials have not ended. Run the sweep's command again to finish them.", "warning")
-    page.heading("Finalists, on fresh seeds" if finals else "Final scores")
-    _add_table(page, groups)
-    if best_first:
-        page.figure(
-            plots.final_scores(best_first[:MOST_RANKED]), "Interquartile mean, its 95% interval, and each seed."
-        )
-        _add_worst_cases(page, groups)
-        _add_curves(page, groups)
-        _add_comparisons(page, best_first)
-    axes = sorted(
-        ((name, cases) for name, cases in experiment.axes().items() if len(cases) > 1), key=lambda a: -len(a[1])
+def opening(sweeps: Sweeps, finding: Finding) -> Page:
+    """The finding and the closing table."""
+    trials = [trial for _, trial, _ in sweeps.trials()]
+    size = f"{len(sweeps.candidates or sweeps.settings):,} settings, {len(trials):,} trials"
+    description = "" if sweeps.several else next(iter(sweeps.experiments.values())).description
+    page = Page(
+        " against ".join(sweeps.labels.value("sweep", name) for name in sweeps.experiments), description or size
     )
-    if len(axes) > 1 and best_first:
-        page.heading("Two keys at once")
-        page.figure(
-            plots.heat_map(best_first, *axes[:2]), "Where other keys vary too, each cell shows their best setting."
+    page.note(finding.text, "good" if finding.clear else "info", finding.headline)
+    if unfinished := sum(trial["status"] not in ENDED for trial in trials):
+        page.note(f"{unfinished:,} trials have not ended. Run the sweep's command again to finish them.", "warning")
+    if finding.table:
+        page.add_table(finding.table, "finding")
+    page.heading("Finalists, on fresh seeds" if sweeps.candidates and not sweeps.several else "Final scores")
+    _add_scores(page, sweeps, [s for env in sweeps.environments for s in best_first(env.settings)], "scores")
+    return page
+
+
+def add_figures(page: Page, sweeps: Sweeps, top: int) -> Sequence[Environment]:
+    """The final scores and the learning curves of the `top` settings, which it returns."""
+    drawn = _drawn(sweeps.environments, top)
+    if (count := sum(len(env.settings) for env in drawn)) < len(sweeps.settings):
+        where = f", the best of each of the first {len(drawn):,} of {len(sweeps.environments):,} environments"
+        which = (
+            where if len(drawn) < len(sweeps.environments) else ", the best" + " of each environment" * (len(drawn) > 1)
         )
-    _add_behaviour(page, best_first[:MOST_COMPARED])
-    if finals:
+        page.note(
+            f"The figures and the learned policies show {count:,} of {len(sweeps.settings):,} settings{which}. "
+            f"The other tables and the CSV files have all, and 'jamlab report --top {len(sweeps.settings)}' draws them."
+        )
+    if scored := {env.title: env.ranking for env in drawn if env.ranking}:
+        rows = {title: [(s.short, (s.summary, s.group.returns)) for s in each] for title, each in scored.items()}
+        for figure in plots.final_scores(rows):
+            page.figure(figure, "Interquartile mean, its 95% interval, and each seed.", "scores")
+    _add_curves(page, drawn)
+    return drawn
+
+
+def add_details(page: Page, sweeps: Sweeps, drawn: Sequence[Environment], comparisons: Table) -> None:
+    _add_worst_cases(page, drawn)
+    if comparisons.rows:
+        page.heading("Which setting beats which")
+        page.add_table(comparisons, "comparisons")
+    if not sweeps.several:
+        _add_heat_map(page, sweeps)
+    elif differences := sweeps.differences():
+        page.heading("What differs between the sweeps")
+        rows = [[key, *values] for key, values in differences.items()]
+        page.add_table(Table(["key", *sweeps.experiments], rows, "Resolved values, defaults included."), "differences")
+    _add_policies(page, sweeps, drawn)
+    if sweeps.candidates:
         page.heading("Every setting tried")
         page.paragraph("These scores chose the finalists, so the best of them are flattered by luck.")
-        _add_table(page, tried)
-    if failed := [trial for trial in trials if trial["status"] == FAILED]:
+        _add_scores(page, sweeps, best_first(sweeps.candidates), "candidates")
+    if failed := [
+        [s.name, trial["seed"], trial["error"]] for s, trial, _ in sweeps.trials() if trial["status"] == FAILED
+    ]:
         page.heading("Failed trials")
-        page.table(["setting", "seed", "error"], [[label(t["params"]), t["seed"], t["error"]] for t in failed])
-
-    page.heading("Data")
-    files = [sweep.path / "report.html", *_add_data(page, sweep.path, tried + finals), sweep.path / "experiment.yaml"]
-    page.code(text := dump_yaml(experiment.model_dump(exclude_defaults=True)))
-    write_atomically(files[-1], text)
-    if finals and best_first:
-        files.append(_write_winner(sweep.path, experiment, best_first[0]))
-    page.write(files[0])
-    return files
+        page.add_table(Table(["setting", "seed", "error"], failed), "failed")
 
 
-def _add_table(page: Page, groups: Sequence[Group]) -> None:
-    headings, rows, notes = closing_table([group.summary() for group in ranked(groups)])
-    page.table(headings, rows, " ".join(note for note in notes if note != TOO_FEW_SEEDS))
-    if TOO_FEW_SEEDS in notes:
-        page.note(TOO_FEW_SEEDS, "warning")
+def _add_scores(page: Page, sweeps: Sweeps, settings: Sequence[Setting], name: str) -> None:
+    headings, rows, notes = closing_table([setting.summary for setting in settings], sweeps.labels.given)
+    filled = [any(row[index] != "-" for row in rows) for index in range(len(headings))]
+    headings, *rows = (list(itertools.compress(row, filled)) for row in [headings, *rows])
+    columns, numbers = tidy.groups(settings)
+    page.add_table(Table(headings, rows, " ".join(notes), (columns, list(numbers))), name)
 
 
-def _add_worst_cases(page: Page, groups: Sequence[Group]) -> None:
-    known = [group for group in groups if any("worst_case_return" in trial for trial in group.trials)]
-    known = [group for group in known if "worst_case_return" in group.summary()]
-    if known:
+def _drawn(environments: Sequence[Environment], top: int) -> Sequence[Environment]:
+    if sum(len(env.settings) for env in environments) <= top:
+        return environments
+    share, drawn = max(min(LEAST_DRAWN, top), top // len(environments)), []
+    for env in environments:
+        best = set(best_first(env.settings)[:share])
+        if (top := top - len(best)) < 0:
+            break
+        drawn.append(Environment(env.title, env.key, [setting for setting in env.settings if setting in best]))
+    return drawn
+
+
+def _add_curves(page: Page, drawn: Sequence[Environment]) -> None:
+    """A setting keeps its style from one environment to the next, as long as there are colours enough."""
+    names = list(dict.fromkeys(setting.short for env in drawn for setting in env.settings))
+    if any(setting.band.seeds for env in drawn for setting in env.settings):
+        page.heading("Learning curves")
+    for env in drawn:
+        settings = [setting for setting in env.settings if setting.band.seeds]
+        parts = math.ceil(len(settings) / len(COLOURS))
+        ordered = best_first(settings) if parts > 1 else settings
+        for places in np.array_split(np.arange(len(settings)), parts) if parts else ():
+            part = [ordered[place] for place in places]
+            styles = [names.index(s.short) for s in part] if len(names) <= len(COLOURS) else range(len(part))
+            bands = [(setting.short, setting.band, style) for setting, style in zip(part, styles, strict=True)]
+            caption = "Interquartile mean over seeds, with its 95% band."
+            caption += f" Ranks {places[0] + 1} to {places[-1] + 1} of {len(settings)} drawn." * (parts > 1)
+            if short := sum(len(setting.group.trials) - setting.band.seeds for setting in part):
+                caption += f" Trials left out because they did not get as far: {short:,}."
+            figure = plots.learning_curves(env.title, bands, [s.group for s in part], [s.band for s in settings])
+            page.figure(figure, caption, f"curves {env.key}" + f" from {places[0] + 1}" * (parts > 1))
+
+
+def _add_worst_cases(page: Page, drawn: Sequence[Environment]) -> None:
+    rows = {e.title: [(s.short, s.summary) for s in e.ranking if "worst_case_return" in s.summary] for e in drawn}
+    if any(rows.values()):
         page.heading("Against the worst opponent")
-        panels = _by_environment(known[:MOST_RANKED])
-        rows = {title: [(text, group.summary()) for text, group in members] for title, members in panels.items()}
-        cut = f" The first {MOST_RANKED} of {len(known)} settings." * (len(known) > MOST_RANKED)
-        page.figure(plots.worst_cases(rows), f"The gap from the worst case to the game's value is exploitability.{cut}")
+        for figure in plots.worst_cases(rows):
+            page.figure(figure, "The gap from the worst case to the game's value is exploitability.", "worst-cases")
 
 
-def _by_environment(groups: Sequence[Group]) -> dict[str, list[tuple[str, Group]]]:
-    """Settings that share an environment, each under the rest of its label. If none share one, all together."""
-    panels: dict[str, list[tuple[str, Group]]] = {}
-    for group in groups:
-        env = {key: value for key, value in group.params.items() if key.startswith("env")}
-        rest = {key: value for key, value in group.params.items() if key not in env}
-        panels.setdefault(label(env), []).append((label(rest) or group.label, group))
-    return panels if len(panels) < len(groups) else {"": [(group.label, group) for group in groups]}
-
-
-def _add_curves(page: Page, groups: Sequence[Group]) -> None:
-    page.heading("Learning curves")
-    panels = _by_environment(groups)
-    for title, members in list(panels.items())[:MOST_PANELS]:
-        best = ranked([group for _, group in members])[: len(COLOURS)]
-        shown = [(text, group) for text, group in members if any(group is other for other in best)]
-        cut = f" The best {len(shown)} of {len(members)} settings." if len(shown) < len(members) else ""
-        page.figure(plots.learning_curves(title, shown), f"Interquartile mean over seeds, with its 95% band.{cut}")
-    if len(panels) > MOST_PANELS:
-        page.paragraph(f"The first {MOST_PANELS} of {len(panels)} environments are drawn; the CSV has all.")
-
-
-def _add_comparisons(page: Page, best_first: Sequence[Group]) -> None:
-    rows = []
-    for title, members in list(_by_environment(best_first).items())[:MOST_PANELS]:
-        for index, (first_text, first) in enumerate(members[:MOST_COMPARED]):
-            for second_text, second in members[index + 1 : MOST_COMPARED]:
-                low, high = interval(probability_better, first.returns, second.returns)
-                if min(len(first.returns), len(second.returns)) < ENOUGH_SEEDS:
-                    verdict = "too few seeds to tell"
-                else:
-                    verdict = "first is better" if low > 0.5 else "second is better" if high < 0.5 else "cannot tell"
-                chance = f"{probability_better(first.returns, second.returns):.2f}"
-                span = None if math.isnan(low) else f"{low:.2f} to {high:.2f}"
-                rows.append([f"{title} {first_text}".strip(), second_text, chance, span, verdict])
-    if rows:
-        page.heading("Which setting beats which")
-        caption = "The chance that one run of the first beats one of the second. Not corrected for the number of pairs."
-        page.table(["first", "second", "probability", "95% interval", "verdict"], rows, caption)
-
-
-def _add_behaviour(page: Page, groups: Sequence[Group]) -> None:
-    """The policy of each setting's median seed."""
-    tables = []
-    for group in groups:
-        finished = [pair for pair in zip(group.trials, group.folders, strict=True) if pair[0]["status"] == FINISHED]
-        trial, folder = sorted(finished, key=lambda pair: pair[0]["return"])[len(finished) // 2]
-        if rows := folder.record().get("behaviour"):
-            tables.append((f"{group.label}: seed {trial['seed']}, the median", rows))
-    if tables:
-        page.heading("Learned policies")
-    for title, rows in tables:
-        page.heading(title, 3)
-        page.table(list(rows[0]), [list(row.values()) for row in rows])
-
-
-def _add_data(page: Page, folder: Path, groups: Sequence[Group]) -> list[Path]:
-    """One row per trial, and one per trial and scored step."""
-    keys = list(dict.fromkeys(key for group in groups for key in group.params))
-    trials = [(flat_scores(t), path) for group in groups for t, path in zip(group.trials, group.folders, strict=True)]
-    scores = list(
-        dict.fromkeys(
-            key for trial, _ in trials for key in trial if key not in ("params", "checkpoint", "mlflow_run_id")
+def _add_heat_map(page: Page, sweeps: Sweeps) -> None:
+    [experiment], labels = sweeps.experiments.values(), sweeps.labels
+    axes = sorted((axis for axis in experiment.axes().items() if len(axis[1]) > 1), key=lambda axis: -len(axis[1]))[:2]
+    scored = [setting for setting in sweeps.settings if setting.scored]
+    if len(axes) < 2 or not scored:
+        return
+    cells = np.full([len(cases) for _, cases in axes], np.nan)
+    for setting in scored:
+        place = np.ix_(*(_cases_of(setting.group, cases) for _, cases in axes))
+        cells[place] = np.fmax(cells[place], setting.summary["iqm"])
+    down, across = (
+        (
+            labels.heading(name, dict(axes)),
+            told_apart(
+                [labels.value(name, c[name]) if name in c else labels.name(c) or "default" for c in cases], cases
+            ),
         )
+        for name, cases in axes
     )
-    sizes = 0
-    measures: dict[str, None] = {}
-    for _, path in trials:
-        curve = path.record()["curve"]
-        sizes += len(curve)
-        measures |= dict.fromkeys(name for row in curve for name in row if name != "time")
-
-    def setting(trial: dict[str, Any]) -> list[Any]:
-        values = [trial["params"].get(key, "") for key in keys]
-        return [value if isinstance(value, int | float) else value_text(value) for value in values]
-
-    def trial_rows() -> Iterator[list[Any]]:
-        return ([*setting(trial), *map(trial.get, scores)] for trial, _ in trials)
-
-    def curve_rows() -> Iterator[list[Any]]:
-        return (
-            [*setting(t), t["seed"], *map(row.get, measures)] for t, path in trials for row in path.record()["curve"]
-        )
-
-    page.download("trials.csv", keys + scores, trial_rows())
-    if sizes <= MOST_EMBEDDED_ROWS:
-        page.download("curves.csv", [*keys, "seed", *measures], curve_rows())
+    page.heading("Two keys at once")
+    caption = "Interquartile means. Where other keys vary too, each cell shows their best setting."
+    if np.less_equal(cells.shape, MOST_CASES).all():
+        page.figure(plots.heat_map(cells, down, across), caption, "grid")
     else:
-        page.paragraph("The curves are too long to embed; they are in curves.csv beside this page.")
-    return [
-        write_csv(folder / "trials.csv", keys + scores, trial_rows()),
-        write_csv(folder / "curves.csv", [*keys, "seed", *measures], curve_rows()),
+        page.paragraph(f"A grid of more than {MOST_CASES[0]} by {MOST_CASES[1]} cases is not drawn.")
+    rows = [
+        [name, *(None if math.isnan(c) else c for c in row)] for name, row in zip(down[1], cells.tolist(), strict=True)
     ]
+    page.add_table(Table([f"{down[0]} by {across[0]}", *across[1]], rows, caption), "grid", fold="As a table")
 
 
-def _write_winner(folder: Path, experiment: Experiment, winner: Group) -> Path:
-    """Fully resolved, so that it runs from any folder."""
-    spec = winner.folders[0].spec()
-    content = {"name": f"{experiment.name[:190]}-winner", "steps": spec.steps, "seeds": experiment.seeds}
-    content |= experiment.model_dump(
-        include={"score_every", "evaluate_on", *experiment.run_options()}, exclude_defaults=True
-    )
-    write_atomically(folder / "winner.yaml", dump_yaml(content | {"algorithm": spec.algorithm, "env": spec.env}))
-    return folder / "winner.yaml"
+def _cases_of(group: Group, cases: list[dict[str, Any]]) -> list[int]:
+    """Its own case of an axis. A setting that the axis makes no difference to is in them all."""
+    keys = {key for case in cases for key in case}
+    own = {key: value for key, value in group.params.items() if key in keys}
+    return [cases.index(own)] if own in cases else [i for i, case in enumerate(cases) if own.items() <= case.items()]
+
+
+def _add_policies(page: Page, sweeps: Sweeps, drawn: Sequence[Environment]) -> None:
+    """The policy of each setting's median seed."""
+    described = {}
+    for setting in (setting for setting in sweeps.settings if setting.scored):
+        both = zip(setting.group.trials, setting.group.folders, strict=True)
+        finished = sorted((pair for pair in both if pair[0]["status"] == FINISHED), key=lambda pair: pair[0]["return"])
+        trial, folder = finished[len(finished) // 2]
+        if rows := folder.record().get("behaviour"):
+            described[setting] = setting, trial["seed"], rows
+    if not described:
+        return
+    page.heading("Learned policies")
+    page.paragraph("Each setting's median seed.")
+    for setting, seed, rows in (described[s] for env in drawn for s in env.ranking if s in described):
+        page.add_table(Table(list(rows[0]), [list(row.values()) for row in rows]), fold=f"{setting.name}: seed {seed}")
+    columns, cells = tidy.policies(list(described.values()))
+    page.tables["policies"] = Table(columns, list(cells))

@@ -1,118 +1,118 @@
-"""The figures of a sweep's report."""
+"""The figures of a sweep's report, each one column wide."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
-from jamlab.experiments.spec.labels import value_text
-from jamlab.experiments.statistics import interval, iqm
+from jamlab.experiments.reporting.bands import Band, band
 from jamlab.experiments.store.groups import Group
-from jamlab.pages import COLOURS, new_figure, plain_label
+from jamlab.pages import COLOURS, line_style, plain_label
+from jamlab.pages.column import FONT_SIZE, LINE, WIDTH, column_figure, text_width, wrapped
+from jamlab.pages.rows import Panels, row_figures
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-_MOST_POINTS = 200
+Summary = Mapping[str, Any]
 
 
-def curve_matrix(group: Group, name: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """Steps, and a curve's values by step and seed: for the seeds that got furthest, at the steps they share."""
-    curves = [
-        {row["step"]: row[name] for row in f.record()["curve"] if row.get(name) is not None} for f in group.folders
-    ]
-    furthest = max(max(curve, default=0) for curve in curves)
-    curves = [curve for curve in curves if max(curve, default=0) >= 0.9 * furthest]
-    steps = sorted(set.intersection(*map(set, curves)))
-    steps = steps[:: -max(1, len(steps) // _MOST_POINTS)][::-1]
-    return np.array(steps), np.array([[curve[step] for curve in curves] for step in steps]).reshape(-1, len(curves))
+def draw_curves(axes: Axes, groups: Sequence[tuple[str, Group]], name: str = "return") -> None:
+    """Any of the groups' curves."""
+    bands = [(text, band(group, name), index) for index, (text, group) in enumerate(groups)]
+    _draw_bands(axes, bands, [group for _, group in groups] if name == "return" else [])
+    axes.set_ylabel("true return" if name == "return" else name.replace("_", " "))
 
 
-def draw_curves(axes: "Axes", groups: Sequence[tuple[str, Group]], name: str = "return") -> None:
-    """The interquartile mean over seeds with its 95% band, and for the return the optimum as a line."""
-    # Colours go by position, since a setting may lack this curve and share its legend with other panels.
-    for (text, group), colour in zip(groups, itertools.cycle(COLOURS)):
-        steps, values = curve_matrix(group, name)
-        if len(steps):
-            axes.plot(steps, iqm(values), color=colour, label=plain_label(text[:60]), linewidth=1.5)
-            axes.fill_between(steps, *interval(iqm, values, resamples=400), color=colour, alpha=0.16, linewidth=0)
-    optima = {trial["optimal_return"] for _, group in groups for trial in group.trials} - {None}
-    bound = any(trial.get("optimum_is_upper_bound") for _, group in groups for trial in group.trials)
-    for index, optimum in enumerate(optima if name == "return" else ()):
-        text = "optimum (upper bound)" if bound else "optimum"
-        axes.axhline(optimum, color="black", linestyle="--", linewidth=0.9, label=None if index else text)
-    axes.set(xlabel="environment steps", ylabel="true return" if name == "return" else name.replace("_", " "))
+def learning_curves(
+    title: str, bands: Sequence[tuple[str, Band, int]], groups: Sequence[Group], among: Sequence[Band]
+) -> Figure:
+    """Each band has a name and the number of its style. The axes take in those that it is `among`, to be read alike."""
+
+    def draw(axes: Axes) -> None:
+        _draw_bands(axes, bands, groups)
+        for each in among:
+            axes.update_datalim(
+                np.column_stack([np.tile(each.steps, 3), np.concatenate([each.iqm, each.low, each.high])])
+            )
+        axes.autoscale_view()
+        if axes.get_xlim()[1] >= 20_000:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+    return column_figure(draw, plain_label(title))
 
 
-def learning_curves(title: str, groups: Sequence[tuple[str, Group]]) -> "Figure":
-    figure, [axes] = new_figure(tight=False)
-    draw_curves(axes, groups)
-    axes.set_title(plain_label(title[:70]), fontsize=10)
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend(fontsize=7, frameon=False, loc="lower right")
-    return figure
+def _draw_bands(axes: Axes, bands: Sequence[tuple[str, Band, int]], groups: Sequence[Group]) -> None:
+    """The interquartile mean over seeds with its 95% band, and the optimum of each of the `groups` as a line."""
+    for text, each, index in bands:
+        if len(each.steps):
+            style = line_style(index)
+            axes.plot(each.steps, each.iqm, label=plain_label(text), linewidth=1.3, **style)
+            axes.fill_between(each.steps, each.low, each.high, color=style["color"], alpha=0.16, linewidth=0)
+    trials = [trial for group in groups for trial in group.trials]
+    text = "optimum (upper bound)" if any(trial.get("optimum_is_upper_bound") for trial in trials) else "optimum"
+    for index, optimum in enumerate(sorted({trial["optimal_return"] for trial in trials} - {None})):
+        axes.axhline(optimum, color="black", linewidth=0.7, label=None if index else text)
+    axes.set(xlabel="environment steps", ylabel="true return")
 
 
-def final_scores(groups: Sequence[Group]) -> "Figure":
-    figure, [axes] = new_figure(width=6.4, height=1.1 + 0.28 * len(groups))
-    for row, group in enumerate(groups):
-        axes.plot(group.returns, np.full(len(group.returns), row), "|", color="#888888", markersize=9)
-        axes.plot(interval(iqm, group.returns), [row, row], color=COLOURS[0], linewidth=2.5)
-        axes.plot(iqm(group.returns), row, "o", color=COLOURS[0])
-    axes.set_yticks(range(len(groups)), [plain_label(group.label[:60]) for group in groups], fontsize=8)
-    axes.set(xlabel="final true return", ylim=(len(groups) - 0.5, -0.5))
-    return figure
+def final_scores(panels: Panels[tuple[Summary, NDArray[np.float64]]]) -> list[Figure]:
+    """A row for each setting, which is its summary and its seeds' returns."""
+
+    def draw(axes: Axes, places: list[float], rows: list[tuple[Summary, NDArray[np.float64]]]) -> None:
+        seeds = np.repeat(places, [len(returns) for _, returns in rows])
+        axes.plot(np.concatenate([returns for _, returns in rows]), seeds, "|", color="#999999", markersize=7)
+        middle, low, high = (_column([summary for summary, _ in rows], key) for key in ("iqm", "low", "high"))
+        axes.hlines(places, low, high, color=COLOURS[0], linewidth=2, zorder=3)
+        axes.plot(middle, places, "o", color=COLOURS[0], markersize=4, zorder=4)
+
+    return row_figures(panels, draw, "final true return")
 
 
-def worst_cases(panels: Mapping[str, Sequence[tuple[str, dict[str, Any]]]]) -> "Figure":
-    """Under each environment's title, a row for each of its settings: a label and a summary."""
-    figure, [axes] = new_figure(width=7.6, height=1.2 + 0.24 * sum(len(rows) + 1 for rows in panels.values()))
-    row, ticks = 0, {}
-    for title, rows in panels.items():
-        axes.text(0.01, row, plain_label(title[:140]), fontsize=6.5, va="center", transform=axes.get_yaxis_transform())
-        for text, summary in rows:
-            ticks[row := row + 1] = plain_label(text[:60])
-            worst, drawn = summary["worst_case_return"]["iqm"], summary.get("sampled_worst_case_return")
-            axes.plot([worst, summary["iqm"]], [row, row], color="#bbbbbb", linewidth=2.5)
-            axes.plot(summary["iqm"], row, "o", color=COLOURS[0], label="as trained")
-            axes.plot(worst, row, "s", color=COLOURS[1], label="worst case")
-            if drawn:
-                axes.plot(drawn["iqm"], row, "D", color=COLOURS[2], label="worst case, with drawn actions")
-            if "exploitability" in summary:
-                axes.plot(worst + summary["exploitability"]["iqm"], row, "k|", markersize=12, label="game's value")
-        row += 1
-    axes.set_yticks(list(ticks), list(ticks.values()), fontsize=8)
-    axes.set(xlabel="return (IQM)", ylim=(row - 0.4, -0.6))
-    marks = {text: mark for mark, text in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(marks.values(), marks.keys(), loc="outside upper center", ncols=4, frameon=False, fontsize=8)
-    return figure
+def worst_cases(panels: Panels[Summary]) -> list[Figure]:
+    """A row for each setting, which is its summary."""
+
+    def draw(axes: Axes, places: list[float], rows: list[Summary]) -> None:
+        worst, gap, drawn = (
+            _column([row.get(name) or {} for row in rows], "iqm")
+            for name in ("worst_case_return", "exploitability", "sampled_worst_case_return")
+        )
+        axes.hlines(places, worst, trained := _column(rows, "iqm"), color="#bbbbbb", linewidth=2)
+        for values, mark, colour, size, text in (
+            (trained, "o", COLOURS[0], 4, "as trained"),
+            (worst, "s", COLOURS[1], 4, "worst case"),
+            (drawn, "D", COLOURS[2], 3.5, "worst case, with drawn actions"),
+            (worst + gap, "|", "black", 9, "game's value"),
+        ):
+            if not np.isnan(values).all():
+                axes.plot(values, places, mark, color=colour, markersize=size, label=text)
+
+    return row_figures(panels, draw, "return (IQM)")
 
 
-def heat_map(groups: Sequence[Group], rows: tuple[str, list[Any]], columns: tuple[str, list[Any]]) -> "Figure":
-    """Each axis is a name and its cases. Where other keys vary too, a cell shows their best setting."""
-    cells = np.full((len(rows[1]), len(columns[1])), np.nan)
-    for group in groups:
-        place = np.ix_(*(_cases_of(group, cases) for _, cases in (rows, columns)))
-        cells[place] = np.fmax(cells[place], iqm(group.returns))
-    figure, [axes] = new_figure()
-    axes.grid(False)
-    image = axes.imshow(cells, cmap="viridis", aspect="auto")
-    figure.colorbar(image, label="return (IQM)")
-    for (name, cases), axis in ((rows, axes.yaxis), (columns, axes.xaxis)):
-        texts = [plain_label(", ".join(map(value_text, case.values()))[:24]) for case in cases]
-        axis.set_ticks(range(len(cases)), texts, fontsize=8)
-        axis.set_label_text(plain_label(name))
-    for (row, column), value in np.ndenumerate(cells):
-        if cells.size <= 100 and not np.isnan(value):
-            colour = "black" if np.greater(image.norm(value), 0.55) else "white"
-            axes.text(column, row, f"{value:.3g}", ha="center", va="center", color=colour, fontsize=8)
-    return figure
+def heat_map(cells: NDArray[np.float64], rows: tuple[str, list[str]], columns: tuple[str, list[str]]) -> Figure:
+    """Each axis is a name and the names of its cases."""
+    down, across = ([wrapped(plain_label(text), 1.2) for text in texts] for _, texts in (rows, columns))
+    row_height = LINE * (max(text.count("\n") for text in down) + 1.4)
+    room = (WIDTH - 1.1 - max(map(text_width, down))) / len(across)
+
+    def draw(axes: Axes) -> None:
+        axes.grid(False)
+        mesh = axes.pcolormesh(range(len(across)), range(len(down)), cells, cmap="viridis")
+        scale = axes.figure.colorbar(mesh, axes.inset_axes((1.03, 0, 0.05, 1)))
+        scale.ax.tick_params(labelsize=FONT_SIZE, length=2, pad=1)
+        scale.set_label("return (IQM)", fontsize=FONT_SIZE, labelpad=2)
+        axes.set_xticks(range(len(across)), across)
+        axes.set_yticks(range(len(down)), down)
+        axes.set(xlabel=plain_label(columns[0]), ylabel=plain_label(rows[0]), ylim=(len(down) - 0.5, -0.5))
+        texts = {place: f"{value:.3g}" for place, value in np.ndenumerate(cells) if not np.isnan(value)}
+        for (row, column), text in texts.items() if max(map(text_width, texts.values())) < room else ():
+            colour = "black" if np.greater(mesh.norm(cells[row, column]), 0.55) else "white"
+            axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=FONT_SIZE - 1)
+
+    return column_figure(draw, height=max(1.3, len(down) * row_height), right=0.72)
 
 
-def _cases_of(group: Group, cases: list[dict[str, Any]]) -> list[int]:
-    """Its own case of an axis. A setting that the axis makes no difference to is in them all."""
-    own = {key: group.params[key] for case in cases for key in case if key in group.params}
-    return [cases.index(own)] if own in cases else [i for i, case in enumerate(cases) if own.items() <= case.items()]
+def _column(rows: Sequence[Summary], key: str) -> NDArray[np.float64]:
+    return np.array([row.get(key) for row in rows], float)

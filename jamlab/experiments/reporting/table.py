@@ -1,11 +1,13 @@
 """The closing table, for the terminal and the report alike."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jamlab.experiments.spec.labels import label, value_text
+from jamlab.experiments.spec.naming import Labels, told_apart
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.experiments.store.trial_folder import FAILED, STOPPED
+from jamlab.pages import Page
 
 TOO_FEW_SEEDS = (
     f"With fewer than {ENOUGH_SEEDS} seeds the intervals are too narrow: too few seeds to tell settings apart."
@@ -25,22 +27,45 @@ WORST_CASE_COLUMNS = {
     "exploitability": "exploitability",
     "sampled_exploitability": "with drawn actions",
 }
+MOST_KEY_COLUMNS = 4
 
 
-def closing_table(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]], list[str]]:
+class ShownSweep(dict[str, Any]):
+    """A `SweepResult` that a notebook shows as its finding and its closing table."""
+
+    def _repr_html_(self) -> str:
+        page = Page(self["name"])
+        page.note(self["finding"])
+        headings, rows, notes = closing_table(self["groups"], self["labels"])
+        page.table(headings, rows, " ".join([*notes, *self["warnings"]]))
+        page.paragraph(f"For DataFrames and figures: load_results({self['folder']!r})")
+        return page._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # so that a pickle opens without jamlab
+
+
+def decimals(*returns: float | None) -> int:
+    """How many to show of returns of this size."""
+    size = max(abs(each or 0) for each in returns)
+    return 2 if size >= 2 else 3 if size >= 0.02 or not size else min(2 - math.floor(math.log10(size)), 12)
+
+
+def closing_table(
+    summaries: Sequence[Mapping[str, Any]], labels: Mapping[str, str] | None = None
+) -> tuple[list[str], list[list[str]], list[str]]:
     """Headings, rows and footnotes."""
-    keys = list(dict.fromkeys(key for summary in summaries for key in summary["params"]))
-    headings = [key.removesuffix(".id") if key.endswith(".id") else label({key: ""}, keys)[:-1] for key in keys]
+    headings, settings = _setting_columns([summary["params"] for summary in summaries], Labels(labels))
     headings += ["IQM", "95% interval", "success", "of optimum", "converged", "seeds"]
     worst_cases = [name for name in WORST_CASE_COLUMNS if any(name in summary for summary in summaries)]
     headings[-2:-2] = [WORST_CASE_COLUMNS[name] for name in worst_cases]
     rows = []
-    for summary in summaries:
+    for summary, setting in zip(summaries, settings, strict=True):
         lost = [f"{summary[status]} {status}" for status in (FAILED, STOPPED) if summary[status]]
-        digits = 2 if max(abs(summary["iqm"] or 0), abs(summary["optimal_return"] or 0)) >= 2 else 3
+        digits = decimals(summary["iqm"], summary["optimal_return"])
         rows.append(
             [
-                *(value_text(summary["params"][key]) if key in summary["params"] else "" for key in keys),
+                *setting,
                 _shown(summary["iqm"], f".{digits}f"),
                 "-" if summary["low"] is None else f"{summary['low']:.{digits}f} to {summary['high']:.{digits}f}",
                 _shown(summary["success"], ".1%"),
@@ -62,6 +87,16 @@ def closing_table(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], li
     return headings + names, [row + more for row, more in zip(rows, cells, strict=True)], explained + footnotes
 
 
+def _setting_columns(settings: Sequence[Mapping[str, Any]], labels: Labels) -> tuple[list[str], list[list[str]]]:
+    """A column for each key, unless they are many, or the labels would leave two rows alike: then one for the name."""
+    keys = list(dict.fromkeys(key for params in settings for key in params))
+    rows = [[labels.value(key, params[key]) if key in params else "" for key in keys] for params in settings]
+    alike = len(set(map(tuple, rows))) < len(rows)
+    if len(keys) > MOST_KEY_COLUMNS or alike or any(map(labels.joins_keys, settings)):
+        return ["setting"], [[name] for name in told_apart([labels.name(params) for params in settings], settings)]
+    return [labels.heading(key, keys) for key in keys], rows
+
+
 def condition_columns(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]], list[str]]:
     """Headings, rows and footnotes for the `evaluations` of each setting."""
     evaluations = [summary.get("evaluations", {}) for summary in summaries]
@@ -79,7 +114,7 @@ def condition_columns(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str]
 
 def condition_cell(scores: Mapping[str, Any]) -> str:
     """Such as `4.10 (3.92 to 4.31) of 9.50`."""
-    form = ".2f" if max(abs(scores["iqm"]), abs(scores["yardstick_return"] or 0)) >= 2 else ".3f"
+    form = f".{decimals(scores['iqm'], scores['yardstick_return'])}f"
     span = "" if scores["low"] is None else f" ({scores['low']:{form}} to {scores['high']:{form}})"
     return f"{scores['iqm']:{form}}{span}" + (f" of {scores['yardstick_return']:{form}}" if scores["yardstick"] else "")
 

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_vali
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import file_options
 from jamlab.experiments.spec.imports import look_in
+from jamlab.experiments.spec.naming import Labels
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.shipped import shipped_experiments
 from jamlab.files import to_json, user_path
@@ -79,6 +80,7 @@ class Experiment(Settings):
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
     search: Search | None = None
     evaluate_on: dict[str, dict[str, Any]] = Field(default_factory=dict, max_length=MAX_CONDITIONS)
+    labels: dict[str, str] = Field(default_factory=dict)  # for reports; no part of any trial or folder
 
     _source: str = PrivateAttr("experiment")
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
@@ -157,6 +159,14 @@ class Experiment(Settings):
         if twice := next((key for key in keys if keys.count(key) > 1), None):
             raise ValueError(f"sweep: {twice} is varied in two places")
         return self
+
+    def check_labels(self, source: str) -> None:
+        """Refuse a label that names nothing which is varied."""
+        ranges = self.search.ranges if self.search else {}
+        choices = [
+            {key: value} for key, each in ranges.items() for value in (each if isinstance(each, list) else [each])
+        ]
+        Labels(self.labels).check(choices or self.grid(), f"{source}: labels")
 
     def run_options(self) -> dict[str, Any]:
         """How trials are run, as opposed to what they compute."""
@@ -250,9 +260,17 @@ def load_experiment(source: ExperimentSource, overrides: Overrides = None) -> Ex
         if normal_key(key) in ("env", "algorithm") and isinstance(value, str):
             values[key] = {"id": value}
     changes = _with_full_paths(parse_overrides(overrides), values)
-    experiment = _unvary(Experiment.parse(apply_overrides(values, changes), label), changes)
+    whole = Experiment.parse(apply_overrides(values, changes), label)
+    # An override may drop a case that the file has a label for.
+    if whole.labels and not isinstance(source, Experiment) and not any(map(_changes_cases, changes)):
+        whole.check_labels(label)
+    experiment = _unvary(whole, changes)
     experiment._source, experiment._folder = label, folder
     return experiment
+
+
+def _changes_cases(key: str) -> bool:
+    return normal_key(key.partition(".")[0]) in ("sweep", "search")
 
 
 def _with_full_paths(changes: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:

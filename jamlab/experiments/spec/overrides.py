@@ -45,8 +45,8 @@ def apply_overrides(values: Mapping[str, Any], overrides: Overrides) -> dict[str
 
 
 def _split(key: str) -> list[str]:
-    """The keys under `sweep` and `search.ranges` are themselves dotted."""
-    for prefix in ("sweep.", "search.ranges."):
+    """The keys under `sweep`, `search.ranges` and `labels` are themselves dotted."""
+    for prefix in ("sweep.", "search.ranges.", "labels."):
         if key.startswith(prefix):
             return [*prefix.split(".")[:-1], key.removeprefix(prefix)]
     return key.split(".")

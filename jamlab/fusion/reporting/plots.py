@@ -1,10 +1,10 @@
 """Plots of a fusion. Each draws on the axes that it is given."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 from scipy import ndimage
 
@@ -12,25 +12,30 @@ from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import Curves
 from jamlab.fusion.decision import answers
 from jamlab.fusion.records import Array, Stage
-from jamlab.fusion.reporting.result import FusionResult
+from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.sampling.diagnostics import autocovariance
-from jamlab.pages import COLOURS, plain_label
+from jamlab.pages import COLOURS, line_style, plain_label
 
 LEVEL, INFLECTION, RATE = "Level", "Inflection", "Success rate"
+Style = dict[str, Any]
 _MOST_MARKERS = 25
 _MOST_TRACE_POINTS = 400
 _MOST_DRAWS = 2500  # more would not change a picture
 
 
-def stage_colour(result: FusionResult, stage: Stage) -> str:
-    return COLOURS[result.placed[::-1].index(stage) % len(COLOURS)]
+def stage_style(result: Fitted, stage: Stage) -> Style:
+    """Solid lines, as long as the colours last."""
+    turn, place = divmod(result.placed[::-1].index(stage), len(COLOURS))
+    return line_style(turn) | {"color": COLOURS[place]}
 
 
-def curve(axes: Axes, curves: Curves, levels: Array, label: str, colour: str, *, shaded: bool = True) -> None:
+def curve(
+    axes: Axes, curves: Curves, levels: Array, label: str, color: str, *, shaded: bool = True, linestyle: Any = "-"
+) -> None:
     band = answers.band(curves, levels, _MOST_DRAWS)
-    axes.plot(levels, band["mean"], color=colour, label=plain_label(label), linestyle="-" if shaded else "--")
+    axes.plot(levels, band["mean"], color=color, label=plain_label(label), linestyle=linestyle if shaded else "--")
     if shaded:
-        axes.fill_between(levels, band["low"], band["high"], color=colour, alpha=0.18, linewidth=0)
+        axes.fill_between(levels, band["low"], band["high"], color=color, alpha=0.18, linewidth=0)
     axes.set(xlabel=LEVEL, ylabel=RATE, ylim=(-0.04, 1.04))
 
 
@@ -40,24 +45,25 @@ def observed(axes: Axes, stage: Stage, colour: str, label: str | None = None) ->
     axes.scatter(shown.levels, shown.successes / shown.trials, sizes, color=colour, label=label, zorder=3)
 
 
-def methods(axes: Axes, result: FusionResult) -> None:
+def methods(axes: Axes, result: Fitted) -> None:
     """The chosen method's curve with its band, the other methods, and the reference's data."""
     drawn = set()
     for (name, fit), colour in zip(result.fits.items(), COLOURS, strict=False):
         if id(fit) not in drawn:
             curve(axes, fit.curves, result.positions, name, colour, shaded=fit is result.fit)
         drawn.add(id(fit))
-    observed(axes, result.placed[-1], "black", plain_label(f"{result.reference.name[:20]} data"))
+    observed(axes, result.placed[-1], "black", plain_label(f"{result.reference.name} data"))
     if result.settings.require:
         levels, rates, _ = np.transpose(result.settings.requirements)
         axes.plot(result.axis.position(levels), rates, "X", color="#c2410c", ms=9, label="requirement")
     legend(axes, result.direction)
 
 
-def stages(axes: Axes, result: FusionResult, by_stage: Mapping[str, Curves]) -> None:
+def stages(axes: Axes, result: Fitted, by_stage: Mapping[str, Curves]) -> None:
     for stage in result.placed:
-        curve(axes, by_stage[stage.name], result.positions, stage.name[:20], stage_colour(result, stage))
-        observed(axes, stage, stage_colour(result, stage))
+        style = stage_style(result, stage)
+        curve(axes, by_stage[stage.name], result.positions, stage.name, **style)
+        observed(axes, stage, style["color"])
     legend(axes, result.direction)
 
 
@@ -93,17 +99,16 @@ def autocorrelation(axes: Axes, draws: Mapping[str, Array]) -> None:
     axes.legend(loc="upper right", fontsize=8, frameon=False)
 
 
-def joint_posterior(axes: Axes, result: FusionResult, by_stage: Mapping[str, Curves]) -> None:
+def joint_posterior(axes: Axes, result: Fitted, by_stage: Mapping[str, Curves]) -> None:
     """Regions that hold 50% and 90% of each curve's inflection and growth rate."""
-    handles = []
     for stage in result.placed:
         if curves := by_stage.get(stage.name):
-            colour = stage_colour(result, stage)
-            _contours(axes, curves.inflection.ravel(), curves.beta.ravel(), colour)
-            handles.append(Line2D([], [], color=colour, label=plain_label(stage.name[:20])))
+            style = stage_style(result, stage)
+            _contours(axes, curves.inflection.ravel(), curves.beta.ravel(), style)
+            axes.plot([], [], label=plain_label(stage.name), **style)
     axes.use_sticky_edges = False
     axes.set(xlabel=INFLECTION, ylabel="Growth rate β")
-    axes.legend(handles=handles, loc="lower right", fontsize=8, frameon=False, ncols=1 + len(handles) // 11)
+    axes.legend(loc="lower right", fontsize=8, frameon=False, ncols=1 + len(by_stage) // 11)
 
 
 def rate_density(axes: Axes, curves: Curves, levels: Array) -> None:
@@ -125,12 +130,12 @@ def rate_histograms(axes: Axes, curves: Mapping[str, Curves], level: float, axis
     axes.legend(loc="upper left", fontsize=8, frameon=False)
 
 
-def roc(axes: Axes, result: FusionResult) -> None:
+def roc(axes: Axes, result: Fitted) -> None:
     for stage in result.placed:
         false, true, area = answers.roc(result.curves, stage)
         if false.size:
-            label = plain_label(f"{stage.name[:20]}: AUC {area:.3f}")
-            axes.plot(false, true, color=stage_colour(result, stage), label=label)
+            label = plain_label(f"{stage.name}: AUC {area:.3f}")
+            axes.plot(false, true, label=label, **stage_style(result, stage))
     axes.plot([0, 1], [0, 1], ":", color="grey", label="chance")
     axes.set(xlabel="False positive rate", ylabel="True positive rate")
     axes.legend(loc="lower right", fontsize=8, frameon=False, ncols=1 + len(result.placed) // 11)
@@ -141,10 +146,10 @@ def next_trials(axes: Axes, levels: Array, shares: list[float]) -> None:
     axes.set(xlabel=LEVEL, ylabel="Variance removed (%)", ylim=(0, None))
 
 
-def _contours(axes: Axes, horizontal: Array, vertical: Array, colour: str) -> None:
+def _contours(axes: Axes, horizontal: Array, vertical: Array, style: Style) -> None:
     ranges = [np.quantile(draws, [0.005, 0.995]) for draws in (horizontal, vertical)]
     if not all(high > low for low, high in ranges):
-        axes.plot(horizontal[0], vertical[0], "o", color=colour)
+        axes.plot(horizontal[0], vertical[0], "o", color=style["color"])
         return
     padded = [(low - 0.1 * (high - low), high + 0.1 * (high - low)) for low, high in ranges]
     counts, columns, rows = np.histogram2d(horizontal, vertical, 48, padded)
@@ -152,4 +157,6 @@ def _contours(axes: Axes, horizontal: Array, vertical: Array, colour: str) -> No
     ordered = np.sort(density, axis=None)[::-1]
     heights = np.unique(np.interp(np.array([0.9, 0.5]) * horizontal.size, ordered.cumsum(), ordered))
     centres = [(edges[1:] + edges[:-1]) / 2 for edges in (columns, rows)]
-    axes.contour(*centres, density.T, heights, colors=colour, linewidths=[0.8, 1.6])
+    axes.contour(
+        *centres, density.T, heights, colors=style["color"], linestyles=[style["linestyle"]], linewidths=[0.8, 1.6]
+    )

@@ -84,6 +84,12 @@ class FusionResult(Fitted):
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        from jamlab.fusion.reporting.opening import add_curve, opening
+
+        add_curve(page := opening(self, self._summary), self)
+        return page._repr_html_()
+
     @cached_property
     def _summary(self) -> Summary:
         return summarise(self)
@@ -113,3 +119,6 @@ class ResultsByCondition(Mapping[str, FusionResult]):
         return "\n\n".join(map(str, self.values()))
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return "<hr>".join(result._repr_html_() for result in self.values())

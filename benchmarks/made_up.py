@@ -1,0 +1,40 @@
+"""Sweep folders filled with made-up curves, since a report does not care who wrote them."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jamlab.experiments import Experiment
+from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.experiments.store.sweep_folder import SweepFolder
+from jamlab.experiments.store.trial_folder import CONFIG, FINISHED, RECORD, new_record
+from jamlab.files import to_json
+
+POINTS = 26
+OTHER_CURVES = ("success", "episode_length", "critic_loss", "actor_loss", "entropy", "observed_return")
+
+
+def write_sweep(folder: Path, content: Mapping[str, Any], final: Callable[[dict[str, Any], int], float]) -> Path:
+    """A finished sweep in which `final(params, seed)` is each trial's return."""
+    experiment = Experiment.parse({"env": "my:Radar-v0", "algorithm": "sac", "steps": 2500, **content})
+    random, names = np.random.default_rng(0), []
+    for params, seed in itertools.product(experiment.grid(), experiment.seeds):
+        given, score = experiment.given(params), float(final(params, seed))
+        spec = TrialSpec(given["env"], given["algorithm"], given["steps"], 100, seed, params, str(len(names)))
+        curve = [
+            {"step": 100 * point, "time": 0, "updates": point, "return": score * (1 - (1 - point / (POINTS - 1)) ** 4)}
+            | dict(zip(OTHER_CURVES, random.random(len(OTHER_CURVES)).tolist(), strict=True))
+            for point in range(POINTS)
+        ]
+        record = new_record() | {"status": FINISHED, "curve": curve, "scores": {"return": score, "success": 0.5}}
+        record["behaviour"] = [{"state": state, "usual action": seed} for state in ("search", "tracking")]
+        (trial := folder / "trials" / spec.folder_name).mkdir(parents=True)
+        for name, stored in ((CONFIG, asdict(spec)), (RECORD, record)):
+            (trial / name).write_text(to_json({"format": 1, **stored}))
+        names.append(trial.name)
+    SweepFolder(folder).update(experiment=experiment.model_dump(), trials=names)
+    return folder

@@ -1,0 +1,39 @@
+"""`jamlab report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jamlab.cli.common import JsonOption, print_json, say
+from jamlab.errors import InputError
+
+
+def report(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="A sweep's folder, the output folder, or sweeps to compare.")
+    ],
+    label: Annotated[
+        list[str] | None, Option(metavar="'KEY[=VALUE]: TEXT'", help="Name a key or a value. Repeatable.")
+    ] = None,
+    top: Annotated[int, Option(metavar="N", help="The most settings that the figures show.")] = 60,
+    formats: Annotated[str, Option(metavar="A,B", help="Of the figures. SVG is always written.")] = "svg,pdf,png",
+    to: Annotated[Path | None, Option(metavar="DIR", help="Write the report here, such as beside a paper.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="With --to: replace files that no report wrote.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Rebuild a sweep's report with its figures and tables, or compare sweeps."""
+    from jamlab import experiments
+
+    labels = {}
+    for text in label or ():
+        key, colon, name = text.partition(": ")
+        if not colon:
+            raise InputError(f"--label {text}: write 'KEY: TEXT' or 'KEY=VALUE: TEXT', such as 'env.noise=0: Clean'")
+        labels[key.strip()] = name.strip()
+    forms = [form.strip() for form in formats.split(",")]
+    pages = experiments.report(*folders, labels=labels, top=top, formats=forms, to=to, overwrite=overwrite)
+    for page in pages:
+        say(f"Report: {page}", as_json)
+    if as_json:
+        print_json({"report": pages[0], "reports": pages})

@@ -1,0 +1,113 @@
+"""One table, as text for a page and as CSV, Markdown and LaTeX. In each of them a user's text stays text."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+
+from jamlab.pages.spreadsheet import csv_text
+
+MISSING = "\N{EN DASH}"
+LONG_CELL = 28  # letters; a longer cell is wrapped
+_NUMERIC = re.compile(rf"[-+{MISSING}]?$|[-+<]? ?\d")
+_LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "[": "{[}",  # at the start of a row, these two would be arguments of the `\\` before it
+    "*": "{*}",
+    MISSING: "--",
+}
+_SYMBOLS = {"−": "-", "≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "≠": r"\neq", "∞": r"\infty", "→": r"\to"}
+_SYMBOLS |= {"λ": r"\lambda", "Λ": r"\Lambda"}  # Unicode spells these without the b
+_SYMBOLS |= {letter: "\\" + unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"}
+_SYMBOLS |= {letter: "\\" + unicodedata.name(letter).split()[-1].title() for letter in "ΓΔΘΞΠΣΥΦΨΩ"}
+_LATEX |= {letter: f"${command}$" for letter, command in _SYMBOLS.items()}
+
+
+def cell_text(cell: object) -> str:
+    """Format a table cell: four significant digits for a float, a dash for a missing value."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or (isinstance(cell, Real) and math.isnan(cell)):
+        return MISSING
+    if isinstance(cell, Real) and not isinstance(cell, Integral):
+        number = float(cell)
+        return f"{number:.0f}" if 1e4 <= abs(number) < 1e9 else f"{number:.4g}"
+    return str(cell)
+
+
+def markdown_text(text: str) -> str:
+    """`text` on one line, with nothing that Markdown would read as markup."""
+    inline = re.sub(r"[\\`*_<>|&$~]|(?<=\])[(:]|^#|^[+-](?= |-)", r"\\\g<0>", _one_line(text))
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", inline)
+
+
+def latex_text(text: str) -> str:
+    """`text` on one line, with nothing that LaTeX would read as a command. Greek letters are spelled for pdfLaTeX."""
+    escaped = "".join(_LATEX.get(letter, letter) for letter in _one_line(text).replace("--", "-\0-"))
+    return re.sub(r"(?<![^ (=])-(?=\d)", "$-$", escaped).replace("\0", "{}")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table of a report.
+
+    Args:
+        columns: The headings.
+        rows: The cells, as a reader sees them.
+        caption: The notes beneath it.
+        data: The headings and rows of the CSV, where those hold more: a column for each number, with all its digits.
+    """
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    caption: str = ""
+    data: tuple[Sequence[str], Sequence[Sequence[object]]] | None = None
+
+    @cached_property
+    def cells(self) -> list[list[str]]:
+        return [[cell_text(cell) for cell in row] for row in self.rows]
+
+    def csv(self) -> str:
+        """The table as CSV that a spreadsheet will not run."""
+        return csv_text(*self.data or (self.columns, self.rows))
+
+    def markdown(self) -> str:
+        """The table and its notes, as GitHub and MLflow read them."""
+        lines = [" | ".join(map(markdown_text, row)) for row in [self.columns, *self.cells]]
+        lines.insert(1, " | ".join("---:" if self._is_numeric(index) else "---" for index in range(len(self.columns))))
+        return "".join(f"| {line} |\n" for line in lines) + f"\n{markdown_text(self.caption)}\n" * bool(self.caption)
+
+    def latex(self) -> str:
+        """A `tabular`, with the notes as a comment. It has the rules of `booktabs` where that is loaded."""
+        heading, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in [self.columns, *self.cells])
+        rules = "".join(rf"\providecommand{{\{place}rule}}{{\hline}}" for place in ("top", "mid", "bottom"))
+        lines = [f"% {latex_text(self.caption)}"] * bool(self.caption) + [f"{{{rules}%"]
+        lines += [rf"\begin{{tabular}}{{{''.join(map(self._alignment, range(len(self.columns))))}}}"]
+        return "\n".join([*lines, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", "\\end{tabular}}%\n"])
+
+    def __str__(self) -> str:
+        return self.markdown()
+
+    _repr_markdown_ = markdown
+
+    def _is_numeric(self, column: int) -> bool:
+        return all(_NUMERIC.match(row[column]) for row in self.cells)
+
+    def _alignment(self, column: int) -> str:
+        if self._is_numeric(column):
+            return "r"
+        return "p{16em}" if any(len(row[column]) > LONG_CELL for row in self.cells) else "l"
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text).strip()

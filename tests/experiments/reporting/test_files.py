@@ -1,0 +1,147 @@
+"""Figures, tables and DataFrames."""
+
+import csv
+import itertools
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from scipy import stats
+from typer.testing import CliRunner
+
+from jamlab.cli.app import app
+from jamlab.errors import InputError
+from jamlab.experiments import load_experiment, load_results, report
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.store.finding import find_folder
+from jamlab.experiments.store.trial_folder import TrialFolder
+
+NAMES = ["top_10%", "R&D $x$"]
+
+
+def final(params, seed):
+    return len(str(params)) % 7 + seed**2 / 10
+
+
+@pytest.fixture(scope="module")
+def exported(write_sweep, tmp_path_factory):
+    folder = write_sweep(tmp_path_factory.mktemp("sweep"), {"sweep": {"algorithm.id": NAMES}}, final)
+    done = CliRunner().invoke(app, ["report", str(folder), "--label", "algorithm.id: α_0 & co"])
+    assert done.exit_code == 0, done.output
+    return folder
+
+
+def test_figures_are_a_column_wide_in_every_format(exported):
+    assert Image.open(exported / "figures/curves.png").width == 3.4 * 300
+    drawing = ElementTree.parse(exported / "figures/curves.svg").getroot()
+    assert drawing.get("width") == "244.8pt" and set(NAMES) <= {text.strip() for text in drawing.itertext()}
+    assert b"/Type3" not in (pdf := (exported / "figures/curves.pdf").read_bytes()) and b"/FontFile2" in pdf
+    latex = (exported / "tables/scores.tex").read_text()
+    assert all(text in latex for text in (r"top\_10\% &", r"R\&D \$x\$ &", r"$\alpha$\_0 \& co & IQM & 95\% interval"))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_paper_compiles_with_them(exported, tmp_path):
+    body = r"\includegraphics{figures/curves.pdf}" + "".join(
+        rf"\par\input{{tables/{path.name}}}" for path in (exported / "tables").glob("*.tex")
+    )
+    paper = rf"\documentclass{{article}}\usepackage{{graphicx}}\begin{{document}}{body}\end{{document}}"
+    (tmp_path / "paper.tex").write_text(paper)
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", f"-output-directory={tmp_path}"]
+    done = subprocess.run([*command, tmp_path / "paper.tex"], cwd=exported, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_frames_agree_with_each_other_and_with_the_files(exported):
+    results = load_results(exported)
+    trials, curves, groups = results.trials, results.curves, results.groups.set_index("setting")
+    assert (len(trials), len(curves)) == (10, 260) and trials["optimal_return"].dtype == float
+    assert list(trials["return"]) == [final({"algorithm.id": name}, seed) for name in NAMES for seed in range(5)]
+    expected = curves.groupby(["setting", "step"])["return"].agg(lambda values: stats.trim_mean(values, 0.25))
+    bands = pd.read_csv(exported / "bands.csv")
+    assert bands.set_index(["setting", "step"]).iqm.to_dict() == pytest.approx(expected.to_dict())
+    assert np.allclose(bands[["low", "high"]], results.bands[["low", "high"]])
+    assert groups.iqm.to_dict() == pytest.approx(expected.xs(2500, level="step").to_dict())
+    saved = csv.DictReader((exported / "tables/scores.csv").read_text().splitlines())
+    assert [float(row["low"]) for row in saved] == list(groups.low)
+    assert list(results.figures["curves"].axes[0].lines[0].get_ydata()) == pytest.approx(list(expected[NAMES[0]]))
+    assert "R&amp;D" in results._repr_html_() and results.figures["scores"]._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_later_report_replaces_its_own_files_and_no_others(write_sweep, exported, tmp_path):
+    paper = shutil.copytree(exported, tmp_path / "paper", ignore=shutil.ignore_patterns("trials", "*.json"))
+    (paper / "figures/mine.pdf").write_text("mine")
+    before = (paper / "figures/scores.pdf").read_bytes()
+    alone = write_sweep(tmp_path / "alone", {}, final)
+    report(alone, to=paper, formats=[])
+    assert (paper / "figures/scores.pdf").read_bytes() != before and (paper / "figures/mine.pdf").exists()
+    assert not list(paper.glob("tables/comparisons*"))
+    (paper / ".exported").unlink()
+    (paper / "trials.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"trials.csv: exists already"):
+        report(alone, to=paper, formats=[])
+    assert (paper / "trials.csv").read_text() == "mine"
+
+
+def test_long_names_stay_whole_and_off_the_data(write_sweep, tmp_path):
+    names = [f"my_package.{'very_long_' * 8}module:Config{number}" for number in range(9)]
+    folder = write_sweep(tmp_path, {"seeds": 2, "sweep": {"algorithm.id": names}}, final)
+    results = load_results(folder)
+    shown = {"curves": [], "scores": []}
+    for name, figure in results.figures.items():
+        figure.draw_without_rendering()
+        [axes], whole = figure.axes, figure.bbox
+        texts = figure.legends[0].get_texts() if figure.legends else axes.texts
+        shown[name.partition("-")[0]] += [text.get_text().replace("\n", "") for text in texts]
+        boxes = [text.get_window_extent() for text in (*texts, axes.xaxis.label, *axes.get_xticklabels()[1:-1])]
+        assert all(whole.contains(*box.p0) and whole.contains(*box.p1) for box in boxes)
+        assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
+        assert not any(legend.get_window_extent().overlaps(axes.bbox) for legend in figure.legends)
+    assert sorted(shown["curves"]) == sorted(shown["scores"]) == names
+    assert len({row[0] for row in results.tables["policies"].cells}) == 9
+    assert "show 2 of 9 settings" in load_results(folder, top=2)._repr_html_()
+
+
+def test_a_sweep_that_is_still_running_has_curves_and_no_winner(write_sweep, tmp_path):
+    write_sweep(tmp_path, {"seeds": 2, "sweep": {"algorithm.id": NAMES}}, final)
+    running, *waiting = map(TrialFolder, sorted(tmp_path.glob("trials/*")))
+    running.write_record(running.record() | {"status": "running", "scores": {}})
+    for trial in waiting:
+        (trial.path / "record.json").unlink()
+    page = report(tmp_path, formats=[])[0].read_text()
+    assert all(text in page for text in ("No setting has a score", "4 trials have not ended", "did not get as far: 1"))
+
+
+LABELS = {
+    "ENV.noise": "σ",
+    "env.noise=1.50": "Loud",
+    "algorithm.id=sac, algorithm.hidden=[8, 8]": "Deep",
+    "algorithm.id=ddqn": "DQN",
+}
+AXES = {"env.noise": [0, 1.5], "algorithm.id": ["sac", "ddqn"], "algorithm.hidden": [[8], [8, 8]]}
+
+
+def test_labels_name_keys_values_and_settings_and_never_two_alike(write_sweep, tmp_path):
+    folder = write_sweep(tmp_path, {"seeds": 1, "sweep": AXES, "labels": LABELS}, final)
+    names = list(load_results(folder).trials.setting)
+    assert names[:3] + names[5:6] == ["σ=0, sac, hidden=[8]", "σ=0, Deep", "σ=0, DQN, hidden=[8]", "Loud, Deep"]
+    assert load_results(folder, labels={"algorithm.id=sac": "DQN"}).trials.setting.nunique() == 8
+    with pytest.raises(InputError, match=r"did you mean 'algorithm.id=sac'"):
+        load_results(folder, labels={"algorithm.id=sak": "SAC"})
+
+
+def test_labels_change_no_trial_and_no_folder(tmp_path):
+    plain = {"env": "jamlab/ModeDecision-v0", "algorithm": "sac", "steps": 5000, "seeds": 1, "sweep": AXES}
+    homes = []
+    for content in (plain, plain | {"labels": LABELS}):
+        specs = (resolver := Resolver(load_experiment(content))).grid_trials()
+        homes.append([find_folder(resolver, specs, tmp_path, False, False).path, *(s.folder_name for s in specs)])
+    assert homes[0] == homes[1]
+    with pytest.raises(InputError, match=r"labels: unknown varied key 'env.nois'; did you mean 'env.noise'"):
+        load_experiment(plain | {"labels": {"env.nois": "σ"}})
+    for override in ({"env.noise": 0}, {"sweep.env.noise": [0]}):  # each drops a case that has a label
+        assert load_experiment(plain | {"labels": LABELS}, override).labels == LABELS

@@ -1,0 +1,91 @@
+"""Who is best, and how surely."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from jamlab.errors import InputError
+from jamlab.experiments import load_results, report
+from jamlab.experiments.statistics import at_least_typical, iqm, iqm_error, welch_test
+
+SPREAD = np.array([-2.0, -0.4, 0, 0.4, 2])  # so wide at the ends that the mean's error is the larger
+
+
+def by_algorithm(**scores):
+    return lambda params, seed: scores[params["algorithm.id"]] + SPREAD[seed]
+
+
+def test_pairs_are_welchs_test_times_their_number(write_sweep, tmp_path):
+    sweep = {"algorithm.id": ["a", "b", "c"]}
+    results = load_results(write_sweep(tmp_path, {"sweep": sweep}, by_algorithm(a=10, b=20, c=17.5)))
+    pairs = results.comparisons.set_index(["first", "second"])
+    assert list(pairs.index) == [("b", "c"), ("b", "a"), ("c", "a")]
+    plain = stats.ttest_ind(20 + SPREAD, 17.5 + SPREAD, equal_var=False)
+    assert plain.pvalue < 0.05 < pairs.p_value["b", "c"] == pytest.approx(3 * plain.pvalue)
+    assert (pairs.low["b", "c"], pairs.high["b", "c"]) == pytest.approx(plain.confidence_interval(1 - 0.05 / 3))
+    assert list(pairs.verdict) == ["cannot tell", "better", "better"]
+    assert results.finding.startswith("No setting is clearly best. b returns 20.00")
+    assert "leads c by 2.50" in results.finding and "corrected for 3 pairs" in results.finding
+    assert "ahead of 1 of the 2 other" in results.finding
+
+
+def test_the_error_of_an_interquartile_mean_is_at_least_yuens():
+    values = np.array([0, 0.1, 0.2, 5, 9.8, 9.9, 10, 10.1])
+    yuen = stats.ttest_ind(values, values + 1, equal_var=False, trim=0.25)
+    assert np.sqrt(2) * iqm_error(values) == pytest.approx(1 / abs(yuen.statistic))
+
+
+@pytest.mark.parametrize("collapse", [0, 0.5])
+def test_equal_settings_seldom_have_a_winner(collapse):
+    random, (first, second) = np.random.default_rng(0), np.triu_indices(20, 1)
+    returns = random.normal(size=(200, 20, 5)) - 20 * (random.random((200, 20, 5)) < collapse)
+    scores, errors = iqm(returns), at_least_typical(np.apply_along_axis(iqm_error, -1, returns), 5)
+    pairs = scores[:, first] - scores[:, second], np.stack([errors[:, first], errors[:, second]], -1), 5
+    corrected, plain = ((welch_test(*pairs, family)[0] < 0.05).any(axis=1).mean() for family in (len(first), 1))
+    assert corrected <= 0.05 < plain
+
+
+@pytest.mark.parametrize(
+    ("seeds", "final", "start"),
+    [
+        (5, by_algorithm(a=10, b=20), "b is best. b returns 20.00"),
+        (4, by_algorithm(a=10, b=200), "Too few seeds to tell"),
+        (1, by_algorithm(a=10, b=200), "Too few seeds to tell"),
+        (5, lambda params, _: 1 + 1e-15 * (params["algorithm.id"] == "b"), "No setting is clearly best"),
+        (5, lambda *_: 0, "No setting is clearly best"),
+        (5, lambda params, _: 1e-5 * (params["algorithm.id"] == "b"), "b is best. b returns 0.0000100"),
+    ],
+)
+def test_the_finding_claims_no_more_than_the_seeds_show(write_sweep, tmp_path, seeds, final, start):
+    folder = write_sweep(tmp_path, {"seeds": seeds, "sweep": {"algorithm.id": ["a", "b"]}}, final)
+    assert load_results(folder).finding.startswith(start)
+
+
+def test_returns_are_compared_within_an_environment(write_sweep, tmp_path):
+    def final(params, seed):
+        return SPREAD[seed] - 100 * params["env.noise"] + 10 * (params["algorithm.id"] == "b") * params["env.noise"]
+
+    sweep = {"env.noise": [0, 1, 2], "algorithm.id": ["a", "b"]}
+    results = load_results(write_sweep(tmp_path, {"sweep": sweep}, final))
+    assert results.finding.startswith("b is best in 2 of 3 environments. The widest clear lead is at noise=2")
+    assert list(results.comparisons.difference) == pytest.approx([0, 10, 20])
+
+
+def test_two_sweeps_meet_where_their_environments_are_the_same(write_sweep, tmp_path):
+    old = {"name": "old", "env": {"id": "my:Radar-v0", "noise": 1.0}, "algorithm": {"id": "a", "tau": 0.1}}
+    new = {"name": "new", "algorithm": {"id": "a", "tau": 0.2}, "sweep": {"env.noise": [0, 1]}}
+    first = write_sweep(tmp_path / "runs/old", old, lambda _, seed: SPREAD[seed])
+    second = write_sweep(tmp_path / "runs/new", new, lambda params, seed: 50 - 40 * params["env.noise"] + SPREAD[seed])
+    results = load_results(first, second)
+    [pair] = results.comparisons.itertuples()
+    assert (pair.environment, pair.first, pair.second, pair.difference) == ("noise=1", "new", "old", pytest.approx(10))
+    assert results.trials.groupby(["sweep", "env.noise"]).size().to_dict() == dict.fromkeys(
+        [("new", 0), ("new", 1), ("old", 1)], 5
+    )
+    assert ["algorithm.tau", "0.1", "0.2"] in results.tables["differences"].cells
+
+    [page] = report(first, second, formats=[])
+    assert page.parent.parent == tmp_path / "runs/comparisons" and "old against new" in page.read_text()
+    for folders, message in (([first, first], "given twice"), ([tmp_path / "runs"], "holds 2 sweeps")):
+        with pytest.raises(InputError, match=message):
+            load_results(*folders)
