@@ -43,8 +43,10 @@ def on_radar(command: str, states: int, actions: int, levels: int = 10) -> Round
     checkpoint = experiments.train(experiment, out=out.name, progress=False)["checkpoint"]
     calls = {
         "solve": lambda: experiments.solve(experiment),
-        "evaluate": lambda: experiments.evaluate(checkpoint, out=out.name),
-        "trials": lambda: experiments.trials(checkpoint, levels=f"1:{levels}:1", out=out.name, overwrite=True),
+        "evaluate": lambda: experiments.evaluate(checkpoint, out=out.name, track=False),
+        "trials": lambda: experiments.trials(
+            checkpoint, levels=f"1:{levels}:1", out=out.name, overwrite=True, track=False
+        ),
     }
     return lambda: calls[command]() and states**2 * actions * levels
 

@@ -11,3 +11,7 @@ class RunError(RuntimeError):
 
 class DamagedFile(InputError):
     """A stored file that cannot be read, unlike one of a later format."""
+
+
+class TrackingWarning(UserWarning):
+    """A result is whole, but MLflow lacks some of it."""

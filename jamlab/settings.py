@@ -69,6 +69,17 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return dict(left.values()) | changed
 
 
+def value_text(value: Any) -> str:
+    """A value as tables, labels and MLflow spell it."""
+    if isinstance(value, float):
+        return short if float(short := f"{value:.6g}") == value else repr(value)
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{value_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(value_text, value)) + "]"
+    return "none" if value is None else str(value)
+
+
 def canonical(value: Any, ordered: bool = False) -> Any:
     """A form whose JSON is the same for equal values: 1 and 1.0, and unless `ordered`, keys in any order."""
     if isinstance(value, Mapping):

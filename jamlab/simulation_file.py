@@ -5,13 +5,20 @@ from collections.abc import Iterable
 
 SIMULATION_COLUMNS = ("stage", "sir", "successes", "trials", "origin", "format")
 LEVEL_UNIT = "dB"  # unless the header names another, as in `sir (km)`
-ORIGIN_LINK = re.compile(r" (training_run|training_trial)=([0-9a-f]+)")
+ORIGIN_LINK = re.compile(r" (training_run|training_trial|simulation)=([0-9a-f]+)")
+
+Link = tuple[str, str]  # a kind of source, and its id
 
 
-def origin_text(policy: str, training_run: str | None, training_trial: str | None) -> str:
+def origin_text(policy: str, links: Iterable[Link]) -> str:
     """Every row says that it is simulated, and by which policy, so both survive copying and merging."""
-    links = {"training_run": training_run, "training_trial": training_trial}
-    return " ".join([f"simulated by jamlab: {policy}", *(f"{key}={id_}" for key, id_ in links.items() if id_)])
+    return " ".join([f"simulated by jamlab: {policy}", *(f"{kind}={id_}" for kind, id_ in links)])
+
+
+def link_tags(links: Iterable[Link]) -> dict[str, str]:
+    """MLflow tags for a run that rests on these sources."""
+    ordered = sorted(set(links))
+    return {f"jamlab.{kind}": ",".join(id_ for other, id_ in ordered if other == kind) for kind in dict(ordered)}
 
 
 def is_simulation_header(names: Iterable[str]) -> bool:

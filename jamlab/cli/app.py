@@ -1,7 +1,9 @@
 """The `jamlab` command and its exit statuses."""
 
 import sys
+import warnings
 from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -20,8 +22,10 @@ from jamlab.cli import (
     trials,
 )
 from jamlab.cli.common import OnceOnlyCommand
-from jamlab.errors import InputError, RunError
+from jamlab.errors import InputError, RunError, TrackingWarning
 from jamlab.runtime.collector import collect_rarely
+
+_FORMAT_WARNING = warnings.formatwarning
 
 app = typer.Typer(
     help="A simulation bench for radar anti-jamming research.",
@@ -46,6 +50,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "delete": housekeeping.delete,
     "report": report.report,
     "export": outputs.export,
+    "model": outputs.model,
     "ui": outputs.ui,
     "fuse": fuse.fuse,
     "gain": fuse.gain,
@@ -59,9 +64,16 @@ for _name, _command in _COMMANDS.items():
 app.add_typer(cluster.app, name="cluster")
 
 
+def _warning_text(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> str:
+    return (
+        f"warning: {message}\n" if category is TrackingWarning else _FORMAT_WARNING(message, category, *place, **more)
+    )
+
+
 def main() -> None:
     """Exit 0 on success, 2 on bad input and 1 when a run failed. `fuse --check` adds 3."""
     collect_rarely()
+    warnings.formatwarning = _warning_text
     try:
         app()  # Typer itself exits 130 on Ctrl-C
     except (InputError, RunError, OSError) as error:

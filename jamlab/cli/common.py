@@ -20,6 +20,7 @@ SetOption = Annotated[
 AddressOption = Annotated[
     str | None, typer.Option("--address", help="Join this Ray cluster instead of starting a private one.")
 ]
+TrackOption = Annotated[bool, typer.Option(help="Log the run to MLflow.")]
 DEFAULT_OUT = Path("runs")
 
 
@@ -49,6 +50,14 @@ def quiet_stdout(as_json: bool) -> AbstractContextManager[Any]:
 def say(text: str, as_json: bool = False) -> None:
     """Print for people: on standard error when standard output carries JSON."""
     print(text, file=sys.stderr if as_json else sys.stdout)
+
+
+def say_run(run_id: str | None, as_json: bool) -> None:
+    """Link to a run, if it is on a server."""
+    from jamlab.runtime.tracking import server_url
+
+    if run_id and (url := server_url(run_id)):
+        say(f"MLflow: {url}", as_json)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], as_json: bool = False) -> None:

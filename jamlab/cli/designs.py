@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from jamlab.cli import fusion_options as shared
-from jamlab.cli.common import DEFAULT_OUT, AddressOption, JsonOption, OutOption, print_json, print_table, say
+from jamlab.cli.common import DEFAULT_OUT, AddressOption, JsonOption, OutOption, print_json, print_table, say, say_run
 from jamlab.cli.fusion_options import METHOD_NAMES, RayOption, check_output, given, with_options
 
 DesignArgument = Annotated[
@@ -72,5 +72,6 @@ def study(
         print_table(["Required", "True rate", *saved["verdicts"][0]["shares"]], rows, as_json)
         say("", as_json)
     say(f"Over {repetitions:,} campaigns. Results: {saved['folder']}", as_json)
+    say_run(saved["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)

@@ -5,7 +5,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, SetOption, print_json, print_table, quiet_stdout, say
+from jamlab.cli.common import (
+    DEFAULT_OUT,
+    JsonOption,
+    OutOption,
+    SetOption,
+    TrackOption,
+    print_json,
+    print_table,
+    quiet_stdout,
+    say,
+    say_run,
+)
 from jamlab.errors import InputError
 
 PolicyArgument = Annotated[str, Argument(help="A trial's folder, its policy.npz, or a baseline that `solve` lists.")]
@@ -38,6 +49,7 @@ def evaluate(
     env_of: EnvOfOption = None,
     trusted: TrustOption = False,
     overwrite: OverwriteOption = False,
+    track: TrackOption = True,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
@@ -61,6 +73,7 @@ def evaluate(
                 runs=runs,
                 trusted=trusted,
                 out=out,
+                track=track,
             )
         _print_sweep(scored, as_json)
         return
@@ -80,6 +93,7 @@ def evaluate(
             trusted=trusted,
             overwrite=overwrite,
             out=out,
+            track=track,
         )
     scores = {key.replace("_", " "): value for key, value in result.items() if isinstance(value, float)}
     scores = {key: value for key, value in scores.items() if key not in ("regret", "last missions")}
@@ -103,6 +117,7 @@ def evaluate(
     for label, key in (("Picture", "render"), ("Plot", "plot")):
         if result.get(key):
             say(f"{label}: {result.get(key)}", as_json)
+    say_run(result["mlflow_run_id"], as_json)
     if as_json:
         print_json(result)
 
@@ -127,6 +142,7 @@ def _print_sweep(result: Any, as_json: bool) -> None:
     if any(group["seeds"] < ENOUGH_SEEDS for group in result["groups"]):
         say(TOO_FEW_SEEDS, as_json)
     say(f"Plot: {result['plot']}" if "plot" in result else f"Tables: {result['folder']}", as_json)
+    say_run(result["mlflow_run_id"], as_json)
     if as_json:
         print_json(result)
 

@@ -1,5 +1,6 @@
 """The commands that take an experiment."""
 
+import shlex
 import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from jamlab.cli.common import (
     print_table,
     quiet_stdout,
     say,
+    say_run,
 )
 from jamlab.errors import RunError
 
@@ -40,6 +42,7 @@ def train(
         result = experiments.train(experiment, overrides, seed=seed, out=out, same_code=same_code)
     shown = {key: value for key, value in result.items() if isinstance(value, int | float | str) and value is not False}
     print_table(["", "value"], [[key.replace("_", " "), _number(value)] for key, value in shown.items()], as_json)
+    say_run(result["mlflow_run_id"], as_json)
     _close(result, as_json)
 
 
@@ -57,14 +60,16 @@ def sweep(
     with quiet_stdout(as_json):
         result = experiments.sweep(experiment, overrides, out=out, address=address, same_code=same_code)
     from jamlab.experiments.reporting.table import closing_table
+    from jamlab.runtime.tracking import server_url
 
     headings, rows, notes = closing_table(result["groups"], result["labels"])
     if result.get("winner"):
         say("Finalists, on fresh seeds:", as_json)
         notes.append(f"Winner: {result['winner']}")
     print_table(headings, rows, as_json)
-    where = "" if out == DEFAULT_OUT else f" --out '{out}'"
-    for line in (*notes, "", result["finding"], f"Report: {result['report']}", f"Compare runs: jamlab ui{where}"):
+    where = "" if out == DEFAULT_OUT else f" --out {shlex.quote(str(out))}"
+    ui = server_url(result["mlflow_run_id"]) or f"jamlab ui{where}"
+    for line in (*notes, "", result["finding"], f"Report: {result['report']}", f"Compare runs: {ui}"):
         say(line, as_json)
     _close(result, as_json)
     if failed := [trial for trial in result["trials"] if trial["status"] == "failed"]:

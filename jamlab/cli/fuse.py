@@ -7,8 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from jamlab.cli import fusion_options as shared
-from jamlab.cli.common import DEFAULT_OUT, AddressOption, JsonOption, OutOption, print_json, print_table, say
-from jamlab.cli.fusion_options import RayOption, TrackOption, check_output, given, input_paths, with_options
+from jamlab.cli.common import (
+    DEFAULT_OUT,
+    AddressOption,
+    JsonOption,
+    OutOption,
+    TrackOption,
+    print_json,
+    print_table,
+    say,
+    say_run,
+)
+from jamlab.cli.fusion_options import RayOption, check_output, given, input_paths, with_options
 from jamlab.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -52,6 +62,7 @@ def fuse(
     saved = fusion.save(whole, out, report=report, track=track)
     for each in saved.get("conditions", {"": saved}).values():
         say(f"Report: {each['report']}" if report else f"Results: {each['folder']}", as_json)
+        say_run(each["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)
     if not all(result.trusted for result in results.values()):
@@ -68,6 +79,8 @@ def gain(
     *,
     ray: RayOption = None,
     address: AddressOption = None,
+    track: TrackOption = True,
+    out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
     **options: Any,
 ) -> None:
@@ -75,6 +88,7 @@ def gain(
     from jamlab import fusion
     from jamlab.fusion.comparing import gain_text
 
+    check_output(out)
     new, old = (
         _by_condition(fusion.fuse(path, ray=ray, address=address, rate=rate, **given(options)))
         for path in input_paths([candidate, baseline])
@@ -88,8 +102,14 @@ def gain(
         raise RunError(_UNTRUSTED)
     for condition, found in gains.items():
         say(f"{condition}: {gain_text(found)}" if condition else gain_text(found), as_json)
+    sys.stdout.flush()
+    logged = {}
+    for condition, found in gains.items():
+        run_id = fusion.log_gain(found, new[condition], old[condition], out) if track else None
+        logged[condition] = {**found, "mlflow_run_id": run_id}
+        say_run(run_id, as_json)
     if as_json:
-        print_json(gains.get("") or {"conditions": gains})
+        print_json(logged.get("") or {"conditions": logged})
 
 
 @with_options(shared.REQUIREMENTS, shared.TABLES, shared.MODEL)
@@ -127,6 +147,7 @@ def plan(
         print(f"warning: {warning}", file=sys.stderr)
     saved = fusion.save_plan(result, out, track=track)
     say(f"Results: {saved['folder']}", as_json)
+    say_run(saved["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)
 

@@ -11,7 +11,6 @@ from jamlab.errors import InputError
 
 METHOD_NAMES = "robust, reference-only, pooled, paper, beta, ahp, bayesnet or kalman"
 RayOption = Annotated[bool | None, Option("--ray/--no-ray", help="Run as Ray tasks; by default only a long job does.")]
-TrackOption = Annotated[bool, Option(help="Log the run to MLflow.")]
 Command = Callable[..., None]
 
 

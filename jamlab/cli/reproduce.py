@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jamlab.cli.common import DEFAULT_OUT, AddressOption, JsonOption, OutOption, print_json, print_table, say
+from jamlab.cli.common import DEFAULT_OUT, AddressOption, JsonOption, OutOption, print_json, print_table, say, say_run
 
 
 def reproduce(
@@ -30,5 +30,6 @@ def reproduce(
         say("", as_json)
     for line in (*summary["warnings"], f"report: {summary['report']}"):
         say(line, as_json)
+    say_run(summary["mlflow_run_id"], as_json)
     if as_json:
         print_json(summary)

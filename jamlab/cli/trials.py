@@ -5,7 +5,18 @@ from typing import Annotated
 
 from typer import Option
 
-from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, SetOption, print_json, print_table, quiet_stdout, say
+from jamlab.cli.common import (
+    DEFAULT_OUT,
+    JsonOption,
+    OutOption,
+    SetOption,
+    TrackOption,
+    print_json,
+    print_table,
+    quiet_stdout,
+    say,
+    say_run,
+)
 from jamlab.cli.evaluate import EnvOfOption, OverwriteOption, PolicyArgument, TrustOption
 
 LevelsOption = Annotated[
@@ -28,6 +39,7 @@ def trials(
     env_of: EnvOfOption = None,
     trusted: TrustOption = False,
     overwrite: OverwriteOption = False,
+    track: TrackOption = True,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
@@ -48,10 +60,12 @@ def trials(
             trusted=trusted,
             overwrite=overwrite,
             out=out,
+            track=track,
         )
     rows = [[f"{level:g}", won] for level, won in zip(result["levels"], result["successes"], strict=True)]
     print_table(["level (dB)", f"successes in {count:,}"], rows, as_json)
     say(f"Wrote {result['file']}: simulated trials of {result['policy']}, as the stage '{stage}'", as_json)
+    say_run(result["mlflow_run_id"], as_json)
     if as_json:
         print_json(result)
 
@@ -67,6 +81,8 @@ def compare(
     overrides: SetOption = None,
     env_of: EnvOfOption = None,
     trusted: TrustOption = False,
+    track: TrackOption = True,
+    out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
     """Give the gain in dB of one policy over another, with an interval."""
@@ -84,6 +100,8 @@ def compare(
             threshold=threshold,
             env_of=env_of,
             trusted=trusted,
+            out=out,
+            track=track,
         )
     for role in ("candidate", "reference"):
         name, level = result[role]["policy"], _decibels(**result[role]["level_db"])
@@ -91,6 +109,7 @@ def compare(
     say(f"Gain of the candidate: {_decibels(**result['gain_db'])}", as_json)
     if None in result["gain_db"].values():
         say("A curve may cross that rate outside the levels tried; widen --levels or choose another --rate.", as_json)
+    say_run(result["mlflow_run_id"], as_json)
     if as_json:
         print_json(result)
 

@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from jamlab.experiments.evaluation.success_records import trials
     from jamlab.experiments.evaluation.whole_sweep import evaluate_sweep
     from jamlab.experiments.housekeeping import delete, status
+    from jamlab.experiments.registering import log_model
     from jamlab.experiments.reporting.results import Results, load_results, report
     from jamlab.experiments.results import (
         Comparison,
         Evaluation,
         GroupResult,
+        LoggedPolicy,
         Solution,
         SuccessRecords,
         SweepEvaluation,
@@ -38,6 +40,7 @@ __all__ = [
     "Evaluation",
     "Experiment",
     "GroupResult",
+    "LoggedPolicy",
     "Results",
     "Solution",
     "SuccessRecords",
@@ -54,6 +57,7 @@ __all__ = [
     "evaluate_sweep",
     "load_experiment",
     "load_results",
+    "log_model",
     "report",
     "shipped_experiments",
     "solve",

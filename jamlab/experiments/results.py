@@ -108,6 +108,7 @@ class SweepResult(_Remarks):
     report: str
     folder: str
     mlflow_run_id: str | None
+    mlflow_model: str | None
     candidates: NotRequired[list[GroupResult]]
     winner: NotRequired[str | None]
 
@@ -124,6 +125,16 @@ class SweepStatus(TypedDict):
     progress: float
     bytes: int
     last_change: str
+
+
+class LoggedPolicy(TypedDict):
+    """A policy's model and, if it is `registered`, its version: two URIs that `mlflow.pyfunc.load_model` takes."""
+
+    policy: str
+    checkpoint: str
+    mlflow_run_id: str
+    mlflow_model: str
+    registered: str | None
 
 
 class _Benchmarks(TypedDict):
@@ -172,6 +183,7 @@ class Evaluation(_Return, _Scores, _Benchmarks, _Missions):
     behaviour: list[dict[str, Any]]
     render: str | None
     conditions: list[Condition]
+    mlflow_run_id: str | None
     folder: NotRequired[str]
     plot: NotRequired[str]
 
@@ -189,6 +201,7 @@ class SweepEvaluation(TypedDict):
 
     sweep: str
     groups: list[EvaluatedSetting]
+    mlflow_run_id: str | None
     folder: str
     plot: NotRequired[str]
 
@@ -198,6 +211,7 @@ class _Campaign(TypedDict):
     count: int
     seed: int
     threshold: float | None
+    mlflow_run_id: str | None
 
 
 class SuccessRecords(_Campaign):

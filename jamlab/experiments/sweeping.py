@@ -5,7 +5,8 @@ from typing import Any, cast
 
 from jamlab.experiments.reporting.reading import Sweeps, best_first
 from jamlab.experiments.reporting.results import write_report
-from jamlab.experiments.reporting.table import ShownSweep
+from jamlab.experiments.reporting.table import ShownSweep, closing_table
+from jamlab.experiments.republishing import republish_if_lost
 from jamlab.experiments.results import SweepResult
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.stages import run_stage
@@ -16,7 +17,6 @@ from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.finding import find_folder
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.tracking.publisher import Publisher
-from jamlab.experiments.tracking.rebuilding import republish_if_lost
 from jamlab.notices import collecting, notify
 from jamlab.runtime import start_ray
 from jamlab.runtime.tracking import make_output_folder
@@ -79,8 +79,8 @@ def _drive(
         else:
             run_stage(resolver, specs, folder, monitor, "trials", address)
         finding, files = write_report(read := Sweeps([folder]))
-    groups, candidates = ([each.summary for each in best_first(part)] for part in (read.settings, read.candidates))
-    warning = monitor.deliver(lambda: publisher.finish(groups, files))
+        groups, candidates = ([each.summary for each in best_first(part)] for part in (read.settings, read.candidates))
+        warnings = monitor.deliver(lambda: publisher.finish(groups, finding, closing_table(groups, experiment.labels)))
     result = {
         "name": experiment.name,
         "trials": [trial.summary() for stage in STAGES for trial in folder.folders(stage)],
@@ -90,7 +90,8 @@ def _drive(
         "report": str(files[0]),
         "folder": str(folder.path),
         "mlflow_run_id": publisher.parent_id,
-        "warnings": [warning] if warning else [],
+        "mlflow_model": publisher.model_uri,
+        "warnings": warnings,
     }
     if experiment.search:
         result["candidates"] = candidates or groups

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from jamlab.errors import RunError
+from jamlab.experiments.republishing import republish_if_lost
 from jamlab.experiments.results import TrainResult
 from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.run.monitor import Monitor
@@ -15,7 +16,6 @@ from jamlab.experiments.store.finding import find_folder
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED
 from jamlab.experiments.tracking.publisher import Publisher
-from jamlab.experiments.tracking.rebuilding import republish_if_lost
 from jamlab.notices import collecting
 from jamlab.runtime import start_ray
 from jamlab.runtime.tracking import make_output_folder
@@ -75,5 +75,5 @@ def _run(resolver: Resolver, specs: list[TrialSpec], home: SweepFolder, progress
             start_ray()
             require_resources(remote_actors(specs[0]), experiment.gpus_per_trial)
             run_here(folder, resolver)
-    warning = monitor.deliver()
-    return folder.summary() | {"warnings": [warning] if warning else []}
+        warnings = monitor.deliver()
+    return folder.summary() | {"warnings": warnings}

@@ -1,7 +1,7 @@
 """Bayesian fusion of success records from stages of unequal trust: simulation, hardware in the loop, field."""
 
 from jamlab.fusion.analysis import fuse
-from jamlab.fusion.comparing import Gain, gain
+from jamlab.fusion.comparing import Gain, gain, log_gain
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import Verdict
 from jamlab.fusion.designs import DESIGNS, Design
@@ -30,6 +30,7 @@ __all__ = [
     "fuse",
     "gain",
     "generate",
+    "log_gain",
     "plan",
     "save",
     "save_plan",

@@ -1,12 +1,17 @@
 """The gain of one success curve over another."""
 
+from pathlib import Path
+
 import numpy as np
 
 from jamlab.errors import InputError
 from jamlab.fusion.curves import Interval, describe
 from jamlab.fusion.decision.verdict import percent
 from jamlab.fusion.reporting.result import FusionResult
+from jamlab.fusion.reporting.saving import first_stem
 from jamlab.fusion.reporting.wording import interval
+from jamlab.runtime.descriptions import plain
+from jamlab.runtime.result_runs import log_result, run_name
 
 
 class Gain(Interval):
@@ -75,6 +80,25 @@ def gain_text(found: Gain) -> str:
     if found["extrapolated"]:
         notes.append("A curve crosses that rate outside the levels tried.")
     return " ".join([f"Gain at {100 * found['rate']:g}% success: {size}, as a median with a 90% interval.", *notes])
+
+
+def log_gain(found: Gain, candidate: FusionResult, baseline: FusionResult, out: Path | str = "runs") -> str | None:
+    """Log a gain as an MLflow run, and return its id.
+
+    Args:
+        found: What `gain` returned.
+        candidate: The first result that it was given.
+        baseline: The second.
+        out: The output folder.
+    """
+    params = candidate.settings.model_dump(mode="json") | {"rate": found["rate"], "condition": candidate.condition}
+    for role, result in (("candidate", candidate), ("baseline", baseline)):
+        params[f"{role}_sha256"] = result.to_dict()["data_sha256"]
+    title = f"{first_stem(candidate.files)} against {first_stem(baseline.files)} {candidate.condition or ''}"
+    name = run_name(title.strip(), {"rate": found["rate"]}, params)
+    metrics = {f"gain.{key}": value for key, value in found.items() if isinstance(value, float) and key != "rate"}
+    links = candidate.records.links | baseline.records.links
+    return log_result(out, "fusion-gain", name, params, metrics, links=links, headline=plain(gain_text(found)))
 
 
 def _axis_text(result: FusionResult) -> str:

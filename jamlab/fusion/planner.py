@@ -132,7 +132,7 @@ def plan(data: "Input | None" = None, *, ray: bool | None = None, address: str |
     if isinstance(truth, _FittedTruth) and not (found and found.reached) and meets.mean() > 0.5:
         middle = np.argsort(rates.min(axis=0))[round(0.49 * meets.size) : round(0.51 * meets.size) + 1]
         as_estimated = advice(replace(simulation, truth=replace(truth, among=middle)))
-    read = (records.files, list(map(str, records.flags))) if records else ({}, [])
+    read = (records.files, list(map(str, records.flags)), records.links) if records else ({}, [], set())
     return Plan(settings, axis, reference, np.median(rates, axis=1), float(meets.mean()), found, as_estimated, *read)
 
 

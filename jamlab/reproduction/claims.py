@@ -16,7 +16,7 @@ from jamlab.files import slug, to_json, write_atomically
 from jamlab.pages import Page, Table
 from jamlab.pages.figures import png_bytes, restacked
 from jamlab.pages.tables import cell_text
-from jamlab.runtime import tracking
+from jamlab.runtime.result_runs import log_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -161,7 +161,7 @@ class Reproduction(TypedDict):
     studies: list[dict[str, Any]]
     report: str
     markdown: str
-    mlflow_run_id: str
+    mlflow_run_id: str | None
 
 
 def write_report(findings: Findings, paper: str, folder: Path, out: Path, quick: bool) -> Reproduction:
@@ -185,8 +185,8 @@ def write_report(findings: Findings, paper: str, folder: Path, out: Path, quick:
     write_atomically(markdown, _markdown(findings, notes))
     write_atomically(record, to_json(summary, indent=2))
     metrics = {f"claim {number} {claim['statement'][:120]}": claim["ours"] for number, claim in enumerate(claims, 1)}
-    run_id = tracking.connect(out).log_run(
-        "reproduction", folder.name, {"paper": paper, "quick": quick}, counts | metrics, [html, markdown, record]
+    run_id = log_result(
+        out, "reproduction", folder.name, {"paper": paper, "quick": quick}, counts | metrics, [html, markdown, record]
     )
     return cast(Reproduction, summary | {"mlflow_run_id": run_id})
 

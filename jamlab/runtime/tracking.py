@@ -3,34 +3,51 @@
 import logging
 import os
 import re
-import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
-
-from filelock import FileLock
+from urllib.parse import urlsplit
 
 from jamlab.errors import InputError
-from jamlab.files import content_hash, output_path, set_aside
+from jamlab.files import content_hash, output_path
+from jamlab.runtime import descriptions, mlflow_db
+from jamlab.settings import value_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-ARTIFACTS = "mlflow-artifacts"
-LOST_MARK = ".mlflow.lost"  # stands from when a damaged store is set aside until the sweeps are copied again
-_CHECKED_BYTES = 64 * 2**20  # a larger store is not read through at every start
+DESCRIPTION = "mlflow.note.content"
 # MLflow's limits on one request and one value
-_METRICS_PER_BATCH, _PARAMS_PER_BATCH, _NAME_LENGTH, _PARAM_LENGTH = 1000, 100, 250, 6000
+_ENTRIES_PER_BATCH, _PARAMS_PER_BATCH, _NAME_LENGTH, _VALUE_LENGTH = 1000, 100, 250, 6000
+_LONGEST_NUMBERED = 16  # a longer list of mappings is one parameter
+_REMEDIES = {
+    "No module named 'boto3'": "its artifacts go to S3, which needs the extra jamlab[s3]: pip install '.[s3]'",
+    "Unable to locate credentials": "its artifacts go to S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+    "or AWS_EC2_METADATA_DISABLED=false to use an EC2 instance's role",
+}
 
 Point = tuple[str, float, int, int]  # name, value, time in milliseconds, step
 
 
+def named_store() -> str | None:
+    """The server or database that takes the place of `OUT/mlflow.db`."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
 def tracking_uri(out: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(out.resolve() / 'mlflow.db'))}"
+    return named_store() or mlflow_db.database_uri(out.resolve() / mlflow_db.DATABASE)
+
+
+def server_url(run_id: str | None = None) -> str | None:
+    """The server's UI, at a run's page if one is given, and without any password. None if there is no server."""
+    parts = urlsplit(named_store() or "")
+    if parts.scheme not in ("http", "https"):
+        return None
+    page = f"#/runs/{run_id}" if run_id else ""
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/{page}"
 
 
 def connect(out: Path | str) -> "Tracker":
@@ -43,15 +60,10 @@ def connect(out: Path | str) -> "Tracker":
 
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    out = make_output_folder(out)
-    if os.environ.get("MLFLOW_TRACKING_URI"):
-        return Tracker(MlflowClient(tracking_uri(out)), None)
-    with FileLock(out / ".mlflow.lock"):  # two processes must not both create the schema
-        _set_aside_if_damaged(out)
-        _create_database(out)
-        client = MlflowClient(tracking_uri(out))
-        _follow_moved_folder(out)
-    return Tracker(client, out / ARTIFACTS)
+    if uri := named_store():
+        return Tracker(MlflowClient(uri), None)
+    mlflow_db.make_ready(out := make_output_folder(out))
+    return Tracker(MlflowClient(tracking_uri(out)), out / mlflow_db.ARTIFACTS / "runs")
 
 
 def make_output_folder(out: Path | str) -> Path:
@@ -62,76 +74,63 @@ def make_output_folder(out: Path | str) -> Path:
     return folder.resolve()
 
 
-def _set_aside_if_damaged(out: Path) -> None:
-    if not (path := out / "mlflow.db").exists():
-        return
-    try:
-        with closing(sqlite3.connect(path, timeout=60)) as database:
-            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-            [(pages,)], [(size,)] = (database.execute(f"PRAGMA {name}") for name in ("page_count", "page_size"))
-            whole = "runs" in tables and path.stat().st_size % size == 0
-            if whole and (
-                pages * size > _CHECKED_BYTES or database.execute("PRAGMA quick_check").fetchone() == ("ok",)
-            ):
-                return
-    except sqlite3.OperationalError:  # locked or not writable, which is no damage
-        raise
-    except sqlite3.DatabaseError:
-        pass
-    (out / LOST_MARK).touch()
-    set_aside(path, "sweeps are copied to a new one from their folders, and a fusion when it is run again")
-    for ending in ("-journal", "-wal", "-shm"):
-        path.with_name(path.name + ending).unlink(missing_ok=True)
+def cause(error: Exception) -> str:
+    """Why MLflow did not take something, in one line, with the remedy if one is known."""
+    text = re.sub(r"://[^/\s]*@", "://", str(error).partition("\n")[0]) or type(error).__name__
+    return _REMEDIES.get(text, text[:300])
 
 
-def _create_database(out: Path) -> None:
-    """Build the schema under another name, so that a kill cannot leave a half-migrated store."""
-    if (out / "mlflow.db").exists():
-        return
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    draft = out / f".mlflow.db.{time.time_ns()}.draft"
-    try:
-        SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", (out / ARTIFACTS).as_uri()).engine.dispose()
-        draft.replace(out / "mlflow.db")
-        if engine := SqlAlchemyStore._engine_map.get(tracking_uri(out)):  # still open on a file that had this name
-            engine.dispose()
-    finally:
-        draft.unlink(missing_ok=True)
+def now() -> int:
+    return int(time.time() * 1000)
 
 
-def _follow_moved_folder(out: Path) -> None:
-    """MLflow stores absolute artifact locations. Point them at wherever the folder is now."""
-    root = (out / ARTIFACTS).as_uri()
-    with closing(sqlite3.connect(out / "mlflow.db", timeout=60)) as database, database:
-        for (location,) in database.execute("SELECT artifact_location FROM experiments").fetchall():
-            parent, found, _ = location.rpartition(f"/{ARTIFACTS}/")
-            old_root = f"{parent}/{ARTIFACTS}"
-            if found and old_root != root:
-                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                    database.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
-                        {"old": old_root, "new": root},
-                    )
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one, with dotted keys."""
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys. A short list of mappings is numbered from 0."""
     flat = {}
     for key, value in values.items():
+        if isinstance(value, list) and 0 < len(value) <= _LONGEST_NUMBERED and isinstance(value[0], Mapping):
+            value = dict(enumerate(value))
         inner = flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
         for name, item in inner.items():  # `a.b` may stand beside `a: {b: ...}`
             flat[f"{name}-{content_hash([name, str(key)], 6)}" if name in flat else name] = item
     return flat
 
 
+def parameters(values: Mapping[str, Any]) -> dict[str, str]:
+    """Settings as MLflow takes them, spelled as in the tables."""
+    return {_param_name(key): _shortened(value_text(value), _VALUE_LENGTH) for key, value in flatten(values).items()}
+
+
+@dataclass
+class Run:
+    """What MLflow has of a run, as far as this process knows."""
+
+    id: str
+    experiment_id: str
+    name: str
+    status: str
+    start: int
+    location: str  # of its files
+    params: set[str]
+    tags: dict[str, str]
+
+    @classmethod
+    def of(cls, stored: Any) -> "Run":
+        info, data = stored.info, stored.data
+        known = info.run_id, info.experiment_id, info.run_name, info.status, info.start_time, info.artifact_uri
+        return cls(*known, set(data.params), dict(data.tags))
+
+    @property
+    def page(self) -> str:
+        """As a link within the UI, which holds wherever the UI is served."""
+        return f"#/experiments/{self.experiment_id}/runs/{self.id}"
+
+
 class Tracker:
-    """Batched writes to MLflow. `client` is the plain `MlflowClient`."""
+    """Writes to MLflow, in batches, what a run lacks. `client` is the plain `MlflowClient`."""
 
     def __init__(self, client: "MlflowClient", artifact_root: Path | None) -> None:
-        self.client = client
-        self._artifact_root = artifact_root
+        self.client, self.artifact_root = client, artifact_root
 
     def experiment(self, name: str) -> str:
         """The id of the experiment called `name`; created, or taken out of the bin, if need be."""
@@ -139,10 +138,9 @@ class Tracker:
 
         found = self.client.get_experiment_by_name(name)
         if found is None:
-            location = (self._artifact_root / "runs").as_uri() if self._artifact_root else None
             tags = {"mlflow.experimentKind": "custom_model_development"}
             try:
-                return self.client.create_experiment(name, location, tags)
+                return self.client.create_experiment(name, self.artifact_root and self.artifact_root.as_uri(), tags)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
@@ -151,55 +149,76 @@ class Tracker:
             self.client.restore_experiment(found.experiment_id)
         return found.experiment_id
 
-    def search(self, tags: Mapping[str, str], experiment_id: str | None = None) -> Iterator[Any]:
+    def search(self, tags: Mapping[str, str], experiment_id: str | None = None, **attributes: str) -> Iterator[Run]:
         """The runs with these tags, newest first, in one experiment or in all. The values are ids, not users' text."""
-        everywhere = _pages(self.client.search_experiments)
+        everywhere = pages(self.client.search_experiments)
         places = [experiment_id] if experiment_id else [each.experiment_id for each in everywhere]
-        condition = " AND ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
-        return _pages(partial(self.client.search_runs, places, condition))
+        conditions = [f"tags.`{key}` = '{value}'" for key, value in tags.items()]
+        conditions += [f"attributes.{key} = '{value}'" for key, value in attributes.items()]
+        return map(Run.of, pages(partial(self.client.search_runs, places, " AND ".join(conditions))))
 
-    def start_run(self, experiment_id: str, name: str, tags: Mapping[str, str] | None = None) -> str:
-        return self.client.create_run(experiment_id, run_name=name, tags=dict(tags or {})).info.run_id
+    def start_run(
+        self, experiment_id: str, name: str, tags: Mapping[str, str] | None = None, start: int | None = None
+    ) -> Run:
+        tags = {key: _shortened(str(value), _VALUE_LENGTH) for key, value in (tags or {}).items()}
+        return Run.of(self.client.create_run(experiment_id, start, tags, _shortened(name, _NAME_LENGTH)))
 
-    def log(self, run_id: str, params: Mapping[str, Any] | None = None, points: Iterable[Point] = ()) -> None:
-        """Write parameters and metric points. A point sent twice with the same time is stored once."""
-        from mlflow.entities import Metric, Param
-
-        entries = [
-            Param(_param_name(key), _shortened(str(value), _PARAM_LENGTH))
-            for key, value in flatten(params or {}).items()
-        ]
-        # MLflow would store an infinity as 1.8e308, which flattens every chart that shows it.
-        metrics = [Metric(_legal(name), value, *when) for name, value, *when in points if abs(value) < float("inf")]
-        while entries or metrics:
-            batch, entries = entries[:_PARAMS_PER_BATCH], entries[_PARAMS_PER_BATCH:]
-            room = _METRICS_PER_BATCH - len(batch)
-            self.client.log_batch(run_id, metrics=metrics[:room], params=batch)
-            metrics = metrics[room:]
-
-    def log_run(
+    def log(
         self,
-        experiment: str,
-        name: str,
-        params: Mapping[str, Any],
-        metrics: Mapping[str, float],
-        artifacts: Iterable[Path] = (),
+        run: Run,
+        params: Mapping[str, Any] | None = None,
+        points: Iterable[Point] = (),
         tags: Mapping[str, str] | None = None,
-    ) -> str:
-        """Record work that is already done as one finished run, and return its id."""
-        run_id = self.start_run(self.experiment(experiment), name, tags)
-        now = int(time.time() * 1000)
-        self.log(run_id, params, [(key, float(value), now, 0) for key, value in metrics.items()])
-        for path in artifacts:
-            self.client.log_artifact(run_id, str(path))
-        self.client.set_terminated(run_id)
-        return run_id
+    ) -> None:
+        """Write parameters, metric points and, last, tags. A point sent twice with the same time is stored once."""
+        from mlflow.entities import Metric, Param, RunTag
+
+        # MLflow refuses to change a parameter, and an earlier command may have spelled it another way.
+        entries = [Param(key, value) for key, value in parameters(params or {}).items() if key not in run.params]
+        # It would store an infinity as 1.8e308, which flattens every chart that shows it.
+        metrics = [Metric(_legal(name), value, *when) for name, value, *when in points if abs(value) < float("inf")]
+        changed = {key: value for key, value in (tags or {}).items() if run.tags.get(key) != value}
+        while entries or metrics or changed:
+            batch, entries = entries[:_PARAMS_PER_BATCH], entries[_PARAMS_PER_BATCH:]
+            room = _ENTRIES_PER_BATCH - len(batch) - len(changed)
+            some, metrics = metrics[:room], metrics[room:]
+            last = {} if entries or metrics else changed
+            self.client.log_batch(run.id, some, batch, [RunTag(*tag) for tag in last.items()])
+            run.params |= {param.key for param in batch}
+            run.tags |= last
+            changed = {} if last else changed
+
+    def describe(self, run: Run, blocks: Iterable[str]) -> None:
+        """Replace jamlab's part of a run's description with these blocks of Markdown."""
+        before = self.client.get_run(run.id).data.tags.get(DESCRIPTION, "")  # someone may have edited it since
+        after = descriptions.rewritten(before, blocks)
+        if after and after != before:
+            self.client.set_tag(run.id, DESCRIPTION, after)
+        elif before and not after:
+            self.client.delete_tag(run.id, DESCRIPTION)
+
+    def set_status(self, run: Run, status: str, end: int | None = None) -> None:
+        if status != "RUNNING":
+            self.client.set_terminated(run.id, status, end)
+        elif run.status != status:
+            self.client.update_run(run.id, status)
+        run.status = status
+
+    def files(self, location: str) -> Any:
+        """MLflow's `ArtifactRepository` at the location of a run or a model."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        if location.startswith("s3:"):
+            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # or boto3 asks a cloud's metadata address
+            os.environ.setdefault("AWS_MAX_ATTEMPTS", "2")
+        return get_artifact_repository(location, tracking_uri=self.client.tracking_uri)
 
 
-def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+def pages(search: Callable[..., Any]) -> Iterator[Any]:
+    """All that one of the client's searches finds."""
     token = None
     while True:
-        yield from (page := search(max_results=500, page_token=token))
+        yield from (page := search(page_token=token))
         if not (token := page.token):
             return
 

@@ -10,16 +10,17 @@ from typing import NoReturn
 from jamlab.errors import InputError
 from jamlab.files import user_path
 from jamlab.runtime import tracking
+from jamlab.runtime.mlflow_db import ARTIFACTS, DATABASE
 
 
 def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:
     """Become an MLflow server on loopback. `refill` is called once the store is known to be sound."""
     out = user_path(out)
+    if url := tracking.server_url():
+        raise InputError(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {url}")
     uri = tracking.tracking_uri(out)
-    if uri.startswith("http"):
-        raise InputError(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {uri}")
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not (out / "mlflow.db").exists():
-        raise InputError(f"{out}: has no mlflow.db; run something first, or name its folder with --out")
+    if not tracking.named_store() and not (out / DATABASE).exists():
+        raise InputError(f"{out}: has no {DATABASE}; run something first, or name its folder with --out")
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
@@ -31,7 +32,7 @@ def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:
     # The defaults start 16 processes, for features that comparing runs does not use.
     os.environ.update(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_ENABLE_AI_GATEWAY="false")
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    options += ["--no-serve-artifacts", "--default-artifact-root", (out.resolve() / tracking.ARTIFACTS).as_uri()]
+    options += ["--no-serve-artifacts", "--default-artifact-root", (out.resolve() / ARTIFACTS).as_uri()]
     os.execv(
         sys.executable, [sys.executable, "-m", "mlflow", "server", *options, "--uvicorn-opts", "--log-level warning"]
     )

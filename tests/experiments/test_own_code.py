@@ -78,7 +78,7 @@ def test_an_edit_to_an_imported_module_starts_afresh_and_a_comment_does_not(stud
     assert "wages/rates.py changed since" in second["notes"][0] and Path(first["checkpoint"]).exists()
 
     with collecting() as notes:
-        assert experiments.evaluate(first["checkpoint"])["return"] == 2
+        assert experiments.evaluate(first["checkpoint"], track=False)["return"] == 2
     assert "wages/rates.py changed since the policy was trained" in notes[0]
 
     rates.write_text("PAY = 2.0\nUNUSED = 1\n")

@@ -41,11 +41,11 @@ def test_a_registered_evaluator_serves_every_command(ray_session, tmp_path, jaml
     assert [each["value"] for each in conditions] == [0, 5, 10, 15]
     assert all(0.8 < each["return"] / each["optimal_return"] < 1.1 for each in conditions)
 
-    records = experiments.trials("quietest", env_of=experiment, count=200, out=tmp_path)
+    records = experiments.trials("quietest", env_of=experiment, count=200, out=tmp_path, track=False)
     for level, won in zip(records["levels"], records["successes"], strict=True):
         chance = experiments.solve(experiment, {"env.sensing_db": level})["optimal_return"] / 10
         assert stats.binomtest(won, 200, stats.binom.sf(7, 10, chance)).pvalue > 1e-4
-    assert experiments.trials(checkpoint, count=20, out=tmp_path)["successes"][-1] == 20
+    assert experiments.trials(checkpoint, count=20, out=tmp_path, track=False)["successes"][-1] == 20
 
     assert_as_declared(solved, experiments.Solution)
     assert_as_declared(swept, experiments.SweepResult)
@@ -53,7 +53,7 @@ def test_a_registered_evaluator_serves_every_command(ray_session, tmp_path, jaml
     assert_as_declared(swept["trials"][0], experiments.TrialResult)
     assert_as_declared(json.loads(done.stdout), experiments.Evaluation)
     assert_as_declared(records, experiments.SuccessRecords)
-    assert_as_declared(experiments.compare(checkpoint, "quietest", count=5), experiments.Comparison)
+    assert_as_declared(experiments.compare(checkpoint, "quietest", count=5, track=False), experiments.Comparison)
 
 
 def test_a_scripts_evaluator_reaches_the_workers_and_is_missed_without_it(ray_session, tmp_path, jamlab_command):
@@ -65,7 +65,7 @@ def test_a_scripts_evaluator_reaches_the_workers_and_is_missed_without_it(ray_se
     register_evaluator("ScriptLake-v0", Known)
     experiment = {"env": "ScriptLake-v0", "algorithm": "q-learning", "steps": 64, "score_every": 64, "seeds": 1}
     [trial] = experiments.sweep(experiment, out=tmp_path, progress=False)["trials"]
-    assert trial["optimal_return"] == experiments.evaluate(trial["checkpoint"])["optimal_return"] == 0.75
+    assert trial["optimal_return"] == experiments.evaluate(trial["checkpoint"], track=False)["optimal_return"] == 0.75
     refused = jamlab_command("evaluate", trial["checkpoint"])
     assert refused.returncode == 2 and "Known, which is not registered" in refused.stderr
 

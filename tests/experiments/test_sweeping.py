@@ -146,7 +146,7 @@ def test_ppo_and_an_imported_algorithm(guessing, tmp_path):
     result = experiments.sweep(guessing(seeds=1, algorithm={}, sweep={"algorithm": [ppo, dqn]}), out=tmp_path)
     assert [(trial["return"], trial["env_steps"]) for trial in result["trials"]] == [(1, 200)] * 2
     assert load_policy(result["trials"][1]["checkpoint"])([1.0]) == 1
-    assert experiments.evaluate(result["trials"][1]["checkpoint"])["return"] == 1
+    assert experiments.evaluate(result["trials"][1]["checkpoint"], track=False)["return"] == 1
 
 
 def test_a_stock_algorithm_carries_on_from_its_checkpoint(guessing, tmp_path):

@@ -19,7 +19,7 @@ SCENARIO = {
 
 def test_table_report_and_evaluate_show_how_exploitable_a_learner_is(ray_session, tmp_path):
     run = train({"env": {"id": UAV, "scenario": SCENARIO}, "algorithm": "dgql", "steps": 2000}, out=tmp_path)
-    result = evaluate(run["checkpoint"])
+    result = evaluate(run["checkpoint"], track=False)
     assert result["exploitability"] == pytest.approx(run["exploitability"]) and run["exploitability"] > 0.05
 
     folder = TrialFolder(tmp_path / run["checkpoint"])

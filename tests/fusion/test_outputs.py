@@ -149,7 +149,10 @@ def test_gain_and_plan_give_what_python_gives(command, tmp_path):
     old.assign(sir=old.sir - 2).to_csv(tmp_path / "new.csv", index=False)
     status, output, errors = command("gain", "new.csv", "old.csv", "--rate", 0.7, "--unit", "dB", "--json")
     expected = gain(*(fuse(tmp_path / name, unit="dB") for name in ("new.csv", "old.csv")), rate=0.7)
-    assert (status, json.loads(output)) == (0, expected) and "Gain at 70% success: 2.0" in errors
+    printed = json.loads(output)
+    logged = tracking.connect(tmp_path / "runs").client.get_run(printed.pop("mlflow_run_id"))
+    assert (status, printed) == (0, expected) and "Gain at 70% success: 2.0" in errors
+    assert logged.data.metrics["gain.median"] == expected["median"]
     status, output, _ = command("plan", "--require", 11, "--inflection", 6, "--steepness", 1, "--no-ray", "--json")
     planned = json.loads(output)
     assert status == 0 and plan(require=11, inflection=6, steepness=1, ray=False).to_dict().items() <= planned.items()

@@ -55,7 +55,7 @@ def test_a_policy_acts_scores_and_exports(home, expected):
     for act in (policy, runpy.run_path("exported.py")["act"]):
         assert list(map(act, expected["observations"])) == expected["policy"]["actions"]
     for checkpoint in ("policy.npz", next(Path("runs").glob("finished-*/trials/sac-seed0-*"))):
-        assert evaluate(checkpoint)["return"] == pytest.approx(expected["policy"]["return"], abs=1e-3)
+        assert evaluate(checkpoint, track=False)["return"] == pytest.approx(expected["policy"]["return"], abs=1e-3)
 
 
 def test_a_half_finished_sweep_of_every_family_carries_on(home, expected, ray_session):
@@ -64,7 +64,9 @@ def test_a_half_finished_sweep_of_every_family_carries_on(home, expected, ray_se
 
     halves = {folder: curve(folder) for folder in (home / "runs").glob("half-*/trials/*")}
     for folder, half in halves.items():
-        assert evaluate(folder)["return"] == pytest.approx(half[-1]["return"], abs=1)  # a curve's scores are coarser
+        assert evaluate(folder, track=False)["return"] == pytest.approx(
+            half[-1]["return"], abs=1
+        )  # a curve's scores are coarser
 
     trials = sweep("half.yaml", progress=False)["trials"]
     client, runs = mlflow_runs(home, "half")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import is_checkpoint, load_policy_under_test
+from jamlab.experiments.evaluation.runs import log_comparison
 from jamlab.experiments.evaluation.success_records import Campaign, Levels
 from jamlab.experiments.results import Comparison
 from jamlab.experiments.spec.conditions import changed_env
@@ -35,6 +36,8 @@ def compare(
     threshold: float | None = None,
     env_of: str | Path | None = None,
     trusted: bool = False,
+    out: str | Path = "runs",
+    track: bool = True,
 ) -> Comparison:
     """The gain in dB of one policy over another. Both play in the environment of the first that is a checkpoint.
 
@@ -49,6 +52,8 @@ def compare(
         threshold: For a task whose success needs one; by default its own.
         env_of: For a baseline: the checkpoint or experiment whose environment it plays.
         trusted: Open a policy that is a pickle, which can run code.
+        out: The output folder.
+        track: Whether to log to MLflow.
 
     Returns:
         What `jamlab compare --json` prints.
@@ -71,7 +76,8 @@ def compare(
     result = gain(campaign.levels, successes[0], successes[1], campaign.count, rate, campaign.seed)
     for role, tested, won in zip(("candidate", "reference"), both, successes, strict=True):
         result[role] |= {"policy": tested.name, "training_run": tested.training_run, "successes": won}
-    return cast(Comparison, result | campaign.model_dump())
+    result |= campaign.model_dump()
+    return cast(Comparison, result | {"mlflow_run_id": log_comparison(out, result, both, world) if track else None})
 
 
 def gain(

@@ -12,7 +12,7 @@ from jamlab.envs.evaluator import Evaluator, space_shapes
 from jamlab.envs.making import without_mixture
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
-from jamlab.experiments.spec.environment import resolve_env, upgrade_env
+from jamlab.experiments.spec.environment import trained_env
 from jamlab.experiments.spec.experiment import load_experiment
 from jamlab.experiments.spec.imports import import_again
 from jamlab.experiments.spec.resolver import Resolver
@@ -20,6 +20,7 @@ from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.files import user_path
 from jamlab.settings import normal_key, unknown
+from jamlab.simulation_file import Link
 
 EnvSource = str | Path | Mapping[str, Any]
 
@@ -34,6 +35,12 @@ class PolicyUnderTest:
     @property
     def training_trial(self) -> str | None:
         return self.saved.about.get("trial") if self.saved else None
+
+    @property
+    def links(self) -> list[Link]:
+        """To the run that trained it."""
+        ids = {"training_run": self.training_run, "training_trial": self.training_trial}
+        return [(kind, id_) for kind, id_ in ids.items() if id_]
 
     def bind(self, env: Mapping[str, Any]) -> tuple[Evaluator, Policy]:
         """The evaluator of `env`, and the policy that plays there."""
@@ -92,7 +99,7 @@ def load_policy_under_test(
     name = f"{about['algorithm']['id']} seed {about['seed']}" if {"algorithm", "seed"} <= about.keys() else path.stem
     # A policy file that was copied beside another trial's records must not claim that trial's run.
     run = folder.run_id() if path.is_dir() or path.name == POLICY_FILE else None
-    return PolicyUnderTest(name, (upgrade_env if "trial" in about else resolve_env)(about["env"]), saved, run)
+    return PolicyUnderTest(name, trained_env(about), saved, run)
 
 
 def _env_of(source: EnvSource, trusted: bool) -> dict[str, Any]:

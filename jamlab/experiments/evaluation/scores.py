@@ -11,11 +11,12 @@ from jamlab.envs.worst_case import WORST_CASE_SCORES, sampled_scores
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fly_missions, mission_rows, plot_missions
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
+from jamlab.experiments.evaluation.runs import log_evaluation, options_given
 from jamlab.experiments.results import Evaluation
 from jamlab.experiments.run.scoring import forget_evaluators
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text
-from jamlab.experiments.spec.overrides import Overrides
+from jamlab.experiments.spec.overrides import Overrides, parse_overrides
 from jamlab.experiments.store.sweep_folder import MANIFEST
 from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
@@ -43,6 +44,7 @@ def evaluate(
     trusted: bool = False,
     overwrite: bool = False,
     out: str | Path = "runs",
+    track: bool = True,
 ) -> Evaluation:
     """Score a policy where it was trained, and under other conditions.
 
@@ -59,6 +61,7 @@ def evaluate(
         trusted: Open a policy that is a pickle, which can run code.
         overwrite: Replace the picture if it exists.
         out: The output folder, for the table and the plot of the conditions.
+        track: Whether to log to MLflow.
 
     Returns:
         What `jamlab evaluate --json` prints.
@@ -69,7 +72,7 @@ def evaluate(
     if is_sweep(checkpoint):
         raise InputError(f"{checkpoint}: is a whole sweep; give one of its trials, or call evaluate_sweep")
     tested = load_policy_under_test(checkpoint, env_of, trusted)
-    env = changed_env(tested.env, overrides)
+    env = changed_env(tested.env, changes := parse_overrides(overrides))
     ranges = parse_ranges(env["id"], over, robustness)
     cases = [(key, value, changed_env(env, {key: value})) for key, values in ranges.items() for value in values]
     if seed < 0:
@@ -88,7 +91,11 @@ def evaluate(
     result |= sampled_scores(evaluator, policy)
     result |= {"behaviour": evaluator.describe(policy), "render": None if render is None else str(render)}
     result["conditions"] = [{"key": key, "value": value, **_measure(tested, case, run)} for key, value, case in cases]
-    return cast(Evaluation, result | (_save(result, env, user_path(out)) if cases or run else {}))
+    result |= _save(result, env, user_path(out)) if cases or run else {}
+    asked = changes | options_given(over=ranges, missions=missions, runs=runs)
+    return cast(
+        Evaluation, result | {"mlflow_run_id": log_evaluation(out, result, tested, asked, env) if track else None}
+    )
 
 
 def is_sweep(source: str | Path) -> bool:

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from jamlab.envs import evaluator_class
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import load_policy_under_test
+from jamlab.experiments.evaluation.runs import log_trials
 from jamlab.experiments.results import SuccessRecords
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.overrides import Overrides
@@ -81,6 +82,7 @@ def trials(
     trusted: bool = False,
     overwrite: bool = False,
     out: str | Path = "runs",
+    track: bool = True,
 ) -> SuccessRecords:
     """Count a policy's successes over a range of input levels, and write them as a file that `fuse` reads.
 
@@ -99,6 +101,7 @@ def trials(
         trusted: Open a policy that is a pickle, which can run code.
         overwrite: Replace `file` if it exists.
         out: The output folder.
+        track: Whether to log to MLflow.
 
     Returns:
         What `jamlab trials --json` prints.
@@ -115,7 +118,8 @@ def trials(
         refuse_overwrite(file, overwrite)
 
     successes = evaluator.trials(policy, campaign.levels, campaign.count, campaign.seed, campaign.threshold)
-    origin = origin_text(tested.name, tested.training_run, tested.training_trial)
+    simulation = content_hash([tested.name, tested.links, env, stage, campaign.model_dump(), successes], 12)
+    origin = origin_text(tested.name, [*tested.links, ("simulation", simulation)])
     rows = [
         [stage, level, won, campaign.count, origin, RECORDS_FORMAT]
         for level, won in zip(campaign.levels, successes, strict=True)
@@ -128,4 +132,6 @@ def trials(
     )
     write_atomically(path, text)
     about = {"policy": tested.name, "training_run": tested.training_run, "stage": stage}
-    return cast(SuccessRecords, about | {"file": str(path), **campaign.model_dump(), "successes": successes})
+    result = about | {"file": str(path), **campaign.model_dump(), "successes": successes}
+    run_id = log_trials(out, result, tested, env, simulation) if track else None
+    return cast(SuccessRecords, result | {"mlflow_run_id": run_id})

@@ -11,6 +11,7 @@ from jamlab import __version__
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, Course, check_sizes, mission_rows, plot_missions
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
+from jamlab.experiments.evaluation.runs import log_sweep_evaluation, options_given
 from jamlab.experiments.evaluation.scores import Ranges, is_sweep, parse_ranges
 from jamlab.experiments.results import SweepEvaluation
 from jamlab.experiments.run.scoring import forget_evaluators, yardstick_entries
@@ -41,6 +42,7 @@ def evaluate_sweep(
     runs: int | None = None,
     trusted: bool = False,
     out: str | Path = "runs",
+    track: bool = True,
 ) -> SweepEvaluation:
     """Score every finished trial of a sweep. Without other conditions, where it was trained and under `evaluate_on`.
 
@@ -54,6 +56,7 @@ def evaluate_sweep(
         runs: How many such runs each seed flies; 32 by default.
         trusted: Open policies that are pickles, which can run code.
         out: The output folder, for the tables and the plot.
+        track: Whether to log to MLflow.
 
     Returns:
         What `jamlab evaluate --json` prints for a sweep.
@@ -81,7 +84,10 @@ def evaluate_sweep(
     run = (missions, runs or DEFAULT_RUNS) if missions else None
     rows = [_row(*plan, run) for plan in plans] + (_learning_baselines(*plans[0][1:], run) if run else [])
     result = {"sweep": sweep.path.resolve().name, "groups": rows}
-    return cast(SweepEvaluation, result | _save(result, user_path(out)))
+    result |= _save(result, user_path(out))
+    asked = changes | options_given(over=over, robustness=robustness, pool=pool, missions=missions, runs=runs)
+    run_id = log_sweep_evaluation(out, result, sweep.manifest["id"], asked) if track else None
+    return cast(SweepEvaluation, result | {"mlflow_run_id": run_id})
 
 
 def _conditions(

@@ -1,8 +1,7 @@
-"""Watching trials from the driver: one thread moves the progress bar and feeds MLflow."""
+"""Watching trials from the driver: one thread moves the progress bar and tells the publisher what has changed."""
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -14,21 +13,18 @@ from jamlab.experiments.store.trial_folder import ENDED, FAILED, TrialFolder
 from jamlab.experiments.tracking.publisher import Publisher
 
 POLL_SECONDS = 0.5
-RETRY_SECONDS = 3.0
-PATIENCE_SECONDS = 60.0  # how long the end of a run waits for a tracking server that is away
 
 
 class Monitor:
-    """Reads only the trials that it was told to watch, and drops each once MLflow has all of it."""
+    """Reads only the trials that it was told to watch, and drops each once it has ended."""
 
     def __init__(self, publisher: Publisher, total: int, progress: bool) -> None:
         self._publisher, self.total = publisher, total
         self._watched: dict[Path, TrialFolder] = {}
-        self._unsent: dict[Path, TrialFolder] = {}
         self._seen: dict[Path, tuple[str, int]] = {}
         self._shares: dict[Path, float] = {}
         self._ended: dict[Path, str] = {}
-        self._retry_at, self._problem, self._last_line = 0.0, "", ""
+        self._last_line, self._polling = "", threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._loop, daemon=True)
         console = Console(stderr=True)
@@ -47,65 +43,47 @@ class Monitor:
         self._task = self._bar.add_task("starting", total=total)
 
     def __enter__(self) -> Self:
+        self._publisher.__enter__()
         self._bar.start()
         self._thread.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._closing.set()
         self._thread.join()
+        self._publisher.__exit__(kind)
         if not self._bar.disable:
             self._bar.stop()
 
     def watch(self, folder: TrialFolder) -> None:
         self._watched[folder.path] = folder
 
-    def deliver(self, last: Callable[[], None] = lambda: None) -> str | None:
-        """After the watch: send all that is left, then call `last`. Returns a warning if MLflow stayed away."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while True:
-            self._retry_at = 0.0
-            self._poll()
-            if not self._unsent and self._try(last):
-                return None
-            if time.monotonic() > deadline:
-                return f"MLflow is missing results ({self._problem}). They are kept, and the same command sends them."
-            time.sleep(RETRY_SECONDS)
+    def deliver(self, last: Callable[[], None] = lambda: None) -> list[str]:
+        """Submit all that is left, call `last`, and wait for MLflow. Returns a warning if it stayed away."""
+        self._poll()
+        last()
+        return self._publisher.deliver()
 
     def _loop(self) -> None:
         while not self._closing.wait(POLL_SECONDS):
             self._poll()
 
     def _poll(self) -> None:
-        for path, folder in self._watched.copy().items():
-            record = folder.record()
-            if self._seen.get(path) != (seen := (record["status"], record["env_steps"])):
-                self._seen[path], self._unsent[path] = seen, folder
-                self._shares[path] = record["env_steps"] / folder.spec().steps
-            if record["status"] in ENDED:
-                self._ended[path] = record["status"]
-                del self._watched[path], self._seen[path], self._shares[path]
-        self._show()
-        for path, folder in self._unsent.copy().items():
-            if not self._try(lambda folder=folder: self._publisher.publish(folder, folder.record())):  # type: ignore[misc]
-                break
-            del self._unsent[path]
-
-    def _try(self, send: Callable[[], object]) -> bool:
-        if time.monotonic() < self._retry_at:
-            return False
-        try:
-            send()
-        except Exception as error:  # MLflow, HTTP, SQL and storage each have their own
-            self._publisher.disconnect()
-            self._retry_at, self._problem = time.monotonic() + RETRY_SECONDS, str(error).partition("\n")[0][:200]
-            return False
-        self._problem = ""
-        return True
+        with self._polling:
+            for path, folder in self._watched.copy().items():
+                record = folder.record()
+                if self._seen.get(path) != (seen := (record["status"], record["env_steps"])):
+                    self._seen[path], self._shares[path] = seen, record["env_steps"] / folder.spec().steps
+                    self._publisher.submit(folder)
+                if record["status"] in ENDED:
+                    self._ended[path] = record["status"]
+                    del self._watched[path], self._seen[path], self._shares[path]
+            self._show()
 
     def _show(self) -> None:
         failed = sum(status == FAILED for status in self._ended.values())
-        extras = f", {failed} failed" * bool(failed) + ", waiting for MLflow" * bool(self._problem)
+        waiting = self._publisher.waiting
+        extras = f", {failed} failed" * bool(failed) + f", waiting for {waiting}" * bool(waiting)
         done = len(self._ended) + sum(self._shares.values())
         text = f"{len(self._ended)}/{self.total} trials{extras}"
         self._bar.update(self._task, completed=done, total=self.total, description=text)

@@ -48,6 +48,11 @@ def upgrade_env(stored: Mapping[str, Any]) -> dict[str, Any]:
     return resolve_env({"id": env_id, **evaluator_class(env_id).upgrade_options(options)})
 
 
+def trained_env(about: Mapping[str, Any]) -> dict[str, Any]:
+    """The section that a saved policy notes, whether a trial or a user wrote it."""
+    return (upgrade_env if "trial" in about else resolve_env)(about["env"])
+
+
 def env_defaults(env_id: str) -> dict[str, Any]:
     """The options that an environment has if none is given, as far as its registration and signature tell."""
     spec = gymnasium.registry.get(registered_id(env_id))

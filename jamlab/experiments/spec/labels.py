@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jamlab.settings import value_text
+
 
 def label(params: Mapping[str, Any], among: Iterable[str] = ()) -> str:
     """A setting in few words, such as `noise=0.75 sac-adper`. Keys lose their section unless that would confuse."""
@@ -16,13 +18,3 @@ def label(params: Mapping[str, Any], among: Iterable[str] = ()) -> str:
         else:
             words.append(f"{key if {f'env.{short}', f'algorithm.{short}'} <= keys else short}={text}")
     return " ".join(words)
-
-
-def value_text(value: Any) -> str:
-    if isinstance(value, float):
-        return short if float(short := f"{value:.6g}") == value else repr(value)
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{value_text(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(value_text, value)) + "]"
-    return "none" if value is None else str(value)

@@ -1,173 +1,127 @@
-"""Copying trial folders to MLflow. The driver is the only writer, and any copy may be repeated safely."""
+"""Copying a sweep's folder to MLflow in the background. The driver is the only writer, and any copy may be repeated."""
 
 import shutil
 import tempfile
-import time
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from jamlab.algorithms.policies import load_policy
 from jamlab.experiments.spec.experiment import Experiment
-from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
-from jamlab.experiments.store.trial_folder import (
-    ENDED,
-    FAILED,
-    FINISHED,
-    PENDING,
-    STOPPED,
-    TrialFolder,
-    flat_scores,
-    made_with,
-)
-from jamlab.runtime import tracking
+from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
+from jamlab.experiments.store.trial_folder import ERROR, FAILED, PENDING, RECORD, RUN_ID, STATE, TrialFolder
+from jamlab.experiments.tracking import entries, models
+from jamlab.experiments.tracking.outbox import Outbox
+from jamlab.experiments.tracking.sweep_runs import MISSING_TAG, PARENT, SweepRuns, listed_folders
+from jamlab.runtime import descriptions, lineage, tracking
+from jamlab.runtime.tracking import Run
 
-_RUN_STATUS = {FINISHED: "FINISHED", FAILED: "FAILED", STOPPED: "KILLED"}
-_NOT_ARTIFACTS = ("state.pkl", "record.json", "mlflow.json", "*.damaged*")
+# How long the end of a command waits for a tracking server, and for a store of files, that is away
+SERVER_PATIENCE, FILES_PATIENCE = 60.0, 5.0
+INTERRUPT_SECONDS = 15.0  # the most that Ctrl-C waits for runs to be marked
+_NOT_ARTIFACTS = shutil.ignore_patterns(".*", "*.damaged*", STATE, RECORD, RUN_ID, MANIFEST, "trials")
 
-
-@dataclass
-class _Run:
-    id: str
-    status: str
-    params: Collection[str] = ()
-    restarted: str | None = None  # as in the record that its points came from
-    points_sent: int | None = None  # None: not even the parameters, as far as this process knows
-
-    def lacking(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """MLflow refuses to change a parameter, and an earlier command may have spelled it another way."""
-        return {key: value for key, value in tracking.flatten(params).items() if key not in self.params}
+Table = tuple[Sequence[str], Sequence[Sequence[str]], Sequence[str]]  # headings, rows and footnotes
 
 
 class Publisher:
-    """One run per trial, under a parent run unless it is a `single` one.
-
-    Runs are found again by their tags, so a crash between any two writes leaves no second run.
-    """
+    """Metrics and files have a thread each, so neither waits for the other. Leaving it by an error ends the runs."""
 
     def __init__(self, sweep: SweepFolder, experiment: Experiment, single: bool) -> None:
-        self._sweep, self._out, self._name, self._owner = (
-            sweep,
-            sweep.path.parent,
-            experiment.name,
-            sweep.manifest["id"],
-        )
-        varied = ", ".join(sorted(experiment.sweep)) or "search"
-        self._parent_params = None if single else {"folder": sweep.path.name, "varied": varied}
-        self._tracker: tracking.Tracker | None = None
-        self._runs: dict[str, _Run] = {}
+        self._sweep, self._experiment, self._single = sweep, experiment, single
         self.parent_id: str | None = None
+        self.model_uri: str | None = None
 
-    def connect(self) -> tracking.Tracker:
-        if self._tracker is None:
-            tracker = tracking.connect(self._out)
-            self._experiment_id = tracker.experiment(self._name)
-            self._runs = self._find_runs(tracker)
-            if self._parent_params is not None:
-                if "" not in self._runs:
-                    run_id = tracker.start_run(
-                        self._experiment_id, f"sweep {self._name}", {"jamlab.owner": self._owner}
-                    )
-                    self._runs[""] = _Run(run_id, "RUNNING")
-                self.parent_id = self._runs[""].id
-                tracker.log(self.parent_id, self._runs[""].lacking(self._parent_params))
-            self._tracker = tracker
-        return self._tracker
+    def __enter__(self) -> Self:
+        self._metrics, self._files = Outbox(), Outbox()
+        return self
 
-    def disconnect(self) -> None:
-        """After an error: forget what was sent, and ask the server next time."""
-        self._tracker = None
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._metrics.clear()
+        if kind:
+            self._metrics.put(PARENT, self._interrupt)
+        self._metrics.close(patience=0, timeout=INTERRUPT_SECONDS)
+        self._files.clear()
+        self._files.close(patience=0, timeout=0)
 
-    def publish(self, folder: TrialFolder, record: dict[str, Any]) -> None:
-        if record["status"] == PENDING:
-            return
-        tracker, spec = self.connect(), folder.spec()
-        run = self._runs.get(folder.path.name)
-        if run and run.restarted != record.get("restarted"):
-            tracker.client.delete_run(run.id)  # into MLflow's bin: its points are of a training that was lost
-            del self._runs[folder.path.name]
-        if folder.path.name not in self._runs:
-            run_id = tracker.start_run(self._experiment_id, spec.name, self._tags(folder, record))
-            self._runs[folder.path.name] = _Run(run_id, "RUNNING", restarted=record.get("restarted"))
-        run = self._runs[folder.path.name]
-        folder.write_run_id(run.id)
-        status = _RUN_STATUS.get(record["status"], "RUNNING")
-        if run.status == status and status in ("FINISHED", "KILLED"):
-            return
-        params = None
-        if run.points_sent is None:
-            params = run.lacking({"env": spec.env, "algorithm": spec.algorithm, "steps": spec.steps, "seed": spec.seed})
-        tracker.log(run.id, params, _points(record, run.points_sent or 0))
-        run.points_sent = len(record["curve"])
-        if record["status"] in ENDED:
-            self._log_files(tracker, run.id, folder)
-            if record.get("error"):
-                tracker.client.set_tag(run.id, "mlflow.note.content", record["error"][:4000])
-            tracker.client.set_terminated(run.id, status)
-        elif run.status != status:
-            tracker.client.update_run(run.id, status)
-        run.status = status
+    @property
+    def waiting(self) -> str:
+        """What has failed, and is still to be sent."""
+        return "MLflow" if self._metrics.problems else "MLflow's file store" if self._files.problems else ""
 
-    def finish(self, groups: Sequence[Mapping[str, Any]], files: list[Path]) -> None:
-        """Close the parent run, given the summaries of the closing table."""
-        statuses = [folder.record()["status"] for stage in STAGES for folder in self._sweep.folders(stage)]
-        metrics = {"trials": len(statuses), "failed_trials": statuses.count(FAILED)}
-        metrics |= {"best_iqm": groups[0]["iqm"]} if groups[0]["iqm"] is not None else {}
-        for name, scores in groups[0].get("evaluations", {}).items():
-            wanted = (key for key in ("iqm", "low", "high", "yardstick_return") if scores[key] is not None)
-            metrics |= {f"{name}.best_{key}": scores[key] for key in wanted}
-        tracker, now = self.connect(), int(time.time() * 1000)
-        assert self.parent_id
-        tracker.log(self.parent_id, points=[(name, value, now, 0) for name, value in metrics.items()])
-        for path in files:
-            tracker.client.log_artifact(self.parent_id, str(path))
-        tracker.client.set_terminated(self.parent_id, "FAILED" if FAILED in statuses else "FINISHED")
+    def submit(self, folder: TrialFolder) -> None:
+        """Have the trial copied as it will be when its turn comes."""
+        self._metrics.put(folder.path.name, partial(self._publish, folder))
 
-    def _tags(self, folder: TrialFolder, record: dict[str, Any]) -> dict[str, str]:
-        code = made_with(record)[-1]
-        tags = {
-            "jamlab.owner": self._owner,
-            "jamlab.folder": folder.path.name,
-            "jamlab.trial": folder.spec().key,
-            "jamlab.restarted": record.get("restarted"),
-            "jamlab.code": code.get("code"),
-            "version.algorithm": code["algorithm_version"],
-            "mlflow.source.git.commit": code.get("git_commit"),
-            "mlflow.parentRunId": self.parent_id,
-        }
-        tags |= {f"version.{package}": version for package, version in record.get("versions", {}).items()}
-        return {name: value for name, value in tags.items() if value}
+    def finish(self, groups: Sequence[Mapping[str, Any]], finding: str, table: Table) -> None:
+        """Have the parent run closed, given what the command prints and the summaries behind it."""
+        self._metrics.put(PARENT, partial(self._finish, groups[0], finding, table))
 
-    def _find_runs(self, tracker: tracking.Tracker) -> dict[str, _Run]:
-        runs: dict[str, _Run] = {}
-        token = None
-        while True:
-            page = tracker.client.search_runs(
-                [self._experiment_id], f"tags.`jamlab.owner` = '{self._owner}'", max_results=500, page_token=token
-            )
-            for run in page:
-                found = _Run(run.info.run_id, run.info.status, run.data.params, run.data.tags.get("jamlab.restarted"))
-                runs[run.data.tags.get("jamlab.folder", "")] = found
-            if not (token := page.token):
-                return runs
+    def deliver(self) -> list[str]:
+        """Wait for all that is left. Returns a warning for what did not arrive."""
+        self._metrics.close(SERVER_PATIENCE)
+        self._files.close(FILES_PATIENCE)
+        return [
+            f"MLflow is missing {what} ({next(iter(outbox.problems.values()))}). "
+            "They are kept, and the same command sends them."
+            for what, outbox in (("results", self._metrics), ("files", self._files))
+            if outbox.problems
+        ][:1]
 
-    @staticmethod
-    def _log_files(tracker: tracking.Tracker, run_id: str, folder: TrialFolder) -> None:
+    @cached_property
+    def _runs(self) -> SweepRuns:
+        return SweepRuns(self._sweep, self._experiment, self._single)
+
+    def _publish(self, folder: TrialFolder) -> None:
+        if (record := folder.record())["status"] != PENDING:
+            run = self._runs.publish(folder, record)
+            if run.tags.get(MISSING_TAG) == "files":
+                self._files.put(folder.path.name, partial(self._upload_trial, run, folder))
+
+    def _upload_trial(self, run: Run, folder: TrialFolder) -> None:
+        store = self._upload(run, folder.path)
+        if not (folder.path / ERROR).exists() and ERROR in (each.path for each in store.list_artifacts()):
+            store.delete_artifacts(ERROR)
+        self._runs.tracker.log(run, tags={MISSING_TAG: "nothing"})
+
+    def _upload(self, run: Run, folder: Path) -> Any:
         with tempfile.TemporaryDirectory() as staging:
-            ignore = shutil.ignore_patterns(".*", *_NOT_ARTIFACTS)
-            shutil.copytree(folder.path, staging, ignore=ignore, dirs_exist_ok=True)
-            tracker.client.log_artifacts(run_id, staging)
+            shutil.copytree(folder, staging, ignore=_NOT_ARTIFACTS, dirs_exist_ok=True)
+            (store := self._runs.tracker.files(run.location)).log_artifacts(staging)
+        return store
 
+    def _finish(self, best: Mapping[str, Any], finding: str, table: Table) -> None:
+        runs, (headings, rows, notes) = self._runs, table
+        parent = runs.parent(check=True)
+        self.parent_id = parent.id
+        runs.adopt()
+        statuses, now = [folder.record()["status"] for folder in listed_folders(self._sweep)], tracking.now()
+        metrics = entries.sweep_metrics(best, statuses)
+        runs.tracker.log(parent, points=[(name, value, now, 0) for name, value in metrics.items()])
+        runs.close("FAILED" if FAILED in statuses else "FINISHED")
+        self._files.put(PARENT, partial(self._upload, parent, self._sweep.path))
+        blocks = [
+            *map(descriptions.plain, [self._experiment.description or "", finding]),
+            descriptions.table(headings, rows),
+        ]
+        runs.tracker.describe(parent, [*blocks, self._log_best(), *map(descriptions.plain, notes)])
 
-def _points(record: dict[str, Any], first: int) -> list[tracking.Point]:
-    rows = record["curve"][first:]
-    if record["status"] == FINISHED:
-        last = record["curve"][-1]
-        finals = {key: value for key, value in flat_scores(record["scores"]).items() if key not in last}
-        rows = [*rows, {"step": last["step"], "time": last["time"], "train_seconds": record["train_seconds"], **finals}]
-    return [
-        (name, float(value), row["time"], row["step"])
-        for row in rows
-        for name, value in row.items()
-        if name not in ("step", "time") and value is not None and not isinstance(value, bool | str)
-    ]
+    def _log_best(self) -> str:
+        """Make a model of the best policy, and return the line that links to it."""
+        if not (best := models.best_trial(self._sweep)) or not (run := self._runs.runs.get(best.path.name)):
+            return ""
+        path = best.path
+        model = models.reserve(self._runs.tracker, path, run)
+
+        def fill() -> None:
+            models.fill(self._runs.tracker, model, path, partial(load_policy, path, trusted=True))
+            self.model_uri = model.model_uri
+
+        self._files.put("the best policy", fill)
+        as_model = descriptions.link("model", lineage.model_page(model))
+        return f"**Best seed of the best setting:** {lineage.policy_links(run)}, as a {as_model}"
+
+    def _interrupt(self) -> None:
+        if "_runs" in vars(self):
+            self._runs.close("KILLED")

@@ -1,6 +1,4 @@
-"""Which training runs stand behind simulated records. `jamlab trials` names them in the column `origin`."""
-
-from collections.abc import Iterable
+"""The runs that stand behind simulated records. `jamlab trials` names them in the column `origin`."""
 
 from jamlab.fusion.reading.names import plain
 from jamlab.fusion.reading.tables import Table
@@ -11,9 +9,3 @@ def training_links(table: Table) -> set[tuple[str, str]]:
     """Each kind of link with its id."""
     origins = (value for column in table.columns if plain(column.name) == "origin" for value in column.values)
     return {link for origin in origins for link in ORIGIN_LINK.findall(str(origin))}
-
-
-def training_tags(links: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """MLflow tags for the run that fuses these records."""
-    ordered = sorted(links)
-    return {f"jamlab.{kind}": ",".join(id_ for other, id_ in ordered if other == kind) for kind in dict(ordered)}

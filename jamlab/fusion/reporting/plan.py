@@ -7,6 +7,7 @@ from jamlab.fusion.axis import Axis
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import requirement_text
 from jamlab.fusion.records import Array, Stage
+from jamlab.simulation_file import Link
 
 PLAN_FORMAT = 1
 
@@ -54,6 +55,7 @@ class Plan:
     as_estimated: Advice | None  # for the median curve, where no campaign serves all the curves that fit
     files: dict[str, str]
     warnings: list[str]  # of reading the trials so far
+    links: set[Link]  # to the runs behind simulated rows
 
     def to_dict(self) -> PlanSummary:
         """The plan as JSON values: the further `trials` in all, the `days`, the `levels` and the `chance`."""

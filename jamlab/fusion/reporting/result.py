@@ -8,11 +8,11 @@ from typing import Any
 
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import Verdict
-from jamlab.fusion.reading.origins import training_tags
 from jamlab.fusion.records import Array
 from jamlab.fusion.reporting.fitted import Fitted, RateSummary
 from jamlab.fusion.reporting.summary import RESULT_FORMAT, ConditionsSummary, Summary, summarise
 from jamlab.fusion.reporting.wording import short_summary
+from jamlab.simulation_file import link_tags
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,8 +26,8 @@ class FusionResult(Fitted):
 
     @property
     def training_tags(self) -> dict[str, str]:
-        """The training runs behind simulated stages."""
-        return training_tags(self.records.links)
+        """The simulations and training runs behind simulated stages."""
+        return link_tags(self.records.links)
 
     @property
     def warnings(self) -> list[str]:

@@ -1,7 +1,6 @@
 """Write results to an output folder, and log them to MLflow."""
 
 import io
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
@@ -17,6 +16,9 @@ from jamlab.fusion.reporting.tables import result_tables
 from jamlab.fusion.studies import StudyResult, StudySummary
 from jamlab.pages import write_csv
 from jamlab.runtime import tracking
+from jamlab.runtime.descriptions import listing, plain
+from jamlab.runtime.result_runs import log_result, run_name
+from jamlab.settings import Settings
 
 
 class Saved(TypedDict):
@@ -69,7 +71,7 @@ def save(
     Args:
         result: What `fuse` returned. Each condition gets a folder and a run of its own.
         out: The output folder.
-        name: Of the folder and the run; by default the first file's.
+        name: Of the folder and the run; by default from the files, and for the run also from the settings.
         tags: Further tags for the run.
         report: Whether to write the report.
         track: Whether to log to MLflow.
@@ -81,10 +83,10 @@ def save(
         saved = {key: save(each, out, name=name, tags=tags, report=report, track=track) for key, each in result.items()}
         return {"format": RESULT_FORMAT, "by": result.to_dict()["by"], "conditions": saved}
     summary = result.to_dict()
-    name = "-".join(filter(None, [name or _first_stem(result.files), result.condition]))
+    stem = "-".join(filter(None, [name or first_stem(result.files), result.condition]))
     folder = _folder(
         out,
-        name,
+        stem,
         [summary["data_sha256"], summary["settings"], [*result.files.values()], result.condition, summary["unit"]],
     )
     write_atomically(
@@ -107,8 +109,20 @@ def save(
         params = summary["settings"] | {key: found[key] for key in keys}
         params["input_sha256"] = ",".join(result.files.values()) or summary["data_sha256"]
         labels: dict[str, str] = {"verdict": summary["verdict"]["status"]} if summary["verdict"] else {}
-        labels |= {"diagnostics": "passed" if result.trusted else "failed", **result.training_tags, **(tags or {})}
-        run_id = _log(out, "fusion", name, params, _metrics(summary), written, labels)
+        labels |= {"diagnostics": "passed" if result.trusted else "failed", **(tags or {})}
+        verdicts = (f"**{each['status'].capitalize()}.** {plain(each['text'])}" for each in summary["verdicts"])
+        run_id = log_result(
+            out,
+            "fusion",
+            stem if name else _run_name(result.files, result.settings, folder.name, result.condition),
+            params,
+            _metrics(summary),
+            written,
+            tags=labels,
+            links=result.records.links,
+            headline="\n\n".join(verdicts),
+            details=[listing("\n".join([str(result), *(f"warning: {each}" for each in result.warnings)]))],
+        )
     page = str(written[-1]) if report else None
     return {
         **summary,
@@ -142,7 +156,9 @@ def save_study(result: StudyResult, out: Path | str = "runs", *, name: str = "de
         if table:
             rows = [[row, *each.values()] for row, each in table.items()]
             written.append(write_csv(folder / filename, [key, *next(iter(table.values()))], rows))
-    run_id = _log(out, "fusion-study", name, params, tracking.flatten(scores | shares), written, {})
+    run_id = log_result(
+        out, "fusion-study", run_name(name, _changed(result.settings), folder.name), params, scores | shares, written
+    )
     return {**summary, "folder": str(folder), "mlflow_run_id": run_id}
 
 
@@ -157,16 +173,34 @@ def save_plan(result: Plan, out: Path | str = "runs", *, track: bool = True) -> 
     Returns:
         `result.to_dict()`, with `folder` and `mlflow_run_id`.
     """
-    summary, name = result.to_dict(), _first_stem(result.files) if result.reference else "assumed"
+    summary, name = result.to_dict(), first_stem(result.files) if result.reference else "assumed"
     folder = _folder(out, f"plan-{name}", [summary, list(result.files.values())])
     write_atomically(folder / "plan.json", to_json({**summary, "files": result.files, "text": str(result)}, indent=2))
-    figures = {"trials": summary["trials"], "days": summary["days"], "chance": summary["chance"]}
-    metrics = {key: value for key, value in figures.items() if value is not None}
-    run_id = _log(out, "fusion-plan", name, summary["settings"], metrics, [folder / "plan.json"], {}) if track else None
+    run_id = None
+    if track:
+        run_id = log_result(
+            out,
+            "fusion-plan",
+            _run_name(result.files if result.reference else {name: ""}, result.settings, folder.name),
+            summary["settings"] | {"input_sha256": ",".join(result.files.values())},
+            {"trials": summary["trials"], "days": summary["days"], "chance": summary["chance"]},
+            sorted(folder.glob("[!.]*.*")),
+            links=result.links,
+            headline="\n\n".join(map(plain, [*str(result).splitlines(), *result.warnings])),
+        )
     return {**summary, "folder": str(folder), "mlflow_run_id": run_id}
 
 
-def _first_stem(files: Mapping[str, str]) -> str:
+def _run_name(files: Mapping[str, str], settings: Settings, folder: str, condition: str | None = None) -> str:
+    stems = "+".join(Path(name).stem for name in files) or "table"
+    return run_name(" ".join(filter(None, [stems, condition])), _changed(settings), folder)
+
+
+def _changed(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(mode="json", exclude_defaults=True)
+
+
+def first_stem(files: Mapping[str, str]) -> str:
     return Path(next(iter(files), "table")).stem
 
 
@@ -176,20 +210,9 @@ def _folder(out: Path | str, name: str, identity: Any) -> Path:
     return tracking.make_output_folder(Path(out) / "fusion" / f"{slug(name)}-{key}")
 
 
-def _metrics(summary: Mapping[str, Any]) -> dict[str, float]:
-    keys = ("inflection", "alpha", "beta", "floor", "ceiling", "borrowed_trials", "auc")
-    metrics = tracking.flatten({key: summary[key] for key in keys})
+def _metrics(summary: Mapping[str, Any]) -> dict[str, Any]:
+    metrics = {
+        key: summary[key] for key in ("inflection", "alpha", "beta", "floor", "ceiling", "borrowed_trials", "auc")
+    }
     metrics |= {key: summary["diagnostics"][key] for key in ("r_hat", "ess")}
-    metrics["required_level"] = summary["required_level"]["sir"]
-    return {key: value for key, value in metrics.items() if value is not None}
-
-
-def _log(out: Path | str, *run: Any) -> str | None:
-    """The files are already safe, so a tracking server that is down costs only the run."""
-    from mlflow.exceptions import MlflowException
-
-    try:
-        return tracking.connect(out).log_run(*run)
-    except MlflowException as error:
-        warnings.warn(f"the result is saved, but MLflow did not take it: {error.message[:200]}", stacklevel=3)
-        return None
+    return metrics | {"required_level": summary["required_level"]["sir"]}

@@ -39,7 +39,9 @@ def test_the_evidence_is_a_sum_over_all_paths():
 
 
 def test_it_recovers_from_a_change_and_the_frozen_policy_does_not(saved, tmp_path):
-    result = evaluate(saved, {"env.scenario.change": PERTURBED | {"mission": 4}}, missions=33, runs=8, out=tmp_path)
+    result = evaluate(
+        saved, {"env.scenario.change": PERTURBED | {"mission": 4}}, missions=33, runs=8, out=tmp_path, track=False
+    )
     frozen, known = result["mission_baselines"]["frozen"], result["yardstick_missions"]
     assert (result["change_at"], result["yardstick"], len(result["missions"])) == (4, "known-model", 33)
     assert known[2] > 16 > 14 > known[3] and np.mean(result["missions"][:3]) > 15

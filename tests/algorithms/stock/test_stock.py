@@ -50,7 +50,7 @@ def test_evaluate_takes_the_file_that_python_saves(parts, ray_session, tmp_path)
     algorithm.train_until(600)
     algorithm.export_policy().save(tmp_path / "policy.npz")
     algorithm.stop()
-    assert evaluate(tmp_path / "policy.npz")["return"] == 10
+    assert evaluate(tmp_path / "policy.npz", track=False)["return"] == 10
 
 
 @pytest.mark.parametrize(

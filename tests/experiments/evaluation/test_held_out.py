@@ -70,7 +70,7 @@ def test_each_condition_is_a_column_everywhere_and_a_whole_sweep_can_be_evaluate
     assert (metrics["turned round.return"], metrics["turned round.yardstick_return"]) == (0, 1)
 
     def scores(*overrides, **arguments):
-        [row] = experiments.evaluate_sweep(folder, overrides, out=tmp_path, **arguments)["groups"]
+        [row] = experiments.evaluate_sweep(folder, overrides, out=tmp_path, **arguments, track=False)["groups"]
         return row["evaluations"]
 
     assert {name: each["iqm"] for name, each in scores().items()} == {"as trained": 3, "rich": 10, "turned round": 0}

@@ -20,7 +20,7 @@ def test_time_to_recover(regrets, change_at, expected):
 
 
 def test_an_environment_without_a_yardstick_has_returns_and_no_regret(tmp_path):
-    result = evaluate("random", env_of={"id": "CartPole-v1"}, missions=3, runs=16, out=tmp_path)
+    result = evaluate("random", env_of={"id": "CartPole-v1"}, missions=3, runs=16, out=tmp_path, track=False)
     assert result["missions"] == pytest.approx([22] * 3, abs=10) and len(set(result["missions"])) > 1
     assert (result["regret"], result["time_to_recover"]) == (None, None)
 
@@ -28,4 +28,4 @@ def test_an_environment_without_a_yardstick_has_returns_and_no_regret(tmp_path):
 @pytest.mark.parametrize(("sizes", "message"), [({"missions": 0}, "from 1 to"), ({"runs": 4}, "only with --missions")])
 def test_bad_sizes_are_refused(sizes, message):
     with pytest.raises(InputError, match=message):
-        evaluate("random", **sizes)
+        evaluate("random", **sizes, track=False)

@@ -35,7 +35,7 @@ def likeliest(tmp_path):
 
 
 def test_a_checkpoint_gets_its_exact_score(comb, tmp_path):
-    result = evaluate(comb / "policy.npz", render=tmp_path / "mission.png", out=tmp_path / "out")
+    result = evaluate(comb / "policy.npz", render=tmp_path / "mission.png", out=tmp_path / "out", track=False)
     assert (result["return"], result["optimal_return"]) == pytest.approx((-1.0422, 17.3391), abs=1e-4)
     assert result["sampled_return"] < result["return"]
     assert {row["usual action"] for row in result["behaviour"]} == {"comb spectrum"}
@@ -45,12 +45,12 @@ def test_a_checkpoint_gets_its_exact_score(comb, tmp_path):
 
 def test_each_key_is_varied_alone_and_plotted(likeliest, tmp_path):
     over = ["env.noise=3,0", "env.scenario.noise_degrees_of_freedom=none,3", "env.scenario.perturbation=0.5"]
-    result = evaluate(likeliest, over=over, out=tmp_path)
+    result = evaluate(likeliest, over=over, out=tmp_path, track=False)
     loud, clean, gaussian, heavy, perturbed = result["conditions"]
     assert loud["return"] < result["return"] == gaussian["return"] != heavy["return"]
     assert clean["return"] == pytest.approx(clean["optimal_return"], abs=0.02)
     assert perturbed["optimal_return"] < result["optimal_return"] - 1
-    assert perturbed["return"] == evaluate(likeliest, ["env.scenario.perturbation=0.5"])["return"]
+    assert perturbed["return"] == evaluate(likeliest, ["env.scenario.perturbation=0.5"], track=False)["return"]
     rows = list(csv.DictReader((Path(result["folder"]) / "conditions.csv").read_text().splitlines()))
     assert [float(row["return"]) for row in rows] == [each["return"] for each in result["conditions"]]
     assert np.asarray(Image.open(result["plot"])).std() > 10
@@ -63,11 +63,13 @@ def test_another_radar_replaces_the_stored_one(change, comb, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     Path("other.yaml").write_text(Recipe(seed=2, states=4).file_text())
     expected = make_evaluator(MODE, {"scenario": "other.yaml"}).optimal_return()
-    assert evaluate(comb, [change])["optimal_return"] == expected != pytest.approx(17.3391, abs=0.01)
+    assert evaluate(comb, [change], track=False)["optimal_return"] == expected != pytest.approx(17.3391, abs=0.01)
 
 
 def test_the_standard_ranges_of_mode_decision(tmp_path):
-    result = evaluate("random", ["env.scenario.horizon=3"], robustness=True, over={"env.noise": [1]}, out=tmp_path)
+    result = evaluate(
+        "random", ["env.scenario.horizon=3"], robustness=True, over={"env.noise": [1]}, out=tmp_path, track=False
+    )
     assert len({each["key"] for each in result["conditions"]}) == 6
     assert [each["value"] for each in result["conditions"] if each["key"] == "env.noise"] == [1]
     assert all(each["return"] == each["baselines"]["random"] for each in result["conditions"])
@@ -77,7 +79,7 @@ def test_a_trained_uav_policy_meets_other_jammers(ray_session, tmp_path):
     from jamlab.experiments import train
 
     run = train({"env": UAV, "algorithm": "dgql", "steps": 20_000}, out=tmp_path)
-    result = evaluate(run["checkpoint"], robustness=True, out=tmp_path)
+    result = evaluate(run["checkpoint"], robustness=True, out=tmp_path, track=False)
     returns = {(each["key"], each["value"]): each["return"] for each in result["conditions"]}
     key = "env.scenario.jammer1.behaviour"
     assert returns[key, "follow"] < returns[key, "script"] == pytest.approx(run["return"])
@@ -86,13 +88,13 @@ def test_a_trained_uav_policy_meets_other_jammers(ray_session, tmp_path):
 
 def test_any_gymnasium_environment(tmp_path):
     lean = save(tmp_path, {"id": "CartPole-v1"}, [[0, 0, 0, 0], [0, 0.1, 1, 1]], [0, 0])
-    result = evaluate(lean, over={"env.max_episode_steps": [50]}, out=tmp_path)
+    result = evaluate(lean, over={"env.max_episode_steps": [50]}, out=tmp_path, track=False)
     assert result["return"] > 400 > result["baselines"]["random"]
     assert result["conditions"][0]["return"] == 50
     with pytest.raises(InputError, match="change the observations or actions"):
-        evaluate(lean, ["env.id=Acrobot-v1"])
+        evaluate(lean, ["env.id=Acrobot-v1"], track=False)
     with pytest.raises(InputError, match="no standard conditions"):
-        evaluate(lean, robustness=True)
+        evaluate(lean, robustness=True, track=False)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,7 @@ def test_any_gymnasium_environment(tmp_path):
 )
 def test_bad_input_is_refused_before_anything_is_written(arguments, message, likeliest, tmp_path):
     with pytest.raises(InputError, match=message):
-        evaluate(likeliest, render=tmp_path / "out" / "mission.png", out=tmp_path / "out", **arguments)
+        evaluate(likeliest, render=tmp_path / "out" / "mission.png", out=tmp_path / "out", **arguments, track=False)
     assert not (tmp_path / "out").exists()
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import optimize, special
 from jamlab import fusion
 from jamlab.envs import make_evaluator
 from jamlab.errors import InputError
-from jamlab.experiments import train, trials
+from jamlab.experiments import evaluate, train, trials
 from jamlab.experiments.evaluation.comparison import compare, gain
 from jamlab.experiments.evaluation.success_records import Campaign
 from jamlab.runtime import tracking
@@ -25,7 +26,7 @@ def trained(ray_session, tmp_path_factory):
 
 def test_from_policy_to_verdict_with_the_training_run_linked(trained, tmp_path):
     files = [tmp_path / "simulation.csv", tmp_path / "field.csv"]
-    result = trials(trained["checkpoint"], file=files[0], levels="-10:0:2", count=100)
+    result = trials(trained["checkpoint"], file=files[0], levels="-10:0:2", count=100, out=trained["out"])
     files[1].write_text("stage,sir,successes,trials\nfield,-8,25,30\nfield,-4,57,60\nfield,0,100,100\n")
     fused = fusion.fuse(files, require=0, rate=0.9)
     assert [stage.name for stage in fused.stages] == ["simulation", "field"]
@@ -39,9 +40,33 @@ def test_from_policy_to_verdict_with_the_training_run_linked(trained, tmp_path):
     assert client.get_run(tags["jamlab.training_run"]).data.tags["jamlab.trial"] == tags["jamlab.training_trial"]
     assert fusion.fuse(files[1]).training_tags == {}
 
+    def linked(run_id):
+        description = client.get_run(run_id).data.tags[tracking.DESCRIPTION]
+        return set(re.findall(r"\]\(#/experiments/\d+/runs/(\w+)\)", description))
+
+    assert linked(saved["mlflow_run_id"]) == {result["mlflow_run_id"], trained["mlflow_run_id"]}
+    simulated = client.get_run(result["mlflow_run_id"]).data
+    assert simulated.metrics["success at -4 dB"] == result["successes"][3] / 100 and simulated.params["count"] == "100"
+    scored = evaluate(trained["checkpoint"], ["env.noise=0"], missions=2, runs=2, out=trained["out"])
+    compared = compare(trained["checkpoint"], "random", levels="-20,10", count=50, rate=0.5, out=trained["out"])
+    for each in (result, scored, compared):
+        assert linked(each["mlflow_run_id"]) == {trained["mlflow_run_id"]}
+    logged = client.get_run(scored["mlflow_run_id"]).data
+    assert (logged.params["env.noise"], logged.metrics["return"]) == ("0", scored["return"])
+    assert [point.value for point in client.get_metric_history(scored["mlflow_run_id"], "missions")] == scored[
+        "missions"
+    ]
+    assert client.get_run(compared["mlflow_run_id"]).data.metrics["gain_db.low"] == compared["gain_db"]["low"]
+
+    again = fusion.save(fusion.fuse(files, require=0, rate=0.9), trained["out"], report=False)
+    other = fusion.save(fusion.fuse(files, require=-2), trained["out"], report=False)
+    names = [client.get_run(each["mlflow_run_id"]).info.run_name for each in (saved, other)]
+    assert again["mlflow_run_id"] == saved["mlflow_run_id"]
+    assert [name[:-7] for name in names] == ["simulation+field require=0", "simulation+field require=-2"]
+
 
 def test_options_for_a_users_table_leave_the_simulations_file_as_it_is(tmp_path):
-    result = trials("trust-recogniser", file=tmp_path / "simulation.csv", levels="1:3:1", count=50)
+    result = trials("trust-recogniser", file=tmp_path / "simulation.csv", levels="1:3:1", count=50, track=False)
     (tmp_path / "field.csv").write_text("Ratio,Result\n1,fail\n10,pass\n10,fail\n100,pass\n")
     options = {"sir_column": "ratio", "success_column": "result", "linear": True}
     simulation, field = fusion.fuse([result["file"], tmp_path / "field.csv"], **options).stages
@@ -50,19 +75,23 @@ def test_options_for_a_users_table_leave_the_simulations_file_as_it_is(tmp_path)
 
 
 def test_the_seed_decides_the_file_and_nothing_is_replaced(tmp_path):
-    first, again, other = (trials("trust-recogniser", levels="-6:0:2", seed=seed, out=tmp_path) for seed in (0, 0, 1))
+    first, again, other = (
+        trials("trust-recogniser", levels="-6:0:2", seed=seed, out=tmp_path, track=False) for seed in (0, 0, 1)
+    )
     assert first == again and first["file"] != other["file"] and first["successes"] != other["successes"]
     before = Path(first["file"]).read_bytes()
     with pytest.raises(InputError, match="exists already"):
-        trials("random", file=first["file"])
+        trials("random", file=first["file"], track=False)
     assert Path(first["file"]).read_bytes() == before
-    trials("random", file=first["file"], levels=[0], stage="=1+1", overwrite=True)
+    trials("random", file=first["file"], levels=[0], stage="=1+1", overwrite=True, track=False)
     assert Path(first["file"]).read_text().splitlines()[1].startswith("'=1+1,0.0,")
 
 
 def test_a_uav_baseline_succeeds_more_at_higher_levels_and_lower_thresholds(tmp_path):
     easy, hard = (
-        trials("sir-only", env_of="uav-tasks", levels=[-40, -10, 40], threshold=threshold, out=tmp_path)["successes"]
+        trials("sir-only", env_of="uav-tasks", levels=[-40, -10, 40], threshold=threshold, out=tmp_path, track=False)[
+            "successes"
+        ]
         for threshold in (5, 50)
     )
     assert easy[0] == 0 < hard[1] < easy[1] < easy[2] == 200
@@ -97,7 +126,7 @@ def test_levels_as_text(text, levels):
 )
 def test_bad_input_is_refused(arguments, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        trials(**{"checkpoint": "random", **arguments}, out=tmp_path)
+        trials(**{"checkpoint": "random", **arguments}, out=tmp_path, track=False)
     assert not list(tmp_path.iterdir())
 
 
@@ -135,7 +164,7 @@ def test_the_uav_gain_agrees_with_the_exact_curves():
         optimize.brentq(lambda db, name=name: players[name].success_probabilities([db], 10)[0] - 0.9, -30, 50)
         for name in ("sir-only", "random")
     )
-    found = compare("sir-only", "random", [f"env.id={UAV}"], count=20_000, threshold=10)["gain_db"]
+    found = compare("sir-only", "random", [f"env.id={UAV}"], count=20_000, threshold=10, track=False)["gain_db"]
     assert found["low"] < found["median"] == pytest.approx(worse - better, abs=0.4)
 
 
@@ -144,16 +173,18 @@ def test_two_checkpoints_play_one_world_each_through_its_own_observations(traine
 
     env = {"id": MODE, "filter": True, "scenario": {"horizon": 1}}  # on its own horizon it could never fail
     NetworkPolicy([(np.eye(5, dtype="f"), np.zeros(5, "f"))], False).save(tmp_path / "likeliest.npz", {"env": env})
-    result = compare(trained["checkpoint"], tmp_path / "likeliest.npz", levels=[-20, 10], count=100)
+    result = compare(trained["checkpoint"], tmp_path / "likeliest.npz", levels=[-20, 10], count=100, track=False)
     assert result["reference"]["successes"][0] < 80 and result["reference"]["successes"][1] > 95
 
 
 def test_the_commands(trained, jamlab_command, tmp_path):
-    options = "--levels=-14:2:2", "--count", 200, "--json"
+    options = "--levels=-14:2:2", "--count", 200, "--json", "--no-track"
     compared = jamlab_command("compare", trained["checkpoint"], "trust-recogniser", *options)
     assert json.loads(compared.stdout)["gain_db"]["low"] > 2
     assert "The candidate, belief seed 0, succeeds 90%" in compared.stderr
-    written = json.loads(jamlab_command("trials", trained["checkpoint"], "--levels=-15,-5,5", "--json").stdout)
+    written = json.loads(
+        jamlab_command("trials", trained["checkpoint"], "--levels=-15,-5,5", "--json", "--no-track").stdout
+    )
     fused = jamlab_command("fuse", written["file"], "--out", trained["out"], "--no-report", "--json")
     run = tracking.connect(trained["out"]).client.get_run(json.loads(fused.stdout)["mlflow_run_id"])
     assert run.data.tags["jamlab.training_run"] == trained["mlflow_run_id"]

@@ -115,6 +115,9 @@ def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_ses
         done = finished()
     assert process.returncode == 130 and 0 < len(done) < 2 * KILLS
     assert_all_end(left)
+    client = tracking.connect(out).client
+    statuses = {run.info.status for run in client.search_runs([client.get_experiment_by_name("both").experiment_id])}
+    assert "KILLED" in statuses and "RUNNING" not in statuses
     Path(scratch).rmdir()  # only if it is empty
 
     result = experiments.sweep(file, out=out)

@@ -134,11 +134,9 @@ def test_a_table_says_when_it_spans_versions_of_an_algorithm(tmp_path):
     assert "versions" not in notes(today, today)
 
 
-def test_different_settings_keep_different_keys_in_mlflow(tmp_path):
+def test_different_settings_keep_different_keys_in_mlflow():
     params = {"a[0]": 1, "a(0)": 2, "b": {"c": 3}, "b.c": 4, "x" * 300 + "1": 5, "x" * 300 + "2": 6}
-    tracker = tracking.connect(tmp_path)
-    logged = tracker.client.get_run(tracker.log_run("keys", "run", params, {})).data.params
-    assert sorted(logged.values()) == list("123456")
+    assert sorted(tracking.parameters(params).values()) == list("123456")
 
 
 @pytest.mark.parametrize("given", [{"Lr": 0.0005}, {"gamma": 0.99, "lr": 5e-4}])

@@ -1,0 +1,63 @@
+"""`log_model`: a policy as an MLflow model, and in the registry."""
+
+from pathlib import Path
+
+from jamlab.errors import InputError, RunError
+from jamlab.experiments.evaluation.policy_under_test import load_policy_under_test
+from jamlab.experiments.evaluation.scores import is_sweep
+from jamlab.experiments.results import LoggedPolicy
+from jamlab.experiments.store.sweep_folder import SweepFolder
+from jamlab.experiments.tracking import models
+from jamlab.files import user_path
+from jamlab.runtime import tracking
+from jamlab.runtime.lineage import TRIAL_TAG, training_runs
+
+MAX_NAME = 200
+
+
+def log_model(
+    checkpoint: str | Path, *, register: str | None = None, trusted: bool = False, out: str | Path = "runs"
+) -> LoggedPolicy:
+    """Log a policy as a model that `mlflow.pyfunc.load_model` opens. The same policy again adds no second one.
+
+    Args:
+        checkpoint: A trial's folder, its `policy.npz`, or a sweep's folder for the best seed of its best setting.
+        register: Also make it the next version of this name in MLflow's registry.
+        trusted: Open a policy that is a pickle, which can run code.
+        out: The output folder, whose MLflow store gets the model unless `MLFLOW_TRACKING_URI` names another.
+
+    Returns:
+        What `jamlab model --json` prints.
+
+    Raises:
+        RunError: If MLflow does not take it.
+    """
+    if register is not None and (not 0 < len(register.strip()) <= MAX_NAME or set(register) & set("/:@%?#")):
+        raise InputError(f"register: a name has 1 to {MAX_NAME} characters, and none of / : @ % ? #")
+    path = user_path(checkpoint).absolute()
+    if is_sweep(path):
+        if (best := models.best_trial(SweepFolder.open(path))) is None:
+            raise InputError(f"{checkpoint}: has no setting whose trials have finished")
+        path = best.path
+    tested = load_policy_under_test(path, trusted=trusted)
+    policy = tested.saved
+    assert policy
+    try:
+        tracker, own = tracking.connect(out), {TRIAL_TAG: tested.training_trial or models.policy_hash(path)}
+        if not (run := next(iter(training_runs(tracker, [*tested.links, ("training_trial", own[TRIAL_TAG])])), None)):
+            run = tracker.start_run(tracker.experiment("policies"), tested.name, own)
+            tracker.set_status(run, "FINISHED")
+            tracker.log(run, {"env": tested.env})
+        models.fill(tracker, model := models.reserve(tracker, path, run), path, lambda: policy)
+        version = None if register is None else models.register(tracker, model, register)
+    except InputError:
+        raise
+    except Exception as error:  # MLflow, HTTP, SQL and storage each have their own
+        raise RunError(f"MLflow did not take the model ({tracking.cause(error)})") from None
+    return {
+        "policy": tested.name,
+        "checkpoint": str(path),
+        "mlflow_run_id": run.id,
+        "mlflow_model": model.model_uri,
+        "registered": None if register is None else f"models:/{register}/{version}",
+    }

@@ -1,0 +1,42 @@
+"""Filling MLflow from the folders alone, as after a damaged `mlflow.db` was set aside."""
+
+from pathlib import Path
+
+from jamlab.experiments.spec.experiment import Experiment
+from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
+from jamlab.experiments.tracking.publisher import Publisher
+from jamlab.experiments.tracking.sweep_runs import listed_folders
+from jamlab.notices import notify
+from jamlab.runtime.mlflow_db import LOST_MARK
+
+
+def republish_if_lost(out: Path) -> None:
+    """Copy every sweep and single run in `out` to MLflow again. One that is running does that by itself."""
+    if not (out / LOST_MARK).exists():
+        return
+    for path in sorted(out.glob(f"*/{MANIFEST}")):
+        try:
+            with (sweep := SweepFolder(path.parent)).claim():
+                if "experiment" in sweep.manifest:
+                    republish(sweep)
+        except Exception as error:  # a damaged or busy folder
+            notify(f"{path.parent} is not back in MLflow ({str(error)[:200]}); its own command copies it.")
+    (out / LOST_MARK).unlink(missing_ok=True)
+
+
+def republish(sweep: SweepFolder) -> None:
+    """Copy one sweep or single run to MLflow, and say what did not arrive."""
+    from jamlab.experiments.reporting.reading import Sweeps, best_first
+    from jamlab.experiments.reporting.results import Results
+    from jamlab.experiments.reporting.table import closing_table
+
+    single = "sweep" not in sweep.manifest["experiment"]
+    with Publisher(sweep, experiment := Experiment.parse(sweep.manifest["experiment"]), single) as publisher:
+        for folder in listed_folders(sweep):
+            publisher.submit(folder)
+        if not single and sweep.manifest["trials"]:
+            read = Sweeps([sweep])
+            groups = [each.summary for each in best_first(read.settings)]
+            publisher.finish(groups, Results(read).finding, closing_table(groups, experiment.labels))
+        for warning in publisher.deliver():
+            notify(f"{sweep.path}: {warning}")

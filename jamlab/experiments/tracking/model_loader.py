@@ -1,0 +1,40 @@
+"""Opens a jamlab policy for `mlflow.pyfunc.load_model`. It is copied into each model, and needs NumPy alone."""
+
+import json
+import runpy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class PolicyModel:
+    """One action for each row. For a policy with memory, the rows are the steps of one episode."""
+
+    def __init__(self, folder: Path) -> None:
+        self._policy = runpy.run_path(str(folder / "policy.py"))
+        self._layout = json.loads((folder / "layout.json").read_text())
+
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        columns = model_input if isinstance(model_input, dict) else {"observation": np.asarray(model_input)}
+        if len(lengths := {len(column) for column in columns.values()}) > 1:
+            raise ValueError("the parts of the observations differ in their number of rows")
+        if (params or {}).get("reset"):
+            self._policy["reset"]()
+        # `info` is passed only if it holds the action mask.
+        parts = [self._layout[name] for name in ("observation", "info") if name in self._layout]
+        actions = [self._policy["act"](*(_row(part, columns, row) for part in parts)) for row in range(lengths.pop())]
+        return np.array(actions, self._layout["dtype"]).reshape(-1, *self._layout["shape"])
+
+
+def _row(part: Any, columns: dict[str, Any], row: int) -> Any:
+    """`part` is a column's name, a list for a tuple, or the `items` of a dictionary."""
+    if isinstance(part, str):
+        return columns[part][row]
+    if isinstance(part, list):
+        return tuple(_row(each, columns, row) for each in part)
+    return {key: _row(each, columns, row) for key, each in part["items"]}
+
+
+def _load_pyfunc(path: str) -> PolicyModel:
+    return PolicyModel(Path(path))

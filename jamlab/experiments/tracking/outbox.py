@@ -1,0 +1,81 @@
+"""A thread that sends things one by one, and goes on with the others when one fails."""
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+
+from jamlab.errors import InputError
+from jamlab.runtime.tracking import cause
+
+RETRY_SECONDS = 3.0
+
+Send = Callable[[], object]
+
+
+class Outbox:
+    """New jobs go first, and failed ones are tried again in turn. `problems` has, by key, why each has failed."""
+
+    def __init__(self) -> None:
+        self.problems: dict[str, str] = {}
+        self._new: OrderedDict[str, Send] = OrderedDict()
+        self._failed: OrderedDict[str, Send] = OrderedDict()
+        self._retry_at, self._failing_since = 0.0, math.inf
+        self._patience: float | None = None  # None until it is closed
+        self._changed = threading.Condition()
+        self._ended = threading.Event()  # a `join` that Ctrl-C has interrupted takes the thread for ended
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def put(self, key: str, send: Send) -> None:
+        """It replaces a waiting job with the same key."""
+        with self._changed:
+            self._failed.pop(key, None)
+            self._new[key] = send
+            self._changed.notify()
+
+    def clear(self) -> None:
+        with self._changed:
+            self._new.clear()
+            self._failed.clear()
+
+    def close(self, patience: float, timeout: float | None = None) -> None:
+        """Wait until all is sent, or until nothing but failures has come for `patience` seconds."""
+        with self._changed:
+            self._new.update(self._failed)
+            self._failed.clear()
+            self._patience, self._failing_since = patience, math.inf
+            self._changed.notify()
+        self._ended.wait(timeout)
+
+    def _work(self) -> None:
+        while job := self._next():
+            key, send = job
+            try:
+                send()
+            except Exception as error:  # MLflow, HTTP, SQL and storage each have their own
+                self._note_failure(key, send, error)
+            else:
+                self.problems.pop(key, None)
+                self._failing_since = math.inf
+        self._ended.set()
+
+    def _next(self) -> tuple[str, Send] | None:
+        with self._changed:
+            while True:
+                if self._new:
+                    return self._new.popitem(last=False)
+                if self._failed and time.monotonic() >= self._retry_at:
+                    return self._failed.popitem(last=False)
+                if self._patience is not None and not self._failed:
+                    return None
+                self._changed.wait(self._retry_at - time.monotonic() if self._failed else None)
+
+    def _note_failure(self, key: str, send: Send, error: Exception) -> None:
+        with self._changed:
+            self.problems[key], now = cause(error), time.monotonic()
+            self._retry_at, self._failing_since = now + RETRY_SECONDS, min(self._failing_since, now)
+            if key not in self._new and not isinstance(error, InputError | ImportError):  # waiting mends neither
+                self._failed[key] = send
+            if self._patience is not None and now - self._failing_since >= self._patience:
+                self.clear()

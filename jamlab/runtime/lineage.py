@@ -1,0 +1,58 @@
+"""Links from a result's MLflow run to the runs behind it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from jamlab.runtime.descriptions import link
+from jamlab.runtime.tracking import Run, Tracker, pages
+from jamlab.simulation_file import Link
+
+# The tags by which the runs at the far end are found, even if they were made again since
+SIMULATION_TAG, TRIAL_TAG, SWEEP_TAG = "jamlab.records", "jamlab.trial", "jamlab.parent_of"
+_MOST = 10  # of each kind; the tags have them all
+
+
+def source_lines(tracker: Tracker, links: Iterable[Link]) -> Iterator[str]:
+    """A line of Markdown for each simulation, sweep and policy that the links name."""
+    links = sorted(set(links))
+    for kind, tag, title in (("simulation", SIMULATION_TAG, "Simulated trials"), ("sweep", SWEEP_TAG, "Sweep")):
+        for id_ in _ids(links, kind):
+            run = next(tracker.search({tag: id_}), None)
+            yield f"**{title}:** {link(run.name, run.page) if run else _elsewhere(id_)}"
+    for run in (runs := training_runs(tracker, links)):
+        models = (f", as a {link('model', model_page(model))}" for model in models_of(tracker, run))
+        yield f"**Policy:** {policy_links(run)}{next(models, '')}"
+    for trial in sorted(set(_ids(links, "training_trial")) - {run.tags.get(TRIAL_TAG) for run in runs}):
+        yield f"**Policy:** {_elsewhere(trial)}"
+
+
+def training_runs(tracker: Tracker, links: Sequence[Link]) -> list[Run]:
+    """By their ids, or else by their trials."""
+    runs = [run for id_ in _ids(links, "training_run") for run in tracker.search({}, run_id=id_)]
+    for trial in _ids(links, "training_trial"):
+        if all(run.tags.get(TRIAL_TAG) != trial for run in runs):
+            runs += islice(tracker.search({TRIAL_TAG: trial}), 1)
+    return runs
+
+
+def policy_links(run: Run) -> str:
+    return f"{link(run.name, run.page)}, with its {link('learning curve', f'{run.page}/model-metrics')}"
+
+
+def models_of(tracker: Tracker, run: Run) -> Iterator[Any]:
+    return pages(partial(tracker.client.search_logged_models, [run.experiment_id], f"source_run_id = '{run.id}'"))
+
+
+def model_page(model: Any) -> str:
+    return f"#/experiments/{model.experiment_id}/models/{model.model_id}"
+
+
+def _ids(links: Sequence[Link], kind: str) -> list[str]:
+    """They come from users' files, and go into a query."""
+    return [id_ for other, id_ in links if other == kind and str(id_).isalnum()][:_MOST]
+
+
+def _elsewhere(id_: str) -> str:
+    return f"{id_} was not found here. It was logged to another output folder or server, or not at all."

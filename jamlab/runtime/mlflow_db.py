@@ -1,0 +1,154 @@
+"""An output folder's own store, `mlflow.db`: making it, and keeping it usable after damage, upgrades and moves."""
+
+import functools
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from jamlab.errors import InputError
+from jamlab.files import set_aside
+from jamlab.notices import notify
+
+DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
+LOST_MARK = ".mlflow.lost"  # stands from when a damaged store is set aside until the sweeps are copied again
+_CHECKED_BYTES = 64 * 2**20  # a larger store is not read through at every start
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+def database_uri(path: Path) -> str:
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def make_ready(out: Path) -> None:
+    """Leave a store in `out` that the installed MLflow opens."""
+    with FileLock(out / ".mlflow.lock"):  # two processes must not both create the schema
+        _set_aside_if_damaged(path := out / DATABASE)
+        if path.exists():
+            _migrate(path)
+        else:
+            _create(path)
+        _follow_moved_folder(path)
+
+
+def _open(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(path, timeout=60))
+
+
+def _set_aside_if_damaged(path: Path) -> None:
+    if not path.exists():
+        return
+    try:
+        with _open(path) as database:
+            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+            [(pages,)], [(size,)] = (database.execute(f"PRAGMA {name}") for name in ("page_count", "page_size"))
+            whole = tables >= {"runs", "alembic_version"} and path.stat().st_size % size == 0
+            if whole and (
+                pages * size > _CHECKED_BYTES or database.execute("PRAGMA quick_check").fetchone() == ("ok",)
+            ):
+                return
+    except sqlite3.OperationalError:  # locked or not writable, which is no damage
+        raise
+    except sqlite3.DatabaseError:
+        pass
+    path.with_name(LOST_MARK).touch()
+    set_aside(path, "sweeps are copied to a new one from their folders, and a fusion when it is run again")
+    for ending in ("-journal", "-wal", "-shm"):
+        path.with_name(path.name + ending).unlink(missing_ok=True)
+
+
+def _create(path: Path) -> None:
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with _draft(path) as draft:
+        _bring_up_to_date(draft)
+        draft.replace(path)
+    if engine := SqlAlchemyStore._engine_map.get(database_uri(path)):  # still open on a file that had this name
+        engine.dispose()
+
+
+def _migrate(path: Path) -> None:
+    """MLflow refuses an earlier schema, or changes it in place, with no backup and no transaction."""
+    from mlflow import __version__
+
+    with _open(path) as database:
+        [revision] = database.execute("SELECT version_num FROM alembic_version").fetchone() or [None]
+    if revision == _revisions()[0]:
+        return
+    if revision not in _revisions():
+        raise InputError(f"{path}: was written by a later MLflow than {__version__}; upgrade MLflow to use it")
+    backup = path.with_name(f"{path.name}.{revision}.backup")
+    with _draft(path) as draft:
+        _copy(path, backup)
+        _copy(backup, draft)
+        try:
+            _bring_up_to_date(draft)
+        except Exception as error:  # Alembic, SQLAlchemy and MLflow each have their own
+            cause = str(error).partition("\n")[0][:200]
+            raise InputError(f"{path}: MLflow {__version__} cannot migrate it, so it is unchanged: {cause}") from None
+        _copy(draft, path)
+    notify(f"{path} is migrated to MLflow {__version__}. The earlier store is kept as {backup.name}.")
+
+
+@functools.cache
+def _revisions() -> list[str]:
+    """Of the schema, as far as the installed MLflow knows them, latest first."""
+    from alembic.script import ScriptDirectory
+    from mlflow.store import db_migrations
+
+    return [each.revision for each in ScriptDirectory(db_migrations.__path__[0]).walk_revisions()]
+
+
+def _bring_up_to_date(path: Path) -> None:
+    """What `mlflow db upgrade` does, which also makes a new store."""
+    from mlflow.store.db import utils
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    engine = utils.create_sqlalchemy_engine(database_uri(path))
+    try:
+        (utils._upgrade_db if path.exists() else utils._initialize_tables)(engine)
+    finally:
+        engine.dispose()
+    SqlAlchemyStore(database_uri(path), path.with_name(ARTIFACTS).as_uri()).engine.dispose()
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    """A schema is changed under another name, so that a kill cannot leave half of it."""
+    try:
+        yield (draft := path.with_name(f".{path.name}.{time.time_ns()}.draft"))
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """In one transaction, which also those see who have `target` open."""
+    with _open(source) as reading, _open(target) as writing:
+        reading.backup(writing)
+
+
+def _follow_moved_folder(path: Path) -> None:
+    """MLflow stores absolute artifact locations. Point them at wherever the folder is now."""
+    root = path.with_name(ARTIFACTS).as_uri()
+    with _open(path) as database, database:
+        for (location,) in database.execute("SELECT artifact_location FROM experiments").fetchall():
+            parent, found, _ = location.rpartition(f"/{ARTIFACTS}/")
+            old_root = f"{parent}/{ARTIFACTS}"
+            if found and old_root != root:
+                for table, column in _LOCATIONS:
+                    database.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
+                        {"old": old_root, "new": root},
+                    )

@@ -1,0 +1,86 @@
+"""Logging work that is done, such as a fusion or an evaluation, as one MLflow run."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jamlab.errors import TrackingWarning
+from jamlab.files import content_hash
+from jamlab.runtime import tracking
+from jamlab.runtime.lineage import source_lines
+from jamlab.settings import value_text
+from jamlab.simulation_file import Link, link_tags
+
+_RESULT_TAG = "jamlab.result"
+_NAME_LENGTH = 100
+
+
+def log_result(
+    out: Path | str,
+    experiment: str,
+    name: str,
+    params: Mapping[str, Any],
+    metrics: Mapping[str, Any],
+    files: Iterable[Path] = (),
+    *,
+    tags: Mapping[str, str] | None = None,
+    links: Iterable[Link] = (),
+    headline: str = "",
+    details: Sequence[str] = (),
+) -> str | None:
+    """The same result again completes its run, and adds none. A fault of MLflow's is a warning.
+
+    Args:
+        out: The output folder.
+        experiment: MLflow's.
+        name: Of the run.
+        params: The settings, nested or not.
+        metrics: Numbers, nested or not. A list is a curve from step 1, and None is left out.
+        files: Sent last, so that a store of files that is away holds back nothing else.
+        tags: Further tags.
+        links: To the runs behind this one.
+        headline: The Markdown that opens the description.
+        details: The blocks that follow its links.
+
+    Returns:
+        The run's id, or None if MLflow did not take it.
+    """
+    links, metrics = list(links), tracking.flatten(metrics)
+    tags = link_tags(links) | dict(tags or {})
+    key = {_RESULT_TAG: content_hash([name, params, metrics, sorted(tags.items())], 16)}
+    run_id, missing = None, "it"
+    try:
+        tracker = tracking.connect(out)
+        place = tracker.experiment(experiment)
+        run = next(tracker.search(key, place), None) or tracker.start_run(place, name, tags | key)
+        try:
+            if run.status != "FINISHED":
+                tracker.log(run, params, _points(metrics, run.start))
+                tracker.set_status(run, "FINISHED")
+        except KeyboardInterrupt:
+            tracker.set_status(run, "KILLED")
+            raise
+        tracker.describe(run, [headline, *source_lines(tracker, links), *details])
+        run_id, missing = run.id, "its files"
+        for path in files:
+            tracker.files(run.location).log_artifact(str(path))
+    except Exception as error:  # MLflow, HTTP, SQL and storage each have their own
+        problem = f"MLflow did not take {missing} ({tracking.cause(error)})"
+        warnings.warn(
+            f"the result is whole, but {problem}. The same command sends what is missing.", TrackingWarning, 3
+        )
+    return run_id
+
+
+def run_name(title: str, choices: Mapping[str, Any], identity: Any) -> str:
+    """The title, the choices that set the run apart, and a hash for all else that does."""
+    words = " ".join([title, *(f"{key}={value_text(value)}" for key, value in choices.items())])
+    return f"{words[:_NAME_LENGTH]}{'…' * (len(words) > _NAME_LENGTH)} ({content_hash([choices, identity], 4)})"
+
+
+def _points(metrics: Mapping[str, Any], time: int) -> list[tracking.Point]:
+    curves = {name: enumerate(each, 1) if isinstance(each, list) else [(0, each)] for name, each in metrics.items()}
+    return [
+        (name, float(value), time, step) for name, curve in curves.items() for step, value in curve if value is not None
+    ]

@@ -1,0 +1,138 @@
+"""What MLflow gets of trial folders. The folders are written here, so nothing is trained."""
+
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jamlab import experiments
+from jamlab.algorithms.deep.policy import NetworkPolicy
+from jamlab.experiments.republishing import republish
+from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.store.sweep_folder import SweepFolder
+from jamlab.experiments.store.trial_folder import new_record
+from jamlab.experiments.tracking import publisher
+from jamlab.experiments.tracking.deleting import delete_runs
+from jamlab.runtime import tracking
+
+DAY = 86_400_000
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture
+def sweep(out, request):
+    """Two settings with two seeds, all finished after a day's pause."""
+    content = {"name": request.node.name[:40], "env": "jamlab/ModeDecision-v0", "algorithm": "ddqn", "steps": 2000}
+    content |= {"seeds": 2, "sweep": {"env.noise": [0, 1.5]}, "evaluate_on": {"gaps": {"env.scenario.horizon": 7}}}
+    resolver = Resolver(experiments.load_experiment(content))
+    with (folder := SweepFolder(out / content["name"])).claim():
+        trials = folder.prepare(resolver.grid_trials(), resolver.code)
+        folder.update(experiment=resolver.experiment.model_dump(), trials=[trial.path.name for trial in trials])
+    for number, trial in enumerate(trials):
+        about = {"env": trial.spec().env, "trial": trial.spec().key}
+        NetworkPolicy([(np.eye(5, dtype="f"), np.zeros(5, "f"))], False).save(trial.path / "policy.npz", about)
+        curve = [{"step": 0, "time": DAY, "return": 0.0}, {"step": 2000, "time": 2 * DAY, "return": number}]
+        done = {"status": "finished", "env_steps": 2000, "train_seconds": 2.5, "scores": {"return": number}}
+        trial.write_record(new_record() | done | {"curve": curve})
+    return folder
+
+
+def runs_of(sweep):
+    """The client, the parent run, and the trials' runs in order."""
+    client = tracking.connect(sweep.path.parent).client
+    runs = client.search_runs([client.get_experiment_by_name(sweep.path.name).experiment_id])
+    by_folder = {run.data.tags.get("jamlab.folder"): run for run in runs}
+    assert len(by_folder) == len(runs)
+    return client, by_folder.get(None), [by_folder.get(name) for name in sweep.manifest["trials"]]
+
+
+def files(client, run):
+    return {file.path for file in client.list_artifacts(run.info.run_id)}
+
+
+def test_settings_colours_durations_and_a_deleted_parent(sweep):
+    republish(sweep)
+    client, parent, runs = runs_of(sweep)
+    assert [run.data.params["env.noise"] for run in runs] == ["0", "1.5"] * 2
+    wanted = {"env.scenario.horizon": "100", "evaluate_on.gaps.scenario.horizon": "7", "score_every": "80"}
+    assert wanted.items() < runs[0].data.params.items()
+    for tag in ("mlflow.runColor", "jamlab.setting"):
+        first, second, *others = (run.data.tags[tag] for run in runs)
+        assert first != second and others == [first, second]
+    assert {(run.info.start_time, run.info.end_time) for run in runs} == {(DAY, DAY + 2500)}
+    description = parent.data.tags[tracking.DESCRIPTION]
+    [model] = client.search_logged_models([parent.info.experiment_id])
+    assert "| 1.5 | 2.00 |" in description and model.model_id in description
+    assert (model.source_run_id, model.status) == (runs[3].info.run_id, "READY")
+
+    client.delete_run(parent.info.run_id)
+    sweep.update(trials=sweep.manifest["trials"][2:])  # the runs of the others must follow too
+    republish(sweep)
+    _, again, _ = runs_of(sweep)
+    assert (again.info.status, again.data.tags[tracking.DESCRIPTION].count("|")) == ("FINISHED", description.count("|"))
+    assert {client.get_run(run.info.run_id).data.tags["mlflow.parentRunId"] for run in runs} == {again.info.run_id}
+
+    assert delete_runs(sweep) == 5 and runs_of(sweep)[1:] == (None, [None, None])
+    assert not client.search_logged_models([parent.info.experiment_id]) and not files(client, runs[0])
+
+
+def test_an_interrupt_and_a_retry(sweep):
+    running, failed, *_ = sweep.folders("trials")
+    whole = failed.record()
+    running.write_record(running.record() | {"status": "running"})
+    failed.write_record(whole | {"status": "failed", "error": "it broke"})
+    (failed.path / "error.txt").write_text("it broke")
+    experiment = experiments.Experiment.parse(sweep.manifest["experiment"])
+    with pytest.raises(KeyboardInterrupt), publisher.Publisher(sweep, experiment, single=False) as sending:
+        sending.submit(running)
+        sending.submit(failed)
+        client = tracking.connect(sweep.path.parent).client
+        while not failed.run_id() or client.get_run(failed.run_id()).data.tags["jamlab.missing"] != "nothing":
+            time.sleep(0.05)
+        raise KeyboardInterrupt
+    _, parent, runs = runs_of(sweep)
+    assert [run.info.status for run in (parent, *runs[:2])] == ["KILLED", "KILLED", "FAILED"]
+    assert "it broke" in runs[1].data.tags[tracking.DESCRIPTION] and "error.txt" in files(client, runs[1])
+
+    running.write_record(running.record() | {"status": "stopped"})  # by a search, which MLflow also calls KILLED
+    failed.write_record(whole)
+    (failed.path / "error.txt").unlink()
+    republish(sweep)
+    _, parent, runs = runs_of(sweep)
+    assert [run.info.status for run in (parent, *runs[:2])] == ["FINISHED", "KILLED", "FINISHED"]
+    assert tracking.DESCRIPTION not in runs[1].data.tags
+    assert files(client, runs[0]) == files(client, runs[1]) == {"config.json", "policy.npz"}
+
+
+def test_an_upload_that_fails_holds_back_nothing_else(sweep, monkeypatch, capsys):
+    monkeypatch.setattr(publisher, "FILES_PATIENCE", 0.5)
+    (broken := sweep.folders("trials")[0].path / "gone.txt").symlink_to("nowhere")
+    republish(sweep)
+    client, parent, runs = runs_of(sweep)
+    assert "MLflow is missing files" in capsys.readouterr().err
+    assert {run.info.status for run in (parent, *runs)} == {"FINISHED"}
+    assert [(run.data.metrics["return"], "policy.npz" in files(client, run)) for run in runs] == [
+        (number, number > 0) for number in range(4)
+    ]
+    broken.unlink()
+    republish(sweep)
+    assert "policy.npz" in files(client, runs[0]) and not capsys.readouterr().err
+
+
+def test_a_single_run_has_no_group_and_a_registered_model_outlives_its_run(sweep, out, tmp_path):
+    single = {key: value for key, value in sweep.manifest["experiment"].items() if key != "sweep"}
+    sweep.update(experiment=single, trials=sweep.manifest["trials"][:1])
+    republish(sweep)
+    _, parent, [run] = runs_of(sweep)
+    assert parent is None and not {"jamlab.setting", "mlflow.parentRunId"} & set(run.data.tags)
+    logged = experiments.log_model(sweep.folders("trials")[0].path, register="kept", out=out)
+    assert logged["mlflow_run_id"] == run.info.run_id and delete_runs(sweep) == 1
+    moved = shutil.copytree(out, tmp_path / "moved")
+    location = tracking.connect(moved).client.get_model_version_download_uri("kept", "1")
+    assert Path(location.removeprefix("file://"), "MLmodel").relative_to(moved) and Path(location[7:]).is_dir()
