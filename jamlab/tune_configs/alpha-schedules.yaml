@@ -5,6 +5,8 @@ algorithm:
   id: sac-adper
   # The radar's settings for light noise, under which the policy alone fills the buffer
   explore_probability: 0
+  hidden: [64, 64]
+  first_layer: mixed
   layer_norm: false
   huber_threshold: 0.25
   critic_learning_rate: 5e-4

@@ -15,6 +15,7 @@ algorithm:
   target_entropy: -0.5  # no discrete policy can reach it, so the temperature only falls
   huber_threshold: null  # the squared loss
   critic_entropy: 1
+  first_layer: mixed
   layer_norm: false
   explore_probability: 0
   priority_exponent: {start: 0.8, end: 0, updates: 100000}

@@ -51,7 +51,8 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
             values: Whether it estimates action values, rather than a policy.
         """
         config = self.model_config
-        return DenseStack([inputs, *config["hidden"], outputs], config["activation"], config["layer_norm"] and values)
+        sizes, ramps = [inputs, *config["hidden"], outputs], config["first_layer"] == "ramps"
+        return DenseStack(sizes, config["activation"], config["layer_norm"] and values, ramps=ramps)
 
     def acting_network(self) -> nn.Module:
         """The network whose outputs choose the action."""

@@ -17,7 +17,7 @@ def side_by_side(networks: Sequence[nn.Module]) -> nn.Module:
     first = networks[0]
     if type(first) is not DenseStack:
         return _OneAfterAnother(networks)
-    stack = DenseStack(first.sizes.tolist(), first.activation, first.layer_norm, len(networks))
+    stack = DenseStack(first.sizes.tolist(), first.activation, first.layer_norm, len(networks), first.ramps)
     stack.weights.data = torch.cat([network.get_parameter("weights").data for network in networks])
     return stack
 
@@ -42,15 +42,22 @@ class DenseStack(nn.Module):
         activation: A name in `torch.nn.functional`.
         layer_norm: Whether hidden layers are normalised, with no learned scale or shift, before the activation.
         count: The number of networks, which is the first axis of the outputs. None is one network, without that axis.
+        ramps: Whether each unit of the first layer starts as a ramp in one input, with its corner between -1 and 1.
     """
 
     under_vmap = False  # whether it is called for several seeds at once
 
     def __init__(
-        self, sizes: Sequence[int], activation: str = "relu", layer_norm: bool = False, count: int | None = None
+        self,
+        sizes: Sequence[int],
+        activation: str = "relu",
+        layer_norm: bool = False,
+        count: int | None = None,
+        ramps: bool = False,
     ) -> None:
         super().__init__()
         self.sizes, self.activation, self.layer_norm = np.array(sizes, np.int64), activation, layer_norm
+        self.ramps = ramps
         self._shapes = [(int(outputs), int(inputs) + 1) for inputs, outputs in itertools.pairwise(sizes)]
         self.weights = nn.Parameter(torch.empty(count or 1, sum(rows * columns for rows, columns in self._shapes)))
         self.part = slice(None) if count else 0  # of the outputs of all networks
@@ -82,11 +89,17 @@ class DenseStack(nn.Module):
 
 
 def draw_weights(stacks: Sequence[DenseStack], generator: torch.Generator | None = None) -> None:
-    """Give the stacks first weights from the distribution that `torch.nn.Linear` uses."""
+    """Give the stacks first weights from the distribution that `torch.nn.Linear` uses, or as their `ramps` asks."""
     for layers in itertools.zip_longest(*(stack.layers(stack.weights.detach()) for stack in stacks)):
         for layer in (layer for layer in layers if layer is not None):
             bound = (layer.shape[2] - 1) ** -0.5
             layer.uniform_(-bound, bound, generator=generator)
+    for stack in (stack for stack in stacks if stack.ramps):
+        layer = stack.layers(stack.weights.detach())[0].zero_()
+        networks, units, inputs = layer[..., :-1].shape
+        slopes = torch.randint(2, (networks, units), generator=generator) * 2.0 - 1
+        layer[:, torch.arange(units), torch.arange(units) % inputs] = slopes
+        layer[..., -1].uniform_(-1, 1, generator=generator)
 
 
 def _compiled(weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:

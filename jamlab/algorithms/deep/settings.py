@@ -62,6 +62,7 @@ class ReplaySettings(NetworkSettings):
 
     activation: Literal["relu", "tanh", "silu", "elu", "gelu"] = "relu"
     layer_norm: bool = True
+    first_layer: Literal["mixed", "ramps"] = "mixed"
     n_step: int = Field(5, ge=1, le=1000)
     grad_clip: Positive | None = None
     clip_rewards: StrictBool | Positive | None = None

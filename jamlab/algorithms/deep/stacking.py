@@ -140,7 +140,7 @@ class _Loss(nn.Module):
 
 def _stand_in(learner: ReplayLearner, networks: Any) -> Any:
     """A learner with these networks, and no logger that its loss could write to."""
-    other = copy.copy(learner)
+    other: Any = copy.copy(learner)
     vars(other).update(networks=networks, _module={DEFAULT_MODULE_ID: networks}, metrics=None, record=None)
     return other
 

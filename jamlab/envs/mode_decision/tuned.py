@@ -26,9 +26,12 @@ _SAC = _REPLAY | {
     "critic_entropy": 1.0,
 }
 # A good policy seldom meets the dangerous states, so random actions have to supply the pulses that tell them apart.
-# Slow, normalised critics average out the recogniser's wrong rewards.
+# Slow, normalised critics average out the recogniser's wrong rewards. States differ in ranges of single
+# parameters, which a first layer of ramps finds from far fewer pulses.
 _SAC_IN_HEAVY_NOISE = _SAC | {
     "explore_probability": {"start": 0.9, "end": 0.3, "updates": 9000},
+    "hidden": [128, 64],
+    "first_layer": "ramps",
     "layer_norm": True,
     "huber_threshold": 0.15,
     "critic_learning_rate": 2e-4,

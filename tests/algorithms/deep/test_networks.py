@@ -71,3 +71,10 @@ def test_adam_is_torchs(kind):
             network(inputs).square().sum().backward()
             optimizer.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_ramps_start_as_functions_of_one_input_each():
+    first = (stack := DenseStack([3, 7, 4, 2], count=2, ramps=True)).layers(stack.weights.detach())[0]
+    assert (first[..., :-1].abs() == torch.eye(3).repeat(3, 1)[:7]).all()
+    assert set(first[..., :-1].sum(-1).flatten().tolist()) == {-1, 1}
+    assert first[..., -1].abs().max() < 1 and len(first[..., -1].unique()) == 14
