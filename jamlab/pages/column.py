@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -47,7 +48,7 @@ def column_figure(draw: Callable[[Axes], object], title: str = "", height: float
     figure.set_layout_engine("none")
     axes = styled(figure.add_axes((0.15, 0, 0.8, 1)))
     axes.tick_params(labelsize=FONT_SIZE, length=3, pad=2)
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=6)
     draw(axes)
     if own := axes.get_legend():
         own.remove()
@@ -137,7 +138,9 @@ def _legend(figure: Figure, handles: list[Any], labels: list[str]) -> float:
     if not entries:
         return 0.0
     texts = [wrapped(label, WIDTH - _HANDLE - 2 * _EDGE) for label in entries]
-    columns = max(1, min(len(texts), int(WIDTH / (_widest(texts) + _HANDLE))))
+    widths = np.array([text_width(text) + _HANDLE for text in texts])
+    fitting = (n for n in range(min(len(texts), 5), 1, -1) if sum(map(max, np.array_split(widths, n))) <= WIDTH)
+    columns = 1 if any("\n" in text for text in texts) else next(fitting, 1)
     spacing = {"labelspacing": 0.25, "columnspacing": 1, "handlelength": 2.4, "handletextpad": 0.5, "borderpad": 0}
     figure.legend(
         entries.values(), texts, loc="lower center", ncols=columns, frameon=False, fontsize=FONT_SIZE, **spacing

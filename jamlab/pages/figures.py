@@ -7,6 +7,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from jamlab.notices import notify
+from jamlab.pages.tables import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,7 +75,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 def plain_label(text: object) -> str:
     """Keep a user's text literal: Matplotlib parses `$...$` and hides labels that start with `_`."""
-    label = "".join(letter if letter.isprintable() else " " for letter in str(text)).replace("$", r"\$")
+    label = one_line(str(text)).replace("$", r"\$")
     return f" {label}" if label.startswith("_") else label
 
 

@@ -79,9 +79,9 @@ class Page:
         """Add a link that saves a CSV file, held inside the page."""
         self._add("download", filename=filename, text=text)
 
-    def signature(self) -> None:
-        """Add lines to sign on, which show only in print."""
-        self._add("signature")
+    def signature(self, text: str) -> None:
+        """Add lines to sign on, which show only in print. `text` ties them to the rest, should they get a new sheet."""
+        self._add("signature", text=text)
 
     def html(self) -> str:
         return self._render("page.html", _svg)
@@ -108,7 +108,7 @@ class Page:
         for form in sorted({*formats, *formats_in(folder)} - {"svg"}):
             files |= {f"figures/{name}.{form}": figure_bytes(figure, form) for name, figure in self.figures.items()}
         texts = {
-            f"tables/{name}.{form}": text for name in self.tables for form, text in _forms(self.tables[name]).items()
+            f"tables/{name}.{form}": text for name in self.tables for form, text in self.tables[name].forms.items()
         }
         texts |= {**(beside or {}), REPORT: self._render("page.html", svg)}
         write_exports(folder, files | {name: text.encode() for name, text in texts.items()}, overwrite)
@@ -134,7 +134,6 @@ def _templates() -> Environment:
     loader = jinja2.FunctionLoader(lambda name: resources.files("jamlab.pages").joinpath(name).read_text("utf-8"))
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     templates.globals |= {
-        "forms": _forms,
         "media_types": _MEDIA_TYPES,
         "long_cell": LONG_CELL,
         "wrapped_cell": _WRAPPED_CELL,
@@ -148,10 +147,6 @@ def _templates() -> Environment:
 def _svg(figure: Figure) -> bytes:
     """Shown through `<img>`, where a browser runs nothing and fetches nothing."""
     return figure_bytes(figure, "svg")
-
-
-def _forms(table: Table) -> dict[str, str]:
-    return {"csv": table.csv(), "tex": table.latex(), "md": table.markdown()}
 
 
 def _unused(name: str, taken: dict[str, Any]) -> str:

@@ -10,10 +10,8 @@ from jamlab.files import write_atomically
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def _inert(cell: object) -> object:
-    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
-        return f"'{cell}"
-    return cell
+def _inert(row: Sequence[object]) -> list[object]:
+    return [f"'{c}" if isinstance(c, str) and c.lstrip().startswith(FORMULA_STARTS) else c for c in row]
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -21,8 +19,8 @@ def csv_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     buffer = io.StringIO()
     # The default line end makes the writer quote cells that hold either of its two characters.
     writer = csv.writer(buffer)
-    writer.writerow(map(_inert, columns))
-    writer.writerows(map(_inert, row) for row in rows)
+    writer.writerow(_inert(columns))
+    writer.writerows(map(_inert, rows))
     return buffer.getvalue()
 
 

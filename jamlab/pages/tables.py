@@ -31,6 +31,7 @@ _SYMBOLS |= {"λ": r"\lambda", "Λ": r"\Lambda"}  # Unicode spells these without
 _SYMBOLS |= {letter: "\\" + unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"}
 _SYMBOLS |= {letter: "\\" + unicodedata.name(letter).split()[-1].title() for letter in "ΓΔΘΞΠΣΥΦΨΩ"}
 _LATEX |= {letter: f"${command}$" for letter, command in _SYMBOLS.items()}
+_TO_LATEX = str.maketrans(_LATEX)
 
 
 def cell_text(cell: object) -> str:
@@ -45,15 +46,20 @@ def cell_text(cell: object) -> str:
     return str(cell)
 
 
+def one_line(text: str) -> str:
+    """With spaces for line ends, and for all else that does not print."""
+    return (text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)).strip()
+
+
 def markdown_text(text: str) -> str:
     """`text` on one line, with nothing that Markdown would read as markup."""
-    inline = re.sub(r"[\\`*_<>|&$~]|(?<=\])[(:]|^#|^[+-](?= |-)", r"\\\g<0>", _one_line(text))
+    inline = re.sub(r"[\\`*_<>|&$~]|(?<=\])[(:]|^#|^[+-](?= |-)", r"\\\g<0>", one_line(text))
     return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", inline)
 
 
 def latex_text(text: str) -> str:
     """`text` on one line, with nothing that LaTeX would read as a command. Greek letters are spelled for pdfLaTeX."""
-    escaped = "".join(_LATEX.get(letter, letter) for letter in _one_line(text).replace("--", "-\0-"))
+    escaped = re.sub("-(?=-)", "-\0", one_line(text)).translate(_TO_LATEX)
     return re.sub(r"(?<![^ (=])-(?=\d)", "$-$", escaped).replace("\0", "{}")
 
 
@@ -76,6 +82,10 @@ class Table:
     @cached_property
     def cells(self) -> list[list[str]]:
         return [[cell_text(cell) for cell in row] for row in self.rows]
+
+    @cached_property
+    def forms(self) -> dict[str, str]:
+        return {"csv": self.csv(), "tex": self.latex(), "md": self.markdown()}
 
     def csv(self) -> str:
         """The table as CSV that a spreadsheet will not run."""
@@ -107,7 +117,3 @@ class Table:
         if self._is_numeric(column):
             return "r"
         return "p{16em}" if any(len(row[column]) > LONG_CELL for row in self.cells) else "l"
-
-
-def _one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text).strip()

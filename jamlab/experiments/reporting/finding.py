@@ -92,7 +92,8 @@ def _in_several(leads: Sequence[tuple[Environment, Sequence[Pair]]], comparisons
             f"{lead.second.short} by {difference}{span}."
         )
     if statuses[UNSURE]:
-        sentences.append(f"In {statuses[UNSURE]:,} {of_all} the lead may be chance.")
+        where = "every environment" if statuses[UNSURE] == len(rows) else f"{statuses[UNSURE]:,} {of_all}"
+        sentences.append(f"In {where} the lead may be chance.")
     if statuses[TOO_FEW]:
         sentences.append(f"It takes {ENOUGH_SEEDS} seeds of each setting to tell a lead from chance.")
     if not winners:

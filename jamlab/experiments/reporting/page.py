@@ -180,7 +180,7 @@ def _add_policies(page: Page, sweeps: Sweeps, drawn: Sequence[Environment]) -> N
     if not described:
         return
     page.heading("Learned policies")
-    page.paragraph("Each setting's median seed.")
+    page.paragraph("Each setting's median seed. tables/policies.csv has them all.")
     for setting, seed, rows in (described[s] for env in drawn for s in env.ranking if s in described):
         page.add_table(Table(list(rows[0]), [list(row.values()) for row in rows]), fold=f"{setting.name}: seed {seed}")
     columns, cells = tidy.policies(list(described.values()))

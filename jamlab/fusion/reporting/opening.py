@@ -29,14 +29,10 @@ def opening(result: Fitted, summary: Summary) -> Page:
     page.paragraph(record.reliance(summary))
     page.heading("Answers from the fitted curve")
     page.table(["Question", "Answer"], wording.answer_lines(summary), f"{wording.headline(summary)}.")
-    add_warnings(page, summary["warnings"])
-    return page
-
-
-def add_warnings(page: Page, warnings: list[str]) -> None:
-    for warning in warnings:
+    for warning in summary["warnings"]:
         kind, _, message = warning.partition(": ")
         page.note(message, "warning", kind.capitalize())
+    return page
 
 
 def add_curve(page: Page, result: Fitted) -> None:
@@ -48,4 +44,4 @@ def add_plot(page: Page, result: Fitted, caption: str, draw: Callable[..., None]
         draw(axes, *arguments)
         plots.show_unit(axes, result.axis)
 
-    page.figure(column_figure(fill), caption)
+    page.figure(column_figure(fill), caption, draw.__name__)

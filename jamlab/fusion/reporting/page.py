@@ -3,6 +3,7 @@
 from jamlab import __version__
 from jamlab.files import to_json
 from jamlab.fusion.decision.answers import PLANNED_TRIALS
+from jamlab.fusion.methods.per_level import LevelRates
 from jamlab.fusion.reporting import plots, record, wording
 from jamlab.fusion.reporting.opening import add_curve, add_plot, opening
 from jamlab.fusion.reporting.result import FusionResult
@@ -21,9 +22,9 @@ def report_page(result: FusionResult) -> Page:
 def _record(page: Page, result: FusionResult, summary: Summary) -> None:
     """All that a signature vouches for, ahead of the figures."""
     page.heading("Data, method and assumptions")
-    page.table(["Item", "Record"], record.record_lines(summary, result.files))
+    page.table(["Item", "Record"], record.record_lines(summary, result.files, isinstance(result.curves, LevelRates)))
     if summary["verdicts"]:
-        page.signature()
+        page.signature(f"For the verdict and the record above, on the counts with SHA-256 {summary['data_sha256']}.")
 
 
 def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
@@ -43,7 +44,8 @@ def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
         add_plot(page, result, "The paper's method after each stage.", plots.stages, result, result.fit.by_stage)
     page.table(
         *wording.method_table(summary),
-        f"The level needed is for {wording.requirement(summary)}. Trials borrowed are the further reference trials "
+        f"The level needed is for {wording.requirement(summary)}, and is a dash where the method can name none. "
+        "Trials borrowed are the further reference trials "
         "that would carry as much information as the method takes from the other stages.",
     )
     page.table(

@@ -8,6 +8,8 @@ from jamlab.fusion.decision.verdict import BORROWED, DEMONSTRATED
 from jamlab.fusion.reporting.summary import Summary
 from jamlab.fusion.reporting.wording import diagnostics_line
 
+MOST_NAMED = 3
+
 
 def reliance(summary: Summary) -> str:
     *others, reference = summary["stages"]
@@ -15,6 +17,7 @@ def reliance(summary: Summary) -> str:
     if not others:
         return f"Everything here rests on {own} alone."
     names = " and ".join(f"'{stage['name']}'" for stage in others)
+    names = names if len(others) <= MOST_NAMED else f"the {len(others)} other stages"
     verdicts, borrowed = summary["verdicts"], summary["borrowed_trials"]
     sentences = []
     if any(
@@ -32,20 +35,25 @@ def reliance(summary: Summary) -> str:
     return " ".join(sentences)
 
 
-def record_lines(summary: Summary, files: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def record_lines(summary: Summary, files: Mapping[str, str], by_level: bool) -> Iterator[tuple[str, str]]:
     for name, digest in files.items():
         yield "Input file", f"{Path(name).name}, SHA-256 {digest}"
     yield "Counts as fitted", f"SHA-256 {summary['data_sha256']}"
     counts = (f"{each['name']}: {each['successes']:,} of {each['trials']:,} succeeded" for each in summary["stages"])
-    yield "Trials", "; ".join(counts)
+    yield from (("Trials", each) for each in (["; ".join(counts)] if len(summary["stages"]) <= MOST_NAMED else counts))
     settings = summary["settings"]
     if summary["verdicts"]:
         yield "Test", "The reference's trials must refute every logistic curve that just misses the requirement."
         yield "Assumed for the verdict", " ".join(_assumptions(summary))
     bounds = (f"{key} {'estimated' if key in summary['priors'] else 'fixed'}" for key in ("floor", "ceiling"))
     axis = ", on a log axis" if settings["log"] else ""
-    yield "Curve", f"The {summary['method']} method: {settings['link']} link, {', '.join(bounds)}{axis}."
-    yield "Sampling", f"Seed {settings['seed']}; diagnostics {diagnostics_line(summary)}."
+    if by_level:
+        nearest = f"The inflection and the growth rate are those of the nearest {settings['link']} curve{axis}."
+        yield "Curve", f"The {summary['method']} method: a rate at each level, joined by straight lines. {nearest}"
+        yield "Sampling", f"Seed {settings['seed']}; {summary['diagnostics']['draws']:,} independent draws."
+    else:
+        yield "Curve", f"The {summary['method']} method: {settings['link']} link, {', '.join(bounds)}{axis}."
+        yield "Sampling", f"Seed {settings['seed']}; diagnostics {diagnostics_line(summary)}."
     yield "Warnings", f"{len(summary['warnings'])}, shown above." if summary["warnings"] else "None."
     yield "Software", f"jamlab {__version__}"
 

@@ -65,7 +65,7 @@ def method_table(summary: Summary) -> TextTable:
             name if each["passed"] else f"{name} (not converged)",
             interval(each["inflection"]) + _unit(summary),
             interval(each["beta"]),
-            level(summary, each["required_level"]),
+            "-" if each["required_level"] is None else level(summary, each["required_level"]),
             "-" if each["borrowed_trials"] is None else _about(each["borrowed_trials"]),
         ]
         for name, each in summary["comparison"].items()
