@@ -16,7 +16,9 @@ from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.settings import BeliefSettings
 from jamlab.envs import DEFAULT_ENV, Evaluator, make_evaluator
 from jamlab.envs.making import make_env
-from jamlab.experiments.evaluation.missions import Course, plot_missions
+from jamlab.experiments.evaluation.drawing import mission_figures
+from jamlab.experiments.evaluation.missions import Course
+from jamlab.pages.column import contact_sheet
 
 STEPS, SEEDS, PERTURBATIONS, MISSIONS, RUNS, EPISODES = 5000, 5, 10, 30, 20, 1024
 
@@ -76,7 +78,8 @@ def perturbed(policies: list[AdaptingPolicy], figure: str | None) -> None:
     gains, gaps = last["adapt"] - last["frozen"], known - last["frozen"]
     show(f"share of the mean gap {gains.sum() / gaps.sum():.3f}; of each gap", gains / gaps)
     if figure:
-        Path(figure).write_bytes(plot_missions({"Mean over 10 radars perturbed by 0.5": summaries}))
+        drawn = mission_figures("Mean over 10 radars perturbed by 0.5", summaries)
+        Path(figure).write_bytes(contact_sheet([each for _, each in drawn]))
 
 
 def main(figure: str | None = None) -> None:

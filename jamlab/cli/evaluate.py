@@ -55,9 +55,8 @@ def evaluate(
 ) -> None:
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
-    from jamlab.envs.worst_case import WORST_CASE_SCORES
+    from jamlab.experiments.evaluation import wording
     from jamlab.experiments.evaluation.scores import is_sweep, mission_curves
-    from jamlab.experiments.spec.labels import value_text
 
     if is_sweep(checkpoint):
         if render or seed or env_of or overwrite:
@@ -95,26 +94,16 @@ def evaluate(
             out=out,
             track=track,
         )
-    scores = {key.replace("_", " "): value for key, value in result.items() if isinstance(value, float)}
-    scores = {key: value for key, value in scores.items() if key not in ("regret", "last missions")}
-    if result["optimum_is_upper_bound"]:
-        scores["optimal return (upper bound)"] = scores.pop("optimal return")
-    scores |= {f"baseline {name}": value for name, value in result["baselines"].items()}
-    _print_rows([{"": name, result["policy"]: value} for name, value in scores.items()], as_json)
+    _print_rows([{"": row["score"], result["policy"]: row["value"]} for row in wording.score_rows(result)], as_json)
     _print_rows(result["behaviour"], as_json)
-    shown = [key for key in ("return", "success", "optimal_return", *WORST_CASE_SCORES) if result.get(key) is not None]
-    conditions = [
-        {"condition": f"{each['key']}={value_text(each['value'])}"}
-        | {key.replace("_", " "): each.get(key) for key in shown}
-        | {name: each["baselines"].get(name, "-") for name in result["baselines"]}
-        for each in result["conditions"]
-    ]
-    _print_rows(conditions, as_json)
+    _print_rows(wording.condition_rows(result), as_json)
     if missions:
         curves = mission_curves(result).items()
-        flown = [_run_row(title, name, each) for title, policies in curves for name, each in policies.items()]
+        flown = [
+            wording.mission_row(title, name, each) for title, policies in curves for name, each in policies.items()
+        ]
         _print_rows(flown, as_json)
-    for label, key in (("Picture", "render"), ("Plot", "plot")):
+    for label, key in (("Picture", "render"), ("Plot", "plot"), ("Report", "report")):
         if result.get(key):
             say(f"{label}: {result.get(key)}", as_json)
     say_run(result["mlflow_run_id"], as_json)
@@ -123,39 +112,17 @@ def evaluate(
 
 
 def _print_sweep(result: Any, as_json: bool) -> None:
-    from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, condition_cell
+    from jamlab.experiments.evaluation.wording import sweep_rows
+    from jamlab.experiments.reporting.table import TOO_FEW_SEEDS
     from jamlab.experiments.statistics import ENOUGH_SEEDS
 
-    rows = []
-    for name in dict.fromkeys(name for group in result["groups"] for name in group["evaluations"]):
-        for group in (group for group in result["groups"] if name in group["evaluations"]):
-            scores, left_out = group["evaluations"][name], group["unfinished"]
-            row = (
-                _run_row(name, group["setting"], scores)
-                if "missions" in scores
-                else {"condition": name, "policy": group["setting"]}
-            )
-            row["last 10 missions" if "missions" in scores else "IQM (95% interval)"] = condition_cell(scores)
-            seeds = f"{group['seeds']}" + f" ({left_out} unfinished, left out)" * bool(left_out)
-            rows.append(row | {"yardstick": scores["yardstick"] or "-", "seeds": seeds})
-    _print_rows(rows, as_json)
+    _print_rows(sweep_rows(result), as_json)
     if any(group["seeds"] < ENOUGH_SEEDS for group in result["groups"]):
         say(TOO_FEW_SEEDS, as_json)
-    say(f"Plot: {result['plot']}" if "plot" in result else f"Tables: {result['folder']}", as_json)
+    say(f"Plot: {result['plot']}\nReport: {result['report']}", as_json)
     say_run(result["mlflow_run_id"], as_json)
     if as_json:
         print_json(result)
-
-
-def _run_row(condition: str, policy: str, flown: dict[str, Any]) -> dict[str, Any]:
-    row = {"condition": condition, "policy": policy, "last 10 missions": flown["last_missions"]}
-    if not flown["yardstick"]:
-        return row | dict.fromkeys(["yardstick", "regret", "missions to recover"], "-")
-    return row | {
-        "yardstick": f"{flown['yardstick_missions'][-1]:.2f} ({flown['yardstick']})",
-        "regret": flown["regret"],
-        "missions to recover": "not recovered" if flown["time_to_recover"] is None else flown["time_to_recover"],
-    }
 
 
 def _print_rows(rows: list[dict[str, Any]], as_json: bool) -> None:

@@ -146,7 +146,7 @@ def plan(
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     saved = fusion.save_plan(result, out, track=track)
-    say(f"Results: {saved['folder']}", as_json)
+    say(f"Report: {saved['report']}", as_json)
     say_run(saved["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)

@@ -81,12 +81,14 @@ def compare(
     overrides: SetOption = None,
     env_of: EnvOfOption = None,
     trusted: TrustOption = False,
+    report: Annotated[bool, Option(help="Write the HTML report.")] = True,
     track: TrackOption = True,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
     """Give the gain in dB of one policy over another, with an interval."""
     from jamlab import experiments
+    from jamlab.experiments.evaluation.wording import comparison_lines
 
     with quiet_stdout(as_json):
         result = experiments.compare(
@@ -101,24 +103,13 @@ def compare(
             env_of=env_of,
             trusted=trusted,
             out=out,
+            report=report,
             track=track,
         )
-    for role in ("candidate", "reference"):
-        name, level = result[role]["policy"], _decibels(**result[role]["level_db"])
-        say(f"The {role}, {name}, succeeds {100 * rate:g}% of the time at: {level}", as_json)
-    say(f"Gain of the candidate: {_decibels(**result['gain_db'])}", as_json)
-    if None in result["gain_db"].values():
-        say("A curve may cross that rate outside the levels tried; widen --levels or choose another --rate.", as_json)
+    for line in comparison_lines(result):
+        say(line, as_json)
+    if report:
+        say(f"Report: {result['report']}", as_json)
     say_run(result["mlflow_run_id"], as_json)
     if as_json:
         print_json(result)
-
-
-def _decibels(median: float | None, low: float | None, high: float | None) -> str:
-    if low is not None and high is not None:
-        interval = f"90% interval {low:.1f} to {high:.1f}"
-    elif low is not None or high is not None:
-        interval = f"at {'most' if low is None else 'least'} {high if low is None else low:.1f} dB with 95% probability"
-    else:
-        interval = "not bounded by these levels"
-    return interval if median is None else f"{median:.1f} dB ({interval})"

@@ -186,6 +186,7 @@ class Evaluation(_Return, _Scores, _Benchmarks, _Missions):
     mlflow_run_id: str | None
     folder: NotRequired[str]
     plot: NotRequired[str]
+    report: NotRequired[str]
 
 
 class EvaluatedSetting(TypedDict):
@@ -203,7 +204,8 @@ class SweepEvaluation(TypedDict):
     groups: list[EvaluatedSetting]
     mlflow_run_id: str | None
     folder: str
-    plot: NotRequired[str]
+    plot: str
+    report: str
 
 
 class _Campaign(TypedDict):
@@ -244,3 +246,5 @@ class Comparison(_Campaign):
     gain_db: Decibels
     candidate: ComparedPolicy
     reference: ComparedPolicy
+    folder: NotRequired[str]
+    report: NotRequired[str]

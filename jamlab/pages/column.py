@@ -48,7 +48,8 @@ def column_figure(draw: Callable[[Axes], object], title: str = "", height: float
     figure.set_layout_engine("none")
     axes = styled(figure.add_axes((0.15, 0, 0.8, 1)))
     axes.tick_params(labelsize=FONT_SIZE, length=3, pad=2)
-    axes.locator_params(nbins=6)
+    axes.locator_params("x", nbins=6)
+    axes.locator_params("y", nbins=7)
     draw(axes)
     if own := axes.get_legend():
         own.remove()

@@ -92,7 +92,7 @@ class Table:
         return csv_text(*self.data or (self.columns, self.rows))
 
     def markdown(self) -> str:
-        """The table and its notes, as GitHub and MLflow read them."""
+        """The table and its notes, as GitHub reads them."""
         lines = [" | ".join(map(markdown_text, row)) for row in [self.columns, *self.cells]]
         lines.insert(1, " | ".join("---:" if self._is_numeric(index) else "---" for index in range(len(self.columns))))
         return "".join(f"| {line} |\n" for line in lines) + f"\n{markdown_text(self.caption)}\n" * bool(self.caption)

@@ -53,7 +53,9 @@ def test_a_registered_evaluator_serves_every_command(ray_session, tmp_path, jaml
     assert_as_declared(swept["trials"][0], experiments.TrialResult)
     assert_as_declared(json.loads(done.stdout), experiments.Evaluation)
     assert_as_declared(records, experiments.SuccessRecords)
-    assert_as_declared(experiments.compare(checkpoint, "quietest", count=5, track=False), experiments.Comparison)
+    assert_as_declared(
+        experiments.compare(checkpoint, "quietest", count=5, report=False, track=False), experiments.Comparison
+    )
 
 
 def test_a_scripts_evaluator_reaches_the_workers_and_is_missed_without_it(ray_session, tmp_path, jamlab_command):

@@ -46,6 +46,8 @@ def test_a_sweep_from_start_to_moved_folder(tmp_path):
     alone = experiments.train("quickstart", SMALL | trial["params"], seed=trial["seed"], out=tmp_path / "alone")
     assert (alone["return"], alone["updates"]) == (trial["return"], 200)
 
+    assert result["finding"].startswith("Too few seeds") and "<td" in result._repr_html_()
+    assert {path.suffix for path in Path(result["folder"]).glob("figures/*")} == {".svg"}
     page = Path(result["report"]).read_text()
     for part in ("too few seeds to tell", "Two keys at once", "range resolution", "curves.csv"):
         assert part in page

@@ -74,7 +74,7 @@ def test_stage_names_stay_text(tmp_path):
     folder = Path(save(result, tmp_path, track=False)["folder"])
 
     html = (folder / "report.html").read_text()
-    assert "<script" not in html and "&lt;script&gt;" in html
+    assert all("<script" not in text and "&lt;script&gt;" in text for text in (html, result._repr_html_()))
     embedded = [base64.b64decode(data).decode() for data in re.findall(r'text/csv[^,]*,([^"]*)', html)[1:]]
     for text in [*embedded, (folder / "stages.csv").read_text(), (folder / "counts.csv").read_text()]:
         assert {row["stage"] for row in csv.DictReader(text.splitlines())} == {"<script>", names["HWIL"], "'=1+1"}
@@ -158,6 +158,7 @@ def test_gain_and_plan_give_what_python_gives(command, tmp_path):
     assert status == 0 and plan(require=11, inflection=6, steepness=1, ray=False).to_dict().items() <= planned.items()
     logged = tracking.connect(tmp_path / "runs").client.get_run(planned["mlflow_run_id"])
     assert logged.data.metrics["trials"] == planned["trials"]
+    assert f"Plan: {planned['trials']} trials" in Path(planned["report"]).read_text()
 
 
 def test_saved_counts_keep_their_days_and_unit(tmp_path):
@@ -190,3 +191,8 @@ def test_arviz_takes_the_draws():
     posterior = result.to_arviz().posterior
     assert dict(posterior.sizes) == {"chain": 4, "draw": 2500}
     np.testing.assert_array_equal(posterior["stage_1_beta"], result.fit.by_stage["MS"].beta)
+
+
+def test_a_level_by_level_method_claims_no_curve_and_no_chains(tmp_path):
+    page = Path(save(fuse(EXAMPLE, "beta", require=10, draws=300), tmp_path, track=False)["report"]).read_text()
+    assert "a rate at each level" in page and not any(text in page for text in ("logit link", "R-hat", ">none<"))

@@ -18,7 +18,9 @@ from jamlab.experiments.evaluation.runs import log_comparison
 from jamlab.experiments.evaluation.success_records import Campaign, Levels
 from jamlab.experiments.results import Comparison
 from jamlab.experiments.spec.conditions import changed_env
-from jamlab.experiments.spec.overrides import Overrides
+from jamlab.experiments.spec.overrides import Overrides, parse_overrides
+from jamlab.files import content_hash, slug, user_path
+from jamlab.runtime.tracking import make_output_folder
 
 DRAWS, INTERVAL = 2000, 0.9
 DEFAULT_COUNT = 500
@@ -37,6 +39,7 @@ def compare(
     env_of: str | Path | None = None,
     trusted: bool = False,
     out: str | Path = "runs",
+    report: bool = True,
     track: bool = True,
 ) -> Comparison:
     """The gain in dB of one policy over another. Both play in the environment of the first that is a checkpoint.
@@ -53,6 +56,7 @@ def compare(
         env_of: For a baseline: the checkpoint or experiment whose environment it plays.
         trusted: Open a policy that is a pickle, which can run code.
         out: The output folder.
+        report: Whether to write the report, under `out/evaluation`.
         track: Whether to log to MLflow.
 
     Returns:
@@ -61,13 +65,15 @@ def compare(
     if not 0 < rate < 1:
         raise InputError(f"rate: should be between 0 and 1, not {rate:g}")
     host = reference if is_checkpoint(reference) and not is_checkpoint(candidate) else candidate
-    world = changed_env(load_policy_under_test(host, env_of, trusted).env, overrides)
+    world = changed_env(load_policy_under_test(host, env_of, trusted).env, changes := parse_overrides(overrides))
     campaign = Campaign.plan(world["id"], levels, count, seed, threshold)
     both = [
         load_policy_under_test(source, None if is_checkpoint(source) else world, trusted)
         for source in (candidate, reference)
     ]
     bound = [tested.bind(tested.env_beside(world)) for tested in both]
+    if report:
+        make_output_folder(out)
     successes = [
         # Separate seeds keep the two campaigns independent, as the interval assumes.
         evaluator.trials(policy, campaign.levels, campaign.count, 2 * campaign.seed + index, campaign.threshold)
@@ -77,6 +83,12 @@ def compare(
     for role, tested, won in zip(("candidate", "reference"), both, successes, strict=True):
         result[role] |= {"policy": tested.name, "training_run": tested.training_run, "successes": won}
     result |= campaign.model_dump()
+    if report:
+        from jamlab.experiments.evaluation.pages import write_comparison
+
+        name = f"{slug(both[0].name, 40)}-vs-{slug(both[1].name, 40)}-{content_hash([result, world], 10)}"
+        folder = user_path(out) / "evaluation" / name
+        result |= {"folder": str(folder), "report": str(write_comparison(result, changes, folder))}
     return cast(Comparison, result | {"mlflow_run_id": log_comparison(out, result, both, world) if track else None})
 
 

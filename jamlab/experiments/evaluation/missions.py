@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 from jamlab.envs import Evaluator, Policy
 from jamlab.errors import InputError
 from jamlab.experiments.run.scoring import yardstick_of
-from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
 
 DEFAULT_RUNS = 32
 MAX_MISSIONS, MAX_RUNS = 10_000, 1000
 LAST_MISSIONS = 10
 RECOVERY_WINDOW, RECOVERED_SHARE = 5, 0.75
-MOST_PANELS = 12
 
 
 def check_sizes(missions: int | None, runs: int | None) -> None:
@@ -89,37 +87,8 @@ def fly_missions(env: Mapping[str, Any], evaluator: Evaluator, policy: Policy, c
     return course.summary(evaluator.missions(policy, count, runs)) | {"mission_baselines": baselines}
 
 
-def plot_missions(conditions: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> bytes:
-    """A row for each condition: the return and the cumulative regret of each named `Course.summary`."""
-    shown = list(conditions.items())[:MOST_PANELS]
-    figure, panels = new_figure(len(shown), 2, width=9.4, height=1.2 + 2.8 * len(shown))
-    for (title, curves), left, right in zip(shown, panels[::2], panels[1::2], strict=True):
-        first = next(iter(curves.values()))
-        numbers = np.arange(1, len(first["missions"]) + 1)
-        for index, (name, each) in enumerate(curves.items()):
-            means, colour = np.array(each["missions"]), COLOURS[index % len(COLOURS)]
-            left.plot(numbers, means, color=colour, label=plain_label(name[:70]), linewidth=1.5)
-            if errors := each["missions_standard_error"]:
-                margin = 1.96 * np.array(errors)
-                left.fill_between(numbers, means - margin, means + margin, color=colour, alpha=0.16, linewidth=0)
-            if each["yardstick"]:
-                right.plot(numbers, regret := np.cumsum(each["yardstick_missions"] - means), color=colour)
-                if each["time_to_recover"]:
-                    place = (each["change_at"] or 1) - 1 + each["time_to_recover"]
-                    right.plot(numbers[place], regret[place], "o", color=colour)
-        if first["yardstick"]:
-            left.plot(numbers, first["yardstick_missions"], "k:", label=plain_label(first["yardstick"]))
-        if first["change_at"]:
-            left.axvline(first["change_at"] - 0.5, color="#888888", linewidth=0.8)
-        left.set(xlabel="mission", ylabel="true return")
-        left.set_title(plain_label(title[:60]), fontsize=9)
-        right.set(xlabel="mission", ylabel="cumulative regret (dot: recovered)", visible=bool(first["yardstick"]))
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
-    return png_bytes(figure)
-
-
 def mission_rows(conditions: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> tuple[list[str], list[Sequence[Any]]]:
-    """What `plot_missions` draws, as a table."""
+    """Each named `Course.summary` under each condition, as a row for each mission."""
     rows: list[Sequence[Any]] = []
     for title, curves in conditions.items():
         for name, each in curves.items():

@@ -1,6 +1,5 @@
 """`evaluate`: score a policy where it was trained, and under conditions that it never met."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -9,9 +8,10 @@ from jamlab import __version__
 from jamlab.envs import evaluator_class
 from jamlab.envs.worst_case import WORST_CASE_SCORES, sampled_scores
 from jamlab.errors import InputError
-from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fly_missions, mission_rows, plot_missions
+from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fly_missions, mission_rows
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
 from jamlab.experiments.evaluation.runs import log_evaluation, options_given
+from jamlab.experiments.evaluation.wording import condition_name
 from jamlab.experiments.results import Evaluation
 from jamlab.experiments.run.scoring import forget_evaluators
 from jamlab.experiments.spec.conditions import changed_env
@@ -19,7 +19,6 @@ from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
 from jamlab.experiments.store.sweep_folder import MANIFEST
 from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
-from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
 from jamlab.pages.spreadsheet import write_csv
 from jamlab.runtime.tracking import make_output_folder
 from jamlab.yaml_input import parse_yaml
@@ -60,7 +59,7 @@ def evaluate(
         env_of: For a baseline: the checkpoint or experiment whose environment it plays.
         trusted: Open a policy that is a pickle, which can run code.
         overwrite: Replace the picture if it exists.
-        out: The output folder, for the table and the plot of the conditions.
+        out: The output folder, for the report of the conditions or missions.
         track: Whether to log to MLflow.
 
     Returns:
@@ -91,7 +90,7 @@ def evaluate(
     result |= sampled_scores(evaluator, policy)
     result |= {"behaviour": evaluator.describe(policy), "render": None if render is None else str(render)}
     result["conditions"] = [{"key": key, "value": value, **_measure(tested, case, run)} for key, value, case in cases]
-    result |= _save(result, env, user_path(out)) if cases or run else {}
+    result |= _save(result, env, changes, user_path(out)) if cases or run else {}
     asked = changes | options_given(over=ranges, missions=missions, runs=runs)
     return cast(
         Evaluation, result | {"mlflow_run_id": log_evaluation(out, result, tested, asked, env) if track else None}
@@ -135,65 +134,33 @@ def _measure(tested: PolicyUnderTest, env: Mapping[str, Any], run: tuple[int, in
     }
 
 
-def _save(result: dict[str, Any], env: Mapping[str, Any], out: Path) -> dict[str, str]:
+def _save(result: dict[str, Any], env: Mapping[str, Any], changes: Mapping[str, Any], out: Path) -> dict[str, str]:
     """The folder is named after its content, so that a result can replace only its equal."""
+    from jamlab.experiments.evaluation.drawing import is_number
+    from jamlab.experiments.evaluation.pages import write_evaluation
+
     stored = {"format": EVALUATION_FORMAT, "jamlab": __version__, "env": env, **result, "render": None}
     folder = out / "evaluation" / f"{slug(result['policy'])}-{content_hash(stored, 10)}"
     conditions, columns = result["conditions"], ["return", "success", "optimal_return"]
     columns += [name for name in WORST_CASE_SCORES if name in result]
     rows = [
-        [each["key"], _cell(each["value"]), *map(each.get, columns), *map(each["baselines"].get, result["baselines"])]
+        [
+            each["key"],
+            each["value"] if is_number(each["value"]) else value_text(each["value"]),
+            *map(each.get, columns),
+            *map(each["baselines"].get, result["baselines"]),
+        ]
         for each in conditions
     ]
     write_atomically(folder / "evaluation.json", to_json(stored, indent=1))
     if conditions:
         write_csv(folder / "conditions.csv", ["key", "value", *columns, *result["baselines"]], rows)
-        write_atomically(plot := folder / "conditions.png", _plot(result["policy"], conditions))
-    if "missions" in result:
-        write_csv(folder / "missions.csv", *mission_rows(mission_curves(result)))
-        write_atomically(plot := folder / "missions.png", plot_missions(mission_curves(result)))
-    return {"folder": str(folder), "plot": str(plot)}
+    if flown := mission_curves(result) if "missions" in result else {}:
+        write_csv(folder / "missions.csv", *mission_rows(flown))
+    return {"folder": str(folder), **write_evaluation(result, flown, changes, folder)}
 
 
 def mission_curves(result: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """An evaluation's runs of missions, by condition and policy."""
-    named = {"": result} | {f"{each['key']}={value_text(each['value'])}": each for each in result["conditions"]}
+    named = {"": result} | {condition_name(each): each for each in result["conditions"]}
     return {title: {result["policy"]: each, **each["mission_baselines"]} for title, each in named.items()}
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _cell(value: Any) -> Any:
-    return value if _is_number(value) else value_text(value)
-
-
-def _plot(name: str, conditions: list[dict[str, Any]]) -> bytes:
-    """One panel per key: the policy, the optimum and the baselines."""
-    keys = list(dict.fromkeys(each["key"] for each in conditions))
-    columns, rows = min(len(keys), 2), (len(keys) + 1) // 2
-    figure, panels = new_figure(rows, columns, width=3 + 3.2 * columns, height=0.8 + 2.8 * rows)
-    for axes, key in zip(panels, keys, strict=False):
-        points = [each for each in conditions if each["key"] == key]
-        if all(_is_number(each["value"]) for each in points):
-            points.sort(key=lambda each: each["value"])
-            places = [each["value"] for each in points]
-        else:
-            places = list(range(len(points)))
-            axes.set_xticks(places, [plain_label(value_text(each["value"])[-20:]) for each in points])
-        errors = [1.96 * each.get("return_standard_error", 0) for each in points]
-        returns = [each["return"] for each in points]
-        axes.errorbar(places, returns, errors, fmt="o-", color=COLOURS[0], label=plain_label(name), zorder=3)
-        if points[0]["optimal_return"] is not None:
-            bound = any(each["optimum_is_upper_bound"] for each in conditions)
-            label = "optimum with the state in view" if bound else "optimum"
-            axes.plot(places, [each["optimal_return"] for each in points], "k:_", label=label)
-        for baseline, colour in zip(points[0]["baselines"], COLOURS[1:], strict=False):
-            returns = [each["baselines"].get(baseline, math.nan) for each in points]
-            axes.plot(places, returns, ".--", color=colour, linewidth=1, label=baseline)
-        axes.set(xlabel=plain_label(key), ylabel="true return")
-    for axes in panels[len(keys) :]:
-        axes.set_visible(False)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
-    return png_bytes(figure)

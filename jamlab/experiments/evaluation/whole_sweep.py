@@ -9,16 +9,18 @@ import numpy as np
 
 from jamlab import __version__
 from jamlab.errors import InputError
-from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, Course, check_sizes, mission_rows, plot_missions
+from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, Course, check_sizes, mission_rows
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
 from jamlab.experiments.evaluation.runs import log_sweep_evaluation, options_given
 from jamlab.experiments.evaluation.scores import Ranges, is_sweep, parse_ranges
+from jamlab.experiments.evaluation.wording import by_condition
+from jamlab.experiments.reporting.reading import Setting, Sweeps
 from jamlab.experiments.results import SweepEvaluation
 from jamlab.experiments.run.scoring import forget_evaluators, yardstick_entries
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
-from jamlab.experiments.store.groups import Group, group_trials, over_seeds
+from jamlab.experiments.store.groups import over_seeds
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import FINISHED
 from jamlab.files import content_hash, to_json, user_path, write_atomically
@@ -55,7 +57,7 @@ def evaluate_sweep(
         missions: Fly this many missions in a row. A seed's score is then the mean of the last 10.
         runs: How many such runs each seed flies; 32 by default.
         trusted: Open policies that are pickles, which can run code.
-        out: The output folder, for the tables and the plot.
+        out: The output folder, for the report and its tables.
         track: Whether to log to MLflow.
 
     Returns:
@@ -70,21 +72,21 @@ def evaluate_sweep(
     sweep, changes = SweepFolder.open(user_path(folder)), parse_overrides(overrides)
     over = over if isinstance(over, Mapping) else list(over or ())
     plans = []
-    for group in group_trials(sweep.folders("finals") or sweep.folders("trials")):
-        if finished := [each for each in group.folders if each.record()["status"] == FINISHED]:
+    for setting in Sweeps([sweep]).settings if sweep.manifest["trials"] else ():
+        if finished := [each for each in setting.group.folders if each.record()["status"] == FINISHED]:
             policies = [load_policy_under_test(each.path, trusted=trusted) for each in finished]
             ranges = parse_ranges(policies[0].env["id"], over, robustness)
             conditions = _conditions(policies[0].env, finished[0].spec().evaluate_on, changes, ranges, pool)
             for env in (env for envs in conditions.values() for env in envs):
                 policies[0].bind(env)  # refuses a condition that the policy cannot play, before any is scored
-            plans.append((group, policies, conditions))
+            plans.append((setting, policies, conditions))
     if not plans:
         raise InputError(f"{folder}: has no finished trial")
     make_output_folder(out)
     run = (missions, runs or DEFAULT_RUNS) if missions else None
     rows = [_row(*plan, run) for plan in plans] + (_learning_baselines(*plans[0][1:], run) if run else [])
     result = {"sweep": sweep.path.resolve().name, "groups": rows}
-    result |= _save(result, user_path(out))
+    result |= _save(result, changes, user_path(out))
     asked = changes | options_given(over=over, robustness=robustness, pool=pool, missions=missions, runs=runs)
     run_id = log_sweep_evaluation(out, result, sweep.manifest["id"], asked) if track else None
     return cast(SweepEvaluation, result | {"mlflow_run_id": run_id})
@@ -107,13 +109,13 @@ def _conditions(
 
 
 def _row(
-    group: Group, policies: Sequence[PolicyUnderTest], conditions: Conditions, run: tuple[int, int] | None
+    setting: Setting, policies: Sequence[PolicyUnderTest], conditions: Conditions, run: tuple[int, int] | None
 ) -> dict[str, Any]:
     return {
-        "setting": group.label,
-        "params": group.params,
+        "setting": setting.name,
+        "params": setting.group.params,
         "seeds": len(policies),
-        "unfinished": len(group.trials) - len(policies),
+        "unfinished": len(setting.group.trials) - len(policies),
         "evaluations": {
             name: _fly(policies, envs, *run) if run else _score(policies, envs) for name, envs in conditions.items()
         },
@@ -177,19 +179,16 @@ def _learning_baselines(
     return list(rows.values())
 
 
-def _save(result: Mapping[str, Any], out: Path) -> dict[str, str]:
+def _save(result: Mapping[str, Any], changes: Mapping[str, Any], out: Path) -> dict[str, str]:
     """The folder is named after its content, so that a result can replace only its equal."""
+    from jamlab.experiments.evaluation.pages import write_sweep_evaluation
+
     stored = {"format": SWEEP_EVALUATION_FORMAT, "jamlab": __version__, **result}
     folder = out / "evaluation" / f"{result['sweep']}-{content_hash(stored, 10)}"
     cells = [(row, name, each) for row in result["groups"] for name, each in row["evaluations"].items()]
     write_atomically(folder / "evaluation.json", to_json(stored, indent=1))
     rows = [[row["setting"], name, row["seeds"], *map(each.get, _COLUMNS)] for row, name, each in cells]
     write_csv(folder / "conditions.csv", ["setting", "condition", "seeds", *_COLUMNS], rows)
-    if "missions" not in cells[0][2]:
-        return {"folder": str(folder)}
-    curves: dict[str, dict[str, Any]] = {}
-    for row, name, each in cells:
-        curves.setdefault(name, {})[row["setting"]] = each
-    write_csv(folder / "missions.csv", *mission_rows(curves))
-    write_atomically(folder / "missions.png", plot_missions(curves))
-    return {"folder": str(folder), "plot": str(folder / "missions.png")}
+    if "missions" in cells[0][2]:
+        write_csv(folder / "missions.csv", *mission_rows(by_condition(result)))
+    return {"folder": str(folder), **write_sweep_evaluation(result, changes, folder)}

@@ -184,7 +184,7 @@ def report(
 
 
 def write_report(sweeps: Sweeps, top: int = TOP, formats: Iterable[str] = ()) -> tuple[str, list[Path]]:
-    """Write one sweep's report into its folder. Returns the finding, and the files at the top, the page first."""
+    """Write one sweep's report into its folder. Returns the finding, and the page followed by the experiment files."""
     results, [folder], [experiment] = Results(sweeps, top), sweeps.folders, sweeps.experiments.values()
     texts = {"experiment.yaml": dump_yaml(experiment.model_dump(exclude_defaults=True))}
     if sweeps.candidates and (winner := best_first(sweeps.settings)[0]).scored:
@@ -197,7 +197,7 @@ def write_report(sweeps: Sweeps, top: int = TOP, formats: Iterable[str] = ()) ->
     for name, text in texts.items():
         write_atomically(folder.path / name, text)
     page = results.save(folder.path, formats, overwrite=True)
-    return results.finding, [page, *(folder.path / name for name in (*results._data, *texts))]
+    return results.finding, [page, *(folder.path / name for name in texts)]
 
 
 def _begun(folder: Folder) -> list[SweepFolder]:

@@ -75,10 +75,20 @@ class Plan:
         }
 
     def __str__(self) -> str:
-        lines = [
+        return "\n".join(self.requirement_lines() + self.advice_lines())
+
+    __repr__ = __str__
+
+    def requirement_lines(self) -> list[str]:
+        """What is required, in sentences."""
+        return [
             f"{requirement_text(requirement, self.axis)}. The rate expected there is {expected:.1%}."
             for requirement, expected in zip(self.settings.requirements, self.expected_rates, strict=True)
         ]
+
+    def advice_lines(self) -> list[str]:
+        """What to do, in sentences."""
+        lines = []
         if self.advice is None:
             odds = f" with probability {1 - self.probability_of_meeting:.0%}" if self.probability_of_meeting else ""
             lines.append(f"No number of trials has the chance wanted: the true rate falls short{odds}.")
@@ -90,9 +100,7 @@ class Plan:
             lines.append(f"If the curve is as estimated: {self._sentence(self.as_estimated)}")
         if any(each and each.trials and not each.days for each in (self.advice, self.as_estimated)):
             lines.append("This takes trials to be independent. If they will be made on several days, give --days.")
-        return "\n".join(lines)
-
-    __repr__ = __str__
+        return lines
 
     def _sentence(self, advice: Advice) -> str:
         places = " and ".join(f"{n:,} at {self.axis.text(level)}" for level, n in advice.trials_by_level.items())

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from jamlab import __version__
 from jamlab.files import to_json
-from jamlab.fusion.decision.verdict import requirement_text
 from jamlab.fusion.reporting.plan import Plan
 from jamlab.pages import Page, Table
 
@@ -12,6 +11,8 @@ from jamlab.pages import Page, Table
 def plan_page(plan: Plan) -> Page:
     names = ", ".join(Path(name).name for name in plan.files)
     page = Page(f"Plan for {names}" if names else "Plan" if plan.reference else "Plan for an assumed curve")
+    for line in plan.requirement_lines():
+        page.paragraph(line)
     page.note(" ".join(plan.advice_lines()), "good" if plan.advice and plan.advice.reached else "bad")
     for warning in plan.warnings:
         page.note(warning, "warning")
@@ -27,12 +28,6 @@ def plan_page(plan: Plan) -> Page:
             page.add_table(Table(["Level", "Trials a day", "Days", "Trials"], rows), "trials")
         else:
             page.add_table(Table(["Level", "Trials"], [row[:2] for row in rows]), "trials")
-    page.heading("Requirements")
-    pairs = zip(plan.settings.requirements, plan.expected_rates, strict=True)
-    page.table(
-        ["Requirement", "Rate expected"],
-        [[requirement_text(each, plan.axis), f"{rate:.1%} expected"] for each, rate in pairs],
-    )
     page.heading("Data and settings")
     for name, digest in plan.files.items():
         page.paragraph(f"{Path(name).name}, SHA-256 {digest}")

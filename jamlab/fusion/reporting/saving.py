@@ -10,6 +10,7 @@ import numpy as np
 from jamlab import __version__
 from jamlab.files import content_hash, slug, to_json, write_atomically
 from jamlab.fusion.reporting.plan import Plan, PlanSummary
+from jamlab.fusion.reporting.plan_page import plan_page
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
 from jamlab.fusion.reporting.summary import RESULT_FORMAT, Summary
 from jamlab.fusion.reporting.tables import result_tables
@@ -43,7 +44,7 @@ class SavedStudy(StudySummary, Saved):
 
 
 class SavedPlan(PlanSummary, Saved):
-    pass
+    report: str
 
 
 class _Options(TypedDict, total=False):
@@ -101,7 +102,7 @@ def save(
     if report:
         from jamlab.fusion.reporting.page import report_page
 
-        written.append(report_page(result).write(folder / "report.html"))
+        written.append(report_page(result).save(folder))
     run_id = None
     if track:
         found: Mapping[str, Any] = summary
@@ -163,7 +164,7 @@ def save_study(result: StudyResult, out: Path | str = "runs", *, name: str = "de
 
 
 def save_plan(result: Plan, out: Path | str = "runs", *, track: bool = True) -> SavedPlan:
-    """Write plan.json under `out/fusion`, and log an MLflow run.
+    """Write plan.json and the HTML report under `out/fusion`, and log an MLflow run.
 
     Args:
         result: What `plan` returned.
@@ -171,11 +172,12 @@ def save_plan(result: Plan, out: Path | str = "runs", *, track: bool = True) -> 
         track: Whether to log to MLflow.
 
     Returns:
-        `result.to_dict()`, with `folder` and `mlflow_run_id`.
+        `result.to_dict()`, with `folder`, `report` and `mlflow_run_id`.
     """
     summary, name = result.to_dict(), first_stem(result.files) if result.reference else "assumed"
     folder = _folder(out, f"plan-{name}", [summary, list(result.files.values())])
     write_atomically(folder / "plan.json", to_json({**summary, "files": result.files, "text": str(result)}, indent=2))
+    page = plan_page(result).save(folder)
     run_id = None
     if track:
         run_id = log_result(
@@ -188,7 +190,7 @@ def save_plan(result: Plan, out: Path | str = "runs", *, track: bool = True) -> 
             links=result.links,
             headline="\n\n".join(map(plain, [*str(result).splitlines(), *result.warnings])),
         )
-    return {**summary, "folder": str(folder), "mlflow_run_id": run_id}
+    return {**summary, "folder": str(folder), "report": str(page), "mlflow_run_id": run_id}
 
 
 def _run_name(files: Mapping[str, str], settings: Settings, folder: str, condition: str | None = None) -> str:

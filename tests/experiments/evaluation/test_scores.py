@@ -54,6 +54,7 @@ def test_each_key_is_varied_alone_and_plotted(likeliest, tmp_path):
     rows = list(csv.DictReader((Path(result["folder"]) / "conditions.csv").read_text().splitlines()))
     assert [float(row["return"]) for row in rows] == [each["return"] for each in result["conditions"]]
     assert np.asarray(Image.open(result["plot"])).std() > 10
+    assert f"{result['conditions'][-1]['return']:.4g}</td>" in Path(result["report"]).read_text()
 
 
 @pytest.mark.parametrize("change", ["env.scenario.generate={seed: 2, states: 4}", "env.scenario.file=other.yaml"])

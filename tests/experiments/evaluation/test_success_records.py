@@ -49,6 +49,9 @@ def test_from_policy_to_verdict_with_the_training_run_linked(trained, tmp_path):
     assert simulated.metrics["success at -4 dB"] == result["successes"][3] / 100 and simulated.params["count"] == "100"
     scored = evaluate(trained["checkpoint"], ["env.noise=0"], missions=2, runs=2, out=trained["out"])
     compared = compare(trained["checkpoint"], "random", levels="-20,10", count=50, rate=0.5, out=trained["out"])
+    counts = (Path(compared["folder"]) / "tables/success.csv").read_text().splitlines()
+    assert counts[2] == f"10.0,{compared['candidate']['successes'][1]},{compared['reference']['successes'][1]}"
+    assert "Gain of the candidate" in Path(compared["report"]).read_text()
     for each in (result, scored, compared):
         assert linked(each["mlflow_run_id"]) == {trained["mlflow_run_id"]}
     logged = client.get_run(scored["mlflow_run_id"]).data
@@ -164,7 +167,9 @@ def test_the_uav_gain_agrees_with_the_exact_curves():
         optimize.brentq(lambda db, name=name: players[name].success_probabilities([db], 10)[0] - 0.9, -30, 50)
         for name in ("sir-only", "random")
     )
-    found = compare("sir-only", "random", [f"env.id={UAV}"], count=20_000, threshold=10, track=False)["gain_db"]
+    found = compare("sir-only", "random", [f"env.id={UAV}"], count=20_000, threshold=10, report=False, track=False)[
+        "gain_db"
+    ]
     assert found["low"] < found["median"] == pytest.approx(worse - better, abs=0.4)
 
 
@@ -173,7 +178,9 @@ def test_two_checkpoints_play_one_world_each_through_its_own_observations(traine
 
     env = {"id": MODE, "filter": True, "scenario": {"horizon": 1}}  # on its own horizon it could never fail
     NetworkPolicy([(np.eye(5, dtype="f"), np.zeros(5, "f"))], False).save(tmp_path / "likeliest.npz", {"env": env})
-    result = compare(trained["checkpoint"], tmp_path / "likeliest.npz", levels=[-20, 10], count=100, track=False)
+    result = compare(
+        trained["checkpoint"], tmp_path / "likeliest.npz", levels=[-20, 10], count=100, report=False, track=False
+    )
     assert result["reference"]["successes"][0] < 80 and result["reference"]["successes"][1] > 95
 
 
