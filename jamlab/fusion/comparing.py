@@ -98,7 +98,7 @@ def log_gain(found: Gain, candidate: FusionResult, baseline: FusionResult, out: 
     name = run_name(title.strip(), {"rate": found["rate"]}, params)
     metrics = {f"gain.{key}": value for key, value in found.items() if isinstance(value, float) and key != "rate"}
     links = candidate.records.links | baseline.records.links
-    return log_result(out, "fusion-gain", name, params, metrics, links=links, headline=plain(gain_text(found)))
+    return log_result(out, "fusion-gain", name, params, metrics, links=links, description=[plain(gain_text(found))])
 
 
 def _axis_text(result: FusionResult) -> str:

@@ -6,21 +6,21 @@ from itertools import islice
 from typing import Any
 
 from jamlab.runtime.descriptions import link
-from jamlab.runtime.tracking import Run, Tracker, pages
+from jamlab.runtime.tracking import Run, Tracker, pages, ui_page
 from jamlab.simulation_file import Link
 
 # The tags by which the runs at the far end are found, even if they were made again since
 SIMULATION_TAG, TRIAL_TAG, SWEEP_TAG = "jamlab.records", "jamlab.trial", "jamlab.parent_of"
-_MOST = 10  # of each kind; the tags have them all
+_MOST = 6  # of each kind; the tags have them all
 
 
-def source_lines(tracker: Tracker, links: Iterable[Link]) -> Iterator[str]:
-    """A line of Markdown for each simulation, sweep and policy that the links name."""
+def sources(tracker: Tracker, links: Iterable[Link]) -> Iterator[str]:
+    """A phrase in Markdown for each simulation, sweep and policy that the links name."""
     links = sorted(set(links))
     for kind, tag, title in (("simulation", SIMULATION_TAG, "Simulated trials"), ("sweep", SWEEP_TAG, "Sweep")):
         for id_ in _ids(links, kind):
             run = next(tracker.search({tag: id_}), None)
-            yield f"**{title}:** {link(run.name, run.page) if run else _elsewhere(id_)}"
+            yield f"**{title}:** {link(run.name, run.page()) if run else _elsewhere(id_)}"
     for run in (runs := training_runs(tracker, links)):
         models = (f", as a {link('model', model_page(model))}" for model in models_of(tracker, run))
         yield f"**Policy:** {policy_links(run)}{next(models, '')}"
@@ -38,7 +38,7 @@ def training_runs(tracker: Tracker, links: Sequence[Link]) -> list[Run]:
 
 
 def policy_links(run: Run) -> str:
-    return f"{link(run.name, run.page)}, with its {link('learning curve', f'{run.page}/model-metrics')}"
+    return f"{link(run.name, run.page())}, with its {link('learning curve', run.chart('return'))}"
 
 
 def models_of(tracker: Tracker, run: Run) -> Iterator[Any]:
@@ -46,7 +46,7 @@ def models_of(tracker: Tracker, run: Run) -> Iterator[Any]:
 
 
 def model_page(model: Any) -> str:
-    return f"#/experiments/{model.experiment_id}/models/{model.model_id}"
+    return ui_page(f"experiments/{model.experiment_id}/models/{model.model_id}")
 
 
 def _ids(links: Sequence[Link], kind: str) -> list[str]:
@@ -55,4 +55,4 @@ def _ids(links: Sequence[Link], kind: str) -> list[str]:
 
 
 def _elsewhere(id_: str) -> str:
-    return f"{id_} was not found here. It was logged to another output folder or server, or not at all."
+    return f"{id_}, not found in this store"

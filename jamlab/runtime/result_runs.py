@@ -8,7 +8,7 @@ from typing import Any
 from jamlab.errors import TrackingWarning
 from jamlab.files import content_hash
 from jamlab.runtime import tracking
-from jamlab.runtime.lineage import source_lines
+from jamlab.runtime.lineage import sources
 from jamlab.settings import value_text
 from jamlab.simulation_file import Link, link_tags
 
@@ -26,8 +26,7 @@ def log_result(
     *,
     tags: Mapping[str, str] | None = None,
     links: Iterable[Link] = (),
-    headline: str = "",
-    details: Sequence[str] = (),
+    description: Sequence[str] = (),
 ) -> str | None:
     """The same result again completes its run, and adds none. A fault of MLflow's is a warning.
 
@@ -40,8 +39,7 @@ def log_result(
         files: Sent last, so that a store of files that is away holds back nothing else.
         tags: Further tags.
         links: To the runs behind this one.
-        headline: The Markdown that opens the description.
-        details: The blocks that follow its links.
+        description: Blocks of Markdown.
 
     Returns:
         The run's id, or None if MLflow did not take it.
@@ -61,7 +59,8 @@ def log_result(
         except KeyboardInterrupt:
             tracker.set_status(run, "KILLED")
             raise
-        tracker.describe(run, [headline, *source_lines(tracker, links), *details])
+        # The links go first, since the UI lets only the first line be clicked until "Show more" is.
+        tracker.describe(run, [" · ".join(sources(tracker, links)), *description])
         run_id, missing = run.id, "its files"
         for path in files:
             tracker.files(run.location).log_artifact(str(path))

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from jamlab.errors import InputError
-from jamlab.files import content_hash, output_path
+from jamlab.files import content_hash, output_path, to_json
 from jamlab.runtime import descriptions, mlflow_db
 from jamlab.settings import value_text
 
@@ -41,12 +41,17 @@ def tracking_uri(out: Path) -> str:
     return named_store() or mlflow_db.database_uri(out.resolve() / mlflow_db.DATABASE)
 
 
+def ui_page(route: str, **query: str) -> str:
+    """A link that holds wherever the UI is served. Without a workflow, it would show its menus for language models."""
+    return f"#/{route}?{urlencode({'workflowType': 'machine_learning', **query})}"
+
+
 def server_url(run_id: str | None = None) -> str | None:
     """The server's UI, at a run's page if one is given, and without any password. None if there is no server."""
     parts = urlsplit(named_store() or "")
     if parts.scheme not in ("http", "https"):
         return None
-    page = f"#/runs/{run_id}" if run_id else ""
+    page = ui_page(f"runs/{run_id}") if run_id else ""
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/{page}"
 
 
@@ -120,10 +125,12 @@ class Run:
         known = info.run_id, info.experiment_id, info.run_name, info.status, info.start_time, info.artifact_uri
         return cls(*known, set(data.params), dict(data.tags))
 
-    @property
     def page(self) -> str:
-        """As a link within the UI, which holds wherever the UI is served."""
-        return f"#/experiments/{self.experiment_id}/runs/{self.id}"
+        return ui_page(f"experiments/{self.experiment_id}/runs/{self.id}")
+
+    def chart(self, metric: str) -> str:
+        shown = {"runs": [self.id], "experiments": [self.experiment_id], "metric": metric, "plot_metric_keys": [metric]}
+        return ui_page("metric", x_axis="step", **{key: to_json(value) for key, value in shown.items()})
 
 
 class Tracker:
@@ -160,7 +167,10 @@ class Tracker:
     def start_run(
         self, experiment_id: str, name: str, tags: Mapping[str, str] | None = None, start: int | None = None
     ) -> Run:
-        tags = {key: _shortened(str(value), _VALUE_LENGTH) for key, value in (tags or {}).items()}
+        from mlflow.tracking.context.default_context import DefaultRunContext
+
+        user = {"mlflow.user": DefaultRunContext().tags()["mlflow.user"]}
+        tags = user | {key: _shortened(str(value), _VALUE_LENGTH) for key, value in (tags or {}).items()}
         return Run.of(self.client.create_run(experiment_id, start, tags, _shortened(name, _NAME_LENGTH)))
 
     def log(

@@ -43,5 +43,5 @@ def _first_page(tracker: tracking.Tracker) -> str:
     everywhere = [experiment.experiment_id for experiment in tracker.client.search_experiments()]
     for condition in ("attributes.run_name LIKE 'sweep %'", ""):
         for run in tracker.client.search_runs(everywhere, condition, max_results=1):
-            return f"#/experiments/{run.info.experiment_id}/runs?workflowType=machine_learning"
+            return tracking.ui_page(f"experiments/{run.info.experiment_id}/runs")
     return ""

@@ -49,10 +49,10 @@ def test_awkward_names_values_and_sizes(out):
 def test_a_repeat_adds_no_run_and_keeps_the_users_notes(out):
     tracker = tracking.connect(out)
     tracker.client.delete_experiment(tracker.experiment("study"))
-    run_id = log_result(out, "study", "run", {}, {"score": 1}, headline="first")
+    run_id = log_result(out, "study", "run", {}, {"score": 1}, description=["first"])
     notes = f"mine\n\n{tracker.client.get_run(run_id).data.tags[tracking.DESCRIPTION]}\n\nalso mine"
     tracker.client.set_tag(run_id, tracking.DESCRIPTION, notes)
-    assert log_result(out, "study", "run", {}, {"score": 1}, headline="second") == run_id
+    assert log_result(out, "study", "run", {}, {"score": 1}, description=["second"]) == run_id
     assert tracker.client.get_run(run_id).data.tags[tracking.DESCRIPTION] == notes.replace("first", "second")
     assert len(tracker.client.get_metric_history(run_id, "score")) == 1
     assert log_result(out, "study", "run", {}, {"score": 2}) != run_id
@@ -85,14 +85,18 @@ def test_a_store_that_cannot_be_migrated_is_left_as_it_is(stored, revision, said
 
 def test_a_servers_link_holds_no_password(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:secret@127.0.0.1:8/mlflow/")
-    assert tracking.server_url("abc") == "https://127.0.0.1:8/mlflow/#/runs/abc"
+    assert tracking.server_url("abc").startswith("https://127.0.0.1:8/mlflow/#/runs/abc?")
     assert "secret" not in tracking.cause(OSError("request to https://me:secret@127.0.0.1:8/api failed"))
 
 
 @given(st.lists(st.text("a1 _*`|\\[]()<>&#;!:-~\n", min_size=1).filter(str.strip), min_size=2, max_size=2))
 def test_users_text_stays_text_in_a_description(cells):
     tokens = MarkdownIt("js-default", {"html": True}).parse(descriptions.table(cells, [cells]))
-    shown = [[(child.type, child.content) for child in each.children] for each in tokens if each.type == "inline"]
+    shown = [
+        [(child.type, child.content.rstrip("\u2003\u200b")) for child in each.children]
+        for each in tokens
+        if each.type == "inline"
+    ]
     assert shown == [[("text", " ".join(cell.split()))] for cell in cells] * 2
 
 

@@ -39,7 +39,7 @@ def log_evaluation(out: Path | str, result: Result, tested: PolicyUnderTest, ask
         metrics,
         files,
         links=tested.links,
-        details=[descriptions.table(["condition", *shown], rows)],
+        description=[descriptions.table(["condition", *shown], rows)],
     )
 
 
@@ -54,7 +54,7 @@ def log_sweep_evaluation(out: Path | str, result: Result, sweep_id: str, asked: 
         {f"{setting}.{name}".replace("=", " "): _numbers(each) for setting, name, each in cells},
         _files(result),
         links=[("sweep", sweep_id)],
-        details=[descriptions.table(["setting", "condition", "IQM", "95% low", "95% high"], rows)],
+        description=[descriptions.table(["setting", "condition", "IQM", "95% low", "95% high"], rows)],
     )
 
 
@@ -70,8 +70,10 @@ def log_trials(out: Path | str, result: Result, tested: PolicyUnderTest, env: Re
         [Path(result["file"])],
         tags={SIMULATION_TAG: simulation},
         links=tested.links,
-        headline=descriptions.plain(f"Simulated trials of {tested.name}, as the stage '{result['stage']}'."),
-        details=[descriptions.table(["level (dB)", f"successes in {result['count']:,}"], rows)],
+        description=[
+            descriptions.plain(f"Simulated trials of {tested.name}, as the stage '{result['stage']}'."),
+            descriptions.table(["level (dB)", f"successes in {result['count']:,}"], rows),
+        ],
     )
 
 
@@ -90,8 +92,10 @@ def log_comparison(out: Path | str, result: Result, both: Sequence[PolicyUnderTe
         figures | {role: _rates(result, each["successes"]) for role, each in roles.items()},
         _files(result),
         links=links,
-        headline=descriptions.plain(f"The gain of {title}, at {100 * result['rate']:g}% success."),
-        details=[descriptions.table(["dB", "median", "90% low", "90% high"], rows)],
+        description=[
+            descriptions.plain(f"The gain of {title}, at {100 * result['rate']:g}% success."),
+            descriptions.table(["dB", "median", "90% low", "90% high"], rows),
+        ],
     )
 
 

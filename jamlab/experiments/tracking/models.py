@@ -26,6 +26,7 @@ from jamlab.runtime.lineage import models_of
 from jamlab.runtime.tracking import Run, Tracker
 
 _POLICY_TAG = "jamlab.policy"  # the hash of its file
+_SCORES = ("return", "success")
 _THROUGH_JAMLAB = f'''"""This policy cannot be exported, so jamlab opens it, and must be installed."""
 
 from pathlib import Path
@@ -52,25 +53,28 @@ def policy_hash(checkpoint: Path) -> str:
 
 def reserve(tracker: Tracker, checkpoint: Path, run: Run) -> Any:
     """The `LoggedModel` of a policy under its run. A new one has no files until `fill` is called."""
-    from mlflow.entities import LoggedModelOutput
-
     tags = {_POLICY_TAG: policy_hash(checkpoint)}
     if model := next((each for each in models_of(tracker, run) if tags.items() <= each.tags.items()), None):
         return model
     name, stored = re.sub(r"""[/:.%"']""", "_", run.name), tracker.client.get_run(run.id).data  # as MLflow demands
     params = {key: value for key, value in stored.params.items() if key in ("env.id", "algorithm.id", "steps", "seed")}
-    model = tracker.client.create_logged_model(run.experiment_id, name, run.id, tags, params, "policy")
-    tracker.client.log_outputs(run.id, [LoggedModelOutput(model.model_id, int(params.get("steps", 0)))])
-    return model
+    return tracker.client.create_logged_model(run.experiment_id, name, run.id, tags, params, "policy")
 
 
 def fill(tracker: Tracker, model: Any, checkpoint: Path, load: Callable[[], StoredPolicy]) -> None:
-    """Send a model's files, unless it has them."""
+    """Send a model's files and scores, unless it has them."""
+    from mlflow.entities import LoggedModelOutput, Metric
+
     if model.status == "READY":
         return
+    client, policy, run_id = tracker.client, load(), model.source_run_id
     with tempfile.TemporaryDirectory() as scratch:
-        tracker.files(model.artifact_location).log_artifacts(str(_write(Path(scratch), model, load(), checkpoint)))
-    tracker.client.finalize_logged_model(model.model_id, "READY")
+        tracker.files(model.artifact_location).log_artifacts(str(_write(Path(scratch), model, policy, checkpoint)))
+    step = policy.about.get("env_steps", 0)
+    points = [each for name in _SCORES for each in client.get_metric_history(run_id, name) if each.step == step]
+    client.log_batch(run_id, [Metric(each.key, each.value, each.timestamp, step, model.model_id) for each in points])
+    client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step)])
+    client.finalize_logged_model(model.model_id, "READY")
 
 
 def register(tracker: Tracker, model: Any, name: str) -> str:
@@ -82,9 +86,13 @@ def register(tracker: Tracker, model: Any, name: str) -> str:
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    version = next((each for each in versions_of(tracker, model) if each.name == name), None)
-    source, run_id = model.artifact_location, model.source_run_id
-    return str((version or tracker.client.create_model_version(name, source, run_id, model_id=model.model_id)).version)
+    versions = [{"name": each.name, "version": each.version} for each in versions_of(tracker, model)]
+    if all(each["name"] != name for each in versions):
+        source, run_id = model.artifact_location, model.source_run_id
+        added = tracker.client.create_model_version(name, source, run_id, model_id=model.model_id)
+        versions.append({"name": name, "version": added.version})
+    tracker.client.set_logged_model_tags(model.model_id, {"mlflow.modelVersions": to_json(versions)})  # for the UI
+    return next(str(each["version"]) for each in versions if each["name"] == name)
 
 
 def versions_of(tracker: Tracker, model: Any) -> list[Any]:

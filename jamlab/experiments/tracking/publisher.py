@@ -101,11 +101,9 @@ class Publisher:
         runs.tracker.log(parent, points=[(name, value, now, 0) for name, value in metrics.items()])
         runs.close("FAILED" if FAILED in statuses else "FINISHED")
         self._files.put(PARENT, partial(self._upload, parent, self._sweep.path))
-        blocks = [
-            *map(descriptions.plain, [self._experiment.description or "", finding]),
-            descriptions.table(headings, rows),
-        ]
-        runs.tracker.describe(parent, [*blocks, self._log_best(), *map(descriptions.plain, notes)])
+        above, below = [finding, self._experiment.description or ""], map(descriptions.plain, notes)
+        blocks = [self._log_best(), *map(descriptions.plain, above), descriptions.table(headings, rows), *below]
+        runs.tracker.describe(parent, blocks)
 
     def _log_best(self) -> str:
         """Make a model of the best policy, and return the line that links to it."""

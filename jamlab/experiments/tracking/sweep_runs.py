@@ -57,7 +57,7 @@ class SweepRuns:
             if run.status == "FAILED" and MISSING_TAG not in run.tags and tracking.DESCRIPTION in run.tags:
                 tracker.client.delete_tag(run.id, tracking.DESCRIPTION)  # release 0.1.0 did not mark its own text
             if "FAILED" in (run.status, status):
-                tracker.describe(run, [descriptions.listing(record["error"])] if record.get("error") else [])
+                tracker.describe(run, [descriptions.lines(record["error"])] if record.get("error") else [])
             params = None if run.id in self._rows_sent else entries.trial_params(spec)
             points = entries.trial_points(record, self._rows_sent.get(run.id, 0))
             tracker.log(run, params, points, family | {MISSING_TAG: "files" if ended else "curves"})

@@ -17,7 +17,7 @@ from jamlab.fusion.reporting.tables import result_tables
 from jamlab.fusion.studies import StudyResult, StudySummary
 from jamlab.pages import write_csv
 from jamlab.runtime import tracking
-from jamlab.runtime.descriptions import listing, plain
+from jamlab.runtime.descriptions import lines, plain
 from jamlab.runtime.result_runs import log_result, run_name
 from jamlab.settings import Settings
 
@@ -121,8 +121,7 @@ def save(
             written,
             tags=labels,
             links=result.records.links,
-            headline="\n\n".join(verdicts),
-            details=[listing("\n".join([str(result), *(f"warning: {each}" for each in result.warnings)]))],
+            description=[*verdicts, lines("\n".join([str(result), *(f"warning: {each}" for each in result.warnings)]))],
         )
     page = str(written[-1]) if report else None
     return {
@@ -188,7 +187,7 @@ def save_plan(result: Plan, out: Path | str = "runs", *, track: bool = True) -> 
             {"trials": summary["trials"], "days": summary["days"], "chance": summary["chance"]},
             sorted(folder.glob("[!.]*.*")),
             links=result.links,
-            headline="\n\n".join(map(plain, [*str(result).splitlines(), *result.warnings])),
+            description=list(map(plain, [*str(result).splitlines(), *result.warnings])),
         )
     return {**summary, "folder": str(folder), "report": str(page), "mlflow_run_id": run_id}
 

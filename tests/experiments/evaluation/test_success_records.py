@@ -42,7 +42,7 @@ def test_from_policy_to_verdict_with_the_training_run_linked(trained, tmp_path):
 
     def linked(run_id):
         description = client.get_run(run_id).data.tags[tracking.DESCRIPTION]
-        return set(re.findall(r"\]\(#/experiments/\d+/runs/(\w+)\)", description))
+        return set(re.findall(r"\]\(#/experiments/\d+/runs/(\w+)\?", description))
 
     assert linked(saved["mlflow_run_id"]) == {result["mlflow_run_id"], trained["mlflow_run_id"]}
     simulated = client.get_run(result["mlflow_run_id"]).data

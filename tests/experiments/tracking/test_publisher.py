@@ -1,5 +1,6 @@
 """What MLflow gets of trial folders. The folders are written here, so nothing is trained."""
 
+import re
 import shutil
 import time
 from pathlib import Path
@@ -35,7 +36,7 @@ def sweep(out, request):
         trials = folder.prepare(resolver.grid_trials(), resolver.code)
         folder.update(experiment=resolver.experiment.model_dump(), trials=[trial.path.name for trial in trials])
     for number, trial in enumerate(trials):
-        about = {"env": trial.spec().env, "trial": trial.spec().key}
+        about = {"env": trial.spec().env, "trial": trial.spec().key, "env_steps": 2000}
         NetworkPolicy([(np.eye(5, dtype="f"), np.zeros(5, "f"))], False).save(trial.path / "policy.npz", about)
         curve = [{"step": 0, "time": DAY, "return": 0.0}, {"step": 2000, "time": 2 * DAY, "return": number}]
         done = {"status": "finished", "env_steps": 2000, "train_seconds": 2.5, "scores": {"return": number}}
@@ -68,8 +69,10 @@ def test_settings_colours_durations_and_a_deleted_parent(sweep):
     assert {(run.info.start_time, run.info.end_time) for run in runs} == {(DAY, DAY + 2500)}
     description = parent.data.tags[tracking.DESCRIPTION]
     [model] = client.search_logged_models([parent.info.experiment_id])
-    assert "| 1.5 | 2.00 |" in description and model.model_id in description
+    assert re.search(r"\| 1.5\W+\| 2.00\W+\|", description) and model.model_id in description
     assert (model.source_run_id, model.status) == (runs[3].info.run_id, "READY")
+    assert [(each.key, each.value) for each in model.metrics] == [("return", 3)]
+    assert len(client.get_metric_history(model.source_run_id, "return")) == 2
 
     client.delete_run(parent.info.run_id)
     sweep.update(trials=sweep.manifest["trials"][2:])  # the runs of the others must follow too
