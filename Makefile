@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-quick test-cluster lint docs bench
+.PHONY: install demo test test-quick test-cluster test-s3 test-floors lint docs bench
 
 install: $(INSTALLED)
 
@@ -24,6 +24,20 @@ test-quick: $(INSTALLED)
 # Needs root, iproute2, openssh-server and rsync.
 test-cluster: $(INSTALLED)
 	$(BIN)/python -m pytest -m cluster
+
+# Needs iproute2, and SeaweedFS's `weed` on the PATH. In its own network, nothing can reach past loopback.
+test-s3: $(INSTALLED)
+	$(PIP) --editable '.[s3]'
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/python -m pytest -m s3'
+
+# The tests in FLOOR_TESTS, with the lowest version of each dependency that pyproject.toml allows.
+FLOOR_TESTS ?= tests
+FLOORS ?= build/floors
+test-floors:
+	$(PYTHON) -m venv $(FLOORS)
+	$(PYTHON) tests/floors.py >$(FLOORS)/floors.txt
+	$(FLOORS)/bin/python -m pip install --quiet --requirement $(FLOORS)/floors.txt --editable '.[dev]'
+	$(FLOORS)/bin/python -m pytest $(FLOOR_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
