@@ -1,7 +1,8 @@
 """Times jamlab and its peers in one run: each in its own process, taking turns.
 
 A benchmark module has a list `ROWS`. A side is a module-level function that sets up and returns one
-round of work. The round returns how much work it did, or (work, seconds) if it times itself.
+round of work. The round returns how much work it did, or (work, seconds) if it times itself, or such a pair
+for each of several measures, by name.
 """
 
 import logging
@@ -10,14 +11,15 @@ import os
 import statistics
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
 import psutil
 
-Round = Callable[[], float | tuple[float, float]]
+Timed = tuple[float, float]
+Round = Callable[[], float | Timed | Mapping[str, Timed]]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
 
@@ -26,7 +28,7 @@ class Side:
     name: str
     prepare: Callable[..., Round]
     arguments: tuple[Any, ...] = ()
-    target: float | None = None  # for a peer: how many times its rate jamlab should reach
+    target: float | Mapping[str, float] | None = None  # for a peer: how many times its rate jamlab should reach
     cores: int | None = None  # by default the row's
 
 
@@ -48,23 +50,25 @@ def run(row: Row) -> None:
         for side in sides:
             workers.append(_Worker(side, side.cores or row.cores))
             if row.warm_up:
-                workers[-1].rate()
-        ours, *peers = zip(*([worker.rate() for worker in workers] for _ in range(row.rounds)), strict=True)
+                workers[-1].rates()
+        rounds = [[worker.rates() for worker in workers] for _ in range(row.rounds)]
     finally:
         for worker in workers:
             worker.close()
-    print(f"\n{row.work}")
-    for side, worker, rates in zip(sides, workers, [ours, *peers], strict=True):
-        rate = statistics.median(rates)
-        speed = f"{rate:,.0f} {row.unit}/s" if rate >= 100 else f"{rate:.3g} {row.unit}/s ({1 / rate:.3g} s each)"
-        line = f"  {side.name:46}{speed:>40}{worker.peak_bytes / 1e6:7.0f} MB"
-        if side is not row.ours:
-            ratios = [mine / theirs for mine, theirs in zip(ours, rates, strict=True)]
-            ratio = statistics.median(ratios)
-            line += f"  ratio {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            if side.target:
-                line += f"  target {side.target:g}: {'met' if ratio >= side.target else 'MISSED'}"
-        print(line, flush=True)
+    for measure in rounds[0][0]:
+        print(f"\n{row.work}{measure and ', '}{measure}")
+        ours, *peers = ([each[measure] for each in side] for side in zip(*rounds, strict=True))
+        for side, worker, rates in zip(sides, workers, [ours, *peers], strict=True):
+            rate = statistics.median(rates)
+            speed = f"{rate:,.0f} {row.unit}/s" if rate >= 100 else f"{rate:.3g} {row.unit}/s ({1 / rate:.3g} s each)"
+            line = f"  {side.name:46}{speed:>40}{worker.peak_bytes / 1e6:7.0f} MB"
+            if side is not row.ours:
+                ratios = [mine / theirs for mine, theirs in zip(ours, rates, strict=True)]
+                ratio = statistics.median(ratios)
+                line += f"  ratio {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+                if target := side.target.get(measure) if isinstance(side.target, Mapping) else side.target:
+                    line += f"  target {target:g}: {'met' if ratio >= target else 'MISSED'}"
+            print(line, flush=True)
 
 
 class _Worker:
@@ -83,7 +87,7 @@ class _Worker:
         self.peak_bytes = 0
         self._pipe.recv()
 
-    def rate(self) -> float:
+    def rates(self) -> dict[str, float]:
         done = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(done,))
         watcher.start()
@@ -123,7 +127,8 @@ def _serve(side: Side, cores: int, pipe: Connection) -> None:
         while pipe.recv():
             started = time.perf_counter()
             done = one_round()
-            work, seconds = done if isinstance(done, tuple) else (done, time.perf_counter() - started)
-            pipe.send(work / seconds)
+            if not isinstance(done, Mapping):
+                done = {"": done if isinstance(done, tuple) else (done, time.perf_counter() - started)}
+            pipe.send({measure: work / seconds for measure, (work, seconds) in done.items()})
     except EOFError:
         pass

@@ -1,15 +1,16 @@
 """Wall time from an untrained agent to a return of 14 at noise 1.5. Set-up and scoring are not timed.
 
 Without the filter the peers would have little room, since a good policy without memory gets about 16. So they
-are given jamlab's filter, and its discount. A peer that has not arrived after ten times jamlab's time in that round
-is stopped, and its ratio is then a lower bound.
+are given jamlab's filter, and its discount. Each runs until it arrives.
 """
 
 import itertools
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from benchmarks.deep import ENV, stock_sac
 from benchmarks.harness import Round, Row, Side
 
-GOAL, PATIENCE, STEPS_PER_SCORE = 14, 10, 250
+GOAL, STEPS_PER_SCORE, MOST_STEPS = 14, 250, 200_000
 HEAVY_NOISE, FILTERED = {"noise": 1.5}, {"noise": 1.5, "filter": True}
 Learner = tuple[Callable[[int], Any], Callable[[], Any]]  # train to a step; the policy now
 
@@ -52,42 +53,56 @@ def rllib(seed: int) -> Learner:
     return trainee.train_until, trainee.export_policy
 
 
-def race(budget_file: Path, options: dict[str, Any], start: Callable[..., Learner], *arguments: Any) -> Round:
+def race(options: dict[str, Any], start: Callable[..., Learner], *arguments: Any) -> Round:
     from jamlab.envs import make_evaluator
 
-    evaluator, seeds, ours = make_evaluator(ENV, options), itertools.count(), start is belief
+    evaluator, seeds = make_evaluator(ENV, options), itertools.count()
 
     def one_round() -> tuple[float, float]:
         (train_until, policy), seconds = start(*arguments, next(seeds)), 0.0
-        budget = 600 if ours else PATIENCE * float(budget_file.read_text())
-        for steps in itertools.count(STEPS_PER_SCORE, STEPS_PER_SCORE):
+        for steps in range(STEPS_PER_SCORE, MOST_STEPS, STEPS_PER_SCORE):
             started = time.perf_counter()
             train_until(steps)
             seconds += time.perf_counter() - started
-            if (score := evaluator.score(policy())["return"]) >= GOAL:
-                break
-            if seconds > budget:
-                print(f"  ({start.__name__} {' '.join(arguments)} stopped at a return of {score:.1f})")
-                break
-        if ours:
-            budget_file.write_text(str(seconds))
-        return 1, seconds
+            if evaluator.score(policy())["return"] >= GOAL:
+                return 1, seconds
+        raise RuntimeError(f"{start.__name__} did not reach {GOAL} in {MOST_STEPS:,} steps")
 
     return one_round
 
 
-_SCRATCH = tempfile.TemporaryDirectory()
-_BUDGET = Path(_SCRATCH.name) / "seconds"
+def whole_command(compiled: bool) -> Round:
+    """The first run on a machine also compiles jamlab's loops."""
+    experiment = ["belief-noise", "--set", "env.noise=1.5", "--set", f"steps={2 * STEPS_PER_SCORE}"]
+
+    def one_round() -> float:
+        with tempfile.TemporaryDirectory() as out:
+            command = [sys.executable, "-m", "jamlab", "train", *experiment, "--out", out]
+            fresh = {} if compiled else {"NUMBA_CACHE_DIR": f"{out}/cache"}
+            subprocess.run(command, env=os.environ | fresh, check=True, capture_output=True)
+        return 1
+
+    return one_round
+
 
 ROWS = [
     Row(
         "To a return of 14 at noise 1.5",
         "runs",
-        Side("jamlab, belief", race, (_BUDGET, HEAVY_NOISE, belief)),
+        Side("jamlab, belief", race, (HEAVY_NOISE, belief)),
         [
-            Side("Stable-Baselines3 DQN with the filter", race, (_BUDGET, FILTERED, baselines3, "DQN"), target=10),
-            Side("Stable-Baselines3 PPO with the filter", race, (_BUDGET, FILTERED, baselines3, "PPO"), target=10),
-            Side("stock RLlib SAC with the filter", race, (_BUDGET, FILTERED, rllib), target=10),
+            Side("Stable-Baselines3 DQN with the filter", race, (FILTERED, baselines3, "DQN"), target=10),
+            Side("Stable-Baselines3 PPO with the filter", race, (FILTERED, baselines3, "PPO"), target=10),
+            Side("stock RLlib SAC with the filter", race, (FILTERED, rllib), target=10),
         ],
-    )
+        rounds=3,
+    ),
+    Row(
+        "500 steps of belief, from command to exit",
+        "runs",
+        Side("jamlab", whole_command, (True,)),
+        [Side("its first run on a machine", whole_command, (False,))],
+        rounds=1,
+        warm_up=False,
+    ),
 ]

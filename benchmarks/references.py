@@ -18,7 +18,7 @@ def random_batch() -> tuple[np.ndarray, ...]:
 
 
 def torch_update() -> Callable[[], None]:
-    """A module per network and a backward pass per loss, in CleanRL's manner, with fused Adam."""
+    """A module per network and fused Adam, with the passes of jamlab's update and one backward pass."""
     import torch
     from torch import nn
 
@@ -28,14 +28,10 @@ def torch_update() -> Callable[[], None]:
 
     actor, critics = network(), nn.ModuleList([network(), network()])
     targets, log_temperature = copy.deepcopy(critics), torch.zeros(1, requires_grad=True)
-    groups = (critics.parameters(), actor.parameters(), [log_temperature])
-    optimizers = [torch.optim.Adam(group, LEARNING_RATE, fused=True) for group in groups]
+    optimizer = torch.optim.Adam(
+        [*critics.parameters(), *actor.parameters(), log_temperature], LEARNING_RATE, fused=True
+    )
     now, after, actions, rewards, continues = map(torch.from_numpy, random_batch())
-
-    def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
 
     def update() -> None:
         temperature = log_temperature.exp().item()
@@ -43,13 +39,14 @@ def torch_update() -> Callable[[], None]:
             log_policy = actor(after).log_softmax(1)
             soft = torch.min(targets[0](after), targets[1](after)) - temperature * log_policy
             goal = rewards + GAMMA * continues * (log_policy.exp() * soft).sum(1)
-        descend(optimizers[0], sum(nn.functional.mse_loss(q(now).gather(1, actions)[:, 0], goal) for q in critics))
-        with torch.no_grad():
-            values = torch.min(critics[0](now), critics[1](now))
-        log_policy = actor(now).log_softmax(1)
-        descend(optimizers[1], (log_policy.exp() * (temperature * log_policy - values)).sum(1).mean())
-        entropy = -(log_policy.exp() * log_policy).sum(1).mean().detach()
-        descend(optimizers[2], log_temperature.exp() * (entropy - TARGET_ENTROPY))
+        values = [critic(now) for critic in critics]
+        loss = sum(nn.functional.mse_loss(each.gather(1, actions)[:, 0], goal) for each in values)
+        policy = (log_policy := actor(now).log_softmax(1)).exp()
+        loss += (policy * (temperature * log_policy - torch.min(*values).detach())).sum(1).mean()
+        entropy = -(policy * log_policy).detach().sum(1).mean()
+        optimizer.zero_grad()
+        (loss + log_temperature.exp() * (entropy - TARGET_ENTROPY)).backward()
+        optimizer.step()
         with torch.no_grad():
             for target, online in zip(targets.parameters(), critics.parameters(), strict=True):
                 target.lerp_(online, TAU)

@@ -39,11 +39,15 @@ def compiled_peer(size: int) -> Round:
     return repeated(lambda errors: buffer.update_priorities(buffer.sample(BATCH, 0.4)["indexes"], errors), 5000)
 
 
-def rllib(size: int) -> Round:
+def in_episodes(size: int, ours: bool) -> Round:
+    """Through RLlib's interface, which hands out an episode object for each transition."""
     from ray.rllib.env.single_agent_episode import SingleAgentEpisode
     from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
-    buffer, observations = PrioritizedEpisodeReplayBuffer(size, alpha=0.6), [np.ones(FEATURES, np.float32)] * 101
+    from jamlab.algorithms import ADPERBuffer
+
+    buffer = (ADPERBuffer if ours else PrioritizedEpisodeReplayBuffer)(size, alpha=0.6)
+    observations = [np.ones(FEATURES, np.float32)] * 101
     steps = {"observations": observations, "actions": [0] * 100, "rewards": [0.0] * 100}
     buffer.add([SingleAgentEpisode(**steps, terminated=True, len_lookback_buffer=0) for _ in range(size // 100)])
 
@@ -56,10 +60,17 @@ def rllib(size: int) -> Round:
 
 ROWS = [
     Row(
-        f"Replay of {size:,} entries",
+        f"Replay of {size:,} rows",
         "batches",
         Side("jamlab, α changing", adper, (size,)),
-        [Side("RLlib, α fixed", rllib, (size,), target=100), Side("cpprb, α fixed", compiled_peer, (size,), target=1)],
+        [Side("cpprb, α fixed", compiled_peer, (size,), target=2)],
     )
     for size in (10**4, 10**5, 10**6)
+] + [
+    Row(
+        "Replay of 100,000 steps, as RLlib's episodes",
+        "batches",
+        Side("jamlab, α changing", in_episodes, (10**5, True)),
+        [Side("RLlib, α fixed", in_episodes, (10**5, False), target=2)],
+    )
 ]

@@ -1,0 +1,34 @@
+"""`python -m benchmarks.seeds_rejax ALGORITHM SEEDS STEPS DEVICES`: the sweep of `seeds.py`, in Rejax."""
+
+import json
+import sys
+import time
+
+import jax
+import rejax
+
+WARMUP = 1000
+SHARED = {"env": "CartPole-v1", "batch_size": 128, "fill_buffer": WARMUP, "learning_rate": 1e-3, "gamma": 0.99}
+SHARED |= {"agent_kwargs": {"activation": "relu"}, "skip_initial_evaluation": True}
+
+
+def main(name: str, seeds: int, steps: int, devices: int) -> None:
+    jax.config.update("jax_num_cpu_devices", devices)
+    length = {"total_timesteps": steps, "eval_freq": steps, "buffer_size": steps}
+    if name == "sac":
+        algorithm = rejax.SAC.create(**SHARED, **length, polyak=0.95, target_entropy_ratio=0.4)
+    else:
+        decay = {"exploration_fraction": (WARMUP + 2000) / steps, "eps_start": 1 + 0.95 * WARMUP / 2000}
+        algorithm = rejax.DQN.create(**SHARED, **length, **decay, polyak=0.0, target_update_freq=100)
+    train = jax.vmap(lambda key: algorithm.train(key)[1][1].mean())
+    keys = jax.random.split(jax.random.PRNGKey(0), seeds).reshape(devices, -1, 2)
+    compiled = jax.pmap(train).lower(keys).compile()
+    started = time.perf_counter()
+    returns = compiled(keys).ravel().tolist()
+    print(
+        json.dumps({"seconds": time.perf_counter() - started, "updates": seeds * (steps - WARMUP), "returns": returns})
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], *map(int, sys.argv[2:]))
