@@ -109,7 +109,8 @@ def _start_private(cpus: int | None) -> None:
             job_config=ray.job_config.JobConfig(_py_driver_sys_path=[path for path in reversed(sys.path) if path]),
             _temp_dir=str(enclosure.folder),
             object_store_memory=OBJECT_STORE_BYTES,
-            _system_config={"enable_metrics_collection": False},
+            # Tune's workers have an environment of their own, so it would use none that are started ahead.
+            _system_config={"enable_metrics_collection": False, "prestart_worker_first_driver": False},
             **_QUIET,
         )
     enclosure.close_with(ray._private.worker._global_node)

@@ -84,7 +84,7 @@ class StackedLearners:
         columns = {name: torch.stack([batch[name] for batch in batches]) for name in batches[0]}
         losses, td_errors, recorded = self._loss.of_each(self._weights, columns, self.learners[0].updates)
         trained = [self._weights[name] for name in self._trained]
-        stacked = torch.autograd.grad(losses, trained, torch.ones_like(losses), allow_unused=True)
+        stacked = torch.autograd.grad(losses.sum(), trained, allow_unused=True)
         gradients = [
             (parameters, each.unbind())
             for parameters, each in zip(self._trained.values(), stacked, strict=True)
@@ -167,14 +167,15 @@ def _agrees(learner: ReplayLearner, batch: Batch, found: Differentiated) -> bool
     try:
         loss, td_errors, recorded = _evaluate(_stand_in(learner, learner.networks), batch)
         gradients = learner.compute_gradients({DEFAULT_MODULE_ID: loss})
-        # A GPU picks its kernels by the number of seeds, and each rounds in its own way.
-        tolerance = 0.0 if loss.is_cpu else 1e-3
-        alone = [list(gradients.values()), td_errors, {name: _number(value).item() for name, value in recorded.items()}]
-        together = [[found.gradients[each] for each in gradients], found.td_errors, found.recorded]
-        torch.testing.assert_close(together, alone, rtol=tolerance, atol=tolerance / 100, equal_nan=True)
+        pairs = [(gradient, found.gradients[parameter]) for parameter, gradient in gradients.items()]
+        pairs += [(_number(value), _number(found.recorded[name])) for name, value in recorded.items()]
+        pairs += [] if td_errors is None else [(td_errors, found.td_errors)]  # type: ignore[list-item]
     except Exception:
         return False
-    return len(gradients) == len(found.gradients)
+    share = 0.0 if loss.is_cpu else 1e-3  # a GPU picks its kernels by the number of seeds, and each rounds its own way
+    return len(gradients) == len(found.gradients) and all(
+        torch.allclose(together.to(alone), alone, share, share / 100, equal_nan=True) for alone, together in pairs
+    )
 
 
 def _number(value: Tensor | float) -> Tensor:
