@@ -1,4 +1,5 @@
 PYTHON ?= python3
+# TORCH_INDEX=URL takes Torch from that index, such as PyTorch's own for CPUs, which needs no CUDA.
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INSTALLED := .venv/.installed
@@ -9,6 +10,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(if $(TORCH_INDEX),$(PIP) --no-deps --index-url '$(TORCH_INDEX)' torch)
 	$(PIP) --editable '.[dev]'
 	touch $@
 
@@ -23,7 +25,7 @@ test-quick: $(INSTALLED)
 
 # Needs root, iproute2, openssh-server and rsync.
 test-cluster: $(INSTALLED)
-	$(BIN)/python -m pytest -m cluster
+	$(BIN)/python -m pytest -m cluster --exitfirst
 
 # Needs iproute2, and SeaweedFS's `weed` on the PATH. In its own network, nothing can reach past loopback.
 test-s3: $(INSTALLED)

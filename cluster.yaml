@@ -25,8 +25,14 @@ file_mounts:
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  # A folder that every host mounts at the same path. After it you may add an MLflow server's URL.
-  - bash ~/jamlab/source/cluster/install.sh SHARED_FOLDER  # EDIT
+  # Without GPUs, give TORCH_INDEX the URL of PyTorch's index for CPUs, and no host fetches CUDA.
+  # Arguments may follow: an output folder other than ~/jamlab/runs, and then an MLflow server's URL.
+  - TORCH_INDEX= bash ~/jamlab/source/cluster/install.sh
+  # - ~/jamlab/venv/bin/pip install WHAT_YOUR_MODULES_IMPORT
+
+head_setup_commands:
+  # This makes the running autoscaler see added worker_ips, after `ray up --no-restart`.
+  - ~/jamlab/venv/bin/ray get-worker-ips ~/ray_bootstrap_config.yaml >/dev/null
 
 head_start_ray_commands:
   - ray stop

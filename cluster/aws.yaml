@@ -1,6 +1,7 @@
 # An autoscaling cluster on AWS. It is validated against Ray's schema, and has NOT been launched.
 # Change the lines marked EDIT, install boto3, then from the repository's root:
 #   ray up -y cluster/aws.yaml
+# Results are on the head's disk, which `ray down` deletes: run `jamlab cluster fetch` first.
 cluster_name: jamlab-aws
 max_workers: 8
 idle_timeout_minutes: 5
@@ -42,14 +43,11 @@ file_mounts:
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - sudo apt-get update && sudo apt-get install -y python3-venv nfs-common
-  - sudo mkdir -p /mnt/shared
-  - mountpoint -q /mnt/shared || sudo mount -t nfs4 EFS_DNS_NAME:/ /mnt/shared  # EDIT: an EFS that the nodes can reach
-  - sudo chown ubuntu /mnt/shared
-  - bash ~/jamlab/source/cluster/install.sh /mnt/shared/jamlab
+  - sudo apt-get update && sudo apt-get install -y python3-venv
+  - TORCH_INDEX= bash ~/jamlab/source/cluster/install.sh  # EDIT: PyTorch's index for CPUs, or each node fetches CUDA
 
 head_setup_commands:
-  - pip install boto3
+  - ~/jamlab/venv/bin/pip install boto3
 
 head_start_ray_commands:
   - ray stop

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each part may import only those after it. A part that is not listed must still be in no circle.
 ORDER = {
-    "jamlab": ["cli", "reproduction", "experiments", "algorithms", "fusion", "envs", "runtime", "pages"],
+    "jamlab": ["cli", "cluster", "reproduction", "experiments", "algorithms", "fusion", "envs", "runtime", "pages"],
     "jamlab.experiments": ["evaluation", "reporting", "run", "tracking", "store", "spec"],
     "jamlab.fusion": ["reporting", "decision", "methods", "sampling", "reading"],
 }

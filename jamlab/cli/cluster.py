@@ -1,28 +1,113 @@
 """`jamlab cluster`."""
 
+import shlex
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, print_json, print_table, say
+from jamlab.cli.common import DEFAULT_OUT, JsonOption, OnceOnlyCommand, OutOption, print_json, print_table, say
+from jamlab.cli.housekeeping import print_sweeps
 from jamlab.errors import RunError
 
-app = typer.Typer(help="Check or tear down a cluster started with `ray up`.", no_args_is_help=True)
+app = typer.Typer(help="Use a cluster started with `ray up`.", no_args_is_help=True)
+
+_FILE_HELP, _FILE_VARIABLE, DEFAULT_FILE = "The file given to `ray up`.", "JAMLAB_CLUSTER", Path("cluster.yaml")
+ClusterOption = Annotated[Path, typer.Option("--cluster", envvar=_FILE_VARIABLE, help=_FILE_HELP)]
 
 
-@app.command()
+@app.command(cls=OnceOnlyCommand, context_settings={"allow_interspersed_args": False})
+def submit(
+    command: Annotated[
+        list[str], typer.Argument(help="A jamlab command with its options, such as `sweep study.yaml`.")
+    ],
+    wait: Annotated[bool, typer.Option(help="Show its output until it ends. Leaving does not stop it.")] = True,
+    cluster_file: ClusterOption = DEFAULT_FILE,
+) -> None:
+    """Send the working folder to the head, and run a command there."""
+    from jamlab.cluster import submitting
+    from jamlab.cluster.connection import Connection
+
+    job = submitting.submit(head := Connection.to_head(cluster_file), command)["job"]
+    print(f"Job {job} has started, and goes on without this connection.", file=sys.stderr)
+    if wait:
+        _follow(head, job)
+
+
+@app.command(cls=OnceOnlyCommand)
+def status(cluster_file: ClusterOption = DEFAULT_FILE, as_json: JsonOption = False) -> None:
+    """List the submitted jobs, and how far the head's sweeps are."""
+    from jamlab.cluster.connection import Connection
+
+    found = Connection.to_head(cluster_file).ask("status")
+    if jobs := found["jobs"]:
+        _print_jobs([job for job in jobs if job["state"] == "running" or job in jobs[-10:]], as_json)
+        say("", as_json)
+    print_sweeps(found["sweeps"], f"{found['out']} on the head", as_json)
+    if as_json:
+        print_json(found)
+
+
+@app.command(cls=OnceOnlyCommand)
+def logs(
+    job: Annotated[int | None, typer.Argument(min=1, help="By default the latest.")] = None,
+    cluster_file: ClusterOption = DEFAULT_FILE,
+) -> None:
+    """Show a job's output until it ends, and exit as it did."""
+    from jamlab.cluster.connection import Connection
+
+    head = Connection.to_head(cluster_file)
+    _follow(head, head.ask("job", str(job or ""))["job"])
+
+
+@app.command(cls=OnceOnlyCommand)
+def stop(
+    jobs: Annotated[list[int], typer.Argument(min=1, metavar="JOB...")], cluster_file: ClusterOption = DEFAULT_FILE
+) -> None:
+    """Stop jobs, as Ctrl-C would. Submitting the same command carries on."""
+    from jamlab.cluster.connection import Connection
+
+    _print_jobs(Connection.to_head(cluster_file).ask("stop", *map(str, jobs))["jobs"])
+
+
+@app.command(cls=OnceOnlyCommand)
+def fetch(
+    folders: Annotated[list[str] | None, typer.Argument(help="As `status` lists them; by default all.")] = None,
+    out: OutOption = DEFAULT_OUT,
+    cluster_file: ClusterOption = DEFAULT_FILE,
+    as_json: JsonOption = False,
+) -> None:
+    """Bring the head's results home, ready for `jamlab ui`."""
+    from jamlab.cluster import fetching
+    from jamlab.cluster.connection import Connection
+
+    result = fetching.fetch(Connection.to_head(cluster_file), out, folders or ())
+    say(f"Fetched into {out}: {', '.join(result['fetched']) or 'nothing'}", as_json)
+    if result["running"]:
+        say(f"Still running, and not in MLflow until fetched again: {', '.join(result['running'])}", as_json)
+    if as_json:
+        print_json(result)
+    if result["refused"]:
+        raise RunError(
+            f"not fetched, since {out} has a run of its own under that name: {', '.join(result['refused'])}. "
+            "Give another --out, or `jamlab delete` that one"
+        )
+
+
+@app.command(cls=OnceOnlyCommand)
 def check(
     address: Annotated[str, typer.Option(help="The cluster; `auto` on its head.")] = "auto",
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for hosts to join.")] = 300,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
-    """On the head: see that every host has joined and can write to the output folder."""
-    from jamlab.runtime import cluster
+    """On the head: see that every host has joined, with the same jamlab and packages."""
+    from jamlab.cluster import lifecycle
 
-    hosts = cluster.check(out, address, wait)
-    rows = [[host["host"], f"{host['cpus']:g}", f"{host['gpus']:g}", host["problem"] or "ready"] for host in hosts]
+    hosts = lifecycle.check(out, address, wait)
+    states = [host["problem"] or "; ".join(["ready", *host["differences"]]) for host in hosts]
+    rows = [[each["host"], f"{each['cpus']:g}", f"{each['gpus']:g}", s] for each, s in zip(hosts, states, strict=True)]
     print_table(["host", "CPUs", "GPUs", "state"], rows, as_json)
     if as_json:
         print_json({"hosts": hosts})
@@ -31,10 +116,28 @@ def check(
 
 
 @app.command()
-def down(
-    cluster_file: Annotated[Path, typer.Argument(help="The file given to `ray up`.")] = Path("cluster.yaml"),
-) -> None:
-    """Stop Ray on every host, and remove the ssh key and the token from them."""
-    from jamlab.runtime import cluster
+def down(cluster_file: Annotated[Path, typer.Argument(envvar=_FILE_VARIABLE, help=_FILE_HELP)] = DEFAULT_FILE) -> None:
+    """Stop the jobs and Ray on every host, and remove the ssh key and the token from them."""
+    from jamlab.cluster import lifecycle
 
-    say(f"Stopped and cleaned: {', '.join(cluster.tear_down(cluster_file))}")
+    say(f"Stopped and cleaned: {', '.join(lifecycle.tear_down(cluster_file))}")
+
+
+def _follow(head: Any, job: int) -> None:
+    from jamlab.cluster.submitting import follow
+    from jamlab.cluster.working_folder import LEFT_OUT
+
+    status = follow(head, job)
+    if status == 2:
+        print(f"note: The head has only the working folder, without {LEFT_OUT}.", file=sys.stderr)
+    else:
+        print("Results are on the head. `jamlab cluster fetch` brings them home.", file=sys.stderr)
+    raise typer.Exit(status)
+
+
+def _print_jobs(jobs: list[dict[str, Any]], as_json: bool = False) -> None:
+    rows = []
+    for job in jobs:
+        said = job["last_line"] if job["state"] in ("running", "failed") else ""
+        rows.append([job["job"], job["state"], job["started"][:16].replace("T", " "), shlex.join(job["command"]), said])
+    print_table(["job", "state", "started", "command", "last line"], rows, as_json)

@@ -1,7 +1,8 @@
 """The commands that look after an output folder."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,11 +16,16 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """List the sweeps, with their progress and disk use."""
-    from rich.filesize import decimal
-
     from jamlab import experiments
 
-    sweeps = experiments.status(folder)
+    print_sweeps(sweeps := experiments.status(folder), str(folder), as_json)
+    if as_json:
+        print_json({"sweeps": sweeps})
+
+
+def print_sweeps(sweeps: Sequence[Mapping[str, Any]], place: str, as_json: bool) -> None:
+    from rich.filesize import decimal
+
     rows = [
         [
             each["folder"],
@@ -34,9 +40,7 @@ def status(
     if rows:
         print_table(["folder", "state", "trials ended", "steps", "disk", "last change"], rows, as_json)
     else:
-        say(f"{folder} holds no sweep.", as_json)
-    if as_json:
-        print_json({"sweeps": sweeps})
+        say(f"{place} holds no sweep.", as_json)
 
 
 def delete(

@@ -58,17 +58,10 @@ class HostCheck:
     def examine(self, nodes: Mapping[str, Any]) -> dict[str, Host]:
         """By node id. A host that dies meanwhile is left out."""
         import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         if not nodes:
             return {}
-        task, expected = ray.remote(num_cpus=0, max_retries=0)(_examine), (source_hashes(), versions(self._packages))
-        answers = {
-            key: task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(key, soft=False)).remote(
-                *expected, self._prepare
-            )
-            for key in nodes
-        }
+        answers = call_on(nodes, _examine, source_hashes(), versions(self._packages), self._prepare)
         deadline = time.monotonic() + PROBE_SECONDS
         _, late = ray.wait(list(answers.values()), num_returns=len(answers), timeout=NOTICE_SECONDS)
         if late:
@@ -95,6 +88,16 @@ def live_nodes() -> dict[str, Any]:
     import ray
 
     return {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+
+
+def call_on(node_ids: Iterable[str], function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """Start a task on each of these hosts, busy or not. Returns the references to their results."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    task = ray.remote(num_cpus=0, max_retries=0)(function)
+    places = {key: NodeAffinitySchedulingStrategy(key, soft=False) for key in node_ids}
+    return {key: task.options(scheduling_strategy=place).remote(*arguments) for key, place in places.items()}
 
 
 def versions(packages: Iterable[str] = PACKAGES) -> dict[str, str]:

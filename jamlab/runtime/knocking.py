@@ -20,7 +20,7 @@ def obstacle(host: str, port: int) -> str | None:
 
     from ray._common.network_utils import build_address
     from ray._private.services import find_node_ids
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
     from ray.exceptions import AuthenticationError
 
     signal.alarm(SECONDS)

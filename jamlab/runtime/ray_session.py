@@ -80,7 +80,7 @@ def _is_joined(address: str) -> bool:
 
 def _forget_token() -> None:
     """Ray keeps the token that it read first, which may be that of a Ray since shut down."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
 

@@ -12,7 +12,7 @@ from jamlab.runtime.lineage import sources
 from jamlab.settings import value_text
 from jamlab.simulation_file import Link, link_tags
 
-_RESULT_TAG = "jamlab.result"
+RESULT_TAG = "jamlab.result"
 _NAME_LENGTH = 100
 
 
@@ -46,7 +46,7 @@ def log_result(
     """
     links, metrics = list(links), tracking.flatten(metrics)
     tags = link_tags(links) | dict(tags or {})
-    key = {_RESULT_TAG: content_hash([name, params, metrics, sorted(tags.items())], 16)}
+    key = {RESULT_TAG: content_hash([name, params, metrics, sorted(tags.items())], 16)}
     run_id, missing = None, "it"
     try:
         tracker = tracking.connect(out)

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -23,8 +24,11 @@ from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.repair import discard_state
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STATE, STOPPED, TrialFolder
 from jamlab.files import replacing
+from jamlab.runtime.hosts import call_on, live_nodes
+from jamlab.runtime.ray_session import is_private
 
 MOST_DEATHS = 4  # of a trial's worker, with no checkpoint between them
+LAST_WORDS_SECONDS = 10
 
 
 @dataclass(eq=False)
@@ -139,7 +143,7 @@ class Dispatcher(Searcher):
         waiting = (index for rung in self._rungs for index, each in enumerate(records) if due(each, steps, rung))
         index = next(waiting, 0)
         folder, silence = job.folders[index], time.monotonic() - attempt.heard
-        output = take_output(output_path(attempt.id))
+        output = _last_words(attempt.id)
         if job.lockstep == 1:
             folder.log(output)
             job.deaths[index] += 1
@@ -164,3 +168,14 @@ class Dispatcher(Searcher):
 
     def save(self, checkpoint_path: str) -> None:
         """The store is the checkpoint."""
+
+
+def _last_words(job_id: str) -> bytes:
+    """What a job printed before its worker died, from whichever host that was on, if it lives."""
+    if is_private():
+        return take_output(output_path(job_id))
+    answers, found = list(call_on(live_nodes(), take_output, output_path(job_id)).values()), b""
+    for answer in ray.wait(answers, num_returns=len(answers), timeout=LAST_WORDS_SECONDS)[0]:
+        with suppress(ray.exceptions.RayError):
+            found += ray.get(answer)
+    return found

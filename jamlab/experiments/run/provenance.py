@@ -1,8 +1,6 @@
 """What a trial notes about the code that trained it."""
 
 import functools
-import os
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,8 @@ from jamlab.experiments.spec.imported import imported_config, shipped_ancestor
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import content_hash
+from jamlab.runtime.git import git_commit
 from jamlab.runtime.hosts import versions
-
-COMMIT_VARIABLE = "JAMLAB_GIT_COMMIT"  # of the folder that `jamlab cluster submit` sent, which comes without .git
 
 
 class Provenance:
@@ -35,17 +32,7 @@ class Provenance:
 
     @functools.cached_property
     def _git_commit(self) -> str | None:
-        return os.environ.get(COMMIT_VARIABLE) or git_commit(self._resolver.experiment.folder)
-
-
-def git_commit(folder: Path) -> str | None:
-    """Of the repository that holds a folder, with `-dirty` if it has uncommitted changes."""
-    command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=20)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done.stdout.decode().strip() or None
+        return git_commit(self._resolver.experiment.folder)
 
 
 @functools.cache

@@ -86,7 +86,7 @@ def _settle(key: str) -> tuple[Bundle, Path | None]:
     root, decision = folder / bundle.digest, folder / f"{key}.copied"
     with FileLock(folder / f"{bundle.digest}.lock"):
         if not decision.exists():
-            if needed := not bundle.is_here():
+            if needed := bundle.needs_copy():
                 bundle.unpack(root, fetch)
             decision.write_text("yes" * needed)
         return bundle, root if decision.read_text() else None

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,8 @@ class TuneRunner:
     def run(self, source: JobSource, rungs: Sequence[float] = (1.0,), scheduler: Any = None) -> None:
         """Run every job of `source`."""
         code, on_cluster = self._resolver.code, not is_private()
-        with shipped(*code.bundle(self._resolver.import_paths, with_data=on_cluster)) as key:
+        bundle, contents = code.bundle(self._resolver.import_paths, with_data=on_cluster)
+        with shipped(replace(bundle, spread=bool(self._need.actors)), contents) as key:
             hosts = HostCheck(packages_used(code.modules.values()) if on_cluster else (), partial(prepare_host, key))
             hosts.require()
             self._tune(Dispatcher(source, list(rungs), self._resolver, self._monitor), hosts, rungs, scheduler)

@@ -47,7 +47,7 @@ class Delivery:
 
 
 def output_path(job_id: str) -> Path:
-    """In Ray's own folder on this host, where a driver on the same host finds it after a crash."""
+    """In Ray's own folder on this host, where the driver looks for it after a crash."""
     return Path(ray._private.worker._global_node.get_logs_dir_path()) / f"jamlab-{job_id}.log"
 
 

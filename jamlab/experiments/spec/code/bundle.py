@@ -10,6 +10,7 @@ from jamlab.experiments.spec.code.modules import Module, closure
 from jamlab.files import content_hash, write_atomically
 
 MAX_BYTES = 100_000_000  # of the data files that travel. The others must be on every host already
+_FULL = ("/", "~")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Bundle:
     installed: dict[str, str]  # the hashes of modules that every host must have installed
     files: dict[str, DataFile]  # by the text that names each
     carried: frozenset[str]  # the hashes of the files whose content travels
+    spread: bool = False  # whether one trial has processes on several hosts, which share its settings
 
     @property
     def digest(self) -> str:
@@ -43,6 +45,10 @@ class Bundle:
         compiled = [DataFile(module.path, module.digest) for module in self.modules.values() if not module.is_python]
         exact = [*compiled, *self.files.values()]
         return all(os.access(path, os.R_OK) for path in paths) and all(file.is_here() for file in exact)
+
+    def needs_copy(self) -> bool:
+        """A trial that is spread must find a full path on every host, so then all use their copies."""
+        return (self.spread and any(text.startswith(_FULL) for text in self.files)) or not self.is_here()
 
     def unpack(self, root: Path, content: Callable[[str], bytes]) -> None:
         """`content` fetches a carried file, given its hash."""
@@ -81,7 +87,7 @@ class Bundle:
             return {key: self.relocated(item, root) for key, item in value.items()}
         if isinstance(value, list):
             return [self.relocated(item, root) for item in value]
-        if isinstance(value, str) and value.startswith(("/", "~")) and value in self.files:
+        if isinstance(value, str) and value.startswith(_FULL) and value in self.files:
             return str(moved(self.files[value].path, root))
         return value
 
