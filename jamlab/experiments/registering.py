@@ -48,7 +48,7 @@ def log_model(
             run = tracker.start_run(tracker.experiment("policies"), tested.name, own)
             tracker.set_status(run, "FINISHED")
             tracker.log(run, {"env": tested.env})
-        models.fill(tracker, model := models.reserve(tracker, path, run), path, lambda: policy)
+        model = models.log(tracker, path, run, lambda: policy)
         version = None if register is None else models.register(tracker, model, register)
     except InputError:
         raise

@@ -25,7 +25,7 @@ def republish_if_lost(out: Path) -> None:
 
 
 def republish(sweep: SweepFolder) -> None:
-    """Copy one sweep or single run to MLflow, and say what did not arrive."""
+    """Copy one sweep or single run to MLflow, and say what did not arrive. It logs no model, as that runs code."""
     from jamlab.experiments.reporting.reading import Sweeps, best_first
     from jamlab.experiments.reporting.results import Results
     from jamlab.experiments.reporting.table import closing_table
@@ -37,6 +37,6 @@ def republish(sweep: SweepFolder) -> None:
         if not single and sweep.manifest["trials"]:
             read = Sweeps([sweep])
             groups = [each.summary for each in best_first(read.settings)]
-            publisher.finish(groups, Results(read).finding, closing_table(groups, experiment.labels))
+            publisher.finish(groups, Results(read).finding, closing_table(groups, experiment.labels), model=False)
         for warning in publisher.deliver():
             notify(f"{sweep.path}: {warning}")

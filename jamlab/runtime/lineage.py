@@ -22,8 +22,7 @@ def sources(tracker: Tracker, links: Iterable[Link]) -> Iterator[str]:
             run = next(tracker.search({tag: id_}), None)
             yield f"**{title}:** {link(run.name, run.page()) if run else _elsewhere(id_)}"
     for run in (runs := training_runs(tracker, links)):
-        models = (f", as a {link('model', model_page(model))}" for model in models_of(tracker, run))
-        yield f"**Policy:** {policy_links(run)}{next(models, '')}"
+        yield f"**Policy:** {policy_links(tracker, run)}"
     for trial in sorted(set(_ids(links, "training_trial")) - {run.tags.get(TRIAL_TAG) for run in runs}):
         yield f"**Policy:** {_elsewhere(trial)}"
 
@@ -37,16 +36,24 @@ def training_runs(tracker: Tracker, links: Sequence[Link]) -> list[Run]:
     return runs
 
 
-def policy_links(run: Run) -> str:
-    return f"{link(run.name, run.page())}, with its {link('learning curve', run.chart('return'))}"
+def policy_links(tracker: Tracker, run: Run) -> str:
+    text = f"{link(run.name, run.page())}, with its {link('learning curve', run.chart('return'))}"
+    for model in (each for each in models_of(tracker, run) if each.status == "READY"):
+        return f"{text}, as a {link('model', ui_page(f'experiments/{run.experiment_id}/models/{model.model_id}'))}"
+    return text
 
 
-def models_of(tracker: Tracker, run: Run) -> Iterator[Any]:
-    return pages(partial(tracker.client.search_logged_models, [run.experiment_id], f"source_run_id = '{run.id}'"))
+def models_of(tracker: Tracker, run: Run) -> list[Any]:
+    """Its `LoggedModel`s, newest first. A server before MLflow 3 knows none."""
+    from mlflow.exceptions import MlflowException
 
-
-def model_page(model: Any) -> str:
-    return ui_page(f"experiments/{model.experiment_id}/models/{model.model_id}")
+    search = partial(tracker.client.search_logged_models, [run.experiment_id], f"source_run_id = '{run.id}'")
+    try:
+        return list(pages(search))
+    except MlflowException as error:
+        if error.error_code != "ENDPOINT_NOT_FOUND":
+            raise
+        return []
 
 
 def _ids(links: Sequence[Link], kind: str) -> list[str]:

@@ -59,9 +59,10 @@ def log_result(
         except KeyboardInterrupt:
             tracker.set_status(run, "KILLED")
             raise
+        run_id, missing = run.id, "its description"
         # The links go first, since the UI lets only the first line be clicked until "Show more" is.
         tracker.describe(run, [" · ".join(sources(tracker, links)), *description])
-        run_id, missing = run.id, "its files"
+        missing = "its files"
         for path in files:
             tracker.files(run.location).log_artifact(str(path))
     except Exception as error:  # MLflow, HTTP, SQL and storage each have their own

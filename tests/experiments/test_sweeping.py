@@ -66,6 +66,10 @@ def test_a_sweep_from_start_to_moved_folder(tmp_path):
     )
     assert [point.step for point in client.get_metric_history(run.info.run_id, "return")] == [0, 100, 200, 300]
     assert run.data.metrics["return"] == trial["return"]
+    best = max((t for t in result["trials"] if t["params"] == result["groups"][0]["params"]), key=lambda t: t["return"])
+    model = client.get_logged_model(result["mlflow_model"].removeprefix("models:/"))
+    assert model.source_run_id == best["mlflow_run_id"] and model.artifact_location.startswith(moved.as_uri())
+    assert model.model_id in client.get_run(result["mlflow_run_id"]).data.tags[tracking.DESCRIPTION]
     (tmp_path / "download").mkdir()
     assert (
         load_policy(client.download_artifacts(run.info.run_id, "policy.npz", str(tmp_path / "download"))).about["seed"]

@@ -26,7 +26,8 @@ from jamlab.runtime.lineage import models_of
 from jamlab.runtime.tracking import Run, Tracker
 
 _POLICY_TAG = "jamlab.policy"  # the hash of its file
-_SCORES = ("return", "success")
+_PARAMS, _SCORES = ("env.id", "algorithm.id", "steps", "seed"), ("return", "success")  # those of its run that it shows
+_DATA = "policy"
 _THROUGH_JAMLAB = f'''"""This policy cannot be exported, so jamlab opens it, and must be installed."""
 
 from pathlib import Path
@@ -51,30 +52,28 @@ def policy_hash(checkpoint: Path) -> str:
     return content_hash(_policy_file(checkpoint), 16)
 
 
-def reserve(tracker: Tracker, checkpoint: Path, run: Run) -> Any:
-    """The `LoggedModel` of a policy under its run. A new one has no files until `fill` is called."""
-    tags = {_POLICY_TAG: policy_hash(checkpoint)}
-    if model := next((each for each in models_of(tracker, run) if tags.items() <= each.tags.items()), None):
-        return model
-    name, stored = re.sub(r"""[/:.%"']""", "_", run.name), tracker.client.get_run(run.id).data  # as MLflow demands
-    params = {key: value for key, value in stored.params.items() if key in ("env.id", "algorithm.id", "steps", "seed")}
-    return tracker.client.create_logged_model(run.experiment_id, name, run.id, tags, params, "policy")
-
-
-def fill(tracker: Tracker, model: Any, checkpoint: Path, load: Callable[[], StoredPolicy]) -> None:
-    """Send a model's files and scores, unless it has them."""
+def log(tracker: Tracker, checkpoint: Path, run: Run, load: Callable[[], StoredPolicy]) -> Any:
+    """The `LoggedModel` of a policy under its run. One that is there already is completed, if need be."""
     from mlflow.entities import LoggedModelOutput, Metric
 
-    if model.status == "READY":
-        return
-    client, policy, run_id = tracker.client, load(), model.source_run_id
+    client, tags = tracker.client, {_POLICY_TAG: policy_hash(checkpoint)}
+    model = next((each for each in models_of(tracker, run) if tags.items() <= each.tags.items()), None)
+    if model and model.status == "READY":
+        return model
+    signature, layout = _signature(policy := load())
+    if model is None:
+        params = {key: value for key, value in client.get_run(run.id).data.params.items() if key in _PARAMS}
+        name = re.sub(r"""[/:.%"']""", "_", run.name)  # as MLflow demands
+        model = client.create_logged_model(run.experiment_id, name, run.id, tags, params, "policy")
     with tempfile.TemporaryDirectory() as scratch:
-        tracker.files(model.artifact_location).log_artifacts(str(_write(Path(scratch), model, policy, checkpoint)))
+        _write_policy(Path(scratch, _DATA), policy, checkpoint, layout)
+        _write_description(Path(scratch), model, signature)
+        tracker.files(model.artifact_location).log_artifacts(scratch)
     step = policy.about.get("env_steps", 0)
-    points = [each for name in _SCORES for each in client.get_metric_history(run_id, name) if each.step == step]
-    client.log_batch(run_id, [Metric(each.key, each.value, each.timestamp, step, model.model_id) for each in points])
-    client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step)])
-    client.finalize_logged_model(model.model_id, "READY")
+    points = [each for score in _SCORES for each in client.get_metric_history(run.id, score) if each.step == step]
+    client.log_batch(run.id, [Metric(each.key, each.value, each.timestamp, step, model.model_id) for each in points])
+    client.log_outputs(run.id, [LoggedModelOutput(model.model_id, step)])
+    return client.finalize_logged_model(model.model_id, "READY")
 
 
 def register(tracker: Tracker, model: Any, name: str) -> str:
@@ -105,34 +104,29 @@ def _policy_file(checkpoint: Path) -> Path:
     return checkpoint / POLICY_FILE if checkpoint.is_dir() else checkpoint
 
 
-def _write(scratch: Path, model: Any, policy: StoredPolicy, checkpoint: Path) -> Path:
-    from mlflow import pyfunc
-    from mlflow.models import Model
-
-    (folder := scratch / "model" / "policy").mkdir(parents=True)
+def _write_policy(folder: Path, policy: StoredPolicy, checkpoint: Path, layout: dict[str, Any]) -> None:
+    folder.mkdir()
     shutil.copy(_policy_file(checkpoint), folder / POLICY_FILE)
+    (folder / "layout.json").write_text(to_json(layout))
     try:
         policy.export(folder / "policy.py")
     except InputError:
         (folder / "policy.py").write_text(_THROUGH_JAMLAB)
-    signature, layout = _signature(policy)
-    (folder / "layout.json").write_text(to_json(layout))
+
+
+def _write_description(folder: Path, model: Any, signature: Any) -> None:
+    """What `pyfunc.save_model` would write, but for the project files that it takes from the working folder."""
+    from mlflow import __version__, pyfunc
+    from mlflow.models import Model
+
     # Named after its content, so that the models of two releases open in one process.
     loader = f"jamlab_model_{content_hash(Path(model_loader.__file__), 8)}"
-    (code := folder.with_name("code")).mkdir()
-    shutil.copy(model_loader.__file__, code / f"{loader}.py")
+    (folder / "code").mkdir()
+    shutil.copy(model_loader.__file__, folder / "code" / f"{loader}.py")
     ids = {"model_uuid": model.model_id, "model_id": model.model_id, "run_id": model.source_run_id}
     description = Model(model.artifact_location, signature=signature, **ids)
-    pyfunc.add_to_model(description, loader, folder.name, code.name, python_env="python_env.yaml")
-    description.save(str(folder.with_name("MLmodel")))
-    _write_requirements(folder.parent)
-    return folder.parent
-
-
-def _write_requirements(folder: Path) -> None:
-    """MLflow would work them out in a second process, which takes seconds."""
-    from mlflow import __version__
-
+    pyfunc.add_to_model(description, loader, _DATA, "code", python_env="python_env.yaml")
+    description.save(str(folder / "MLmodel"))
     (folder / "requirements.txt").write_text(f"mlflow=={__version__}\nnumpy=={np.__version__}\n")
     environment = {"python": platform.python_version(), "dependencies": ["-r requirements.txt"]}
     (folder / "python_env.yaml").write_text(to_json(environment | {"build_dependencies": ["pip"]}))

@@ -54,9 +54,15 @@ class Publisher:
         """Have the trial copied as it will be when its turn comes."""
         self._metrics.put(folder.path.name, partial(self._publish, folder))
 
-    def finish(self, groups: Sequence[Mapping[str, Any]], finding: str, table: Table) -> None:
-        """Have the parent run closed, given what the command prints and the summaries behind it."""
-        self._metrics.put(PARENT, partial(self._finish, groups[0], finding, table))
+    def finish(self, groups: Sequence[Mapping[str, Any]], finding: str, table: Table, model: bool = True) -> None:
+        """Have the parent run closed, given what the command prints and the summaries behind it.
+
+        `model` makes one of the best policy, which builds its environment and opens it even if it is a pickle.
+        """
+        headings, rows, notes = table
+        above = map(descriptions.plain, [finding, self._experiment.description or ""])
+        blocks = [*above, descriptions.table(headings, rows), *map(descriptions.plain, notes)]
+        self._metrics.put(PARENT, partial(self._finish, groups[0], blocks, model))
 
     def deliver(self) -> list[str]:
         """Wait for all that is left. Returns a warning for what did not arrive."""
@@ -91,8 +97,8 @@ class Publisher:
             (store := self._runs.tracker.files(run.location)).log_artifacts(staging)
         return store
 
-    def _finish(self, best: Mapping[str, Any], finding: str, table: Table) -> None:
-        runs, (headings, rows, notes) = self._runs, table
+    def _finish(self, best: Mapping[str, Any], blocks: list[str], model: bool) -> None:
+        runs = self._runs
         parent = runs.parent(check=True)
         self.parent_id = parent.id
         runs.adopt()
@@ -101,24 +107,20 @@ class Publisher:
         runs.tracker.log(parent, points=[(name, value, now, 0) for name, value in metrics.items()])
         runs.close("FAILED" if FAILED in statuses else "FINISHED")
         self._files.put(PARENT, partial(self._upload, parent, self._sweep.path))
-        above, below = [finding, self._experiment.description or ""], map(descriptions.plain, notes)
-        blocks = [self._log_best(), *map(descriptions.plain, above), descriptions.table(headings, rows), *below]
-        runs.tracker.describe(parent, blocks)
+        trial = models.best_trial(self._sweep)
+        run = runs.runs.get(trial.path.name) if trial else None
 
-    def _log_best(self) -> str:
-        """Make a model of the best policy, and return the line that links to it."""
-        if not (best := models.best_trial(self._sweep)) or not (run := self._runs.runs.get(best.path.name)):
-            return ""
-        path = best.path
-        model = models.reserve(self._runs.tracker, path, run)
+        def describe() -> None:
+            links = f"**Best seed of the best setting:** {lineage.policy_links(runs.tracker, run)}" if run else ""
+            runs.tracker.describe(parent, [links, *blocks])
 
-        def fill() -> None:
-            models.fill(self._runs.tracker, model, path, partial(load_policy, path, trusted=True))
-            self.model_uri = model.model_uri
+        def log_best(path: Path, run: Run) -> None:
+            self.model_uri = models.log(runs.tracker, path, run, partial(load_policy, path, trusted=True)).model_uri
+            describe()
 
-        self._files.put("the best policy", fill)
-        as_model = descriptions.link("model", lineage.model_page(model))
-        return f"**Best seed of the best setting:** {lineage.policy_links(run)}, as a {as_model}"
+        describe()
+        if model and trial and run:
+            self._files.put("the best policy", partial(log_best, trial.path, run))
 
     def _interrupt(self) -> None:
         if "_runs" in vars(self):

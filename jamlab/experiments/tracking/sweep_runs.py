@@ -1,7 +1,7 @@
 """A sweep's MLflow runs. They are found again by their tags, so a crash between any two writes leaves no second run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from jamlab.experiments.spec.experiment import Experiment
@@ -94,10 +94,11 @@ class SweepRuns:
         for name in [name for name, run in self.runs.items() if name != PARENT and run.status == "RUNNING"]:
             folder = TrialFolder(self._sweep.root / name)
             if (record := folder.record())["curve"]:
-                self.publish(folder, record)
+                with suppress(Exception):  # the run is ended all the same, and its tag says what is missing
+                    self.publish(folder, record)
             with self._checked(name) as run:
                 if run and run.status == "RUNNING":
-                    self.tracker.set_status(run, "KILLED", _end(run, record))
+                    self.tracker.set_status(run, _RUN_STATUS.get(record["status"], "KILLED"), _end(run, record))
         with self._checked(PARENT) as run:
             if run:
                 self.tracker.set_status(run, status, max([run.start, *self._times()]))

@@ -59,6 +59,8 @@ def files(client, run):
 
 def test_settings_colours_durations_and_a_deleted_parent(sweep):
     republish(sweep)
+    experiments.log_model(sweep.path, out=sweep.path.parent)
+    republish(sweep)
     client, parent, runs = runs_of(sweep)
     assert [run.data.params["env.noise"] for run in runs] == ["0", "1.5"] * 2
     wanted = {"env.scenario.horizon": "100", "evaluate_on.gaps.scenario.horizon": "7", "score_every": "80"}
