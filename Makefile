@@ -38,6 +38,7 @@ FLOORS ?= build/floors
 test-floors:
 	$(PYTHON) -m venv $(FLOORS)
 	$(PYTHON) tests/floors.py >$(FLOORS)/floors.txt
+	$(if $(TORCH_INDEX),$(FLOORS)/bin/python -m pip install --quiet --no-deps --index-url '$(TORCH_INDEX)' $$(grep ^torch $(FLOORS)/floors.txt))
 	$(FLOORS)/bin/python -m pip install --quiet --requirement $(FLOORS)/floors.txt --editable '.[dev]'
 	$(FLOORS)/bin/python -m pytest $(FLOOR_TESTS)
 

@@ -5,6 +5,7 @@ import shlex
 
 from jamlab.cli.app import app
 from jamlab.experiments import train
+from jamlab.runtime.tracking import server_url
 
 
 def jamlab(command: str) -> None:
@@ -36,4 +37,4 @@ jamlab(f"{trials} --file runs/simulation.csv")
 jamlab(f"{trials} --file runs/synthetic-field.csv --stage synthetic-field --count 30 --seed 1 {harsher}")
 jamlab("fuse runs/simulation.csv runs/synthetic-field.csv --reference synthetic-field --require -3")
 
-print("\nCompare the runs with: .venv/bin/jamlab ui")
+print("\nCompare the runs:", server_url() or ".venv/bin/jamlab ui")
