@@ -18,6 +18,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import MaxNLocator
 
 from jamlab.pages.figures import png_bytes, styled
 
@@ -48,13 +49,15 @@ def column_figure(draw: Callable[[Axes], object], title: str = "", height: float
     figure.set_layout_engine("none")
     axes = styled(figure.add_axes((0.15, 0, 0.8, 1)))
     axes.tick_params(labelsize=FONT_SIZE, length=3, pad=2)
-    axes.locator_params("x", nbins=6)
     axes.locator_params("y", nbins=7)
     draw(axes)
     if own := axes.get_legend():
         own.remove()
 
     left = 2 * _EDGE + _TICK + _widest(_tick_texts(axes.yaxis)) + _label(axes.yaxis, height)
+    if isinstance(locator := axes.xaxis.get_major_locator(), MaxNLocator):
+        room = (WIDTH - left - right) / (_widest(_tick_texts(axes.xaxis)) + 0.2)
+        locator.set_params(nbins=max(2, min(6, int(room))))
     across = _tick_texts(axes.xaxis)
     if upright := _widest(across) + _EDGE > (WIDTH - left - right) / max(len(across), 1):
         axes.tick_params("x", labelrotation=90)

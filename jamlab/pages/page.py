@@ -62,7 +62,8 @@ class Page:
         if name:
             self.tables[name] = table
         widths = _least_widths(table)
-        self._add("table", table=table, name=name, fold=fold, widths=widths, letters=sum(widths) + 2 * len(widths))
+        letters = round(0.92 * sum(widths)) + 2 * len(widths)  # most letters are narrower than a digit
+        self._add("table", table=table, name=name, fold=fold, widths=widths, letters=letters)
 
     def figure(self, figure: Figure, caption: str, name: str = "") -> None:
         """Add a figure. Consecutive ones sit side by side where the screen allows."""

@@ -32,6 +32,11 @@ _SYMBOLS |= {letter: "\\" + unicodedata.name(letter).split()[-1].lower() for let
 _SYMBOLS |= {letter: "\\" + unicodedata.name(letter).split()[-1].title() for letter in "ΓΔΘΞΠΣΥΦΨΩ"}
 _LATEX |= {letter: f"${command}$" for letter, command in _SYMBOLS.items()}
 _TO_LATEX = str.maketrans(_LATEX)
+# Plain rules unless `booktabs` is loaded, and with `graphicx` a table that is too wide shrinks to the line.
+_BEFORE = (
+    "{" + "".join(rf"\providecommand{{\{place}rule}}{{\hline}}" for place in ("top", "mid", "bottom")) + r"\sbox8{%"
+)
+_AFTER = r"}\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\wd8>\linewidth\linewidth\else\wd8\fi}{!}{\usebox8}}%"
 
 
 def cell_text(cell: object) -> str:
@@ -61,6 +66,12 @@ def latex_text(text: str) -> str:
     """`text` on one line, with nothing that LaTeX would read as a command. Greek letters are spelled for pdfLaTeX."""
     escaped = re.sub("-(?=-)", "-\0", one_line(text)).translate(_TO_LATEX)
     return re.sub(r"(?<![^ (=])-(?=\d)", "$-$", escaped).replace("\0", "{}")
+
+
+def _latex_cell(text: str) -> str:
+    """A long one may break inside a dotted name."""
+    escaped = latex_text(text)
+    return re.sub(r"[_.:/](?=[A-Za-z])", r"\g<0>\\allowbreak{}", escaped) if len(text) > LONG_CELL else escaped
 
 
 @dataclass(frozen=True)
@@ -98,12 +109,11 @@ class Table:
         return "".join(f"| {line} |\n" for line in lines) + f"\n{markdown_text(self.caption)}\n" * bool(self.caption)
 
     def latex(self) -> str:
-        """A `tabular`, with the notes as a comment. It has the rules of `booktabs` where that is loaded."""
-        heading, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in [self.columns, *self.cells])
-        rules = "".join(rf"\providecommand{{\{place}rule}}{{\hline}}" for place in ("top", "mid", "bottom"))
-        lines = [f"% {latex_text(self.caption)}"] * bool(self.caption) + [f"{{{rules}%"]
-        lines += [rf"\begin{{tabular}}{{{''.join(map(self._alignment, range(len(self.columns))))}}}"]
-        return "\n".join([*lines, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", "\\end{tabular}}%\n"])
+        """A `tabular`, with the notes as a comment. It needs no package, but makes use of `booktabs` and `graphicx`."""
+        heading, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in [self.columns, *self.cells])
+        start = rf"\begin{{tabular}}{{{''.join(map(self._alignment, range(len(self.columns))))}}}"
+        table = [start, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}%"]
+        return "\n".join([f"% {latex_text(self.caption)}"] * bool(self.caption) + [_BEFORE, *table, _AFTER, ""])
 
     def __str__(self) -> str:
         return self.markdown()

@@ -31,6 +31,11 @@ class Pair(NamedTuple):
         return TOO_FEW if self.margin is None else BETTER if self.difference > self.margin else UNSURE
 
     @property
+    def like_for_like(self) -> bool:
+        """Whether it is one setting in two sweeps."""
+        return self.first.case == self.second.case
+
+    @property
     def bounds(self) -> tuple[float, float] | tuple[None, None]:
         return (None, None) if self.margin is None else (self.difference - self.margin, self.difference + self.margin)
 
@@ -56,6 +61,10 @@ class Comparisons:
         self.by_environment = [(env, self._pairs(env.ranking)) for env in environments if env.ranking]
 
     @property
+    def pairs(self) -> list[Pair]:
+        return [pair for _, pairs in self.by_environment for pair in pairs]
+
+    @property
     def correction(self) -> str:
         return f"corrected for {self.family:,} pairs" if self.family > 1 else ""
 
@@ -66,7 +75,7 @@ class Comparisons:
                 chance = float(probability_better(pair.first.group.returns, pair.second.group.returns))
                 names = [env.title, pair.first.short, pair.second.short]
                 data.append([*names, pair.difference, *pair.bounds, pair.p_value, chance, pair.verdict])
-                if len(env.ranking) <= EVERY_PAIR_SHOWN or pair.first is env.ranking[0]:
+                if len(env.ranking) <= EVERY_PAIR_SHOWN or pair.first is env.ranking[0] or pair.like_for_like:
                     rows.append([*names, *pair.texts(), _p_text(pair.p_value), f"{chance:.2f}", pair.verdict])
             shortened |= {len(env.ranking) > limit and limit for limit in (EVERY_PAIR_SHOWN, EVERY_PAIR_SAVED)}
         caption = "Difference: of the interquartile means, by Welch's test."
@@ -75,6 +84,7 @@ class Comparisons:
         caption += " One run wins: the chance that a run of the first beats a run of the second."
         if EVERY_PAIR_SHOWN in shortened:
             caption += f" Among more than {EVERY_PAIR_SHOWN} settings, only the best is set against each other one"
+            caption += ", and each against itself in another sweep" * any(p.like_for_like for p in self.pairs)
             caption += "; the CSV has every pair" + f" among up to {EVERY_PAIR_SAVED}" * (EVERY_PAIR_SAVED in shortened)
             caption += "."
         columns = ["environment", "first", "second", "difference", "95% interval", "p", "one run wins", "verdict"]
@@ -84,8 +94,11 @@ class Comparisons:
 
     def _pairs(self, ranking: Sequence[Setting]) -> list[Pair]:
         """The best setting's pairs come first, the closest of them first of all."""
-        couples = itertools.combinations(ranking, 2)
-        listed = couples if len(ranking) <= EVERY_PAIR_SAVED else itertools.islice(couples, len(ranking) - 1)
+        alike: dict[str, list[Setting]] = {}
+        for setting in ranking[1:]:
+            alike.setdefault(setting.case if len(ranking) > EVERY_PAIR_SAVED else "", []).append(setting)
+        listed = [(ranking[0], other) for other in ranking[1:]]
+        listed += [couple for settings in alike.values() for couple in itertools.combinations(settings, 2)]
         pairs = [Pair(first, second, first.summary["iqm"] - second.summary["iqm"]) for first, second in listed]
         tested = {i: pair for i, pair in enumerate(pairs) if pair.first in self._errors and pair.second in self._errors}
         if tested:

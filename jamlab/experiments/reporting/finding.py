@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jamlab.experiments.reporting.comparisons import BETTER, TOO_FEW, UNSURE, Comparisons, Pair
-from jamlab.experiments.reporting.reading import Environment, Setting
+from jamlab.experiments.reporting.reading import Environment, Setting, Sweeps
 from jamlab.experiments.reporting.table import decimals
+from jamlab.experiments.spec.naming import SWEEP
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.pages import Table
 
@@ -26,17 +27,21 @@ class Finding(NamedTuple):
         return f"{self.headline}. {self.text}"
 
 
-def find(environments: Sequence[Environment], comparisons: Comparisons) -> Finding:
+def find(sweeps: Sweeps, comparisons: Comparisons) -> Finding:
+    environments, labels = sweeps.environments, sweeps.labels
     leads = [(env, pairs[: len(env.ranking) - 1]) for env, pairs in comparisons.by_environment]
     if not leads:
         return Finding("No setting has a score", "A setting gets one once its trials have ended, unless all failed.")
     finding = _in_several(leads, comparisons) if len(environments) > 1 else _in_one(*leads[0], comparisons)
-    if unscored := sum(len(env.settings) - len(env.ranking) for env in environments):
-        total = sum(len(env.settings) for env in environments)
-        return finding._replace(
-            text=f"{finding.text} Left out for want of a score: {unscored:,} of {total:,} settings."
-        )
-    return finding
+    remarks = ["The settings differ in their environments."] * environments[0].mixed
+    if twins := [pair for pair in comparisons.pairs if pair.like_for_like and pair.verdict != TOO_FEW]:
+        wins = Counter(labels.value(SWEEP, pair.first.sweep) for pair in twins if pair.verdict == BETTER)
+        ahead = " and ".join(f"{name} is clearly ahead in {count:,}" for name, count in wins.most_common())
+        remarks.append(f"Like for like, {ahead or 'no sweep is clearly ahead in any'} of {len(twins):,} compared.")
+    total = sum(len(env.settings) for env in environments)
+    if unscored := total - sum(len(env.ranking) for env in environments):
+        remarks.append(f"Left out for want of a score: {unscored:,} of {total:,} settings.")
+    return finding._replace(text=" ".join([finding.text, *remarks]))
 
 
 def _in_one(env: Environment, leads: Sequence[Pair], comparisons: Comparisons) -> Finding:
@@ -47,11 +52,9 @@ def _in_one(env: Environment, leads: Sequence[Pair], comparisons: Comparisons) -
     if not leads:
         return Finding(f"{best.short} returns {score}", f"That is {basis}.")
     lead, status = leads[0], _status(leads)
-    difference, interval = lead.texts()
     text = f"{best.short} returns {score}: {basis}. "
-    text += f"It leads {lead.second.short} by {difference}" if lead.difference else f"It ties with {lead.second.short}"
-    if lead.margin is not None:
-        text += f" (95% interval {', '.join(filter(None, [interval, comparisons.correction]))})"
+    text += f"It leads {lead.second.short} by " if lead.difference else f"It ties with {lead.second.short}: a lead of "
+    text += _lead_text(lead, comparisons)
     text += ", which may be chance." if lead.verdict == UNSURE and lead.difference else "."
     if status == TOO_FEW:
         text += f" It takes {ENOUGH_SEEDS} seeds of each setting to tell a lead from chance."
@@ -85,11 +88,9 @@ def _in_several(leads: Sequence[tuple[Environment, Sequence[Pair]]], comparisons
     sentences = []
     if contested:
         env, (lead, *_) = max(clear or contested, key=lambda each: each[1][0].difference)
-        difference, interval = lead.texts()
-        span = f" (95% interval {interval})" * (lead.margin is not None)
         sentences.append(
             f"The widest {'clear ' * bool(clear)}lead is at {env.title}, where {lead.first.short} is ahead of "
-            f"{lead.second.short} by {difference}{span}."
+            f"{lead.second.short} by {_lead_text(lead, comparisons)}."
         )
     if statuses[UNSURE]:
         where = "every environment" if statuses[UNSURE] == len(rows) else f"{statuses[UNSURE]:,} {of_all}"
@@ -105,6 +106,12 @@ def _in_several(leads: Sequence[tuple[Environment, Sequence[Pair]]], comparisons
     if rest := len(clear) - sum(count for _, count in winners.most_common(MOST_NAMED)):
         parts.append(f"others in {rest:,}")
     return Finding(", ".join(parts), " ".join(sentences), True, table)
+
+
+def _lead_text(lead: Pair, comparisons: Comparisons) -> str:
+    difference, interval = lead.texts()
+    details = ", ".join(filter(None, [interval, comparisons.correction]))
+    return difference if lead.margin is None else f"{difference} (95% interval {details})"
 
 
 def _status(leads: Sequence[Pair]) -> str:

@@ -11,7 +11,7 @@ from jamlab.experiments.reporting import plots, tidy
 from jamlab.experiments.reporting.finding import Finding
 from jamlab.experiments.reporting.reading import Environment, Setting, Sweeps, best_first
 from jamlab.experiments.reporting.table import closing_table
-from jamlab.experiments.spec.naming import told_apart
+from jamlab.experiments.spec.naming import SWEEP, told_apart
 from jamlab.experiments.store.groups import Group
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED
 from jamlab.pages import COLOURS, Page, Table
@@ -25,9 +25,7 @@ def opening(sweeps: Sweeps, finding: Finding) -> Page:
     trials = [trial for _, trial, _ in sweeps.trials()]
     size = f"{len(sweeps.candidates or sweeps.settings):,} settings, {len(trials):,} trials"
     description = "" if sweeps.several else next(iter(sweeps.experiments.values())).description
-    page = Page(
-        " against ".join(sweeps.labels.value("sweep", name) for name in sweeps.experiments), description or size
-    )
+    page = Page(" against ".join(sweeps.labels.value(SWEEP, name) for name in sweeps.experiments), description or size)
     page.note(finding.text, "good" if finding.clear else "info", finding.headline)
     if unfinished := sum(trial["status"] not in ENDED for trial in trials):
         page.note(f"{unfinished:,} trials have not ended. Run the sweep's command again to finish them.", "warning")

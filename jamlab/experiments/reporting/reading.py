@@ -52,6 +52,11 @@ class Setting:
     def band(self) -> Band:
         return band(self.group)
 
+    @cached_property
+    def case(self) -> str:
+        """The same for its like in another sweep."""
+        return to_json(canonical({key: value for key, value in self.group.params.items() if key != SWEEP}))
+
     @property
     def scored(self) -> bool:
         return len(self.group.returns) > 0
@@ -64,6 +69,7 @@ class Environment:
     title: str
     key: str  # the title without the user's labels, for the names of files
     settings: list[Setting]
+    mixed: bool = False  # each setting has an environment of its own
 
     @cached_property
     def ranking(self) -> list[Setting]:
@@ -148,7 +154,7 @@ class Sweeps:
             env = _resolved_env(setting) if self.several else _env_params(setting)
             shared.setdefault(to_json(canonical(env)), []).append(setting)
         if len(shared) in (1, len(self.settings)):
-            return [Environment("", "", self.settings)]
+            return [Environment("", "", self.settings, mixed=len(shared) > 1)]
         params = [max(map(_env_params, settings), key=len) for settings in shared.values()]
         titles = told_apart([self.labels.name(each) or "default environment" for each in params], params)
         for settings in shared.values():

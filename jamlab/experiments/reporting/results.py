@@ -38,7 +38,7 @@ class Results:
             raise InputError(f"top: should be 1 or more, not {top}")
         self._sweeps, self._top = sweeps, top
         self._comparisons = Comparisons(sweeps.environments)
-        self._finding = find(sweeps.environments, self._comparisons)
+        self._finding = find(sweeps, self._comparisons)
 
     @property
     def finding(self) -> str:

@@ -34,8 +34,8 @@ def groups(settings: Sequence[Setting]) -> Tidy:
     """A row for each setting: the closing table, with a column for each number."""
     flat = [flatten(flat_scores(setting.summary | {"params": None})) for setting in settings]
     for each in flat:
-        each["algorithm_versions"] = ", ".join(each["algorithm_versions"])
         each["algorithm_id"] = each.pop("algorithm")  # `algorithm` may be a varied key
+        each["algorithm_versions"] = ", ".join(each.pop("algorithm_versions"))
     names = list(dict.fromkeys(key for each in flat for key in each if key != "params"))
     return _tidy(settings, names, ((s, map(each.get, names)) for s, each in zip(settings, flat, strict=True)))
 

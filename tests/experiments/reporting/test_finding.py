@@ -82,6 +82,7 @@ def test_two_sweeps_meet_where_their_environments_are_the_same(write_sweep, tmp_
     assert results.trials.groupby(["sweep", "env.noise"]).size().to_dict() == dict.fromkeys(
         [("new", 0), ("new", 1), ("old", 1)], 5
     )
+    assert "Like for like, new is clearly ahead in 1 of 1 compared." in results.finding
     assert ["algorithm.tau", "0.1", "0.2"] in results.tables["differences"].cells
 
     [page] = report(first, second, formats=[])
@@ -89,3 +90,14 @@ def test_two_sweeps_meet_where_their_environments_are_the_same(write_sweep, tmp_
     for folders, message in (([first, first], "given twice"), ([tmp_path / "runs"], "holds 2 sweeps")):
         with pytest.raises(InputError, match=message):
             load_results(*folders)
+
+
+def test_among_many_settings_the_best_and_the_like_are_listed_and_all_pairs_count(write_sweep, tmp_path):
+    content = {"sweep": {"algorithm.n_step": list(range(31))}}
+    folders = [
+        write_sweep(tmp_path / name, content, lambda params, seed, gain=gain: params["algorithm.n_step"] + gain + seed)
+        for name, gain in (("before", 0), ("after", 100))
+    ]
+    results = load_results(*folders)
+    assert len(results.comparisons) == 61 + 30 and "corrected for 1,891 pairs" in results.finding
+    assert "after is clearly ahead in 31 of 31" in results.finding
