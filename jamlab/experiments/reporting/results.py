@@ -15,6 +15,7 @@ from jamlab.experiments.reporting.reading import Sweeps, best_first
 from jamlab.experiments.store.sweep_folder import SweepFolder, sweeps_in
 from jamlab.files import content_hash, slug, user_path, write_atomically
 from jamlab.pages import FORMATS, Page, Table, csv_text
+from jamlab.runtime.tracking import make_output_folder
 from jamlab.settings import unknown
 from jamlab.yaml_input import dump_yaml
 
@@ -91,7 +92,8 @@ class Results:
         Returns:
             The page.
         """
-        return self._page.save(user_path(folder), _checked(formats), self._data, overwrite)
+        formats = _checked(formats)
+        return self._page.save(make_output_folder(folder), formats, self._data, overwrite)
 
     def __repr__(self) -> str:
         return self.finding
