@@ -27,7 +27,7 @@ class _Effort(NamedTuple):
     campaigns: int  # in each task
 
 
-# By whether trials are grouped. Independent ones have few distinct outcomes, and a task judges each of those once.
+# By whether trials are grouped. Independent ones have few distinct outcomes, and most of those need no judging.
 _EFFORT = {False: _Effort(1500, 0.025, 1, 20_000), True: _Effort(100, 0.07, 8, 200)}
 
 
@@ -53,8 +53,16 @@ class Simulation:
         random = np.random.default_rng([self.seed, stream, campaign.days, *campaign.trials])
         drawn = random.binomial(campaign.trials, self.truth(self.levels, repetitions, campaign.days, random))
         outcomes, counts = np.unique(drawn, axis=0, return_counts=True)
-        stages = (extended(self.reference, self.levels, each, campaign.trials, self.grouped) for each in outcomes)
-        return float(np.average(list(map(self.demonstrates, stages)), weights=counts))
+        flat, passed, undecided = outcomes.reshape(len(outcomes), -1), 0, np.arange(len(outcomes))
+        # One more success never harms a verdict, so each settles all that are better, or all that are worse.
+        while undecided.size:
+            judged = random.choice(undecided)
+            stage = extended(self.reference, self.levels, outcomes[judged], campaign.trials, self.grouped)
+            sign = 1 if self.demonstrates(stage) else -1
+            settled = (sign * (flat[undecided] - flat[judged]) >= 0).all(axis=1)
+            passed += (sign > 0) * counts[undecided[settled]].sum()
+            undecided = undecided[~settled]
+        return float(passed / repetitions)
 
     def demonstrates(self, stage: Stage) -> bool:
         return all(demonstrates(stage, *requirement, self.direction) for requirement in self.requirements)
