@@ -55,6 +55,7 @@ def policy_hash(checkpoint: Path) -> str:
 def log(tracker: Tracker, checkpoint: Path, run: Run, load: Callable[[], StoredPolicy]) -> Any:
     """The `LoggedModel` of a policy under its run. One that is there already is completed, if need be."""
     from mlflow.entities import LoggedModelOutput, Metric
+    from mlflow.exceptions import MlflowException
 
     client, tags = tracker.client, {_POLICY_TAG: policy_hash(checkpoint)}
     model = next((each for each in models_of(tracker, run) if tags.items() <= each.tags.items()), None)
@@ -64,7 +65,12 @@ def log(tracker: Tracker, checkpoint: Path, run: Run, load: Callable[[], StoredP
     if model is None:
         params = {key: value for key, value in client.get_run(run.id).data.params.items() if key in _PARAMS}
         name = re.sub(r"""[/:.%"']""", "_", run.name)  # as MLflow demands
-        model = client.create_logged_model(run.experiment_id, name, run.id, tags, params, "policy")
+        try:
+            model = client.create_logged_model(run.experiment_id, name, run.id, tags, params, "policy")
+        except MlflowException as error:
+            if error.error_code != "ENDPOINT_NOT_FOUND":
+                raise
+            raise InputError("MLFLOW_TRACKING_URI: models need a server of MLflow 3 or later") from None
     with tempfile.TemporaryDirectory() as scratch:
         _write_policy(Path(scratch, _DATA), policy, checkpoint, layout)
         _write_description(Path(scratch), model, signature)

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from jamlab.algorithms.policies import load_policy
+from jamlab.errors import InputError
 from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, PENDING, RECORD, RUN_ID, STATE, TrialFolder
 from jamlab.experiments.tracking import entries, models
 from jamlab.experiments.tracking.outbox import Outbox
 from jamlab.experiments.tracking.sweep_runs import MISSING_TAG, PARENT, SweepRuns, listed_folders
+from jamlab.notices import notify
 from jamlab.runtime import descriptions, lineage, tracking
 from jamlab.runtime.tracking import Run
 
@@ -115,7 +117,10 @@ class Publisher:
             runs.tracker.describe(parent, [links, *blocks])
 
         def log_best(path: Path, run: Run) -> None:
-            self.model_uri = models.log(runs.tracker, path, run, partial(load_policy, path, trusted=True)).model_uri
+            try:
+                self.model_uri = models.log(runs.tracker, path, run, partial(load_policy, path, trusted=True)).model_uri
+            except InputError as error:
+                notify(f"The best policy is not logged as a model: {error}.")
             describe()
 
         describe()
