@@ -1,4 +1,4 @@
-"""Where numba and Matplotlib keep their caches when the install and the home folder are read-only."""
+"""Where numba, Matplotlib and jamlab keep their caches, also when the install and the home folder are read-only."""
 
 import os
 from pathlib import Path
@@ -6,13 +6,21 @@ from pathlib import Path
 
 def redirect_unwritable_caches() -> None:
     """Call it before either is imported: numba would raise, and Matplotlib would warn at every start."""
-    home_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-    if _writable(home_cache):
+    if _writable(_home_cache()):
         return
     if not _writable(Path(__file__).with_name("__pycache__")) and "NUMBA_CACHE_DIR" not in os.environ:
         os.environ["NUMBA_CACHE_DIR"] = str(_private_folder() / "numba")
     if "MPLCONFIGDIR" not in os.environ:
         os.environ["MPLCONFIGDIR"] = str(_private_folder() / "matplotlib")
+
+
+def cache_folder() -> Path:
+    """jamlab's own. It may not exist yet."""
+    return (_home_cache() if _writable(_home_cache()) else _private_folder()) / "jamlab"
+
+
+def _home_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
 
 
 def _writable(path: Path) -> bool:

@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from jamlab.errors import InputError
 from jamlab.files import output_path, to_json
+from jamlab.runtime.second_process import importing_mlflow
 
 OutOption = Annotated[Path, typer.Option("--out", envvar="JAMLAB_OUT", callback=output_path, help="Output folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
@@ -25,7 +26,10 @@ DEFAULT_OUT = Path("runs")
 
 
 class OnceOnlyCommand(TyperCommand):
-    """Refuses a repeated option that takes one value, where the parser would keep only the last."""
+    """Refuses a repeated option that takes one value, where the parser would keep only the last.
+
+    A command with `--track` has MLflow imported beside its work.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         seen = [
@@ -36,6 +40,10 @@ class OnceOnlyCommand(TyperCommand):
             if not repeatable and seen.count(option) > 1:
                 raise InputError(f"{'/'.join(option.opts[:1] + option.secondary_opts)} is given twice; give it once")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with importing_mlflow() if ctx.params.get("track") else nullcontext():
+            return super().invoke(ctx)
 
 
 def print_json(result: Mapping[str, Any]) -> None:

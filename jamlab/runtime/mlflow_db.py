@@ -4,13 +4,14 @@ import functools
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
+from jamlab.caches import cache_folder
 from jamlab.errors import InputError
-from jamlab.files import set_aside
+from jamlab.files import set_aside, write_atomically
 from jamlab.notices import notify
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
@@ -46,22 +47,25 @@ def _open(path: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(path, timeout=60))
 
 
-def _set_aside_if_damaged(path: Path) -> None:
-    if not path.exists():
-        return
+def _is_whole(path: Path) -> bool:
     try:
         with _open(path) as database:
             tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
             [(pages,)], [(size,)] = (database.execute(f"PRAGMA {name}") for name in ("page_count", "page_size"))
-            whole = tables >= {"runs", "alembic_version"} and path.stat().st_size % size == 0
-            if whole and (
-                pages * size > _CHECKED_BYTES or database.execute("PRAGMA quick_check").fetchone() == ("ok",)
-            ):
-                return
+            return (
+                tables >= {"runs", "alembic_version"}
+                and path.stat().st_size % size == 0
+                and (pages * size > _CHECKED_BYTES or database.execute("PRAGMA quick_check").fetchone() == ("ok",))
+            )
     except sqlite3.OperationalError:  # locked or not writable, which is no damage
         raise
     except sqlite3.DatabaseError:
-        pass
+        return False
+
+
+def _set_aside_if_damaged(path: Path) -> None:
+    if not path.exists() or _is_whole(path):
+        return
     path.with_name(LOST_MARK).touch()
     set_aside(path, "sweeps are copied to a new one from their folders, and a fusion when it is run again")
     for ending in ("-journal", "-wal", "-shm"):
@@ -69,10 +73,18 @@ def _set_aside_if_damaged(path: Path) -> None:
 
 
 def _create(path: Path) -> None:
+    """MLflow builds a schema by running all its migrations, so an empty store is kept to copy from."""
+    from mlflow import __version__
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+    empty = cache_folder() / f"empty-mlflow-{__version__}-{_revisions()[0]}.db"
     with _draft(path) as draft:
-        _bring_up_to_date(draft)
+        if empty.exists() and _is_whole(empty):
+            _copy(empty, draft)
+        else:
+            _bring_up_to_date(draft)
+            with suppress(OSError):
+                write_atomically(empty, draft.read_bytes())
         draft.replace(path)
     if engine := SqlAlchemyStore._engine_map.get(database_uri(path)):  # still open on a file that had this name
         engine.dispose()

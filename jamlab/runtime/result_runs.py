@@ -2,18 +2,31 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jamlab.errors import TrackingWarning
 from jamlab.files import content_hash
 from jamlab.runtime import tracking
 from jamlab.runtime.lineage import sources
+from jamlab.runtime.second_process import where_mlflow_is
 from jamlab.settings import value_text
 from jamlab.simulation_file import Link, link_tags
 
 RESULT_TAG = "jamlab.result"
 _NAME_LENGTH = 100
+
+
+class _Entry(NamedTuple):
+    experiment: str
+    name: str
+    params: Mapping[str, Any]
+    metrics: dict[str, Any]
+    files: list[Path]
+    tags: dict[str, str]
+    links: list[Link]
+    description: Sequence[str]
 
 
 def log_result(
@@ -46,31 +59,41 @@ def log_result(
     """
     links, metrics = list(links), tracking.flatten(metrics)
     tags = link_tags(links) | dict(tags or {})
-    key = {RESULT_TAG: content_hash([name, params, metrics, sorted(tags.items())], 16)}
+    entry = _Entry(experiment, name, params, metrics, list(files), tags, links, description)
+    try:
+        run_id, problem = where_mlflow_is(partial(_send, out, entry))
+    except (EOFError, ConnectionError):
+        run_id, problem = None, "it (the process that logs has ended)"
+    if problem:
+        text = f"the result is whole, but MLflow did not take {problem}. The same command sends what is missing."
+        warnings.warn(text, TrackingWarning, stacklevel=3)
+    return run_id
+
+
+def _send(out: Path | str, entry: _Entry) -> tuple[str | None, str | None]:
+    """The run's id, and what did not arrive."""
+    key = {RESULT_TAG: content_hash([entry.name, entry.params, entry.metrics, sorted(entry.tags.items())], 16)}
     run_id, missing = None, "it"
     try:
         tracker = tracking.connect(out)
-        place = tracker.experiment(experiment)
-        run = next(tracker.search(key, place), None) or tracker.start_run(place, name, tags | key)
+        place = tracker.experiment(entry.experiment)
+        run = next(tracker.search(key, place), None) or tracker.start_run(place, entry.name, entry.tags | key)
         try:
             if run.status != "FINISHED":
-                tracker.log(run, params, _points(metrics, run.start))
+                tracker.log(run, entry.params, _points(entry.metrics, run.start))
                 tracker.set_status(run, "FINISHED")
         except KeyboardInterrupt:
             tracker.set_status(run, "KILLED")
             raise
         run_id, missing = run.id, "its description"
         # The links go first, since the UI lets only the first line be clicked until "Show more" is.
-        tracker.describe(run, [" · ".join(sources(tracker, links)), *description])
+        tracker.describe(run, [" · ".join(sources(tracker, entry.links)), *entry.description])
         missing = "its files"
-        for path in files:
+        for path in entry.files:
             tracker.files(run.location).log_artifact(str(path))
     except Exception as error:  # MLflow, HTTP, SQL and storage each have their own
-        problem = f"MLflow did not take {missing} ({tracking.cause(error)})"
-        warnings.warn(
-            f"the result is whole, but {problem}. The same command sends what is missing.", TrackingWarning, 3
-        )
-    return run_id
+        return run_id, f"{missing} ({tracking.cause(error)})"
+    return run_id, None
 
 
 def run_name(title: str, choices: Mapping[str, Any], identity: Any) -> str:

@@ -83,6 +83,18 @@ def test_a_store_that_cannot_be_migrated_is_left_as_it_is(stored, revision, said
     assert path.read_bytes() == before and not list(path.parent.glob("*draft*"))
 
 
+def test_a_new_store_is_its_own_whether_the_empty_one_is_missing_kept_or_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for name in ("missing", "kept", "damaged"):
+        client = tracking.connect(tmp_path / name).client
+        [default] = client.search_experiments()
+        assert default.artifact_location.startswith((tmp_path / name).as_uri())
+        client.create_experiment("only here")
+        [empty] = (tmp_path / "cache" / "jamlab").iterdir()
+        if name == "kept":
+            empty.write_bytes(empty.read_bytes()[:50_000])
+
+
 def test_a_servers_link_holds_no_password(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:secret@127.0.0.1:8/mlflow/")
     assert tracking.server_url("abc").startswith("https://127.0.0.1:8/mlflow/#/runs/abc?")
