@@ -5,7 +5,19 @@ import sys
 
 from benchmarks import harness
 
-MODULES = ("deep", "learning", "replay", "environment", "tabular", "sweeps", "reports", "fusion", "startup", "scaling")
+MODULES = (
+    "seeds",
+    "deep",
+    "learning",
+    "replay",
+    "environment",
+    "tabular",
+    "sweeps",
+    "reports",
+    "fusion",
+    "startup",
+    "scaling",
+)
 
 if __name__ == "__main__":
     for choice in sys.argv[1:] or MODULES:
