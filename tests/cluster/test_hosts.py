@@ -108,9 +108,10 @@ def test_a_sweep_outlives_the_connection_and_a_worker(hosts):
     assert len(as_json(desk, "cluster fetch")["running"]) == 1
 
     first.crash()
+    wait_until(hosts, lambda: f"Host {first.address} has left" in (latest_job(hosts) / "stderr").read_text())
     hold(None, head, first)
     said = desk.run("jamlab cluster logs")
-    assert said.index(f"Host {first.address} has mlflow 3.0") < said.index(f"Host {first.address} has left")
+    assert said.index(f"Host {first.address} has mlflow 3.0") < re.search("[1-6]/6 trials", said).start()
     assert [record["status"] for record in records(hosts, "grid").values()] == ["finished"] * 6
 
 

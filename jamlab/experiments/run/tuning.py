@@ -27,6 +27,8 @@ from jamlab.runtime.capacity import Need, Vigil
 from jamlab.runtime.hosts import HostCheck
 from jamlab.runtime.ray_session import environment, is_private, scratch_folder
 
+HOSTS_SECONDS = 5.0
+
 
 class TuneRunner:
     """Runs the jobs of the sweep in `folder`."""
@@ -119,10 +121,14 @@ class _Events(tune.Callback):
 
     def __init__(self, dispatcher: Dispatcher, hosts: HostCheck, vigil: Vigil) -> None:
         self._dispatcher, self._hosts, self._vigil = dispatcher, hosts, vigil
+        self._hosts_seen = time.monotonic()
         self.problem: Exception | None = None
 
     def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
         self._tell(self._vigil.look, self._dispatcher.is_busy())
+        if time.monotonic() > self._hosts_seen + HOSTS_SECONDS:  # to say in good time that one has left
+            self._hosts_seen = time.monotonic()
+            self._tell(self._hosts.require)
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._tell(self._hosts.require)  # a host that has joined is examined before any of its results is stored
