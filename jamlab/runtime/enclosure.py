@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ class Enclosure:
         quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self._reaper = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **quiet)
         self._owner = os.getpid()
+        self.meanwhile = ExitStack()  # undone when it closes
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -62,6 +63,7 @@ class Enclosure:
         node.kill_all_processes = stop_and_close
 
     def close(self) -> None:
+        self.meanwhile.close()
         if os.getpid() == self._owner and self._reaper.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 self._reaper.communicate(b"end\n", timeout=10)

@@ -90,10 +90,11 @@ def _start_private(cpus: int | None) -> None:
     from ray._private.node import Node
 
     enclosure, token = Enclosure(), os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+    enclosure.meanwhile.enter_context(environment(RAY_AUTH_MODE="token"))  # Ray reads it for each connection
     with (
         enclosure.starting(),
         # Left in the environment, the token would beat a real cluster's, here and in every command started from here.
-        environment(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token),
+        environment(RAY_AUTH_TOKEN=token),
         environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
         # Even with the dashboard off, Ray starts its process, which asks cloud metadata addresses where it
         # runs. No option prevents that. If Ray renames these methods, patching fails before anything starts.
@@ -157,6 +158,6 @@ def environment(**variables: str) -> Iterator[None]:
     finally:
         for name, value in before.items():
             if value is None:
-                del os.environ[name]
+                os.environ.pop(name, None)
             else:
                 os.environ[name] = value

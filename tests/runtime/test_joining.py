@@ -24,11 +24,13 @@ from jamlab.fusion.parallel import Executor
 from jamlab.runtime import start_ray
 from jamlab.runtime.capacity import Need, Vigil
 
+os.environ["RAY_AUTH_MODE"] = "disabled"
 start_ray(cpus=1)
+assert len(ray.nodes()) == 1
 with pytest.raises(InputError, match="ray.shutdown"):
     start_ray(sys.argv[1])
 ray.shutdown()
-assert "RAY_AUTH_TOKEN" not in os.environ
+assert "RAY_AUTH_TOKEN" not in os.environ and os.environ.pop("RAY_AUTH_MODE") == "disabled"
 
 assert Executor(address=sys.argv[1]).map(pow, [(2, 3), (3, 2)], 0) == [8, 9]
 Vigil("trial", "run", Need(actors=100)).look(progress=False)
