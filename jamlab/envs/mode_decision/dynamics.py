@@ -1,6 +1,7 @@
 """Missions against the radar, on arrays. The single and the vector environment both run this."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numba
@@ -103,7 +104,8 @@ class ChangingMissions:
             return (self._after if late[0] else self._before).advance(actions, restart, rng)
         # A row changes sides only as it restarts, so what the other side did with it does not matter.
         outcome, changed = (each.advance(actions, restart, rng) for each in (self._before, self._after))
-        for column, other in zip(outcome, changed, strict=True):
+        pairs: Iterable[tuple[Any, Any]] = zip(outcome, changed, strict=True)
+        for column, other in pairs:
             column[late] = other[late]
         return outcome
 
