@@ -1,7 +1,7 @@
 """Wall time from an untrained agent to a return of 14 at noise 1.5. Set-up and scoring are not timed.
 
-Without the filter the peers would have little room, since a good policy without memory gets about 16. So they
-are given jamlab's filter, and its discount. Each runs until it arrives.
+Without the filter the peer would have little room, since a good policy without memory gets about 16. So it
+is given jamlab's filter, and its discount. Each side runs until it arrives.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.deep import ENV, stock_sac
+from benchmarks.deep import ENV
 from benchmarks.harness import Round, Row, Side
 
 GOAL, STEPS_PER_SCORE, MOST_STEPS = 14, 250, 200_000
@@ -30,16 +30,14 @@ def belief(seed: int) -> Learner:
     return algorithm.train_until, algorithm.export_policy
 
 
-def baselines3(name: str, seed: int) -> Learner:
+def baselines3(seed: int) -> Learner:
     import gymnasium
     import stable_baselines3
 
     from jamlab.envs.policy import Policy
 
-    options = {"DQN": {"learning_rate": 1e-3, "target_update_interval": 200}, "PPO": {"n_steps": 256}}[name]
-    model = getattr(stable_baselines3, name)(
-        "MlpPolicy", gymnasium.make(ENV, **FILTERED), gamma=0.9, seed=seed, **options
-    )
+    options = {"gamma": 0.9, "learning_rate": 1e-3, "target_update_interval": 200}
+    model = stable_baselines3.DQN("MlpPolicy", gymnasium.make(ENV, **FILTERED), seed=seed, **options)
 
     class Greedy(Policy):
         def probabilities(self, observations: Any, greedy: bool = True) -> np.ndarray:
@@ -48,18 +46,13 @@ def baselines3(name: str, seed: int) -> Learner:
     return lambda steps: model.learn(max(1, steps - model.num_timesteps), reset_num_timesteps=False), Greedy
 
 
-def rllib(seed: int) -> Learner:
-    trainee = stock_sac(FILTERED, 100, gamma=0.9, initial_alpha=0.1)
-    return trainee.train_until, trainee.export_policy
-
-
-def race(options: dict[str, Any], start: Callable[..., Learner], *arguments: Any) -> Round:
+def race(options: dict[str, Any], start: Callable[..., Learner]) -> Round:
     from jamlab.envs import make_evaluator
 
     evaluator, seeds = make_evaluator(ENV, options), itertools.count()
 
     def one_round() -> tuple[float, float]:
-        (train_until, policy), seconds = start(*arguments, next(seeds)), 0.0
+        (train_until, policy), seconds = start(next(seeds)), 0.0
         for steps in range(STEPS_PER_SCORE, MOST_STEPS, STEPS_PER_SCORE):
             started = time.perf_counter()
             train_until(steps)
@@ -91,9 +84,7 @@ ROWS = [
         "runs",
         Side("jamlab, belief", race, (HEAVY_NOISE, belief)),
         [
-            Side("Stable-Baselines3 DQN with the filter", race, (FILTERED, baselines3, "DQN"), target=10),
-            Side("Stable-Baselines3 PPO with the filter", race, (FILTERED, baselines3, "PPO"), target=10),
-            Side("stock RLlib SAC with the filter", race, (FILTERED, rllib), target=10),
+            Side("Stable-Baselines3 DQN with the filter", race, (FILTERED, baselines3), target=10),
         ],
         rounds=3,
     ),

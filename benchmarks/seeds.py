@@ -41,7 +41,7 @@ def jamlab(verb: str, content: dict[str, Any], source: Path, variables: dict[str
     def one_round() -> dict[str, tuple[float, float]]:
         result, seconds = run(verb, content)
         trials = result.get("trials", [result])
-        _show_returns(f"jamlab in {source.name}", [trial["return"] for trial in trials])
+        _show_returns("release 0.1.0" if source.name == RELEASE else "jamlab", [trial["return"] for trial in trials])
         updates, training = (sum(trial[key] for trial in trials) for key in ("updates", "train_seconds"))
         cores = min(len(os.sched_getaffinity(0)), len(trials))
         return {TRAINING: (updates, training / cores), WHOLE: (updates, seconds)}
