@@ -7,6 +7,7 @@ from typing import Any
 from jamlab.envs import evaluator_class
 from jamlab.experiments.spec.algorithm import upgrade_algorithm
 from jamlab.experiments.spec.environment import upgrade_env
+from jamlab.experiments.spec.identity import setting_identity
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.settings import normal_key, same
 
@@ -17,6 +18,18 @@ _ABSENT = object()
 def upgraded(stored: TrialSpec) -> TrialSpec:
     """A stored trial with the settings that were added since, at the values that leave it as it was."""
     return replace(stored, env=upgrade_env(stored.env), algorithm=upgrade_algorithm(stored.algorithm))
+
+
+class StoredIdentities:
+    """The identity of stored trials under today's settings, worked out once for all seeds of a setting."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, str] = {}
+
+    def of(self, spec: TrialSpec) -> str:
+        if (text := spec.settings_text()) not in self._known:
+            self._known[text] = setting_identity(upgraded(spec))
+        return self._known[text]
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jamlab.errors import InputError
-from jamlab.experiments.spec.earlier import upgraded
-from jamlab.experiments.spec.identity import setting_identity
+from jamlab.experiments.spec.earlier import StoredIdentities
 from jamlab.experiments.spec.trial import TrialSpec, default_score_every
 from jamlab.experiments.store.trial_folder import STATE, TrialFolder
 from jamlab.files import replacing
@@ -24,7 +23,7 @@ class ShorterTrials:
     def __init__(self, stored: Iterable[Stored] = ()) -> None:
         self._unread = iter(stored)
         self._by_seed: dict[int, list[Stored]] = defaultdict(list)
-        self._identities: dict[str, str] = {}
+        self._identities = StoredIdentities()
 
     def give_head_start(self, folder: TrialFolder, spec: TrialSpec) -> None:
         """Copy the state of the longest such trial, if there is one, into a new trial's folder."""
@@ -42,13 +41,8 @@ class ShorterTrials:
                     return
 
     def _alike(self, stored: TrialSpec, spec: TrialSpec) -> bool:
-        return self._identity(stored) == self._identity(spec)
-
-    def _identity(self, spec: TrialSpec) -> str:
-        endless = replace(spec, steps=0, score_every=0)
-        if (text := endless.settings_text()) not in self._identities:
-            self._identities[text] = setting_identity(upgraded(endless))
-        return self._identities[text]
+        first, second = (self._identities.of(replace(each, steps=0, score_every=0)) for each in (stored, spec))
+        return first == second
 
 
 def _has_the_points(stored: TrialSpec, spec: TrialSpec) -> bool:

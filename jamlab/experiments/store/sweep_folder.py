@@ -14,8 +14,7 @@ from filelock import FileLock, Timeout
 
 from jamlab.errors import DamagedFile, InputError
 from jamlab.experiments.spec.code.snapshot import Snapshot
-from jamlab.experiments.spec.earlier import upgraded
-from jamlab.experiments.spec.identity import setting_identity
+from jamlab.experiments.spec.earlier import StoredIdentities
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.formats import read_stored, write_stored
 from jamlab.experiments.store.repair import make_ready
@@ -40,7 +39,7 @@ class SweepFolder:
     def __init__(self, path: Path, shorter: ShorterTrials | None = None) -> None:
         self.path, self.root = path, path / "trials"
         self.manifest: dict[str, Any] = {"id": uuid.uuid4().hex, "trials": [], "finals": [], "suggestions": []}
-        self._identities: dict[str, str] = {}
+        self._identities = StoredIdentities()
         self._shorter = shorter or ShorterTrials()
 
     @classmethod
@@ -111,7 +110,7 @@ class SweepFolder:
         folders, accepted = [], self.manifest.setdefault("code", {})
         for spec in specs:
             folder = self._index.setdefault(
-                (self._identity(spec), spec.seed), TrialFolder(self.root / spec.folder_name)
+                (self._identities.of(spec), spec.seed), TrialFolder(self.root / spec.folder_name)
             )
             if not (folder.path / CONFIG).exists() and not (folder.path / RECORD).exists():
                 self._shorter.give_head_start(folder, spec)
@@ -142,13 +141,8 @@ class SweepFolder:
         index: dict[tuple[str, int], TrialFolder] = {}
         for folder, spec in self.stored():
             with suppress(InputError):  # a case that was dropped, with a module that is gone
-                index.setdefault((self._identity(spec), spec.seed), folder)
+                index.setdefault((self._identities.of(spec), spec.seed), folder)
         return index
-
-    def _identity(self, spec: TrialSpec) -> str:
-        if (text := spec.settings_text()) not in self._identities:
-            self._identities[text] = setting_identity(upgraded(spec))
-        return self._identities[text]
 
     @staticmethod
     def _write_config(folder: TrialFolder, spec: TrialSpec) -> None:
