@@ -38,7 +38,9 @@ class Schedule(Settings):
         if self.points is not None:
             updates, values = zip(*self.points, strict=True)
             return float(np.interp(update, updates, values))
-        done = 0.0 if self.shape == "constant" else min(update / self.updates, 1.0)
+        if self.shape == "constant" or update >= self.updates:
+            return self.start if self.shape == "constant" else self.end
+        done = update / self.updates
         if self.shape == "cosine":
             done = (1 - math.cos(math.pi * done)) / 2
         elif self.shape == "exponential":

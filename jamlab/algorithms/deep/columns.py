@@ -35,33 +35,45 @@ class BatchColumns:
     Args:
         codec: How the networks see the environment.
         size: The batch size.
+
+    Attributes:
+        reward_scale: What rewards are multiplied by. The algorithm sets it at the first update.
+        places: Where each column starts in a row, or None for the weights; and the row's width.
     """
 
     def __init__(self, codec: Codec, size: int) -> None:
-        features, shown = codec.features, codec.features + codec.mask_size
-        actions = 2 * shown if len(codec.branches) == 1 else slice(2 * shown, -len(SCALARS))
+        self.size, self.reward_scale = size, 1.0
+        features, shown, width = codec.features, codec.features + codec.mask_size, row_width(codec)
+        scalars = width - len(SCALARS)
+        actions = 2 * shown if len(codec.branches) == 1 else slice(2 * shown, scalars)
         places: dict[str, tuple[int | slice, type]] = {
-            Columns.OBS: (slice(features), np.float32),
+            Columns.OBS: (slice(0, features), np.float32),
             Columns.NEXT_OBS: (slice(shown, shown + features), np.float32),
             Columns.ACTIONS: (actions, np.int64 if codec.branches else np.float32),
-            **{name: (index - len(SCALARS), np.float32) for index, name in enumerate(SCALARS)},
+            **{name: (scalars + index, np.float32) for index, name in enumerate(SCALARS)},
         }
         if codec.mask:
             places[MASK_KEY] = slice(features, shown), np.bool_
             places[NEXT_MASK_KEY] = slice(shown + features, 2 * shown), np.bool_
-        rows, self._weights = np.zeros((size, row_width(codec)), np.float32), np.zeros(size, np.float32)
+        rows, self._weights = np.zeros((size, width), np.float32), np.zeros(size, np.float32)
         arrays: dict[str, NDArray[Any]] = {name: rows[:, place].astype(kind) for name, (place, kind) in places.items()}
         self._columns = [(arrays[name], (slice(None), place)) for name, (place, _) in places.items()]
-        self._rewards = arrays[Columns.REWARDS]
         self._batch = {name: torch.from_numpy(array) for name, array in (arrays | {WEIGHTS: self._weights}).items()}
+        self.places = {name: (getattr(place, "start", place), width) for name, (place, _) in places.items()}
+        self.places[WEIGHTS] = None, width
 
-    def load(
-        self, rows: NDArray[np.float32], weights: NDArray[np.floating], reward_scale: float = 1.0
-    ) -> dict[str, Tensor]:
-        """The rows' columns, with their importance weights, and their rewards multiplied by `reward_scale`."""
+    def load(self, rows: NDArray[np.float32], weights: NDArray[np.floating]) -> dict[str, Tensor]:
+        """The rows' columns, with their importance weights."""
+        return self.scaled(self.unscaled(rows, weights))
+
+    def unscaled(self, rows: NDArray[np.float32], weights: NDArray[np.floating]) -> dict[str, Tensor]:
         self._weights[:] = weights
         for array, place in self._columns:
             array[:] = rows[place]
-        if reward_scale != 1:
-            self._rewards *= reward_scale
         return self._batch.copy()
+
+    def scaled(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Multiplies in place, and in Torch, so that a recording of the loss shows it."""
+        if self.reward_scale != 1:
+            batch[Columns.REWARDS].mul_(self.reward_scale)
+        return batch

@@ -11,6 +11,8 @@ from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from torch import Tensor, nn
 
 from jamlab.algorithms.deep.adam import Adam
+from jamlab.algorithms.deep.kernels.weights import is_plain, move_towards
+from jamlab.algorithms.deep.loss_pass import Differentiated
 from jamlab.algorithms.deep.migration import name_optimizer_states
 from jamlab.errors import InputError
 
@@ -23,16 +25,20 @@ class ReplayLearner(TorchLearner):
         networks: The RLModule.
         updates: How many updates have been made.
         td_errors: Those of the last batch, (batch) or (critics, batch). They become its priorities.
+        compiled: Set it to False to have Python run the loss at every update, as a debugger needs.
     """
 
+    compiled = True
     _needed_outputs: ClassVar[tuple[str, ...]]  # of the module's `forward_train`
 
     def build(self) -> None:
         if not self._is_built:
             self.settings, self.updates = self.config.settings, 0
             self.td_errors: Tensor | None = None
-            self._curves: dict[str, list[float]] = defaultdict(list)
+            self._recorded: dict[tuple[str, ...], list[float]] = defaultdict(list)  # by the names that take turns
             self._huber_threshold = self.settings.huber_threshold or torch.finfo(torch.float32).max
+            replaced = type(self).postprocess_gradients_for_module is not TorchLearner.postprocess_gradients_for_module
+            self._postprocessing = replaced or self.config.grad_clip is not None or self.config.log_gradients
             super().build()
 
     def configure_optimizers(self) -> None:
@@ -42,9 +48,13 @@ class ReplayLearner(TorchLearner):
             raise InputError(f"module: {type(self.networks).__name__} should implement RLlib's TargetNetworkAPI")
         self.networks.make_target_networks()
         self._target_pairs = [
-            pair
-            for network, target in self.networks.get_target_network_pairs()
-            for pair in zip(network.state_dict().values(), target.state_dict().values(), strict=True)
+            (
+                source,
+                target,
+                is_plain(source) and is_plain(target) and (target.data_ptr(), source.data_ptr(), target.numel()),
+            )
+            for network, follower in self.networks.get_target_network_pairs()
+            for source, target in zip(network.state_dict().values(), follower.state_dict().values(), strict=True)
         ]
         super().configure_optimizers()
         targets = {each for _, target in self.networks.get_target_network_pairs() for each in target.parameters()}
@@ -88,12 +98,16 @@ class ReplayLearner(TorchLearner):
 
     def record(self, **values: Tensor | float) -> None:
         """Add numbers to the learning curves, which show their means since the last point."""
-        for name, value in values.items():
-            self._curves[name].append(value.item() if isinstance(value, Tensor) else value)
+        numbers = [value.item() if isinstance(value, Tensor) else value for value in values.values()]
+        self._recorded[tuple(values)] += numbers
 
     def take_curves(self) -> dict[str, float]:
         """The means of what was recorded since the last call."""
-        curves, self._curves = self._curves, defaultdict(list)
+        curves: dict[str, list[float]] = defaultdict(list)
+        for names, values in self._recorded.items():
+            for place, name in enumerate(names):
+                curves[name] += values[place :: len(names)]
+        self._recorded.clear()
         return {name: sum(values) / len(values) for name, values in curves.items()}
 
     def update_from_batch(self, batch: dict[str, Tensor], timesteps: dict[str, int]) -> float:
@@ -108,8 +122,15 @@ class ReplayLearner(TorchLearner):
         """
         self.before_gradient_based_update(timesteps=timesteps)
         losses = self.losses_of(batch)
-        self.take_step(self.compute_gradients(losses), timesteps)
+        self._take_step(self.compute_gradients(losses), timesteps)
         return losses[DEFAULT_MODULE_ID].item()
+
+    def update_from(self, found: Differentiated, timesteps: dict[str, int]) -> float:
+        """The same for a batch whose loss has been worked out elsewhere."""
+        self.td_errors = found.td_errors
+        self._recorded[found.names] += found.values
+        self._take_step(found.gradients, timesteps)
+        return found.loss
 
     def losses_of(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """The module's forward pass, and `compute_losses`."""
@@ -121,8 +142,7 @@ class ReplayLearner(TorchLearner):
             raise InputError(f"module: forward_train of {type(self.networks).__name__} gives no {', '.join(missing)}")
         return self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: batch})
 
-    def take_step(self, gradients: dict[Tensor, Tensor], timesteps: dict[str, int]) -> None:
-        """The rest of an update, once its gradients are known."""
+    def _take_step(self, gradients: dict[Tensor, Tensor], timesteps: dict[str, int]) -> None:
         self.apply_gradients(self.postprocess_gradients(gradients))
         self.after_gradient_based_update(timesteps=timesteps)
 
@@ -132,6 +152,8 @@ class ReplayLearner(TorchLearner):
         return {each: gradient for each, gradient in zip(parameters, gradients, strict=True) if gradient is not None}
 
     def postprocess_gradients(self, gradients_dict: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        if not self._postprocessing:  # RLlib takes a tenth of a small update to find that out
+            return gradients_dict
         return self.postprocess_gradients_for_module(
             module_id=DEFAULT_MODULE_ID, config=self.config, module_gradients_dict=gradients_dict
         )
@@ -155,8 +177,10 @@ class ReplayLearner(TorchLearner):
 
     def move_targets(self, share: float) -> None:
         """Move each target network this share of the way to the network that it follows."""
-        for source, target in self._target_pairs:
-            if share < 1 and target.is_floating_point():
+        for source, target, compiled in self._target_pairs:
+            if share < 1 and compiled:
+                move_towards(*compiled, share)
+            elif share < 1 and target.is_floating_point():
                 target.lerp_(source, share)
             else:
                 target.copy_(source)

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jamlab.algorithms.deep.loss_pass import Differentiated, only_the_loss_is_new
 from jamlab.algorithms.deep.modules import Batch
 from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm
-from jamlab.algorithms.deep.stacking import Differentiated, StackedLearners, can_stack
+from jamlab.algorithms.deep.stacking import StackedLearners
 from jamlab.algorithms.threads import small_network_mode
 from jamlab.envs.global_random import GENERATORS, global_random_state, set_global_random_state
 
@@ -66,7 +67,7 @@ class Lockstep:
 
 class _Member:
     def __init__(self, algorithm: OffPolicyAlgorithm, env_steps: int) -> None:
-        self.algorithm, self._batches = algorithm, algorithm.batches_until(env_steps)
+        self.algorithm, self._samples = algorithm, algorithm.samples_until(env_steps)
         self.batch: Batch = {}  # of the update that it waits for
         self.error: BaseException | None = None
 
@@ -76,14 +77,16 @@ class _Member:
         set_global_random_state({name: algorithm.global_random[name] for name in generators})
         try:
             if found:
-                learner.td_errors = found.td_errors
-                learner.record(**found.recorded)
-                learner.take_step(found.gradients, algorithm.timesteps())
-                algorithm.after_update(found.loss)
+                algorithm.after_update(learner.update_from(found, algorithm.timesteps()))
             elif self.batch:
                 algorithm.after_update(learner.update_from_batch(self.batch, algorithm.timesteps()))
-            batch = next(self._batches, None)
-            self.batch = batch | learner.networks.draws_for(batch) if batch else {}
+            self.batch = {}
+            for sample in self._samples:
+                if algorithm.compiled_loss.obstacle:
+                    batch = algorithm.columns.load(*sample)
+                    self.batch = batch | learner.networks.draws_for(batch)
+                    break
+                algorithm.update(*sample)  # a compiled loss has no overhead to share, and is quicker in a warm cache
         except (Exception, SystemExit) as error:
             self.batch, self.error = {}, error
         algorithm.global_random = algorithm.global_random | global_random_state(generators)
@@ -92,4 +95,4 @@ class _Member:
 def _is_plain(algorithm: Any) -> bool:
     """A user's subclass of the algorithm may do anything between the updates."""
     shipped = isinstance(algorithm, OffPolicyAlgorithm) and type(algorithm).__module__.startswith("jamlab.")
-    return shipped and not algorithm.config.num_env_runners and can_stack(algorithm.learner)
+    return shipped and not algorithm.config.num_env_runners and only_the_loss_is_new(algorithm.learner)

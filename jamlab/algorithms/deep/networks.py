@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from jamlab.algorithms.deep import dense_kernels
+from jamlab.algorithms.deep.kernels import batches
+from jamlab.algorithms.deep.kernels.dense import NORM_EPSILON
+
+# Torch does not see the compiled passes, so they are reported to the `Recorder` that is here.
+LISTENER: ContextVar[Any] = ContextVar("listener", default=None)
 
 
 def side_by_side(networks: Sequence[nn.Module]) -> nn.Module:
@@ -81,7 +87,7 @@ class DenseStack(nn.Module):
         values = inputs.expand(len(self.weights), -1, -1)
         for depth, layer in enumerate(self.layers(self.weights)):
             if depth and self.layer_norm:
-                values = nn.functional.layer_norm(values, values.shape[-1:], eps=dense_kernels.NORM_EPSILON)
+                values = nn.functional.layer_norm(values, values.shape[-1:], eps=NORM_EPSILON)
             if depth:
                 values = getattr(nn.functional, self.activation)(values)
             values = torch.baddbmm(layer[:, None, :, -1], values, layer[..., :-1].mT)
@@ -110,12 +116,16 @@ def _compiled(weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
 
 
 def _forward(weights: Tensor, inputs: Tensor, stack: DenseStack, keep: bool) -> tuple[Tensor, tuple[Any, ...]]:
-    """The outputs, and the first arguments of `dense_kernels.backward`."""
-    array, rows = _array(weights), _array(inputs)
-    networks, batches = array.reshape(-1, array.shape[-1]), rows.reshape(-1, *rows.shape[-2:])
-    outputs, *records = dense_kernels.forward(networks, stack.sizes, batches, stack.layer_norm, keep)
-    outputs = outputs.reshape(array.shape[:-1] + outputs.shape[1:])[..., stack.part, :, :]
-    return torch.from_numpy(outputs), (networks, stack.sizes, *records)
+    """The outputs; and the listener's number for this pass, with the first arguments of `batches.backward`."""
+    with listener.paused() if (listener := LISTENER.get()) else nullcontext():
+        array, rows = _array(weights), _array(inputs)
+        network = array.reshape(-1, array.shape[-1]), stack.sizes, stack.layer_norm
+        values, records = batches.forward(*network, rows.reshape(-1, *rows.shape[-2:]), keep)
+        outputs = torch.from_numpy(values.reshape(array.shape[:-1] + values.shape[1:])[..., stack.part, :, :])
+        step = listener and listener.network(
+            "forward", (outputs,), weights, inputs, stack.sizes.tolist(), stack.layer_norm, keep
+        )
+    return outputs, (step, *network, records)
 
 
 class _OverSeeds(torch.autograd.Function):
@@ -154,13 +164,17 @@ class _CompiledStack(torch.autograd.Function):
             outputs = context.stack.forward_in_torch(context.saved_tensors[1])
             found = iter(torch.autograd.grad(outputs, sources, output_gradients, create_graph=True))
             return *(next(found) if needed else None for needed in wanted), None
-        stacked = _array(output_gradients).reshape(-1, *output_gradients.shape[-2:])
-        seeds = context.shapes[1][:-2].numel()
-        gradients = dense_kernels.backward(*context.arguments, stacked, wanted[0], seeds * wanted[1])
-        return *(
-            torch.from_numpy(each.reshape(shape)) if needed else None
-            for each, shape, needed in zip(gradients, context.shapes, wanted, strict=True)
-        ), None
+        step, *arguments = context.arguments
+        with listener.paused() if (listener := LISTENER.get()) else nullcontext():
+            stacked = _array(output_gradients).reshape(-1, *output_gradients.shape[-2:])
+            arrays = batches.backward(*arguments, stacked, wanted[0], context.shapes[1][:-2].numel() * wanted[1])
+            gradients = tuple(
+                torch.from_numpy(each.reshape(shape)) if needed else None
+                for each, shape, needed in zip(arrays, context.shapes, wanted, strict=True)
+            )
+            if listener:
+                listener.network("backward", gradients, step, output_gradients)
+        return *gradients, None
 
 
 def _array(tensor: Tensor) -> NDArray[np.float32]:

@@ -14,8 +14,8 @@ from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFET
 from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.deep.acting import policy_of
 from jamlab.algorithms.deep.columns import BatchColumns, greatest_reward
+from jamlab.algorithms.deep.compiling.loss import CompiledLoss
 from jamlab.algorithms.deep.migration import widen_rows
-from jamlab.algorithms.deep.modules import Batch
 from jamlab.algorithms.deep.replay import ADPERBuffer
 from jamlab.algorithms.deep.transitions import TransitionRunner
 from jamlab.algorithms.spaces.encoded_env import trained_codec
@@ -30,7 +30,9 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         super().setup(config)
         self.columns = BatchColumns(self.env_runner.codec, self.settings.batch_size)
         self._updates_per_step = self.settings.updates_per_step_for(self.module.action_space)
-        self.reward_scale = 1.0  # set at the first update
+        self.compiled_loss = CompiledLoss(self.learner, self.columns)
+        self._prioritized = bool(self.settings.priority_exponent.extremes()[1])
+        self._needs_priorities = self._prioritized or type(self.local_replay_buffer) is not ADPERBuffer
         self._unreported = False  # whether there are updates that no curve has shown yet
         self._on_cpu = all(parameter.is_cpu for parameter in self.module.parameters())
         if self._on_cpu:
@@ -45,8 +47,8 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         return self.settings.explore_probability.at(self.updates)
 
     def learn(self, steps: int) -> dict[str, float]:
-        for batch in self.batches_until(self.env_steps + steps):
-            self.after_update(self.learner.update_from_batch(batch, self.timesteps()))
+        for sample in self.samples_until(self.env_steps + steps):
+            self.update(*sample)
         if not self._unreported:
             return {}
         self._unreported, settings, buffer = False, self.settings, self.local_replay_buffer
@@ -58,19 +60,26 @@ class OffPolicyAlgorithm(BenchAlgorithm):
             "importance_exponent": settings.importance_exponent.at(self.updates - 1),
         }
 
-    def batches_until(self, end: int) -> Iterator[Batch]:
-        """Act up to step `end`, and give a batch for each update that is due. `after_update` must follow each."""
+    def samples_until(self, end: int) -> Iterator[tuple[NDArray[np.float32], NDArray[np.float64]]]:
+        """Act up to step `end`, and give rows and weights for each update that is due. The update must follow."""
         settings, buffer = self.settings, self.local_replay_buffer
         while self.env_steps < end:
             buffer.add_rows(self._collect(end))
             # The small addition keeps 30 × 0.1 from rounding down to 2.
             due = int((self.env_steps - settings.warmup) * self._updates_per_step + 1e-9)
-            while self.updates < due and len(buffer):
+            while self.updates < due and buffer.added:
                 buffer.priority_exponent = settings.priority_exponent.at(self.updates)
                 if not self.updates:
-                    self.reward_scale = settings.reward_scale_for(greatest_reward(buffer.rows[: len(buffer)]))
-                rows, weights = buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
-                yield self.columns.load(rows, weights, self.reward_scale)
+                    self.columns.reward_scale = settings.reward_scale_for(greatest_reward(buffer.rows[: len(buffer)]))
+                yield buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
+
+    def update(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> None:
+        """One update, from a sample."""
+        if self.compiled_loss.obstacle:
+            self.after_update(self.learner.update_from_batch(self.columns.load(rows, weights), self.timesteps()))
+        else:
+            found = self.compiled_loss.differentiate(rows, weights)
+            self.after_update(self.learner.update_from(found, self.timesteps()))
 
     def timesteps(self) -> dict[str, int]:
         """The counts that RLlib's schedules follow."""
@@ -80,11 +89,11 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         """Count the learner's update, and give its batch new priorities."""
         if not math.isfinite(loss):
             raise RunError(f"diverged: a loss is not finite at update {self.updates + 1}")
-        if (td_errors := self.learner.td_errors) is not None:
+        if self._needs_priorities and (td_errors := self.learner.td_errors) is not None:
             sizes = np.abs(td_errors.numpy(force=True))
             sizes = sizes if sizes.ndim == 1 else functools.reduce(np.add, sizes) / len(sizes)
             self.local_replay_buffer.update_priorities(sizes)
-        elif self.settings.priority_exponent.extremes()[1]:
+        elif self._prioritized:
             raise RunError("prioritized replay needs TD errors: call `td_loss` in the loss, or set `self.td_errors`")
         self.updates += 1
         self._unreported = True
@@ -119,10 +128,12 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         return policy_of(copy.deepcopy(self.module).cpu(), codec, self.config.stochastic).trained_by(self.config)
 
     def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"buffer": self.local_replay_buffer.get_state(), "reward_scale": self.reward_scale}
+        own = {"buffer": self.local_replay_buffer.get_state(), "reward_scale": self.columns.reward_scale}
+        return super().snapshot() | own
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         super().restore_snapshot(snapshot)
         buffer = widen_rows(snapshot["buffer"], self.settings.gamma) if snapshot["format"] == 1 else snapshot["buffer"]
         self.local_replay_buffer.set_state(buffer)
-        self.learner.updates, self.reward_scale = self.updates, snapshot.get("reward_scale", 1.0)
+        self.learner.updates, self.columns.reward_scale = self.updates, snapshot.get("reward_scale", 1.0)
+        self.compiled_loss.forget()

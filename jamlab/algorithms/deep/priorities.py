@@ -27,15 +27,19 @@ class Priorities:
         self.starts = np.zeros(_GROUPS + 1, np.int64)  # where each group begins; the last is the size
 
     def __len__(self) -> int:
-        return int(self.starts[-1])
+        return self.starts.item(-1)
 
     def set(self, slots: NDArray[np.int64], priorities: NDArray[np.floating]) -> float:
         """Change slots, or use the next free ones in order. Returns the greatest priority set."""
         return _set(self.values, self.members, self.places, self.starts, slots, priorities)
 
+    def fill(self, first: int, count: int, priority: float) -> None:
+        """Give one priority to a run of slots, which goes on from 0 past the last."""
+        _fill(self.values, self.members, self.places, self.starts, first, count, priority)
+
     def draw(self, count: int, exponent: float, rng: np.random.Generator) -> NDArray[np.int64]:
         if exponent == 0:
-            return (rng.random(count) * len(self)).astype(np.int64)
+            return _draw_evenly(rng.random(count), self.starts.item(-1))
         slots, filled = np.empty(count, np.int64), 0
         while filled < count:
             uniforms = rng.random((int((count - filled) * 1.5**exponent) + 16, 2))
@@ -45,7 +49,7 @@ class Priorities:
 
 @numba.njit(cache=True)
 def _group(priority: float) -> int:
-    return math.frexp(priority)[1] - 1 - _LOWEST_POWER
+    return int(np.float64(priority).view(np.int64) >> 52) - 1023 - _LOWEST_POWER  # from the bits of its exponent
 
 
 @numba.njit(cache=True)
@@ -83,6 +87,27 @@ def _set(
         values[slot], members[place], places[slot] = priority, slot, place
         greatest = max(greatest, priority)
     return greatest
+
+
+@numba.njit(cache=True)
+def _fill(
+    values: NDArray[np.float64],
+    members: NDArray[np.int32],
+    places: NDArray[np.int32],
+    starts: NDArray[np.int64],
+    first: int,
+    count: int,
+    priority: float,
+) -> None:
+    slots, priorities = np.empty(count, np.int64), np.empty(count, np.float32)
+    for index in range(count):
+        slots[index], priorities[index] = (first + index) % len(values), priority
+    _set(values, members, places, starts, slots, priorities)
+
+
+@numba.njit(cache=True)
+def _draw_evenly(uniforms: NDArray[np.float64], size: int) -> NDArray[np.int64]:
+    return (uniforms * size).astype(np.int64)
 
 
 @numba.njit(cache=True)

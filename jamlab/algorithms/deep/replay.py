@@ -1,5 +1,6 @@
 """Alpha-decay prioritized replay: equations 17 and 18 of the SAC-ADPER paper."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from jamlab.errors import InputError
 
 PRIORITY_FLOOR = 1e-6  # the paper's ε
 _COUNTS = ("added", "greatest_priority", "fixed_exponent", "priority_updates", "sampled_timesteps")
+_ones = functools.cache(np.ones)  # a copy takes a quarter of the time
 
 
 class _AnswersToParentsName(type(PrioritizedEpisodeReplayBuffer)):  # type: ignore[misc]
@@ -77,7 +79,7 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
     def update_priorities(self, priorities: NDArray[np.floating], module_id: Any = None) -> None:
         """Give the last sample its TD errors."""
         priorities = np.asarray(self.priority(np.abs(priorities, dtype=np.float32)), np.float32)
-        if priorities.shape != self.last_slots.shape or not priorities.min() >= 0:
+        if priorities.shape != self.last_slots.shape or not np.minimum.reduce(priorities) >= 0:
             raise ValueError(f"expected {len(self.last_slots)} priorities, none of them NaN or negative")
         self.greatest_priority = max(self.greatest_priority, self.priorities.set(self.last_slots, priorities))
         self.priority_updates += 1
@@ -86,8 +88,11 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
         """Store transitions as rows of numbers. They replace the oldest, and get the greatest priority so far."""
         if not self.added:
             self.rows = np.zeros((self.capacity, rows.shape[1]), np.float32)
-        if len(rows):
-            self.rows[self._claim(len(rows), self.greatest_priority)] = rows  # of repeated slots, the last counts
+        first = self._claim(len(rows), self.greatest_priority)
+        if first + len(rows) <= self.capacity:
+            self.rows[first : first + len(rows)] = rows
+        else:  # of repeated slots, the last counts
+            self.rows[np.arange(first, first + len(rows)) % self.capacity] = rows
 
     def sample_rows(self, count: int, importance_exponent: float) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         """Rows and their importance weights, scaled so that the batch's greatest is 1.
@@ -103,9 +108,8 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
         """Store the steps of episodes or their chunks, with the priority `weight`, or else the greatest so far."""
         for chunk in filter(len, force_list(episodes)):
             new, steps, stored = chunk.id_ not in self.store.episodes, len(self), self.get_num_episodes()
-            self.store.add(
-                chunk, self._claim(len(chunk), self.greatest_priority if weight is None else weight).tolist()
-            )
+            first = self._claim(len(chunk), self.greatest_priority if weight is None else weight)
+            self.store.add(chunk, [slot % self.capacity for slot in range(first, first + len(chunk))])
             self._count(metrics.NUM_EPISODES_ADDED, int(new))
             self._count(metrics.NUM_EPISODES_EVICTED, stored + new - self.get_num_episodes())
             self._count(metrics.NUM_ENV_STEPS_ADDED, len(chunk))
@@ -144,11 +148,11 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
         self._level("priority_exponent", self.priority_exponent)
         return [each.to_numpy() for each in sample] if to_numpy else sample
 
-    def _claim(self, count: int, priority: float) -> NDArray[np.int64]:
-        slots = np.arange(self.added, self.added + count) % self.capacity
-        self.priorities.set(slots, np.full(count, priority, np.float32))
+    def _claim(self, count: int, priority: float) -> int:
+        """The first of the next slots of the ring."""
+        self.priorities.fill(first := self.added % self.capacity, count, priority)
         self.added += count
-        return slots
+        return first
 
     def _draw(self, count: int, importance_exponent: float) -> NDArray[np.float64]:
         if not self.added:
@@ -157,7 +161,7 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
         self.last_slots = self.priorities.draw(count, exponent, self.rng)
         self.sampled_timesteps += count
         if not exponent * importance_exponent:
-            return np.ones(count)
+            return _ones(count).copy()
         priorities = self.priorities.values.take(self.last_slots)
         return (priorities.min() / priorities) ** (exponent * importance_exponent)
 

@@ -59,7 +59,7 @@ class SACLearner(ReplayLearner):
         self.record(actor_loss=actor_loss, entropy=entropy, entropy_temperature=temperature)
         return critic_loss + actor_loss + temperature_loss
 
-    def target_entropy(self, batch: Batch) -> Tensor:
+    def target_entropy(self, batch: Batch) -> Tensor | float:
         """The setting. Where a mask forbids actions, it shrinks with the greatest entropy that is left."""
         if MASK_KEY not in batch or self._target_entropy <= 0:
             return self._target_entropy
@@ -73,8 +73,9 @@ class SACLearner(ReplayLearner):
             raise InputError(f"module: {type(networks).__name__} should keep its networks in `actor` and `critics`")
         start = torch.tensor(math.log(settings.entropy_temperature), device=self._device)
         self.log_temperature = networks.log_temperature = nn.Parameter(start)  # saved with the module
+        self._readout = start.numpy() if start.is_cpu else None  # Torch is slow to read a number, and a GPU waits
         self._log_ceiling = math.log(max(settings.max_temperature or math.inf, settings.entropy_temperature))
-        self._target_entropy = start.new_tensor(settings.target_entropy_for(networks.action_space))
+        self._target_entropy = settings.target_entropy_for(networks.action_space)
         self.train_with_adam("critics", networks.critics.parameters(), settings.critic_learning_rate)
         self.train_with_adam("actor", networks.actor.parameters(), settings.actor_learning_rate)
         self.train_with_adam("temperature", [self.log_temperature], settings.temperature_learning_rate)
@@ -84,8 +85,8 @@ class SACLearner(ReplayLearner):
 
     def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
-        if self.log_temperature.item() > self._log_ceiling:
-            self.log_temperature.detach().fill_(self._log_ceiling)
+        if self._readout is None or self._readout.item() > self._log_ceiling:
+            self.log_temperature.detach().clamp_(max=self._log_ceiling)
 
 
 class SAC(OffPolicyAlgorithm):

@@ -4,52 +4,23 @@ A small update spends most of its time on the overhead of Torch's operations, wh
 """
 
 import copy
-import inspect
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor, nn
 
 from jamlab.algorithms.deep.learner import ReplayLearner
-from jamlab.algorithms.deep.modules import Batch, DDQNModule, SACModule
+from jamlab.algorithms.deep.loss_pass import Differentiated, Recorded, agree, differentiate, evaluate, with_numbers
+from jamlab.algorithms.deep.modules import Batch
 from jamlab.algorithms.deep.networks import DenseStack
-
-# Methods that a subclass may replace. Any other could give one seed's learner a state that the next one's lacks.
-_PARTS_OF_THE_LOSS = {"compute_loss_for_module", "td_loss", "batch_mean", "target_entropy"}
-
-
-class Differentiated(NamedTuple):
-    """All that one seed's loss gives."""
-
-    loss: float
-    gradients: dict[Tensor, Tensor]
-    td_errors: Tensor | None
-    recorded: dict[str, float]
-
-
-def can_stack(learner: ReplayLearner) -> bool:
-    """Whether the networks are the shipped ones, and nothing of the learner but its loss is the user's."""
-    kinds = type(learner).__mro__
-    shipped = next(
-        kind
-        for kind in kinds
-        if kind.__module__.startswith("jamlab.") and "configure_optimizers_for_module" in vars(kind)
-    )
-    own = {
-        name
-        for kind in kinds[: kinds.index(shipped)]
-        for name, value in vars(kind).items()
-        if inspect.isroutine(value) or isinstance(value, property)
-    }
-    replaced = {name for name in own if hasattr(shipped, name)}
-    return type(learner.networks) in (SACModule, DDQNModule) and replaced <= _PARTS_OF_THE_LOSS
 
 
 class StackedLearners:
-    """Learners of one setting, each of which `can_stack`. They keep their own weights, optimizers and curves.
+    """Learners of one setting, with `only_the_loss_is_new`. They keep their own weights, optimizers and curves.
 
     A seed's result must not depend on its company. So at the updates 1, 2, 4, 8... each seed is differentiated alone
     too, and on a CPU a single bit of difference counts as failure, as does any loss that `vmap` cannot run.
@@ -91,13 +62,14 @@ class StackedLearners:
             if each is not None
         ]
         errors = [None] * len(batches) if td_errors is None else td_errors.unbind()
-        curves = {name: values.tolist() for name, values in recorded.items()}
+        names, curves = tuple(name for name, _ in recorded), [values.tolist() for _, values in recorded]
         return [
             Differentiated(
                 loss,
                 {parameters[seed]: each[seed] for parameters, each in gradients},
                 errors[seed],
-                {name: values[seed] for name, values in curves.items()},
+                names,
+                [values[seed] for values in curves],
             )
             for seed, loss in enumerate(losses.tolist())
         ]
@@ -119,64 +91,53 @@ class _Loss(nn.Module):
         }
         self._vmapped = torch.vmap(self._with_weights)
 
-    def of_each(self, weights: Batch, columns: Batch, updates: int) -> tuple[Tensor, Tensor | None, Batch]:
+    def of_each(self, weights: Batch, columns: Batch, updates: int) -> tuple[Tensor, Tensor | None, Recorded]:
         """The losses, TD errors and recorded values, for arguments with a leading axis of seeds."""
         self._stand_in.updates = updates
-        losses, td_errors, recorded = self._vmapped(weights, columns)
-        return losses, next(iter(td_errors), None), recorded
+        losses, td_errors, values = self._vmapped(weights, columns)
+        return losses, next(iter(td_errors), None), list(zip(self._recorded_names, values, strict=True))
 
     def _with_weights(self, weights: Batch, batch: Batch) -> Any:
         named = {f"networks.{name}": each for name, each in weights.items()}
         return torch.func.functional_call(self, named, (weights, batch), tie_weights=False)
 
-    def forward(self, weights: Batch, batch: Batch) -> tuple[Tensor, tuple[Tensor, ...], Batch]:
+    def forward(self, weights: Batch, batch: Batch) -> tuple[Tensor, tuple[Tensor, ...], list[Tensor]]:
         learner = self._stand_in
         for alias, name in self._aliases.items():
             setattr(learner, alias, weights[name])
-        loss, td_errors, recorded = _evaluate(learner, batch)
-        values = {name: _number(value) for name, value in recorded.items()}
+        with _leaving_no_state(learner):
+            loss, td_errors, recorded = evaluate(learner, batch)
+        self._recorded_names = [name for name, _ in recorded]
+        values = [
+            value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64) for _, value in recorded
+        ]
         return loss, () if td_errors is None else (td_errors,), values
 
 
 def _stand_in(learner: ReplayLearner, networks: Any) -> Any:
     """A learner with these networks, and no logger that its loss could write to."""
     other: Any = copy.copy(learner)
-    vars(other).update(networks=networks, _module={DEFAULT_MODULE_ID: networks}, metrics=None, record=None)
+    vars(other).update(networks=networks, _module={DEFAULT_MODULE_ID: networks}, metrics=None)
     return other
 
 
-def _evaluate(stand_in: Any, batch: Batch) -> tuple[Tensor, Tensor | None, dict[str, Any]]:
-    """The loss, its TD errors and what it recorded. It may leave nothing else behind, as the seeds would share that."""
-    recorded: list[dict[str, Any]] = []
-    stand_in.record = lambda **values: recorded.append(values)
-    before = [vars(stand_in).copy(), vars(stand_in.networks).copy(), stand_in.networks._buffers.copy()]
-    loss = stand_in.losses_of(batch)[DEFAULT_MODULE_ID]
-    td_errors, stand_in.td_errors = stand_in.td_errors, before[0]["td_errors"]
-    after = vars(stand_in), vars(stand_in.networks), stand_in.networks._buffers
-    values = {name: value for each in recorded for name, value in each.items()}
-    if len(values) < sum(map(len, recorded)) or not all(map(_holds_the_same, before, after)):
-        raise RuntimeError("the loss keeps a state")
-    return loss, td_errors, values
-
-
-def _holds_the_same(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first.values(), second.values()))
+@contextmanager
+def _leaving_no_state(stand_in: Any) -> Iterator[None]:
+    """The seeds would share whatever a loss left behind."""
+    spaces = vars(stand_in), vars(stand_in.networks), stand_in.networks._buffers
+    before = [space.copy() for space in spaces]
+    yield
+    stand_in.td_errors = before[0]["td_errors"]
+    for old, new in zip(before, spaces, strict=True):
+        if len(old) != len(new) or not all(map(operator.is_, old.values(), new.values())):
+            raise RuntimeError("the loss keeps a state")
 
 
 def _agrees(learner: ReplayLearner, batch: Batch, found: Differentiated) -> bool:
     try:
-        loss, td_errors, recorded = _evaluate(_stand_in(learner, learner.networks), batch)
-        gradients = learner.compute_gradients({DEFAULT_MODULE_ID: loss})
-        pairs = [(gradient, found.gradients[parameter]) for parameter, gradient in gradients.items()]
-        pairs += [(_number(value), _number(found.recorded[name])) for name, value in recorded.items()]
-        pairs += [] if td_errors is None else [(td_errors, found.td_errors)]  # type: ignore[list-item]
+        with _leaving_no_state(stand_in := _stand_in(learner, learner.networks)):
+            alone = differentiate(stand_in, batch)
     except Exception:
         return False
-    share = 0.0 if loss.is_cpu else 1e-3  # a GPU picks its kernels by the number of seeds, and each rounds its own way
-    return len(gradients) == len(found.gradients) and all(
-        torch.allclose(together.to(alone), alone, share, share / 100, equal_nan=True) for alone, together in pairs
-    )
-
-
-def _number(value: Tensor | float) -> Tensor:
-    return value.detach() if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+    # A GPU picks its kernels by the number of seeds, and each rounds its own way.
+    return agree(with_numbers(*alone), found, 0.0 if alone[0].is_cpu else 1e-3)

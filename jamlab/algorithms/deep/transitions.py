@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -12,8 +13,8 @@ from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.metrics import EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, EPISODE_RETURN_MEAN, EPISODE_RETURN_MIN
 
-from jamlab.algorithms.deep.acting import policy_of, random_action
-from jamlab.algorithms.deep.columns import SCALARS, row_width
+from jamlab.algorithms.deep.acting import chosen_action, policy_of, random_action
+from jamlab.algorithms.deep.columns import row_width
 from jamlab.algorithms.deep.episodes import EpisodeCallbacks
 from jamlab.algorithms.rllib_options import callbacks_in_use
 from jamlab.algorithms.runner import ArrayEnvRunner
@@ -93,7 +94,7 @@ class TransitionRunner(ArrayEnvRunner):
             self._step(explore_probability, rows)
         if self._listening:
             self.callbacks.end_sample()
-        return np.array(rows, np.float32).reshape(-1, self._width)
+        return rows[0][None] if len(rows) == 1 else np.array(rows, np.float32).reshape(-1, self._width)
 
     def sample(
         self, *, num_timesteps: int | None = None, num_episodes: int | None = None, **_: Any
@@ -131,31 +132,32 @@ class TransitionRunner(ArrayEnvRunner):
         episode = self.callbacks.start(index, observation, info) if self._listening else None
         return Ongoing(index, observation, episode=episode)
 
-    def _act(self, observation: NDArray[np.float32], explore_probability: float) -> NDArray[Any]:
-        codec, rng = self.codec, self.rng
-        allowed = observation[None, codec.features :] > 0 if codec.mask else None
+    def _act(self, observation: NDArray[np.float32], explore_probability: float) -> Sequence[Any]:
+        codec, rng, allowed = self.codec, self.rng, None
+        if codec.mask:
+            observation, allowed = observation[: codec.features], observation[None, codec.features :] > 0
         if explore_probability and rng.random() < explore_probability:
             return random_action(codec, allowed, rng)
-        inputs = observation[None, : codec.features]
-        return self._policy.choose(inputs, allowed, rng if self.config.explore else None)[0]
+        return chosen_action(self._policy, observation, allowed, rng if self.config.explore else None)
 
     def _step(self, explore_probability: float, rows: list[NDArray[np.float32]]) -> None:
         if self.ongoing is None:
             self.ongoing = deque(self._reset(index, self.draw_seed()) for index in range(self.env.num_envs))
         ongoing = self.ongoing.popleft()
         action = self._act(ongoing.observation, explore_probability)
-        shown = action[0] if len(self.codec.branches) == 1 else action
+        shown = action[0] if len(self.codec.branches) == 1 else np.array(action)
         observation, reward, terminated, truncated, _ = outcome = self.env.envs[ongoing.index].step(shown)
         if ongoing.episode is not None:
             self.callbacks.step(ongoing.episode, ongoing.index, shown, outcome)
-        ongoing.recent.append((ongoing.observation, action, self._clipped(float(reward))))
+        reward, recent = float(reward), ongoing.recent
+        recent.append((ongoing.observation, action, self._clipped(reward) if self.settings.clip_rewards else reward))
         ongoing.observation = observation
-        ongoing.total_reward += float(reward)
+        ongoing.total_reward += reward
         ongoing.length += 1
         # A truncated episode keeps its real last observation and bootstraps from it.
-        while len(ongoing.recent) >= (1 if terminated or truncated else self.settings.n_step):
-            rows.append(self._row(ongoing.recent, observation, terminated))
-            del ongoing.recent[0]
+        while len(recent) >= (1 if terminated or truncated else self.settings.n_step):
+            rows.append(self._row(recent, observation, terminated))
+            del recent[0]
         if terminated or truncated:
             self.record_episodes(1, ongoing.total_reward, ongoing.length)
             ongoing = self._reset(ongoing.index)
@@ -163,16 +165,16 @@ class TransitionRunner(ArrayEnvRunner):
 
     def _clipped(self, reward: float) -> float:
         limit = self.settings.clip_rewards
-        if limit is True:
-            return float(np.sign(reward))
-        return min(max(reward, -limit), limit) if limit else reward
+        return float(np.sign(reward)) if limit is True else min(max(reward, -limit), limit)
 
     def _row(self, steps: list[tuple[Any, Any, float]], last: Any, terminated: bool) -> NDArray[np.float32]:
-        gamma, (first, action, _) = self.settings.gamma, steps[0]
-        total = sum(reward * gamma**delay for delay, (_, _, reward) in enumerate(steps))
+        first, action, _ = steps[0]
+        total, discount, size = 0.0, 1.0, len(first)
+        for _, _, reward in steps:
+            total, discount = total + discount * reward, discount * self.settings.gamma
         row = np.empty(self._width, np.float32)
-        row[: len(first)], row[len(first) : 2 * len(first)], row[2 * len(first) : -len(SCALARS)] = first, last, action
-        row[-len(SCALARS) :] = total, terminated, len(steps), 0.0 if terminated else gamma ** len(steps)
+        row[:size], row[size : 2 * size] = first, last
+        row[2 * size :] = *action, total, terminated, len(steps), 0.0 if terminated else discount
         return row
 
     def restore(self, snapshot: dict[str, Any]) -> None:

@@ -52,6 +52,12 @@ class Codec:
         """The length of a mask, or 0 if there is none."""
         return sum(self.branches) if self.mask else 0
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a network's inputs are just the observation's numbers."""
+        bare = len(self.parts) == 1 and not self.parts[0]["path"] and self.parts[0].get("scale") == 1
+        return bare and not (self.mask or self.history or self.normalisation)
+
     def encode(self, observations: Any) -> NDArray[np.float32]:
         """Observations as rows of `observation_size` numbers."""
         columns = []

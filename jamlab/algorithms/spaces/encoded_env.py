@@ -97,6 +97,8 @@ class EncodedEnv(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[NDArray[np.float32], Any, bool, bool, dict[str, Any]]:
         decoded = self.codec.decode(action)[0] if self._first_action is None else int(action) + self._first_action
         observation, reward, terminated, truncated, info = self.env.step(decoded)
+        if self.codec.is_plain:
+            return np.array(observation, np.float32).reshape(self.codec.features), reward, terminated, truncated, info
         shown = self._show(observation, info, self.codec.remember(self._inputs, action))
         return shown, reward, terminated, truncated, info
 

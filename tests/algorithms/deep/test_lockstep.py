@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jamlab.algorithms import DDQNConfig, SACADPERConfig, SACLearner
+from jamlab.algorithms import DDQNConfig, DDQNLearner, SACADPERConfig, SACLearner
 from jamlab.algorithms.deep.lockstep import Lockstep
 from jamlab.algorithms.deep.stacking import StackedLearners
 from jamlab.experiments.run.stages import share_out
@@ -36,6 +36,14 @@ class Dice(gymnasium.Env):
         return shown, np.nan if self.broken else float(action.sum()), False, False, info
 
 
+class InTorch(SACLearner):
+    compiled = False
+
+
+class DDQNInTorch(DDQNLearner):
+    compiled = False
+
+
 class Anchored(SACLearner):
     def compute_loss_for_module(self, *, batch, fwd_out, **others):
         anchors = self.networks.choices.value_of(self.networks.forward_target(batch)["q"], batch["actions"])
@@ -43,18 +51,18 @@ class Anchored(SACLearner):
         return super().compute_loss_for_module(batch=batch, fwd_out=fwd_out, **others) + drift / (1 + self.updates)
 
 
-class LateBranch(SACLearner):
+class LateBranch(InTorch):
     def compute_loss_for_module(self, **arguments):
         loss = super().compute_loss_for_module(**arguments)
         return loss / 2 if self.updates > 10 and loss.item() > 0 else loss
 
 
-class Noisy(SACLearner):
+class Noisy(InTorch):
     def compute_loss_for_module(self, **arguments):
         return super().compute_loss_for_module(**arguments) * torch.rand(())
 
 
-class Remembering(SACLearner):
+class Remembering(InTorch):
     def compute_loss_for_module(self, **arguments):
         loss = super().compute_loss_for_module(**arguments)
         if self.updates == 10:
@@ -73,6 +81,9 @@ class ScaledFromOutside(SACLearner):
         return super().compute_loss_for_module(**arguments) * self.scale
 
 
+DDQN = DDQNConfig().environment("CartPole-v1").learners(learner_class=DDQNInTorch)
+
+
 def build(config, seeds):
     return [config.copy(copy_frozen=False).debugging(seed=seed).build_algo() for seed in seeds]
 
@@ -83,7 +94,7 @@ def outcome(algorithm, steps):
     return curves, priorities, [each.tolist() for each in algorithm.module.parameters()]
 
 
-def sac(env=RADAR, learner=SACLearner, **settings):
+def sac(env=RADAR, learner=InTorch, **settings):
     return SACADPERConfig().environment(env).training(**SMALL | settings).learners(learner_class=learner)
 
 
@@ -94,8 +105,9 @@ def sac(env=RADAR, learner=SACLearner, **settings):
         pytest.param(sac(grad_clip=0.1), 40, id="sac"),
         pytest.param(sac("Pendulum-v1"), 40, id="continuous"),
         pytest.param(sac(Dice), 40, id="masks and global generators"),
-        pytest.param(DDQNConfig().environment("CartPole-v1").training(**SMALL, target_interval=7), 40, id="ddqn"),
-        pytest.param(sac(learner=Anchored), 40, id="own loss"),
+        pytest.param(DDQN.training(**SMALL, target_interval=7), 40, id="ddqn"),
+        pytest.param(sac(learner=SACLearner), 0, id="compiled"),
+        pytest.param(sac(learner=Anchored), 39, id="own loss"),
         pytest.param(sac(learner=LateBranch), 11, id="item"),
         pytest.param(sac(learner=Noisy), 0, id="random loss"),
         pytest.param(sac(learner=Remembering), 10, id="loss with a state"),

@@ -1,6 +1,9 @@
 """The compiled networks and Adam against Torch's own."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -27,7 +30,7 @@ def in_plain_torch(stack, inputs):
 
 @given(
     sizes=st.lists(st.integers(1, 20), min_size=3, max_size=5),
-    batch=st.integers(1, 9),
+    batch=st.sampled_from([1, 2, 9, 16, 17, 64, 70, 130]),
     count=st.sampled_from([None, 1, 3]),
     layer_norm=st.booleans(),
     activation=st.sampled_from(["relu", "relu", "tanh"]),
@@ -42,6 +45,31 @@ def test_outputs_and_gradients_are_those_of_plain_layers(sizes, batch, count, la
     torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3 if layer_norm else 1e-5)
     with torch.no_grad():
         assert torch.equal(stack(inputs), results[0][0])
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_units_that_no_sample_activates_change_nothing(layer_norm):
+    torch.manual_seed(0)
+    stack, inputs = DenseStack([5, 300, 33, 7], layer_norm=layer_norm), torch.randn(200, 5, requires_grad=True)
+    for layer in stack.layers(stack.weights.detach())[:2]:
+        layer[:, ::3, -1] = -9
+    results = [
+        torch.autograd.grad(each[:, 2:].sin().sum(), [stack.weights, inputs])
+        for each in (stack(inputs), in_plain_torch(stack, inputs))
+    ]
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+def test_the_networks_are_right_with_narrow_registers_too(tmp_path):
+    variables = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
+    checks = f"""
+import runpy
+from jamlab.algorithms.deep.kernels.lanes import LANES
+assert LANES == 16
+check = runpy.run_path({__file__!r})["test_units_that_no_sample_activates_change_nothing"]
+check(False), check(True)
+"""
+    subprocess.run([sys.executable, "-c", checks], env=variables, check=True)
 
 
 def test_a_loss_may_hold_a_gradient():

@@ -1,0 +1,1 @@
+"""Compiled loops for small networks on a CPU. They know nothing of RLlib."""

@@ -1,0 +1,52 @@
+"""A ReLU network on one observation, for acting. `dense.forward` would work out `LANES` of them."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from jamlab.algorithms.deep.kernels.dense import NORM_EPSILON
+from jamlab.algorithms.deep.kernels.lanes import moved, pointer
+from jamlab.algorithms.deep.kernels.products import Units
+
+Floats = NDArray[np.float32]
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+def outputs_for(weights: Floats, sizes: Units, layer_norm: bool, values: Floats) -> Floats:
+    layer = pointer(weights.ctypes.data)
+    for depth in range(len(sizes) - 1):
+        width, outputs = sizes[depth], np.empty(sizes[depth + 1], np.float32)
+        for unit in range(len(outputs)):
+            total = layer[width]
+            for index in range(width):
+                total += layer[index] * values[index]
+            outputs[unit], layer = total, moved(layer, width + 1)
+        if depth < len(sizes) - 2:
+            _activate(outputs, layer_norm)
+        values = outputs
+    return values
+
+
+@numba.njit(cache=True)
+def best_output(
+    weights: Floats, sizes: Units, layer_norm: bool, values: Floats, noise: NDArray[np.float64] | None
+) -> int:
+    """The index of the highest output, once any noise is added."""
+    outputs, best, highest = outputs_for(weights, sizes, layer_norm, values), 0, -np.inf
+    for index in range(len(outputs)):
+        if (value := outputs[index] if noise is None else outputs[index] + noise[index]) > highest:
+            best, highest = index, value
+    return best
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+def _activate(values: Floats, layer_norm: bool) -> None:
+    mean, variance, scale = np.float32(0), np.float32(0), np.float32(1)
+    if layer_norm:
+        for unit in range(len(values)):
+            mean += values[unit] / np.float32(len(values))
+        for unit in range(len(values)):
+            variance += (values[unit] - mean) ** 2 / np.float32(len(values))
+        scale /= np.sqrt(variance + np.float32(NORM_EPSILON))
+    for unit in range(len(values)):
+        values[unit] = np.float32(0) if values[unit] < mean else (values[unit] - mean) * scale

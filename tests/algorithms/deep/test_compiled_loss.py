@@ -1,0 +1,250 @@
+"""A replayed loss against the same loss in Torch."""
+
+import math
+import random
+import time
+import types
+
+import gymnasium
+import numba
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from jamlab.algorithms import DDQNConfig, DDQNLearner, SACADPERConfig, SACLearner
+from jamlab.algorithms.deep.compiling import rules
+from jamlab.algorithms.deep.compiling.loss import CHECKED_RUNS, CompiledLoss
+from jamlab.algorithms.deep.kernels import functions
+from jamlab.algorithms.deep.loss_pass import differentiate, with_numbers
+
+pytestmark = pytest.mark.usefixtures("ray_session")
+SMALL = {"hidden": [16, 8], "batch_size": 21, "warmup": 30, "updates_per_step": 1}
+
+
+class Masked(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (2,))
+    action_space = gymnasium.spaces.MultiDiscrete([2, 3])
+
+    def __init__(self, config=None):
+        self.steps = 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        shown = self.np_random.random(2, np.float32)
+        return shown, {"action_mask": (np.ones(2, np.int8), np.array([1, shown[0] > 0.5, 1], np.int8))}
+
+    def step(self, action):
+        self.steps += 1
+        SHARED["weight"] = 1.0 + (self.steps > 70)
+        shown, info = self.reset()
+        return shown, 50.0 * action.sum(), False, False, info
+
+
+def train(config, learner, steps=90, **attributes):
+    learner = type(learner.__name__, (learner,), attributes)
+    algorithm = config.copy(copy_frozen=False).learners(learner_class=learner).debugging(seed=3).build_algo()
+    return algorithm, algorithm.train_until(steps)
+
+
+def sac(env="CartPole-v1", **others):
+    return SACADPERConfig().environment(env).training(**SMALL | others)
+
+
+def assert_like_torch(config, learner, obstacle=None, **attributes):
+    (ours, curves), (theirs, expected) = (train(config, learner, compiled=each, **attributes) for each in (True, False))
+    tolerance = {"rtol": 0, "atol": 0} if obstacle else {"rtol": 1e-3, "atol": 1e-4}
+    assert obstacle in ours.compiled_loss.obstacle if obstacle else ours.compiled_loss.obstacle is None
+    torch.testing.assert_close(ours.module.state_dict(), theirs.module.state_dict(), **tolerance)
+    torch.testing.assert_close(curves, expected, **tolerance)
+
+
+@pytest.mark.parametrize(
+    ("config", "learner"),
+    [
+        pytest.param(sac(critic_entropy=0.5, huber_threshold=0.3, layer_norm=False), SACLearner, id="sac"),
+        pytest.param(sac(batch_size=1), SACLearner, id="one sample"),
+        pytest.param(sac(batch_size=2, grad_clip=0.1), SACLearner, id="as many samples as critics and actions"),
+        pytest.param(sac("Pendulum-v1", batch_size=70), SACLearner, id="continuous"),
+        pytest.param(sac(Masked), SACLearner, id="masks, branches and scaled rewards"),
+        pytest.param(DDQNConfig().environment(Masked).training(**SMALL, target_interval=7), DDQNLearner, id="ddqn"),
+    ],
+)
+def test_the_shipped_losses_train_as_in_torch(config, learner):
+    assert_like_torch(config, learner)
+
+
+def _in_place(x, y):
+    z = x.clone()
+    z[:, 0] += y[:, 1]
+    return z.mul_(2).masked_fill_(y > 0, 1)
+
+
+def _first(index):
+    return index.argmax(-1, keepdim=True)
+
+
+# Each maps two tensors of (batch, 3) to another.
+TERMS = [
+    lambda x, y: (1 - x) / (2 + y.sigmoid()) - y.abs() ** 1.5 + 2 ** x.tanh() - 1 / (y**2 + 1),
+    lambda x, y: x.addcmul(x, y, value=0.3).addcdiv(y, x.exp(), value=2).lerp(y, 0.2).sub(x, alpha=3),
+    lambda x, y: (x**2 + 1).sqrt() + (y**4 + 1).rsqrt() + x.square().log1p() + (y.exp() + 1).log(),
+    lambda x, y: x.relu() + F.softplus(y, 2) + x.clamp(-0.1, 0.2) + y.clamp(min=0) + x.clamp_max(0.1) + x.clamp_min(0),
+    lambda x, y: torch.maximum(x, y) + torch.min(x, y) * (x * 9).floor() * (y * 9).ceil() * y.sign(),
+    lambda x, y: x.where((x > y) & ~(y >= 0.1) | (x <= -0.2), y) * (x != y) + (x * 9).long() + x.isnan() + x.bool(),
+    lambda x, y: x * (x < 0).logical_not().logical_or(y < 0).logical_and(y > -0.1) + ((x > 0) + (y > 0)),
+    lambda x, y: x.softmax(-1) * y.log_softmax(1) + x.logsumexp(-1, True) + y.softmax(0),
+    lambda x, y: (x - x.mean(0)) / (x.std() + 1) + y.var(1, keepdim=True) + y.sum() * 0.01 + x.mean(),
+    lambda x, y: (
+        x.amax(1, True) + y.amin(-1, True) + x.max(1, True).values + y.min(1, True).values + x.max() - y.min() + x
+    ),
+    lambda x, y: x.gather(1, _first(y)) + y.gather(1, x.argmin(1)[:, None].expand(-1, 3)) + x.amin(0),
+    lambda x, y: x * F.one_hot(y.argmax(1), 3) + torch.zeros_like(x).scatter_add(1, _first(y), x[:, :1]),
+    lambda x, y: torch.cat([x[:, 1:], y[:, :1]], 1) + torch.stack([x, y]).amin(0).flip(1) + x.roll(1, 1),
+    lambda x, y: x.T.reshape(-1).view(3, -1).T * torch.arange(3) + y[:, :1].repeat(1, 3) * torch.tensor([1.0, 2, 3]),
+    lambda x, y: F.huber_loss(x, y, delta=0.1) + F.smooth_l1_loss(x, y, reduction="none", beta=0.2) + F.mse_loss(x, y),
+    lambda x, y: x * torch.randn_like(y) + torch.rand(()) * y + torch.randn(3),
+    _in_place,
+]
+
+
+@pytest.fixture(scope="module")
+def trained():
+    """A learner whose batches have three actions, and whose loss is whatever `term` is."""
+
+    class Composed(DDQNLearner):
+        def compute_loss_for_module(self, *, module_id, config, batch, fwd_out):
+            x, y = fwd_out["qf_preds"], self.networks.q_network(batch["new_obs"] * 2)
+            for term in self.terms:
+                x, y = term(x, y).tanh(), x
+            self.record(spread=x.std(), terms=len(self.terms))
+            return self.td_loss(self.choices.value_of(x, batch["actions"]), batch["rewards"], batch["weights"])
+
+    return train(DDQNConfig().environment("Acrobot-v1").training(**SMALL | {"warmup": 200}), Composed, 200)[0]
+
+
+def assert_replayed_like_torch(algorithm, terms):
+    algorithm.learner.terms, buffer = terms, algorithm.local_replay_buffer
+    buffer.rng, loss = np.random.default_rng(0), CompiledLoss(algorithm.learner, algorithm.columns)
+    for _ in range(CHECKED_RUNS + 1):
+        rows, weights = buffer.sample_rows(21, 0)[0], buffer.rng.random(21)
+        torch.manual_seed(0)
+        found = loss.differentiate(rows, weights)
+    torch.manual_seed(0)
+    expected = with_numbers(*differentiate(algorithm.learner, algorithm.columns.load(rows, weights)))
+    assert loss.obstacle is None and found.names == expected.names
+    parts = [(each.loss, each.values, each.td_errors, [*each.gradients.values()]) for each in (found, expected)]
+    torch.testing.assert_close(*parts, rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.parametrize("term", TERMS, ids=range(len(TERMS)))
+def test_each_operation_gives_torchs_values_and_gradients(trained, term):
+    assert_replayed_like_torch(trained, [term])
+
+
+@settings(max_examples=15)
+@given(st.lists(st.sampled_from([TERMS[index] for index in (0, 1, 2, 7, 8, 12, 13, 14, 15)]), min_size=2, max_size=3))
+def test_so_does_any_chain_of_smooth_ones(trained, terms):
+    assert_replayed_like_torch(trained, terms)
+
+
+SHARED = {"weight": 1.0}
+
+
+def scaled_by(factor):
+    class Scaled(SACLearner):
+        def compute_loss_for_module(self, **arguments):
+            loss = super().compute_loss_for_module(**arguments)
+            return loss + factor(self, arguments["fwd_out"]["q_taken"]) * arguments["fwd_out"]["q_taken"].mean()
+
+    return Scaled
+
+
+def _count(self, values):
+    self.calls = getattr(self, "calls", 0) + 1
+    return self.calls
+
+
+def _collect(self, values):
+    vars(self).setdefault("seen", []).append(1)
+    return len(self.seen)
+
+
+def _by_the_clock(self, values):
+    from time import time
+
+    return time() > 0
+
+
+@torch.no_grad()
+def _average(self, values):
+    return self.networks.log_temperature.detach().mul_(0.99)
+
+
+@pytest.mark.parametrize(
+    ("factor", "obstacle"),
+    [
+        (lambda self, values: values.mean().item(), "takes a value out"),
+        (lambda self, values: 1 + (values.tolist()[0][0] > 0.5), "takes a value out"),
+        (lambda self, values: float(np.max(values.detach().numpy()) > 0.5), "takes a value out"),
+        (lambda self, values: 2 if values.mean() > 0.5 else 1, "takes a value out"),
+        (lambda self, values: self.updates > 40, "`updates`"),
+        (lambda self, values: random.choice([0, 0, 0, 0, 1]), "`random`"),
+        (lambda self, values: np.random.rand() < 0.1, "`random`"),  # noqa: NPY002
+        (lambda self, values: time.time() > 0, "may hold a state"),
+        (lambda self, values: (values - values.roll(1, 1)).square().mean(), "different samples"),
+        (lambda self, values: values.sort(1).values[0, 0], "`sort` has no translation"),
+        (lambda self, values: values.double().mean().float(), "another precision"),
+        (lambda self, values: self.networks.critics.weights.square().mean(), "weights"),
+        (_by_the_clock, "may hold a state"),
+        (_count, "keeps a state"),
+        (_collect, "`vars`"),
+        (_average, "outlasts the update"),
+    ],
+)
+def test_a_loss_that_cannot_be_replayed_runs_in_torch_once_an_update(factor, obstacle):
+    assert_like_torch(sac(), scaled_by(factor), obstacle)
+
+
+def test_a_value_that_the_environment_changes_counts_at_once():
+    assert_like_torch(sac(Masked), scaled_by(lambda self, values: SHARED["weight"] * math.pi))
+
+
+@pytest.mark.parametrize(
+    ("held", "read", "change"),
+    [
+        (1.0, lambda self, _: self.held, lambda learner: setattr(type(learner), "held", 5.0)),
+        (1.0, lambda self, _: self.held, lambda learner: setattr(learner, "held", 5.0)),
+        (None, lambda self, _: getattr(self, "other", 1), lambda learner: setattr(learner, "other", 5)),
+        ([{"a": 1}], lambda self, _: self.held[0]["a"], lambda learner: learner.held[0].update(a=5)),
+        (np.ones(1), lambda self, _: float(self.held[0]), lambda learner: learner.held.fill(5)),
+        (torch.ones(()), lambda self, _: self.held, lambda learner: learner.held.fill_(5)),
+        (torch.tensor(1), lambda self, _: self.held, lambda learner: learner.held.fill_(5)),
+        (types.SimpleNamespace(a=1), lambda self, _: self.held.a, lambda learner: setattr(learner.held, "a", 5)),
+    ],
+)
+def test_so_does_one_that_is_changed_between_updates(held, read, change):
+    algorithm, _ = train(sac(), scaled_by(read), held=held)
+    sample = algorithm.local_replay_buffer.sample_rows(21, 0)
+    before = algorithm.compiled_loss.differentiate(*sample).loss
+    change(algorithm.learner)
+    expected = differentiate(algorithm.learner, algorithm.columns.load(*sample))[0].item()
+    assert algorithm.compiled_loss.differentiate(*sample).loss == pytest.approx(expected, 1e-4)
+    assert expected != pytest.approx(before, 0.01) and algorithm.compiled_loss.obstacle is None
+
+
+def test_a_wrong_translation_is_never_used(monkeypatch):
+    monkeypatch.setitem(rules.RULES, "sigmoid", lambda x: x)
+    assert_like_torch(sac(), scaled_by(lambda self, values: values.mean().sigmoid() * 7), "differs")
+
+
+@pytest.mark.parametrize("name", ["exp", "log"])
+def test_exp_and_log_are_right_to_two_bits_over_all_floats(name):
+    values = np.random.default_rng(0).integers(2**32, size=200_000, dtype=np.uint32).view(np.float32)
+    values = np.append(values, np.float32([0, 1, np.inf, -np.inf, np.nan, -1e9, *np.linspace(-105, 90, 10_001)]))
+    with np.errstate(all="ignore"):
+        ours = numba.vectorize(["float32(float32)"])(getattr(functions, name).py_func)(values)
+        exact = getattr(np, name)(values.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(ours, exact, rtol=3 * 2**-23, atol=2e-45)
