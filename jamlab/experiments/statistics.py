@@ -1,5 +1,6 @@
 """Scores over seeds, after Agarwal and others (2021), "Deep RL at the edge of the statistical precipice"."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,13 +45,13 @@ def welch_test(
 
     `errors` and `seeds` have a row for each difference, with an entry for each of its two settings.
     """
-    from scipy import stats
+    from scipy import special
 
     variances = np.square(errors)
     freedom = variances.sum(axis=-1) ** 2 / (variances**2 / (np.asarray(seeds) - 1)).sum(axis=-1)
     error = np.sqrt(variances.sum(axis=-1))
-    p_values = 2 * family * stats.t.sf(np.abs(differences) / error, freedom)
-    return np.minimum(p_values, 1), error * stats.t.isf(0.025 / family, freedom)
+    p_values = 2 * family * special.stdtr(freedom, -np.abs(differences) / error)
+    return np.minimum(p_values, 1), -error * special.stdtrit(freedom, 0.025 / family)
 
 
 def probability_better(first: ArrayLike, second: ArrayLike) -> Any:
@@ -68,26 +69,19 @@ def interval(
     """The 95% percentile bootstrap interval of a statistic along the last axis, as (low, high).
 
     NaN for a single run, which says nothing about the spread. A statistic that is not `vectorized` gets one resample
-    at a time.
+    at a time. It is `scipy.stats.bootstrap`, whose import takes a tenth of a short sweep.
     """
-    from scipy import stats  # slow to import, and most commands need none of it
-
     arrays = [np.asarray(sample) for sample in samples]
     if min(array.shape[-1] for array in arrays) < 2:
         return np.full((2, *arrays[0].shape[:-1]), np.nan)
-    return np.array(
-        stats.bootstrap(
-            arrays,
-            lambda *resampled, axis=-1: statistic(*resampled),
-            n_resamples=resamples,
-            batch=max(1, 4_000_000 // (arrays[0].size * arrays[-1].shape[-1])),  # bounds memory with many seeds
-            vectorized=vectorized,
-            paired=paired,
-            axis=-1,
-            method="percentile",
-            rng=0,
-        ).confidence_interval
-    )
+    rng, values = np.random.default_rng(0), []
+    batch = max(1, 4_000_000 // (arrays[0].size * arrays[-1].shape[-1]))  # bounds memory with many seeds
+    for done in range(0, resamples, batch):
+        sizes = [array.shape[-1] for array in arrays[: 1 if paired else None]]
+        picks = [rng.integers(size, size=(min(batch, resamples - done), size)) for size in sizes]
+        drawn = [array[..., places] for array, places in zip(arrays, itertools.cycle(picks))]
+        values += [statistic(*drawn)] if vectorized else [[statistic(*each) for each in zip(*drawn, strict=True)]]
+    return np.quantile(np.concatenate(values, axis=-1), [0.025, 0.975], axis=-1)
 
 
 def steps_to_converge(steps: Sequence[int], returns: Sequence[float]) -> int | None:

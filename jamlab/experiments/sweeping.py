@@ -72,9 +72,9 @@ def _drive(
     publisher = Publisher(folder, experiment, single=False)
     with Monitor(publisher, len(specs), progress) as monitor:
         if experiment.search:
+            start_ray(address, importing="ray.tune")
             from jamlab.experiments.run.searching import run_search
 
-            start_ray(address)
             run_search(resolver, specs, folder, monitor)
         else:
             run_stage(resolver, specs, folder, monitor, "trials", address)

@@ -69,10 +69,10 @@ def _run(resolver: Resolver, specs: list[TrialSpec], home: SweepFolder, progress
     with Monitor(Publisher(home, experiment, single=True), 1, progress) as monitor:
         monitor.watch(folder)
         if folder.record()["status"] != FINISHED:
+            start_ray(importing="torch")
             from jamlab.experiments.run.local import run_here
             from jamlab.experiments.run.tuning import require_resources
 
-            start_ray()
             require_resources(remote_actors(specs[0]), experiment.gpus_per_trial)
             run_here(folder, resolver)
         warnings = monitor.deliver()

@@ -1,15 +1,31 @@
-"""Switching off a step of a library that has no option for it."""
+"""Changing a step of a library that has no option for it. A name that it lacks raises, before anything changes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+
+def disabled(owner: object, *names: str) -> AbstractContextManager[None]:
+    """Make these functions of `owner` do nothing for a while."""
+    return _replaced(owner, {name: lambda *_, **__: None for name in names})
+
+
+def preceded(owner: object, name: str, first: Callable[..., None]) -> AbstractContextManager[None]:
+    """For a while, call `first` before this function of `owner`, with the same arguments."""
+    original = getattr(owner, name)
+
+    def both(*arguments: Any) -> Any:
+        first(*arguments)
+        return original(*arguments)
+
+    return _replaced(owner, {name: both})
 
 
 @contextmanager
-def disabled(owner: object, *names: str) -> Iterator[None]:
-    """Make these functions of `owner` do nothing for a while. A name that it lacks raises, before anything changes."""
-    originals = {name: getattr(owner, name) for name in names}
-    for name in names:
-        setattr(owner, name, lambda *_, **__: None)
+def _replaced(owner: object, functions: dict[str, Any]) -> Iterator[None]:
+    originals = {name: getattr(owner, name) for name in functions}
+    for name, function in functions.items():
+        setattr(owner, name, function)
     try:
         yield
     finally:

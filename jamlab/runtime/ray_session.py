@@ -1,5 +1,6 @@
 """Start Ray on loopback, or join the cluster that the user named."""
 
+import importlib
 import logging
 import os
 import re
@@ -7,26 +8,28 @@ import secrets
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from jamlab.errors import InputError
 from jamlab.runtime import knocking
 from jamlab.runtime.enclosure import Enclosure
-from jamlab.runtime.patching import disabled
+from jamlab.runtime.patching import disabled, preceded
 
 # Checkpoints pass through the store in small pieces; by default Ray would map 30% of memory for it.
 OBJECT_STORE_BYTES = 512 * 2**20
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
-def start_ray(address: str | None = None, cpus: int | None = None) -> None:
+def start_ray(address: str | None = None, cpus: int | None = None, *, importing: str | None = None) -> None:
     """Make Ray ready; a no-op if it already is.
 
     Args:
         address: The cluster to join; by default `RAY_ADDRESS`. Without either, a private Ray is started that listens
             on loopback, needs a fresh token and contacts nothing.
         cpus: Caps the cores of a private Ray.
+        importing: A module to import while a private Ray's processes start.
     """
     import ray
     from ray._private import ray_constants
@@ -40,7 +43,7 @@ def start_ray(address: str | None = None, cpus: int | None = None) -> None:
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
         ray_constants.ENABLE_RAY_CLUSTER = False
-        _start_private(cpus)
+        _start_private(cpus, importing)
         return
     try:
         found = _answering(address)
@@ -85,8 +88,9 @@ def _forget_token() -> None:
     AuthenticationTokenLoader.instance().reset_cache()
 
 
-def _start_private(cpus: int | None) -> None:
+def _start_private(cpus: int | None, importing: str | None) -> None:
     import ray
+    from ray._private import services
     from ray._private.node import Node
 
     enclosure, token = Enclosure(), os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
@@ -101,6 +105,7 @@ def _start_private(cpus: int | None) -> None:
         disabled(Node, "start_api_server"),
         # One machine needs no autoscaler, and the workers' output stays in their logs.
         disabled(Node, "start_monitor", "start_log_monitor"),
+        preceded(services, "get_node", lambda address, node_id: _await_node(address, importing)),
     ):
         ray.init(
             address="local",
@@ -115,6 +120,17 @@ def _start_private(cpus: int | None) -> None:
             **_QUIET,
         )
     enclosure.close_with(ray._private.worker._global_node)
+
+
+def _await_node(address: str, importing: str | None) -> None:
+    """If its node is not up yet, Ray sleeps for a whole second before it asks again."""
+    from ray._raylet import GcsClient
+
+    if importing:
+        importlib.import_module(importing)
+    client, deadline = GcsClient(address=address), time.monotonic() + 5
+    while not client.get_all_node_info(timeout=5) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _usable_cores() -> int:

@@ -26,6 +26,17 @@ def test_intervals_cover_about_as_often_as_they_claim():
     assert 0.9 < np.mean((low < 0) & (high > 0)) < 0.98
 
 
+@pytest.mark.parametrize(("paired", "vectorized"), [(False, True), (True, True), (False, False)])
+def test_intervals_are_scipys(paired, vectorized):
+    def gap(first, second, axis=-1):
+        return np.median(first, axis) - np.mean(second, axis)
+
+    samples = np.random.default_rng(1).normal(size=(2, 300))
+    options = {"paired": paired, "vectorized": vectorized}
+    theirs = stats.bootstrap(samples, gap, n_resamples=200, batch=44, method="percentile", rng=0, **options)
+    np.testing.assert_allclose(interval(gap, *samples, resamples=200, **options), theirs.confidence_interval)
+
+
 def test_one_seed_has_no_interval():
     assert np.isnan(interval(iqm, [1.0])).all()
 

@@ -125,7 +125,8 @@ class OffPolicyAlgorithm(BenchAlgorithm):
 
     def export_policy(self) -> EncodedPolicy:
         codec = self.on_runners(lambda runner: trained_codec(runner.env))[0]
-        return policy_of(copy.deepcopy(self.module).cpu(), codec, self.config.stochastic).trained_by(self.config)
+        module = self.module if self._on_cpu else copy.deepcopy(self.module).cpu()
+        return copy.deepcopy(policy_of(module, codec, self.config.stochastic)).trained_by(self.config)
 
     def snapshot(self) -> dict[str, Any]:
         own = {"buffer": self.local_replay_buffer.get_state(), "reward_scale": self.columns.reward_scale}

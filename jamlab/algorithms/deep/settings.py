@@ -127,9 +127,11 @@ class ReplaySettings(NetworkSettings):
         if (size := self._buffer_bytes(codec)) > MAX_BUFFER_BYTES:
             raise InputError(f"buffer_size needs {size / 2**30:.0f} GiB; the limit is {MAX_BUFFER_BYTES // 2**30}")
 
-    def most_in_lockstep(self, observations: Space, actions: Space) -> int:
+    def most_in_lockstep(self, observations: Space, actions: Space, on_gpu: bool) -> int:
         codec = make_codec(observations, actions, self.history)
-        if self.env_runners or self.module or self._weights(codec) * self.batch_size > LOCKSTEP_PRODUCTS:
+        compiled = self.activation == "relu" and not self.learner  # a user's loss may turn out not to be
+        large = self._weights(codec) * self.batch_size > LOCKSTEP_PRODUCTS
+        if self.env_runners or self.module or (not on_gpu and (compiled or large)):
             return 1
         return max(1, min(LOCKSTEP_SEEDS, LOCKSTEP_BYTES // self._buffer_bytes(codec)))
 

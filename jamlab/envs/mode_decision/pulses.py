@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.mode_decision.scenario import Scenario
+from jamlab.stored_arrays import kept_on_disk
 
 
 class Pulses:
@@ -46,11 +47,19 @@ class Pulses:
 
     def quasi_random(self, count: int) -> NDArray[np.float32]:
         """A fixed, evenly spread set of `count` observations per state. `count` is a power of two."""
-        from scipy import stats
+        from scipy import special
 
         parameters = self.centres.shape[1]
-        points = stats.qmc.Sobol(2 * parameters, rng=0).random(count).clip(1e-12, 1 - 1e-12)
-        noise = stats.t(self._freedom) if self._freedom else stats.norm
+        points = _sobol_points(2 * parameters, count).clip(1e-12, 1 - 1e-12)
+        shares = points[:, :parameters]
+        noise = special.stdtrit(self._freedom, shares) if self._freedom else special.ndtri(shares)
         unit = (self.half_widths.mean(axis=0) / self.half_widths)[:, None] if self._common else 1.0
-        offsets = 2 * points[:, parameters:] - 1 + unit * self._noise_scale * noise.ppf(points[:, :parameters])
+        offsets = 2 * points[:, parameters:] - 1 + unit * self._noise_scale * noise
         return (self.centres[:, None] + self.half_widths[:, None] * offsets).astype(np.float32)
+
+
+@kept_on_disk("scipy")
+def _sobol_points(dimensions: int, count: int) -> NDArray[np.float64]:
+    from scipy.stats import qmc
+
+    return qmc.Sobol(dimensions, rng=0).random(count)

@@ -4,7 +4,6 @@ Each pair of states gets a separating plane and a Platt sigmoid; the pairs are t
 method of Wu, Lin and Weng (2004). Calibrating one state against the rest instead makes the threshold useless.
 """
 
-import functools
 import itertools
 
 import numba
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.mode_decision.pulses import Pulses
+from jamlab.stored_arrays import kept_on_disk
 
 TRAINING_PULSES_PER_STATE = 700  # the training share of the paper's 1,000
 DISCARDED = -1
@@ -23,7 +23,7 @@ def fit_recogniser(pulses: Pulses) -> NDArray[np.float64]:
     return _fit(pulses.briefed_centres.tobytes(), pulses.half_widths.tobytes(), len(pulses.centres))
 
 
-@functools.lru_cache(maxsize=32)
+@kept_on_disk("scikit-learn", "scipy")
 def _fit(centre_bytes: bytes, half_width_bytes: bytes, states: int) -> NDArray[np.float64]:
     from sklearn.svm import SVC
 

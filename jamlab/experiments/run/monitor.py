@@ -19,7 +19,7 @@ class Monitor:
     """Reads only the trials that it was told to watch, and drops each once it has ended."""
 
     def __init__(self, publisher: Publisher, total: int, progress: bool) -> None:
-        self._publisher, self.total = publisher, total
+        self.publisher, self.total = publisher, total
         self._watched: dict[Path, TrialFolder] = {}
         self._seen: dict[Path, tuple[str, int]] = {}
         self._shares: dict[Path, float] = {}
@@ -43,7 +43,7 @@ class Monitor:
         self._task = self._bar.add_task("starting", total=total)
 
     def __enter__(self) -> Self:
-        self._publisher.__enter__()
+        self.publisher.__enter__()
         self._bar.start()
         self._thread.start()
         return self
@@ -51,7 +51,7 @@ class Monitor:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._closing.set()
         self._thread.join()
-        self._publisher.__exit__(kind)
+        self.publisher.__exit__(kind)
         if not self._bar.disable:
             self._bar.stop()
 
@@ -62,7 +62,7 @@ class Monitor:
         """Submit all that is left, call `last`, and wait for MLflow. Returns a warning if it stayed away."""
         self._poll()
         last()
-        return self._publisher.deliver()
+        return self.publisher.deliver()
 
     def _loop(self) -> None:
         while not self._closing.wait(POLL_SECONDS):
@@ -74,7 +74,7 @@ class Monitor:
                 record = folder.record()
                 if self._seen.get(path) != (seen := (record["status"], record["env_steps"])):
                     self._seen[path], self._shares[path] = seen, record["env_steps"] / folder.spec().steps
-                    self._publisher.submit(folder)
+                    self.publisher.submit(folder)
                 if record["status"] in ENDED:
                     self._ended[path] = record["status"]
                     del self._watched[path], self._seen[path], self._shares[path]
@@ -82,7 +82,7 @@ class Monitor:
 
     def _show(self) -> None:
         failed = sum(status == FAILED for status in self._ended.values())
-        waiting = self._publisher.waiting
+        waiting = self.publisher.waiting
         extras = f", {failed} failed" * bool(failed) + f", waiting for {waiting}" * bool(waiting)
         done = len(self._ended) + sum(self._shares.values())
         text = f"{len(self._ended)}/{self.total} trials{extras}"

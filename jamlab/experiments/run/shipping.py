@@ -19,6 +19,7 @@ from jamlab.experiments.spec.code.bundle import Bundle, moved
 from jamlab.experiments.spec.code.loading import SnapshotFinder
 from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.runtime.collector import collect_rarely
 from jamlab.runtime.ray_session import scratch_folder
 
 _KEY_VARIABLE, _NAMESPACE = "JAMLAB_BUNDLE", "jamlab"
@@ -53,6 +54,7 @@ def prepare_host(key: str) -> str | None:
 
 def arrive() -> None:
     global _copy
+    collect_rarely()
     bundle, root = _settle(os.environ[_KEY_VARIABLE])
     _copy = (bundle, root) if root else None
     os.chdir(moved(bundle.working_folder, root))

@@ -34,7 +34,7 @@ def run_stage(
         else:
             missing.append((spec, folder))
     if missing:
-        start_ray(address)
+        start_ray(address, importing="ray.tune")
         from jamlab.experiments.run.tuning import TuneRunner
 
         runner = TuneRunner(resolver, sweep.path, monitor, specs)

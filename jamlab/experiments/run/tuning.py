@@ -12,6 +12,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.air._internal import usage
 
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import remote_actors
@@ -25,6 +26,7 @@ from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.runtime.capacity import Need, Vigil
 from jamlab.runtime.hosts import HostCheck
+from jamlab.runtime.patching import disabled
 from jamlab.runtime.ray_session import environment, is_private, scratch_folder
 
 HOSTS_SECONDS = 5.0
@@ -61,6 +63,7 @@ class TuneRunner:
         with shipped(replace(bundle, spread=bool(self._need.actors)), contents) as key:
             hosts = HostCheck(packages_used(code.modules.values()) if on_cluster else (), partial(prepare_host, key))
             hosts.require()
+            self._monitor.publisher.import_ahead()
             self._tune(Dispatcher(source, list(rungs), self._resolver, self._monitor), hosts, rungs, scheduler)
 
     def _tune(self, dispatcher: Dispatcher, hosts: HostCheck, rungs: Sequence[float], scheduler: Any) -> None:
@@ -70,13 +73,16 @@ class TuneRunner:
         storage = Path(tempfile.mkdtemp(prefix=".tune-", dir=scratch_folder()))
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         try:
-            with environment(
-                TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
-                TUNE_DISABLE_SIGINT_HANDLER="1",
-                TUNE_DISABLE_STRICT_METRIC_CHECKING="1",  # only a result at a rung has a score
-                TUNE_GLOBAL_CHECKPOINT_S=str(10**9),
-                TUNE_MAX_PENDING_TRIALS_PG=str(waiting),
-                RAY_AIR_NEW_OUTPUT="0",
+            with (
+                disabled(usage, "tag_callbacks"),
+                environment(  # it imports MLflow, for statistics that are off
+                    TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+                    TUNE_DISABLE_SIGINT_HANDLER="1",
+                    TUNE_DISABLE_STRICT_METRIC_CHECKING="1",  # only a result at a rung has a score
+                    TUNE_GLOBAL_CHECKPOINT_S=str(10**9),
+                    TUNE_MAX_PENDING_TRIALS_PG=str(waiting),
+                    RAY_AIR_NEW_OUTPUT="0",
+                ),
             ):
                 tune.run(
                     tune.with_parameters(TrialWorker, shared=self._shared | {"rungs": list(rungs)}),

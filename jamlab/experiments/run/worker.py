@@ -21,7 +21,7 @@ from jamlab.experiments.spec.imports import unpack_registrations
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STOPPED, Update, dump_state, load_state
-from jamlab.runtime.collector import collect_rarely
+from jamlab.runtime.collector import lasting
 
 FAILED_SCORE = -1e30  # searches need a number, and only its rank matters
 
@@ -71,7 +71,8 @@ class TrialWorker(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any], shared: dict[str, Any] | None = None) -> None:
-        collect_rarely()
+        with lasting():
+            import jamlab.algorithms.base  # noqa: F401  (Torch and RLlib)
         faulthandler.enable(file=2)
         self._shared, self._registered = shared or {}, False
         self.reset_config(config)

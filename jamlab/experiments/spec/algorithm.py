@@ -78,11 +78,11 @@ def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
         raise InputError(f"{algorithm_id} cannot run on {env['id']}: {error}") from None
 
 
-def most_in_lockstep(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> int:
+def most_in_lockstep(env: Mapping[str, Any], algorithm: Mapping[str, Any], on_gpu: bool) -> int:
     """How many seeds of a checked pairing one worker should train side by side."""
     algorithm_id, settings = split_id(algorithm, "algorithm")
     model = _settings_model(algorithm_id)
-    return model.parse(_modelled(model, settings)).most_in_lockstep(*spaces_of(to_json(env))) if model else 1
+    return model.parse(_modelled(model, settings)).most_in_lockstep(*spaces_of(to_json(env)), on_gpu) if model else 1
 
 
 def trial_config(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> Any:

@@ -115,7 +115,7 @@ class Resolver:
         if not self.experiment.lockstep or self.experiment.time_limit:
             return 1
         with self._naming_the_source():
-            return most_in_lockstep(spec.env, spec.algorithm)
+            return most_in_lockstep(spec.env, spec.algorithm, bool(self.experiment.gpus_per_trial))
 
     def env(self, params: Mapping[str, Any]) -> dict[str, Any]:
         with self._naming_the_source():

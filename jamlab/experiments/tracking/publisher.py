@@ -1,5 +1,6 @@
 """Copying a sweep's folder to MLflow in the background. The driver is the only writer, and any copy may be repeated."""
 
+import importlib
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -51,6 +52,11 @@ class Publisher:
     def waiting(self) -> str:
         """What has failed, and is still to be sent."""
         return "MLflow" if self._metrics.problems else "MLflow's file store" if self._files.problems else ""
+
+    def import_ahead(self) -> None:
+        """While Ray's workers start. Later, this would take a core from a trial, or keep the command from ending."""
+        names = ["mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc"][bool(tracking.named_store()) :]
+        self._metrics.put("imports", lambda: [*map(importlib.import_module, names)])
 
     def submit(self, folder: TrialFolder) -> None:
         """Have the trial copied as it will be when its turn comes."""
