@@ -1,5 +1,6 @@
 """Start Ray on loopback, or join the cluster that the user named."""
 
+import atexit
 import importlib
 import logging
 import os
@@ -120,6 +121,7 @@ def _start_private(cpus: int | None, importing: str | None) -> None:
             **_QUIET,
         )
     enclosure.close_with(ray._private.worker._global_node)
+    atexit.register(ray.shutdown)  # before Ray's own hook, which sleeps half a second for logs that are not shown
 
 
 def _await_node(address: str, importing: str | None) -> None:
