@@ -7,6 +7,7 @@ from benchmarks import harness
 
 MODULES = (
     "seeds",
+    "gpu",
     "deep",
     "learning",
     "replay",

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-GENERATORS = ("python", "numpy", "torch")
+GENERATORS = ("python", "numpy", "torch", "cuda")
 
 
 def global_random_state(generators: Sequence[str] = GENERATORS) -> dict[str, Any]:
-    """The states of these global generators. Torch's is left out unless it is loaded."""
+    """The states of these global generators. Torch's are left out unless they are in use."""
     getters: dict[str, Any] = {"python": random.getstate, "numpy": np.random.get_state}
     getters |= {"torch": torch.get_rng_state} if (torch := sys.modules.get("torch")) else {}
+    getters |= {"cuda": torch.cuda.get_rng_state} if torch and torch.cuda.is_initialized() else {}
     return {name: getters[name]() for name in generators if name in getters}
 
 
@@ -26,6 +27,8 @@ def set_global_random_state(state: dict[str, Any]) -> None:
         np.random.set_state(state["numpy"])  # noqa: NPY002
     if "torch" in state:
         sys.modules["torch"].set_rng_state(state["torch"])
+    if "cuda" in state and sys.modules["torch"].cuda.is_initialized():
+        sys.modules["torch"].cuda.set_rng_state(state["cuda"])
 
 
 @contextmanager

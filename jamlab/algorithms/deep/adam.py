@@ -47,7 +47,7 @@ class Adam(torch.optim.Optimizer):
                 mean, square = state["exp_avg"], state["exp_avg_sq"]
                 mean.lerp_(gradient, 1 - MEAN_DECAY)
                 square.lerp_(gradient.square(), 1 - SQUARE_DECAY)
-                parameter.detach().addcdiv_(mean, square.sqrt().mul_(scale).add_(EPSILON), value=-rate)
+                parameter.detach().addcdiv_(mean, square.sqrt().add_(EPSILON / scale), value=-rate / scale)
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": dict(enumerate(self.state.values()))}

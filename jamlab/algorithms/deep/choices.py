@@ -42,7 +42,9 @@ class Choices:
         """The value of each row's action. `values` may have further leading axes, such as one for the critics."""
         if self._single:
             return values.gather(-1, actions.unsqueeze(-1).expand(*values.shape[:-1], 1)).squeeze(-1)
-        return values.gather(-1, (actions + self._starts.to(actions.device)).expand(*values.shape[:-1], -1)).sum(-1)
+        if self._starts.device != actions.device:
+            self._starts = self._starts.to(actions.device)
+        return values.gather(-1, (actions + self._starts).expand(*values.shape[:-1], -1)).sum(-1)
 
     def comparable(self, values: Tensor) -> Tensor:
         """The same action values, with the mean of each later branch moved to the first.

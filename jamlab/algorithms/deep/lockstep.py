@@ -74,17 +74,16 @@ class _Member:
     def take_turn(self, found: Differentiated | None, generators: Sequence[str]) -> None:
         """Make the waiting update, alone if nothing was `found` for it, and act until the next."""
         algorithm, learner = self.algorithm, self.algorithm.learner
-        set_global_random_state({name: algorithm.global_random[name] for name in generators})
+        set_global_random_state({name: state for name, state in algorithm.global_random.items() if name in generators})
         try:
             if found:
                 algorithm.after_update(learner.update_from(found, algorithm.timesteps()))
             elif self.batch:
-                algorithm.after_update(learner.update_from_batch(self.batch, algorithm.timesteps()))
+                algorithm.update_in_torch(self.batch)
             self.batch = {}
             for sample in self._samples:
                 if algorithm.compiled_loss.obstacle:
-                    batch = algorithm.columns.load(*sample)
-                    self.batch = batch | learner.networks.draws_for(batch)
+                    self.batch = algorithm.batch_of(*sample)
                     break
                 algorithm.update(*sample)  # a compiled loss has no overhead to share, and is quicker in a warm cache
         except (Exception, SystemExit) as error:

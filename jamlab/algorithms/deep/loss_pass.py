@@ -76,7 +76,7 @@ def agree(first: Differentiated, second: Differentiated, share: float) -> bool:
     def parts(found: Differentiated) -> dict[Any, Tensor]:
         numbers = dict(zip(enumerate(("", *found.names)), (found.loss, *found.values), strict=True))
         tensors = found.gradients | ({} if found.td_errors is None else {"td_errors": found.td_errors})
-        return {key: torch.as_tensor(value).detach().double() for key, value in (numbers | tensors).items()}
+        return {key: torch.as_tensor(value).detach().cpu().double() for key, value in (numbers | tensors).items()}
 
     ours, theirs = parts(first), parts(second)
     return ours.keys() == theirs.keys() and all(

@@ -140,8 +140,7 @@ class SACModule(NetworkModule):
         return {"q": self._values(self.target_critics, batch[Columns.OBS], batch.get(Columns.ACTIONS))}
 
     def draws_for(self, batch: Batch) -> Batch:
-        like, device = batch[Columns.ACTIONS], self.log_temperature.device
-        return {} if self.choices else {name: torch.randn_like(like, device=device) for name in (NEXT_NOISE, NOISE)}
+        return {} if self.choices else {name: torch.randn_like(batch[Columns.ACTIONS]) for name in (NEXT_NOISE, NOISE)}
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
         observations, actions = batch[Columns.OBS], batch[Columns.ACTIONS]

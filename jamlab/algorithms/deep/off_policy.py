@@ -15,8 +15,11 @@ from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.deep.acting import policy_of
 from jamlab.algorithms.deep.columns import BatchColumns, greatest_reward
 from jamlab.algorithms.deep.compiling.loss import CompiledLoss
+from jamlab.algorithms.deep.loss_pass import only_the_loss_is_new
 from jamlab.algorithms.deep.migration import widen_rows
+from jamlab.algorithms.deep.modules import Batch, NetworkModule
 from jamlab.algorithms.deep.replay import ADPERBuffer
+from jamlab.algorithms.deep.stacking import StackedLearners
 from jamlab.algorithms.deep.transitions import TransitionRunner
 from jamlab.algorithms.spaces.encoded_env import trained_codec
 from jamlab.algorithms.spaces.policy import EncodedPolicy
@@ -37,6 +40,9 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         self._on_cpu = all(parameter.is_cpu for parameter in self.module.parameters())
         if self._on_cpu:
             self.env_runner.use_module(self.module)
+        self._may_graph = not self._on_cpu and self.learner.compiled and only_the_loss_is_new(self.learner)
+        self._graphed: StackedLearners | None = None
+        self._acting_at = -1  # the updates that the local runner's copy of a module on a GPU has seen
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> ADPERBuffer:
         seed = None if config.seed is None else [config.seed, 0, 2]
@@ -76,10 +82,25 @@ class OffPolicyAlgorithm(BenchAlgorithm):
     def update(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> None:
         """One update, from a sample."""
         if self.compiled_loss.obstacle:
-            self.after_update(self.learner.update_from_batch(self.columns.load(rows, weights), self.timesteps()))
+            self.update_in_torch(self.batch_of(rows, weights))
         else:
             found = self.compiled_loss.differentiate(rows, weights)
             self.after_update(self.learner.update_from(found, self.timesteps()))
+
+    def batch_of(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> Batch:
+        """A sample's columns, with the random numbers that a shipped module needs for it."""
+        batch = self.columns.load(rows, weights)
+        return batch | self.module.draws_for(batch) if isinstance(self.module, NetworkModule) else batch
+
+    def update_in_torch(self, batch: Batch) -> None:
+        """One update of this seed alone, for a loss that is not compiled."""
+        if self._may_graph and not self._graphed:
+            self._graphed = StackedLearners([self.learner])
+        if self._graphed and (found := self._graphed.differentiate([batch])):
+            self.after_update(self.learner.update_from(found[0], self.timesteps()))
+        else:
+            self._may_graph, self._graphed = False, None
+            self.after_update(self.learner.update_from_batch(batch, self.timesteps()))
 
     def timesteps(self) -> dict[str, int]:
         """The counts that RLlib's schedules follow."""
@@ -106,10 +127,13 @@ class OffPolicyAlgorithm(BenchAlgorithm):
             steps = min(end - self.env_steps, runners * self.config.rollout_fragment_length or 1)
             explore = self.explore_probability() if self.config.explore else 0.0
         timestep, self.env_steps = self.env_steps, self.env_steps + steps
-        if self._on_cpu and not runners:
+        if not runners:
+            if not self._on_cpu and self._acting_at != self.updates:
+                self._acting_at = self.updates
+                self.env_runner.follow(self.module)
             return self.env_runner.collect(steps, explore, timestep)
         weights = self.module.get_state()
-        working = self.env_runner_group.healthy_worker_ids() if runners else [0]
+        working = self.env_runner_group.healthy_worker_ids()
 
         def collect(runner: TransitionRunner) -> NDArray[np.float32]:
             runner.module.set_state(weights)
@@ -138,3 +162,4 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         self.local_replay_buffer.set_state(buffer)
         self.learner.updates, self.columns.reward_scale = self.updates, snapshot.get("reward_scale", 1.0)
         self.compiled_loss.forget()
+        self._acting_at, self._graphed = -1, None

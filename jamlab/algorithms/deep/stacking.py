@@ -1,6 +1,7 @@
 """The gradients of several seeds from one pass through the loss, by `torch.vmap`.
 
-A small update spends most of its time on the overhead of Torch's operations, which the seeds then share.
+A small update spends most of its time on the overhead of Torch's operations, which the seeds then share. On a GPU
+the pass is also replayed as a CUDA graph, so a single seed goes this way too.
 """
 
 import copy
@@ -13,6 +14,7 @@ import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor, nn
 
+from jamlab.algorithms.deep.cuda_graph import Graphed
 from jamlab.algorithms.deep.learner import ReplayLearner
 from jamlab.algorithms.deep.loss_pass import Differentiated, Recorded, agree, differentiate, evaluate, with_numbers
 from jamlab.algorithms.deep.modules import Batch
@@ -37,9 +39,14 @@ class StackedLearners:
         self._weights = {
             name: torch.stack(each).requires_grad_(name in self._trained) for name, each in self._sources.items()
         }
+        self._columns: Batch = {}
+        self._attributes = [_attributes(learner) for learner in learners]
+        self._pass = Graphed(self._differentiate_columns, learners[0])
 
     def differentiate(self, batches: Sequence[Batch]) -> list[Differentiated] | None:
         """For each learner, of its batch. None if they cannot be stacked; no learner has changed then."""
+        if not all(map(_holds_the_same, self._attributes, map(_attributes, self.learners))):
+            return None  # a callback has set one, which the copy that runs the loss lacks
         try:
             found = self._together(batches)
         except Exception:  # such as `.item()` or a random draw in the loss; a true fault is raised again alone
@@ -50,18 +57,18 @@ class StackedLearners:
         return found
 
     def _together(self, batches: Sequence[Batch]) -> list[Differentiated]:
-        for name, sources in self._sources.items():
-            torch.stack(sources, out=self._weights[name].detach())
-        columns = {name: torch.stack([batch[name] for batch in batches]) for name in batches[0]}
-        losses, td_errors, recorded = self._loss.of_each(self._weights, columns, self.learners[0].updates)
-        trained = [self._weights[name] for name in self._trained]
-        stacked = torch.autograd.grad(losses.sum(), trained, allow_unused=True)
+        for name in batches[0]:
+            column = torch.stack([batch[name] for batch in batches])
+            if name not in self._columns:
+                self._columns[name] = torch.empty_like(column, device=self.learners[0]._device)
+            self._columns[name].copy_(column, non_blocking=True)
+        losses, stacked, td_errors, recorded = self._pass()
         gradients = [
             (parameters, each.unbind())
             for parameters, each in zip(self._trained.values(), stacked, strict=True)
             if each is not None
         ]
-        errors = [None] * len(batches) if td_errors is None else td_errors.unbind()
+        errors = [None] * len(batches) if td_errors is None else td_errors.cpu().unbind()
         names, curves = tuple(name for name, _ in recorded), [values.tolist() for _, values in recorded]
         return [
             Differentiated(
@@ -73,6 +80,13 @@ class StackedLearners:
             )
             for seed, loss in enumerate(losses.tolist())
         ]
+
+    def _differentiate_columns(self) -> tuple[Tensor, tuple[Tensor, ...], Tensor | None, Recorded]:
+        for name, sources in self._sources.items():
+            torch.stack(sources, out=self._weights[name].detach())
+        losses, td_errors, recorded = self._loss.of_each(self._weights, self._columns, self.learners[0].updates)
+        trained = [self._weights[name] for name in self._trained]
+        return losses.detach(), torch.autograd.grad(losses.sum(), trained, allow_unused=True), td_errors, recorded
 
 
 class _Loss(nn.Module):
@@ -128,9 +142,16 @@ def _leaving_no_state(stand_in: Any) -> Iterator[None]:
     before = [space.copy() for space in spaces]
     yield
     stand_in.td_errors = before[0]["td_errors"]
-    for old, new in zip(before, spaces, strict=True):
-        if len(old) != len(new) or not all(map(operator.is_, old.values(), new.values())):
-            raise RuntimeError("the loss keeps a state")
+    if not all(map(_holds_the_same, before, spaces)):
+        raise RuntimeError("the loss keeps a state")
+
+
+def _attributes(learner: ReplayLearner) -> dict[str, Any]:
+    return vars(learner) | {"updates": None, "td_errors": None}
+
+
+def _holds_the_same(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first.values(), second.values()))
 
 
 def _agrees(learner: ReplayLearner, batch: Batch, found: Differentiated) -> bool:

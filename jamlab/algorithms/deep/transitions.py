@@ -16,6 +16,7 @@ from ray.rllib.utils.metrics import EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, EPISOD
 from jamlab.algorithms.deep.acting import chosen_action, policy_of, random_action
 from jamlab.algorithms.deep.columns import row_width
 from jamlab.algorithms.deep.episodes import EpisodeCallbacks
+from jamlab.algorithms.deep.module_policy import ModulePolicy
 from jamlab.algorithms.rllib_options import callbacks_in_use
 from jamlab.algorithms.runner import ArrayEnvRunner
 from jamlab.algorithms.spaces.codec import Codec
@@ -73,6 +74,13 @@ class TransitionRunner(ArrayEnvRunner):
         self._exploration = {"t": 0}
         arguments = self._exploration if self.config.explore else None
         self._policy = policy_of(module, self.codec, self.config.stochastic, arguments)
+
+    def follow(self, module: Any) -> None:
+        """Copy from a module on a GPU what acting needs."""
+        if isinstance(self._policy, ModulePolicy):
+            self.module.set_state(module.get_state())
+        else:
+            self.module.acting_network().weights.detach().copy_(module.acting_network().weights.detach())
 
     def see_as_trained(self, codec: Codec) -> None:
         """Give the environments' wrappers the statistics of training, and stop them from gathering more."""

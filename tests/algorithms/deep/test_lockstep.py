@@ -134,6 +134,22 @@ def test_a_seed_fails_alone_and_one_that_is_ahead_waits():
     assert outcome(together[1], 60)[1:] == outcome(*build(sac(Dice), [1]), 60)[1:]
 
 
+@pytest.mark.usefixtures("ray_session")
+def test_an_attribute_that_is_set_on_one_seed_counts_at_once():
+    class Scaled(InTorch):
+        scale = 1.0
+
+        def compute_loss_for_module(self, **arguments):
+            return super().compute_loss_for_module(**arguments) + self.scale * arguments["fwd_out"]["q_taken"].mean()
+
+    together, [alone], lockstep = build(sac(learner=Scaled), range(3)), build(sac(learner=Scaled), [1]), Lockstep()
+    lockstep.advance(together, 37)
+    alone.train_until(37)
+    together[1].learner.scale = alone.learner.scale = -1.0
+    lockstep.advance(together, 45)
+    assert outcome(together[1], 45)[1:] == outcome(alone, 45)[1:]
+
+
 @given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 10)), min_size=1, max_size=8), st.integers(1, 20))
 def test_every_trial_is_in_one_job_and_no_core_idles(settings, slots):
     counts, most = zip(*settings, strict=True)

@@ -44,7 +44,7 @@ class Watch:
         self._names, self._getters = set(names), list[Callable[[], Any]]()
         self._known: dict[int, Any] = {}
         self._spaces: list[Any] = []  # namespaces, in which only the code's names matter
-        self._config = learner.config
+        self._config, self._device = learner.config, learner._device
         self._follow(learner)
         looked: set[tuple[int, str]] = set()
         while due := [
@@ -74,8 +74,9 @@ class Watch:
         if isinstance(value, _VALUES) or id(value) in self._known:
             return
         self._known[id(value)] = value
-        if isinstance(value, torch.Tensor):  # float32 is read anew at each replay
-            self._getters.append(_tracked(value.data_ptr if value.dtype == torch.float32 else value.tolist))
+        if isinstance(value, torch.Tensor):
+            read_anew = value.dtype == torch.float32 and value.device.type == self._device.type  # by each replay
+            self._getters.append(_tracked(value.data_ptr if read_anew else value.tolist))
         elif isinstance(value, np.ndarray | set):
             self._getters.append(_tracked(value.tobytes if isinstance(value, np.ndarray) else value.copy))
         elif isinstance(value, dict):
