@@ -126,7 +126,7 @@ def _start_private(cpus: int | None, importing: str | None) -> None:
 
 def _await_node(address: str, importing: str | None) -> None:
     """If its node is not up yet, Ray sleeps for a whole second before it asks again."""
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
     if importing:
         importlib.import_module(importing)

@@ -1,6 +1,6 @@
 """Adam (Kingma and Ba, 2015) for small networks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -24,30 +24,38 @@ class Adam(torch.optim.Optimizer):
         self.defaults = {"lr": learning_rate}
         self.param_groups = [{"params": list(parameters), "lr": learning_rate}]
         self.state: Any = {}
-        self._entries = []
         for parameter in self.param_groups[0]["params"]:
-            mean, square = torch.zeros_like(parameter), torch.zeros_like(parameter)
-            self.state[parameter] = {"step": 0, "exp_avg": mean, "exp_avg_sq": square}
-            compiled = is_plain(parameter) and (mean.data_ptr(), square.data_ptr(), parameter.numel())
-            self._entries.append((parameter, self.state[parameter], compiled))
+            moments = {"exp_avg": torch.zeros_like(parameter), "exp_avg_sq": torch.zeros_like(parameter)}
+            self.state[parameter] = {"step": 0, **moments}
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.state:
             parameter.grad = None
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for parameter, state, compiled in self._entries:
-            if (gradient := parameter.grad) is None:
-                continue
-            state["step"] = step = state["step"] + 1
-            if compiled and gradient.is_contiguous():
-                adam_step(parameter.data_ptr(), gradient.data_ptr(), *compiled, self.param_groups[0]["lr"], step)
-            else:
-                rate, scale = corrections(self.param_groups[0]["lr"], step)
-                mean, square = state["exp_avg"], state["exp_avg_sq"]
-                mean.lerp_(gradient, 1 - MEAN_DECAY)
-                square.lerp_(gradient.square(), 1 - SQUARE_DECAY)
-                parameter.detach().addcdiv_(mean, square.sqrt().add_(EPSILON / scale), value=-rate / scale)
+        for step in self.steps():
+            step()
+
+    def steps(self) -> list[Callable[[], None]]:
+        """A call for each parameter that has a gradient. It serves for as long as `grad` is the same tensor."""
+        return [self._step_for(each, state) for each, state in self.state.items() if each.grad is not None]
+
+    def _step_for(self, parameter: Any, state: dict[str, Any]) -> Callable[[], None]:
+        tensors = weights, gradient, mean, square = parameter, parameter.grad, state["exp_avg"], state["exp_avg_sq"]
+
+        def in_torch() -> None:
+            state["step"] += 1
+            rate, scale = corrections(self.param_groups[0]["lr"], state["step"])
+            mean.lerp_(gradient, 1 - MEAN_DECAY)
+            square.lerp_(gradient.square(), 1 - SQUARE_DECAY)
+            weights.detach().addcdiv_(mean, square.sqrt().add_(EPSILON / scale), value=-rate / scale)
+
+        def compiled() -> None:
+            state["step"] += 1
+            adam_step(*addresses, self.param_groups[0]["lr"], state["step"])
+
+        addresses = *map(Tensor.data_ptr, tensors), weights.numel()
+        return compiled if all(map(is_plain, tensors)) else in_torch
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": dict(enumerate(self.state.values()))}

@@ -122,14 +122,21 @@ class ReplayLearner(TorchLearner):
         """
         self.before_gradient_based_update(timesteps=timesteps)
         losses = self.losses_of(batch)
-        self._take_step(self.compute_gradients(losses), timesteps)
+        self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
+        self.after_gradient_based_update(timesteps=timesteps)
         return losses[DEFAULT_MODULE_ID].item()
 
     def update_from(self, found: Differentiated, timesteps: dict[str, int]) -> float:
         """The same for a batch whose loss has been worked out elsewhere."""
         self.td_errors = found.td_errors
         self._recorded[found.names] += found.values
-        self._take_step(found.gradients, timesteps)
+        for step in found.steps:
+            step()
+        if not found.steps:
+            self.apply_gradients(self.postprocess_gradients(found.gradients))
+            if found.reused and not self._postprocessing:  # asking Torch for the same tensors takes longer than Adam
+                found.steps = [step for optimizer in self._optimizer_parameters for step in optimizer.steps()]
+        self.after_gradient_based_update(timesteps=timesteps)
         return found.loss
 
     def losses_of(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -141,10 +148,6 @@ class ReplayLearner(TorchLearner):
         if not self.updates and (missing := [name for name in self._needed_outputs if name not in outputs]):
             raise InputError(f"module: forward_train of {type(self.networks).__name__} gives no {', '.join(missing)}")
         return self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: batch})
-
-    def _take_step(self, gradients: dict[Tensor, Tensor], timesteps: dict[str, int]) -> None:
-        self.apply_gradients(self.postprocess_gradients(gradients))
-        self.after_gradient_based_update(timesteps=timesteps)
 
     def compute_gradients(self, loss_per_module: dict[str, Tensor], **kwargs: Any) -> dict[Tensor, Tensor]:
         parameters = [parameter for parameter in self._params if parameter.requires_grad]

@@ -1,6 +1,7 @@
 """One pass through a learner's loss, apart from the rest of its update. Compiling and stacking both build on it."""
 
 import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from jamlab.algorithms.deep.modules import Batch, DDQNModule, SACModule
 
 # Methods that a subclass may replace. Any other could rely on the loss being called, or on tensors of its own.
 PARTS_OF_THE_LOSS = {"compute_loss_for_module", "td_loss", "batch_mean", "target_entropy"}
+TOLERANCE = 0.01  # of `agree`: enough for rounding, even where that switches a unit on for one sample
 
 Recorded = list[tuple[str, Any]]
 
@@ -25,6 +27,8 @@ class Differentiated:
     td_errors: Tensor | None
     names: tuple[str, ...]  # of what it recorded
     values: list[float]
+    reused: bool = False  # whether the next update fills the same tensors
+    steps: Sequence[Callable[[], None]] = ()  # then, the optimizers' steps with them
 
 
 def shipped_class(learner: Any) -> type:

@@ -16,7 +16,15 @@ from torch import Tensor, nn
 
 from jamlab.algorithms.deep.cuda_graph import Graphed
 from jamlab.algorithms.deep.learner import ReplayLearner
-from jamlab.algorithms.deep.loss_pass import Differentiated, Recorded, agree, differentiate, evaluate, with_numbers
+from jamlab.algorithms.deep.loss_pass import (
+    TOLERANCE,
+    Differentiated,
+    Recorded,
+    agree,
+    differentiate,
+    evaluate,
+    with_numbers,
+)
 from jamlab.algorithms.deep.modules import Batch
 from jamlab.algorithms.deep.networks import DenseStack
 
@@ -161,4 +169,4 @@ def _agrees(learner: ReplayLearner, batch: Batch, found: Differentiated) -> bool
     except Exception:
         return False
     # A GPU picks its kernels by the number of seeds, and each rounds its own way.
-    return agree(with_numbers(*alone), found, 0.0 if alone[0].is_cpu else 1e-3)
+    return agree(with_numbers(*alone), found, 0.0 if alone[0].is_cpu else TOLERANCE)

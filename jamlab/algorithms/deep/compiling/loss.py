@@ -16,6 +16,7 @@ from jamlab.algorithms.deep.compiling.watch import Watch
 from jamlab.algorithms.deep.kernels import dense, machine
 from jamlab.algorithms.deep.loss_pass import (
     PARTS_OF_THE_LOSS,
+    TOLERANCE,
     Differentiated,
     Recorded,
     agree,
@@ -25,7 +26,6 @@ from jamlab.algorithms.deep.loss_pass import (
 )
 
 CHECKED_RUNS = 2  # of each recording, beside Torch
-TOLERANCE = 0.01  # it is to catch a wrong translation, and must never be reached by rounding
 LEAST_RUNS = 20  # a recording that is outdated sooner has not paid for itself
 
 
@@ -40,6 +40,8 @@ class CompiledLoss:
         self._learner, self._columns = learner, columns
         self._replay: _Replay | None = None
         self.obstacle = _obstacle(learner)
+        if not self.obstacle:
+            machine.load()
 
     def forget(self) -> None:
         """Record again at the next update."""
@@ -129,7 +131,7 @@ class _Replay:
         ][len(numbers) :]
         self._values, names = results.numpy()[1 : len(numbers)], tuple(name for name, _ in recorded)
         errors = None if td_errors is None else tensors.pop()
-        self._found = Differentiated(0.0, dict(zip(gradients, tensors, strict=True)), errors, names, [])
+        self._found = Differentiated(0.0, dict(zip(gradients, tensors, strict=True)), errors, names, [], reused=True)
 
     def run(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> Differentiated:
         self.runs += 1

@@ -150,6 +150,10 @@ class _Translator:
             self.shared_blocks[key] = self.assembler.new_rows(rows)
         return self.shared_blocks[key]
 
+    def scratch(self, sizes: tuple[int, ...], layer_norm: bool) -> int:
+        rows = max(dense.record_rows(np.array(sizes), layer_norm), dense.scratch_rows(np.array(sizes)))
+        return self.block(rows, rows)
+
     def gathered(self, values: Symbols) -> int:
         """A block with a row for each column of `values`, and one to spare."""
         rows, lanes = values.split()
@@ -175,24 +179,24 @@ class _Translator:
         first, height = self.gathered(self.read(inputs)), dense.record_rows(np.array(sizes), layer_norm)
         networks, outputs = [], []
         for offset in range(0, self.sizes[weights.storage], weights.shape[1]):
-            record = self.assembler.new_rows(height) if keep else self.block(("scratch", height), height)
+            record = self.assembler.new_rows(height) if keep else self.scratch(sizes, layer_norm)
             last = self.assembler.new_rows(sizes[-1])
             networks.append((self.address(weights.storage), offset, layer_norm, first, record))
             self.call(Operation.FORWARD, *networks[-1], last, 0, 0, 0, *sizes)
             outputs.append(self.assembler.per_sample(last + np.arange(sizes[-1])).places)
         self.shadow(result)[...] = np.reshape(outputs, result.shape)
-        return networks, sizes
+        return networks, sizes, layer_norm
 
     def backward(self, for_weights: View | None, for_inputs: View | None, forward: Any, gradients: View) -> None:
-        (networks, sizes), total = forward, self.assembler.symbols(0)
+        (networks, sizes, layer_norm), total = forward, self.assembler.symbols(0)
         if for_weights:
             self.gradients[for_weights.storage] = for_weights.storage
-        place, height = self.address(for_weights.storage) if for_weights else 0, dense.scratch_rows(np.array(sizes))
+        place = self.address(for_weights.storage) if for_weights else 0
         for network, places in zip(
             networks, self.read(gradients).places.reshape(len(networks), self.batch, -1), strict=True
         ):
             last, first = self.gathered(total.like(places)), self.assembler.new_rows(sizes[0]) if for_inputs else 0
-            self.call(Operation.BACKWARD, *network, last, place, first, self.block(("scratch", height), height), *sizes)
+            self.call(Operation.BACKWARD, *network, last, place, first, self.scratch(sizes, layer_norm), *sizes)
             total += self.assembler.per_sample(first + np.arange(sizes[0])) if for_inputs else 0
         if for_inputs:
             self.write(for_inputs, total)

@@ -62,6 +62,12 @@ def run(
     return results[0]
 
 
+def load() -> None:
+    """Compile `run`, or read it from the cache, so that a trial's training time does not include that."""
+    one, floats = np.zeros(1, np.int64), np.zeros((2, 1), np.float32)
+    run(np.zeros((0, 5), np.int64), one, one.copy(), floats, one, floats[0], floats[:1], np.zeros(1))
+
+
 @numba.njit(cache=True)
 def _network(operation: int, details: Integers, addresses: Integers, rows: Pointer, stride: int, batch: int) -> None:
     place, offset, layer_norm, inputs, record, outputs, gradient_place, input_gradients, scratch = details[:9]
