@@ -7,7 +7,7 @@ from typing import Any
 
 def disabled(owner: object, *names: str) -> AbstractContextManager[None]:
     """Make these functions of `owner` do nothing for a while."""
-    return _replaced(owner, {name: lambda *_, **__: None for name in names})
+    return replaced(owner, {name: lambda *_, **__: None for name in names})
 
 
 def preceded(owner: object, name: str, first: Callable[..., None]) -> AbstractContextManager[None]:
@@ -18,14 +18,15 @@ def preceded(owner: object, name: str, first: Callable[..., None]) -> AbstractCo
         first(*arguments)
         return original(*arguments)
 
-    return _replaced(owner, {name: both})
+    return replaced(owner, {name: both})
 
 
 @contextmanager
-def _replaced(owner: object, functions: dict[str, Any]) -> Iterator[None]:
-    originals = {name: getattr(owner, name) for name in functions}
-    for name, function in functions.items():
-        setattr(owner, name, function)
+def replaced(owner: object, values: dict[str, Any]) -> Iterator[None]:
+    """Give `owner` these attributes for a while."""
+    originals = {name: getattr(owner, name) for name in values}
+    for name, value in values.items():
+        setattr(owner, name, value)
     try:
         yield
     finally:

@@ -97,10 +97,8 @@ class EncodedEnv(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[NDArray[np.float32], Any, bool, bool, dict[str, Any]]:
         decoded = self.codec.decode(action)[0] if self._first_action is None else int(action) + self._first_action
         observation, reward, terminated, truncated, info = self.env.step(decoded)
-        if self.codec.is_plain:
-            return np.array(observation, np.float32).reshape(self.codec.features), reward, terminated, truncated, info
-        shown = self._show(observation, info, self.codec.remember(self._inputs, action))
-        return shown, reward, terminated, truncated, info
+        past = self.codec.remember(self._inputs, action) if self.codec.history else None
+        return self._show(observation, info, past), reward, terminated, truncated, info
 
     def trained_codec(self) -> Codec:
         """The codec for a saved policy: with the statistics that the wrappers have gathered by now."""
@@ -112,7 +110,8 @@ class EncodedEnv(gymnasium.Wrapper):
         return dataclasses.replace(self.codec, normalisation=normalisation, wrapper_statistics=gathered)
 
     def _show(self, observation: Any, info: dict[str, Any], past: NDArray[np.float32] | None) -> NDArray[np.float32]:
-        codec = self.codec
+        if (codec := self.codec).is_plain:
+            return np.array(observation, np.float32).reshape(codec.features)
         self._inputs: NDArray[np.float32] = codec.with_past(codec.encode(observation), past)
         if (allowed := codec.allowed(observation, [info])) is None:
             return self._inputs[0]

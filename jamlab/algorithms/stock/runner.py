@@ -18,9 +18,11 @@ from ray.tune.registry import ENV_CREATOR, _global_registry
 from jamlab.algorithms.spaces.encoded_env import probe_codec
 from jamlab.algorithms.spaces.policy import EncodedPolicy
 from jamlab.algorithms.stock.saving import saved_policy
+from jamlab.algorithms.stock.shortcut import Shortcut
 from jamlab.algorithms.stock.view import View, ViewedEnv
 from jamlab.envs.global_random import global_random_state, own_global_random, set_global_random_state
 from jamlab.errors import InputError
+from jamlab.runtime.patching import replaced
 
 _VECTOR_TYPES = {"sync": gymnasium.vector.SyncVectorEnv, "async": gymnasium.vector.AsyncVectorEnv}
 _ONGOING = (
@@ -82,6 +84,13 @@ class StockRunner(SingleAgentEnvRunner):
             callbacks_functions=self.config.callbacks_on_environment_created,
             kwargs={"env_runner": self, "metrics_logger": self.metrics, "env": self.env.env, "env_context": context},
         )
+
+    def _sample(self, *, explore: bool, **arguments: Any) -> Any:
+        if not (explore and (shortcut := type(self) is StockRunner and Shortcut.of(self))):
+            return super()._sample(explore=explore, **arguments)
+        parts = {"module": shortcut, "_env_to_module": shortcut.to_module, "_module_to_env": shortcut.to_env}
+        with replaced(self, parts):
+            return super()._sample(explore=explore, **arguments)
 
     def trained_policy(self) -> EncodedPolicy:
         """A copy of the policy that this runner acts by."""

@@ -93,7 +93,7 @@ def propagate(network: Network, choose: Chooser) -> Occupancy:
     reached = np.zeros((*sight.sighting.shape, cells))  # [backlog, the jammers' state, relay]
     reached[0, network.first_situations, network.start_cell] = 1 / len(network.first_situations)
     moves, views_shape = np.zeros(rules.cost.shape), (network.steps * network.sightings, cells, classes)
-    entries = []
+    to_cell, entries = np.eye(cells).repeat(network.per_cell, axis=0), []
     for step in range(network.steps):
         weights = reached[..., None] * rules.class_probabilities
         backlog, jammers, *context = live = weights.nonzero()
@@ -104,9 +104,8 @@ def propagate(network: Network, choose: Chooser) -> Occupancy:
         met, seen = sparse.csc_array((weights[live], (source, view))), State(*np.unravel_index(views, views_shape))
         view_mass, flows = np.bincount(view, weights[live]), np.zeros((len(sources), network.actions.size))
         for part, taken in carried_out(network, choose, seen):
-            flows += (met[:, part] @ taken).toarray()
-            move = seen.relay[part][taken.row], taken.col // network.per_cell
-            np.add.at(moves, move, view_mass[part][taken.row] * taken.data)
+            flows += met[:, part] @ taken
+            np.add.at(moves, seen.relay[part], view_mass[part, None] * (taken @ to_cell))
         source, action = flows.nonzero()
         (backlog, jammers), mass = np.divmod(sources[source], per_step), flows[source, action]
         entries.append((step * per_step + jammers, action, mass, np.full(len(mass), step)))
@@ -118,21 +117,21 @@ def propagate(network: Network, choose: Chooser) -> Occupancy:
     return Occupancy(situation, action, probability, steps, moves)
 
 
-def carried_out(network: Network, choose: Chooser, seen: State) -> Iterator[tuple[slice, sparse.coo_array]]:
-    """Part by part, the chance in each state of each action, once forbidden moves are redirected."""
-    size = network.actions.size
+def carried_out(network: Network, choose: Chooser, seen: State) -> Iterator[tuple[slice, Any]]:
+    """Part by part, the chance in each state of each action, once forbidden moves are redirected.
+
+    The matrix is sparse if the chooser names one action for each state.
+    """
+    size, destinations = network.actions.size, network.rules.destination
     at_once = 1 + _ENTRIES_AT_ONCE // size
     for start in range(0, len(seen.relay), at_once):
         part = slice(start, start + at_once)
         _, relay, move_class = state = State(*(column[part] for column in seen))
-        row, asked, chance = _choices(choose(state))
-        _, action = carry_out(network.rules.destination, network.per_cell, relay[row], move_class[row], asked)
-        yield part, sparse.coo_array((chance, (row, action)), (len(relay), size))
-
-
-def _choices(answer: NDArray[Any]) -> tuple[Indices, Indices, Floats]:
-    """A chooser's answer as state numbers, actions and their chances."""
-    if answer.ndim == 1:
-        return np.arange(len(answer)), answer, np.ones(len(answer))
-    row, action = answer.nonzero()
-    return row, action, answer[row, action] / answer.sum(axis=1, dtype=float)[row]
+        answer, rows = choose(state), np.arange(len(relay))
+        if answer.ndim == 1:
+            _, action = carry_out(destinations, network.per_cell, relay, move_class, answer)
+            yield part, sparse.csr_array((np.ones(len(rows)), (rows, action)), (len(rows), size))
+        else:
+            reaches = destinations[relay, move_class][:, None] == np.arange(len(destinations))[:, None]
+            shares = reaches / answer.sum(axis=1, dtype=float)[:, None, None]  # [state, cell reached, cell asked for]
+            yield part, (shares @ answer.reshape(len(rows), -1, network.per_cell)).reshape(len(rows), size)
