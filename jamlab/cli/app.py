@@ -23,6 +23,7 @@ from jamlab.cli import (
 )
 from jamlab.cli.common import OnceOnlyCommand
 from jamlab.errors import InputError, RunError, TrackingWarning
+from jamlab.progress import showing_progress
 from jamlab.runtime.collector import collect_rarely
 
 _FORMAT_WARNING = warnings.formatwarning
@@ -75,7 +76,8 @@ def main() -> None:
     collect_rarely()
     warnings.formatwarning = _warning_text
     try:
-        app()  # Typer itself exits 130 on Ctrl-C
+        with showing_progress():
+            app()  # Typer itself exits 130 on Ctrl-C
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

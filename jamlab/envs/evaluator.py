@@ -14,6 +14,7 @@ from jamlab.envs.playing import play, play_runs
 from jamlab.envs.policy import Policy
 from jamlab.envs.random_policy import RandomPolicy
 from jamlab.errors import InputError
+from jamlab.progress import counted
 from jamlab.settings import Settings
 
 SCORING_SEED = 2_000_000_011  # far from the seeds that users train on
@@ -114,7 +115,7 @@ class Evaluator:
 
     def baselines(self) -> dict[str, dict[str, float]]:
         """The score of each baseline."""
-        return {name: self.score(policy) for name, policy in self.baseline_policies().items()}
+        return {name: self.score(policy) for name, policy in counted(self.baseline_policies().items(), "baselines")}
 
     def learning_baselines(self) -> dict[str, Policy]:
         """Baselines that learn as they play, by name. They are shown only over a run of missions."""
@@ -201,7 +202,10 @@ class Evaluator:
         if threshold is not None:
             raise InputError(f"threshold: {self.env_id} says itself which episodes succeed, so there is none to set")
         rng = np.random.default_rng(seed)
-        return [self._successes(policy, options, count, int(rng.integers(2**31))) for options in conditions]
+        return [
+            self._successes(policy, options, count, int(rng.integers(2**31)))
+            for options in counted(conditions, "levels")
+        ]
 
     def _successes(self, policy: Policy, options: dict[str, Any], count: int, seed: int) -> int:
         played, _ = play(partial(make_env, self.env_id, options), policy, seed, count, least_if_cut=10)

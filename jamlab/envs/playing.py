@@ -12,6 +12,7 @@ from jamlab.envs.global_random import own_global_random
 from jamlab.envs.policy import Policy
 from jamlab.envs.side_by_side import SideBySide
 from jamlab.envs.wrapper_statistics import wrappers_of
+from jamlab.progress import counted
 
 AT_ONCE, PRECISION = 100, 0.01
 UNLIMITED_STEPS = 10_000  # where episodes are cut if the environment has no TimeLimit
@@ -63,7 +64,10 @@ def play_runs(
         envs.resize(runs)
         limit = MAX_EPISODE_STEPS if _has_time_limit(envs) else UNLIMITED_STEPS
         with own_global_random(seed):
-            played = [run_episodes(envs, policy, seed + number, True, limit, number > 0) for number in range(count)]
+            played = [
+                run_episodes(envs, policy, seed + number, True, limit, number > 0)
+                for number in counted(range(count), "missions")
+            ]
     return np.column_stack([each.returns for each in played])
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from jamlab.errors import InputError, RunError
+from jamlab.progress import counted
 from jamlab.runtime.capacity import Need, Vigil
 from jamlab.runtime.hosts import HostCheck
 
@@ -30,7 +31,7 @@ class Executor:
         """`function(*job)` for each job, in order. `seconds` estimates the whole work on one core."""
         wanted = self.ray if self.ray is not None else bool(self.address) or seconds > SECONDS_THAT_REPAY_RAY
         if not wanted:
-            return [function(*job) for job in jobs]
+            return [function(*job) for job in counted(jobs, "tasks")]
         import ray
 
         from jamlab.runtime import start_ray
@@ -42,10 +43,11 @@ class Executor:
         try:
             results = [task.remote(function, job) for job in jobs]
             left, vigil = results, Vigil("task", "finished", Need())
-            while left:
-                done, left = ray.wait(left, num_returns=len(left), timeout=1)
-                vigil.look(progress=bool(ray.get(done)))
-                self._hosts.require()
+            for remaining in counted(range(len(jobs), 0, -1), "tasks"):
+                while len(left) >= remaining:
+                    done, left = ray.wait(left, num_returns=len(left), timeout=1)
+                    vigil.look(progress=bool(ray.get(done)))
+                    self._hosts.require()
             return ray.get(results)
         except ray.exceptions.RayError as error:
             raise RunError(f"a Ray task failed: {getattr(error, 'cause', error)}") from error

@@ -14,6 +14,7 @@ from jamlab.files import write_atomically
 from jamlab.pages.exports import formats_in, write_exports
 from jamlab.pages.figures import figure_bytes
 from jamlab.pages.tables import LONG_CELL, Table
+from jamlab.progress import counted
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -105,9 +106,12 @@ class Page:
         so that none is left out of date. Without `overwrite`, only an earlier report's files are replaced.
         """
         svg = functools.cache(_svg)
-        files = {f"figures/{name}.svg": svg(figure) for name, figure in self.figures.items()}
+        files = {f"figures/{name}.svg": svg(figure) for name, figure in counted(self.figures.items(), "figures")}
         for form in sorted({*formats, *formats_in(folder)} - {"svg"}):
-            files |= {f"figures/{name}.{form}": figure_bytes(figure, form) for name, figure in self.figures.items()}
+            files |= {
+                f"figures/{name}.{form}": figure_bytes(figure, form)
+                for name, figure in counted(self.figures.items(), "figures")
+            }
         texts = {
             f"tables/{name}.{form}": text for name in self.tables for form, text in self.tables[name].forms.items()
         }

@@ -25,6 +25,7 @@ from jamlab.envs.mode_decision.simulation import ControlVariate, less_regression
 from jamlab.envs.mode_decision.tuned import tuned_settings
 from jamlab.envs.policy import FixedPolicy, Policy
 from jamlab.errors import InputError
+from jamlab.progress import counted
 
 QUICK_PULSES, FINAL_PULSES = 512, 8192  # per state
 MOST_PULSES = 65_536  # over all states: with many states, each weighs less in the value
@@ -133,7 +134,7 @@ class ModeDecisionEvaluator(Evaluator):
                 continue
             envs = ControlVariate(phase._make(policy, runs), phase.chain, phase._optimal_values)
             envs.reset(seed=self.seed + first)
-            for index in range(first - 1, end - 1):
+            for index in counted(range(first - 1, end - 1), "missions"):
                 returns[:, index] = run_episodes(envs, policy, self.seed + index, carry_on=index > 0).returns
                 control[:, index] = envs.control
         return less_regression(returns, control) if policy.learns and returns.size > 1 else returns
@@ -193,7 +194,7 @@ class ModeDecisionEvaluator(Evaluator):
         if not all(LOWEST_LEVEL <= level <= HIGHEST_LEVEL for level in levels):
             raise InputError(f"levels: a signal-to-noise ratio must be from {LOWEST_LEVEL:g} to {HIGHEST_LEVEL:g} dB")
         rng = np.random.default_rng(seed)
-        return [self._at_level(level)._count_successes(policy, count, rng) for level in levels]
+        return [self._at_level(level)._count_successes(policy, count, rng) for level in counted(levels, "levels")]
 
     def options_at(self, level: float) -> dict[str, Any]:
         """A level of L dB is a noise of 10 ** (-L / 20)."""

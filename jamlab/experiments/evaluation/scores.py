@@ -20,6 +20,7 @@ from jamlab.experiments.spec.overrides import Overrides, parse_overrides
 from jamlab.experiments.store.sweep_folder import MANIFEST
 from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
 from jamlab.pages.spreadsheet import write_csv
+from jamlab.progress import counted
 from jamlab.runtime.tracking import make_output_folder
 from jamlab.yaml_input import parse_yaml
 
@@ -89,7 +90,9 @@ def evaluate(
     result = {"policy": tested.name, "training_run": tested.training_run, **_measure(tested, env, run)}
     result |= sampled_scores(evaluator, policy)
     result |= {"behaviour": evaluator.describe(policy), "render": None if render is None else str(render)}
-    result["conditions"] = [{"key": key, "value": value, **_measure(tested, case, run)} for key, value, case in cases]
+    result["conditions"] = [
+        {"key": key, "value": value, **_measure(tested, case, run)} for key, value, case in counted(cases, "conditions")
+    ]
     result |= _save(result, env, changes, user_path(out)) if cases or run else {}
     asked = changes | options_given(over=ranges, missions=missions, runs=runs)
     return cast(

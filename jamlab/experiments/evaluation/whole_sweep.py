@@ -25,6 +25,7 @@ from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import FINISHED
 from jamlab.files import content_hash, to_json, user_path, write_atomically
 from jamlab.pages.spreadsheet import write_csv
+from jamlab.progress import counted
 from jamlab.runtime.tracking import make_output_folder
 
 SWEEP_EVALUATION_FORMAT = 1
@@ -84,7 +85,9 @@ def evaluate_sweep(
         raise InputError(f"{folder}: has no finished trial")
     make_output_folder(out)
     run = (missions, runs or DEFAULT_RUNS) if missions else None
-    rows = [_row(*plan, run) for plan in plans] + (_learning_baselines(*plans[0][1:], run) if run else [])
+    rows = [_row(*plan, run) for plan in counted(plans, "settings")] + (
+        _learning_baselines(*plans[0][1:], run) if run else []
+    )
     result = {"sweep": sweep.path.resolve().name, "groups": rows}
     result |= _save(result, changes, user_path(out))
     asked = changes | options_given(over=over, robustness=robustness, pool=pool, missions=missions, runs=runs)
@@ -117,14 +120,15 @@ def _row(
         "seeds": len(policies),
         "unfinished": len(setting.group.trials) - len(policies),
         "evaluations": {
-            name: _fly(policies, envs, *run) if run else _score(policies, envs) for name, envs in conditions.items()
+            name: _fly(policies, envs, *run) if run else _score(policies, envs)
+            for name, envs in counted(conditions.items(), "conditions")
         },
     }
 
 
 def _score(policies: Sequence[PolicyUnderTest], envs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     seeds = []
-    for tested in policies:
+    for tested in counted(policies, "seeds"):
         scores = [evaluator.score(policy) for evaluator, policy in map(tested.bind, envs)]
         mean = {
             key: float(np.mean([each[key] for each in scores]))
@@ -147,7 +151,7 @@ def _score(policies: Sequence[PolicyUnderTest], envs: Sequence[dict[str, Any]]) 
 
 def _fly(policies: Sequence[PolicyUnderTest], envs: Sequence[dict[str, Any]], count: int, runs: int) -> dict[str, Any]:
     returns, courses = np.zeros((len(policies), count)), []
-    for number, env in enumerate(envs):
+    for number, env in enumerate(counted(envs, "environments")):
         for seed, tested in enumerate(policies):
             evaluator, policy = tested.bind(env)
             evaluator.use_seed(seed * len(envs) + number)  # the same for all settings, and other in each environment

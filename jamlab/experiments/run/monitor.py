@@ -87,7 +87,7 @@ class Monitor:
         done = len(self._ended) + sum(self._shares.values())
         text = f"{len(self._ended)}/{self.total} trials{extras}"
         self._bar.update(self._task, completed=done, total=self.total, description=text)
-        line = f"{10 * len(self._ended) // self.total}{extras}"  # a log gets a line per tenth
+        line = f"{int(10 * done / self.total)}{extras}"  # a log gets a line per tenth
         if self._plain_lines and line != self._last_line:
-            print(text, file=sys.stderr, flush=True)
+            print(f"{text}, {done / self.total:.0%} of the steps", file=sys.stderr, flush=True)
             self._last_line = line

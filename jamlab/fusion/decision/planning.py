@@ -12,6 +12,7 @@ from jamlab.fusion.decision.further_trials import extended
 from jamlab.fusion.decision.settings import Requirement
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.records import Array, Stage
+from jamlab.progress import counted
 
 # Given levels, a number of campaigns, of days and a generator: true success rates shaped (campaign, day, level).
 Truth = Callable[[Array, int, int, np.random.Generator], Array]
@@ -89,7 +90,7 @@ def smallest(
         jobs = [(campaign, effort.campaigns, 1 + task) for task in range(effort.tasks)]
         return float(np.mean(chances(jobs, campaigns.index(campaign) if within_reach else 0)))
 
-    for first in range(0, len(campaigns) if within_reach else 0, _BLOCK):
+    for first in counted(range(0, len(campaigns) if within_reach else 0, _BLOCK), "ranges of sizes"):
         block = campaigns[first : first + _BLOCK]
         pilots = chances([(campaign, effort.pilot, 0) for campaign in block], first)
         for campaign, pilot in zip(block, pilots, strict=True):
