@@ -36,12 +36,12 @@ def update_alone() -> Round:
     from jamlab.algorithms.threads import small_network_mode
 
     algorithm = build()
-    batch = algorithm.columns.load(*algorithm.local_replay_buffer.sample_rows(BATCH, 0.4))
+    sample = algorithm.local_replay_buffer.sample_rows(BATCH, 0.4)
 
     @small_network_mode(threads=1)
     def one_round() -> float:
         for _ in range(UPDATES):
-            algorithm.learner.update_from_batch(batch, {})
+            algorithm.learner.update_from(algorithm.compiled_loss.differentiate(*sample), {})
         return UPDATES
 
     return one_round
@@ -142,6 +142,47 @@ def baselines3_dqn() -> Round:
     return lambda: model.learn(UPDATES, reset_num_timesteps=False) and UPDATES
 
 
+def own_loss(compiled: bool, seeds: int) -> Round:
+    """That of examples/new_loss.py, at the default size."""
+    from examples.new_loss import AnchoredLearner
+
+    AnchoredLearner.compiled = compiled
+    return side_by_side(seeds, ENV, AnchoredLearner)
+
+
+def side_by_side(seeds: int, env: str, learner: type | None = None, gpus: int = 0, **settings: Any) -> Round:
+    from jamlab.algorithms import SACConfig, SACLearner
+    from jamlab.algorithms.deep.lockstep import Lockstep
+
+    config = SACConfig().environment(env).training(warmup=100, **settings)
+    config.learners(learner_class=learner or SACLearner, num_gpus_per_learner=gpus)
+    algorithms = [config.copy(copy_frozen=False).debugging(seed=seed).build_algo() for seed in range(seeds)]
+    lockstep = Lockstep(own_code=bool(learner))
+
+    def one_round() -> float:
+        before, end = algorithms[0].updates, algorithms[0].env_steps + 300
+        assert not lockstep.advance(algorithms, end)
+        for each in algorithms:
+            each.train_until(end)
+        return seeds * (algorithms[0].updates - before)
+
+    return one_round
+
+
+def ppo() -> Round:
+    from jamlab.algorithms import PPOConfig
+
+    algorithm = PPOConfig().environment("CartPole-v1").training(minibatch_size=125).build_algo()
+    return lambda: algorithm.train() and 1000
+
+
+def baselines3(name: str, env: str, steps: int, options: dict[str, Any]) -> Round:
+    import stable_baselines3
+
+    model = getattr(stable_baselines3, name)("MlpPolicy", env, policy_kwargs={"net_arch": [64, 64]}, **options)
+    return lambda: model.learn(steps, reset_num_timesteps=False) and steps
+
+
 ROWS = [
     Row(
         "SAC-ADPER through train(), acting and replay included",
@@ -171,5 +212,34 @@ ROWS = [
         "updates",
         Side("jamlab", through_train, ("DDQNConfig",)),
         [Side("Stable-Baselines3 DQN", baselines3_dqn, target=2)],
+    ),
+    Row(
+        "A user's loss at the default size",
+        "updates",
+        Side("compiled", own_loss, (True, 1)),
+        [
+            Side("the shipped loss", side_by_side, (1, ENV)),
+            Side("in Torch, 10 seeds side by side", own_loss, (False, 10)),
+            Side("in Torch, alone", own_loss, (False, 1)),
+        ],
+    ),
+    Row(
+        "Continuous SAC on Pendulum at the default size",
+        "updates",
+        Side("jamlab", side_by_side, (1, "Pendulum-v1")),
+        [Side("Stable-Baselines3 SAC", baselines3, ("SAC", "Pendulum-v1", 300, {"batch_size": 128}), target=2)],
+    ),
+    Row(
+        "PPO on CartPole at the default size",
+        "steps",
+        Side("jamlab", ppo),
+        [
+            Side(
+                "Stable-Baselines3 PPO",
+                baselines3,
+                ("PPO", "CartPole-v1", 1000, {"n_steps": 1000, "batch_size": 125}),
+                target=2,
+            )
+        ],
     ),
 ]

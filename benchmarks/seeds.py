@@ -19,8 +19,10 @@ from benchmarks.harness import Round, Row, Side
 
 SEEDS, STEPS, RELEASE = 20, 6000, "c5b8cba"
 TRAINING, WHOLE = "training", "from command to exit"
-AVX2 = {"OPENBLAS_CORETYPE": "Haswell", "ATEN_CPU_CAPABILITY": "avx2", "XLA_FLAGS": "--xla_cpu_max_isa=AVX2"}
-AVX2 |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+AVX2 = {"OPENBLAS_CORETYPE": "Haswell", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+AVX2 |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+# XLA's usual library for products, YNNPACK, uses AVX-512 whatever it is told. Without it, oneDNN works them out.
+AVX2["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type="
 
 # The settings of seeds_rejax.py, so that both do the same work and can reach the same return
 _PLAIN = {"n_step": 1, "layer_norm": False, "updates_per_step": 1, "buffer_size": STEPS}
@@ -46,7 +48,7 @@ def jamlab(verb: str, content: dict[str, Any], source: Path, variables: dict[str
         cores = min(len(os.sched_getaffinity(0)), len(trials))
         return {TRAINING: (updates, training / cores), WHOLE: (updates, seconds)}
 
-    run("train", content | {"steps": 1010})  # fills the cache of compiled loops
+    run("train", content | {"steps": 1010, "score_every": 1010})  # fills the cache of compiled loops
     return one_round
 
 
@@ -99,11 +101,13 @@ def _against_release(work: str, verb: str, content: dict[str, Any], target: dict
 
 
 _RADAR, _PAPER = "jamlab/ModeDecision-v0", {"id": "sac-adper", "hidden": [128, 128], "batch_size": 256}
+_TINY = experiment(_RADAR, {"id": "sac", "warmup": 10}, 2, 20)
 ROWS = [
     _against_rejax("sac", {}),
     _against_rejax("sac", AVX2),
     _against_rejax("ddqn", {}),
     _against_release(f"{SEEDS} seeds of sac on the radar", "sweep", experiment(_RADAR, {"id": "sac"}), {WHOLE: 1.3}),
+    _against_release("Starting and stopping: two trials of 20 steps", "sweep", _TINY, {WHOLE: 2}),
     _against_release("One trial at the paper's size", "train", experiment(_RADAR, _PAPER, 1, 4000), {TRAINING: 0.9}),
     _against_release(
         "One trial at the default size", "train", experiment(_RADAR, {"id": "sac-adper"}, 1), {TRAINING: 0.6}

@@ -1,6 +1,8 @@
 """Where numba, Matplotlib and jamlab keep their caches, also when the install and the home folder are read-only."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -12,6 +14,15 @@ def redirect_unwritable_caches() -> None:
         os.environ["NUMBA_CACHE_DIR"] = str(_private_folder() / "numba")
     if "MPLCONFIGDIR" not in os.environ:
         os.environ["MPLCONFIGDIR"] = str(_private_folder() / "matplotlib")
+
+
+def drop_stale_loops(folder: Path) -> None:
+    """Numba notices an edit to a loop's own file, but not to those of the loops that it calls, as after `git pull`."""
+    edited = max(path.stat().st_mtime for path in folder.glob("*.py"))
+    for index in folder.glob("__pycache__/*.nbi"):
+        with suppress(OSError):
+            if index.stat().st_mtime < edited <= time.time():
+                index.unlink()
 
 
 def cache_folder() -> Path:

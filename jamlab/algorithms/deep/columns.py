@@ -37,12 +37,13 @@ class BatchColumns:
         size: The batch size.
 
     Attributes:
+        shape: That of a sample's rows.
         reward_scale: What rewards are multiplied by. The algorithm sets it at the first update.
         places: Where each column starts in a row, or None for the weights; and the row's width.
     """
 
     def __init__(self, codec: Codec, size: int) -> None:
-        self.size, self.reward_scale = size, 1.0
+        self.shape, self.reward_scale = (size, row_width(codec)), 1.0
         features, shown, width = codec.features, codec.features + codec.mask_size, row_width(codec)
         scalars = width - len(SCALARS)
         actions = 2 * shown if len(codec.branches) == 1 else slice(2 * shown, scalars)

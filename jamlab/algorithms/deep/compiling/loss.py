@@ -80,7 +80,7 @@ class CompiledLoss:
                 found = differentiate(self._learner, self._columns.scaled(batch))
             if obstacle := recorder.obstacle or (watch.changed() and "it keeps a state"):
                 raise Untranslatable(obstacle)
-            return with_numbers(*found), _Replay(recorder, watch, self._columns.size, *found)
+            return with_numbers(*found), _Replay(recorder, watch, self._columns.shape, *found)
         except Untranslatable as obstacle:
             self._give_up(str(obstacle))
             return with_numbers(*found or differentiate(self._learner, self._columns.scaled(batch))), None
@@ -95,13 +95,13 @@ class _Replay:
         self,
         recorder: Recorder,
         watch: Watch,
-        batch: int,
+        shape: tuple[int, int],
         loss: Tensor,
         gradients: dict[Tensor, Tensor],
         td_errors: Tensor | None,
         recorded: Recorded,
     ) -> None:
-        self.watch, self.runs = watch, 0
+        self.watch, self.runs, self._shape, batch = watch, 0, shape, shape[0]
         numbers = [loss, *(torch.as_tensor(value) for _, value in recorded)]
         wanted = [*numbers, *gradients.values(), *([] if td_errors is None else [td_errors])]
         views = recorder.plain(wanted)
@@ -134,10 +134,12 @@ class _Replay:
         self._found = Differentiated(0.0, dict(zip(gradients, tensors, strict=True)), errors, names, [], reused=True)
 
     def run(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> Differentiated:
+        if rows.shape != self._shape or weights.shape != self._shape[:1]:  # the machine checks no bounds
+            raise ValueError(f"expected replay rows of shape {self._shape} and a weight for each, not {rows.shape}")
         self.runs += 1
         for draw in self._draws:
             draw()
-        self._found.loss = machine.run(*self._arguments, rows, weights)
+        self._found.loss = machine.run(*self._arguments, np.ascontiguousarray(rows, np.float32), weights)
         self._found.values = self._values.tolist()
         return self._found
 

@@ -17,7 +17,7 @@ from jamlab.algorithms.deep.kernels.machine import Operation
 # These only move elements, or fill with zeros, so Torch can apply them to the places themselves.
 MOVES = {"cat", "stack", "clone", "flip", "repeat", "roll", "select_backward", "slice_backward"}
 # These give the same values whatever their arguments hold.
-FILLS = {"zeros", "ones", "full", "arange", "linspace", "eye", "scalar_tensor", "lift_fresh", "zero"}
+FILLS = {"zeros", "ones", "full", "arange", "linspace", "eye", "scalar_tensor", "lift_fresh", "zero_"}
 FILLS |= {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 FILLS |= {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 # How to draw the same numbers again

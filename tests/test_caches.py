@@ -1,5 +1,8 @@
+import os
+
 import numpy as np
 
+from jamlab.caches import drop_stale_loops
 from jamlab.stored_arrays import kept_on_disk
 
 
@@ -20,3 +23,12 @@ def test_an_array_is_made_once_for_its_arguments_unless_its_file_is_damaged(tmp_
             path.write_bytes(damage(path.read_bytes()))
         assert in_a_new_process(2) == [0, 1]
     assert made == [2, 3, 2, 2]
+
+
+def test_compiled_loops_older_than_any_source_beside_them_are_dropped(tmp_path):
+    (tmp_path / "__pycache__").mkdir()
+    for name, when in (("caller.py", 1), ("__pycache__/old.nbi", 2), ("called.py", 3), ("__pycache__/new.nbi", 4)):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (when, when))
+    drop_stale_loops(tmp_path)
+    assert [path.name for path in tmp_path.rglob("*.nbi")] == ["new.nbi"]
