@@ -1,7 +1,6 @@
 """The loop that SAC and double DQN share: act, store, sample, update, reprioritize."""
 
 import copy
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,8 +33,7 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         self.columns = BatchColumns(self.env_runner.codec, self.settings.batch_size)
         self._updates_per_step = self.settings.updates_per_step_for(self.module.action_space)
         self.compiled_loss = CompiledLoss(self.learner, self.columns)
-        self._prioritized = bool(self.settings.priority_exponent.extremes()[1])
-        self._needs_priorities = self._prioritized or type(self.local_replay_buffer) is not ADPERBuffer
+        self._td_errors: tuple[Any, Any] = None, None  # the last tensor, and an array of it
         self._unreported = False  # whether there are updates that no curve has shown yet
         self._on_cpu = all(parameter.is_cpu for parameter in self.module.parameters())
         if self._on_cpu:
@@ -110,11 +108,11 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         """Count the learner's update, and give its batch new priorities."""
         if not math.isfinite(loss):
             raise RunError(f"diverged: a loss is not finite at update {self.updates + 1}")
-        if self._needs_priorities and (td_errors := self.learner.td_errors) is not None:
-            sizes = np.abs(td_errors.numpy(force=True))
-            sizes = sizes if sizes.ndim == 1 else functools.reduce(np.add, sizes) / len(sizes)
-            self.local_replay_buffer.update_priorities(sizes)
-        elif self._prioritized:
+        if (td_errors := self.learner.td_errors) is not None:
+            if td_errors is not self._td_errors[0] or not self._on_cpu:  # a compiled loss fills the same tensor again
+                self._td_errors = td_errors, np.atleast_2d(td_errors.numpy(force=True))
+            self.local_replay_buffer.take_td_errors(self._td_errors[1])
+        elif self.settings.priority_exponent.extremes()[1]:
             raise RunError("prioritized replay needs TD errors: call `td_loss` in the loss, or set `self.td_errors`")
         self.updates += 1
         self._unreported = True

@@ -8,12 +8,14 @@ stochastic simulation.
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
 _LOWEST_POWER, _GROUPS = -30, 64
+_UNGROUPED = -1  # as the first start: even draws need no groups, so they are not kept up until another draw does
 LEAST_PRIORITY, GREATEST_PRIORITY = 2.0**_LOWEST_POWER, 2.0 ** (_LOWEST_POWER + _GROUPS - 1)
 
 
@@ -30,7 +32,7 @@ class Priorities:
         return self.starts.item(-1)
 
     def set(self, slots: NDArray[np.int64], priorities: NDArray[np.floating]) -> float:
-        """Change slots, or use the next free ones in order. Returns the greatest priority set."""
+        """Change slots, or use the next free ones in order. Returns the greatest priority set, or NaN for bad ones."""
         return _set(self.values, self.members, self.places, self.starts, slots, priorities)
 
     def fill(self, first: int, count: int, priority: float) -> None:
@@ -39,12 +41,31 @@ class Priorities:
 
     def draw(self, count: int, exponent: float, rng: np.random.Generator) -> NDArray[np.int64]:
         if exponent == 0:
-            return _draw_evenly(rng.random(count), self.starts.item(-1))
+            return _draw_evenly(rng.random(count), self.starts)
+        if self.starts[0] == _UNGROUPED:
+            values, self.starts[:] = self.values[: len(self)].copy(), 0
+            self.values[:] = 0
+            self.set(np.arange(len(values)), values)
         slots, filled = np.empty(count, np.int64), 0
         while filled < count:
             uniforms = rng.random((int((count - filled) * 1.5**exponent) + 16, 2))
             filled = _draw(self.values, self.members, self.starts, exponent, uniforms, slots, filled)
         return slots
+
+    def get_state(self) -> dict[str, NDArray[Any]]:
+        used = {name: getattr(self, name)[: len(self)].copy() for name in ("values", "members", "places")}
+        return used | {"starts": self.starts.copy()}
+
+
+@numba.njit(cache=True)
+def mean_sizes(td_errors: NDArray[np.floating], floor: float) -> NDArray[np.float32]:
+    """Each transition's, over the critics, which are the rows, plus `floor`."""
+    sizes = np.zeros(td_errors.shape[1], np.float32)
+    for errors in td_errors:
+        for index in range(len(sizes)):
+            sizes[index] += abs(errors[index]) / np.float32(len(td_errors))
+    sizes += np.float32(floor)
+    return sizes
 
 
 @numba.njit(cache=True)
@@ -62,8 +83,16 @@ def _set(
     priorities: NDArray[np.floating],
 ) -> float:
     greatest = 0.0
+    for given in priorities:
+        if not given >= 0:
+            return np.nan
     for index, slot in enumerate(slots):
         priority = min(max(float(priorities[index]), LEAST_PRIORITY), GREATEST_PRIORITY)
+        greatest = max(greatest, priority)
+        if starts[0] == _UNGROUPED:
+            starts[_GROUPS] += values[slot] == 0
+            values[slot] = priority
+            continue
         if values[slot] == 0:  # a new slot joins at the very end, in the top group
             group, place = _GROUPS - 1, starts[_GROUPS]
             starts[_GROUPS] += 1
@@ -85,7 +114,6 @@ def _set(
                 places[members[place]] = place
                 place = border
         values[slot], members[place], places[slot] = priority, slot, place
-        greatest = max(greatest, priority)
     return greatest
 
 
@@ -106,8 +134,9 @@ def _fill(
 
 
 @numba.njit(cache=True)
-def _draw_evenly(uniforms: NDArray[np.float64], size: int) -> NDArray[np.int64]:
-    return (uniforms * size).astype(np.int64)
+def _draw_evenly(uniforms: NDArray[np.float64], starts: NDArray[np.int64]) -> NDArray[np.int64]:
+    starts[0] = _UNGROUPED
+    return (uniforms * starts[_GROUPS]).astype(np.int64)
 
 
 @numba.njit(cache=True)

@@ -11,7 +11,7 @@ from ray.rllib.utils import force_list, metrics
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 
 from jamlab.algorithms.deep.episode_store import EpisodeStore
-from jamlab.algorithms.deep.priorities import Priorities
+from jamlab.algorithms.deep.priorities import Priorities, mean_sizes
 from jamlab.algorithms.deep.settings import SACADPERSettings
 from jamlab.algorithms.schedules import Schedule
 from jamlab.errors import InputError
@@ -74,14 +74,24 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
         Args:
             td_errors: The size of each transition's TD error. `priorities.values[last_slots]` has the old priorities.
         """
-        return td_errors + np.float32(PRIORITY_FLOOR)
+        return td_errors + PRIORITY_FLOOR
 
     def update_priorities(self, priorities: NDArray[np.floating], module_id: Any = None) -> None:
         """Give the last sample its TD errors."""
-        priorities = np.asarray(self.priority(np.abs(priorities, dtype=np.float32)), np.float32)
-        if priorities.shape != self.last_slots.shape or not np.minimum.reduce(priorities) >= 0:
+        self._prioritize(np.asarray(self.priority(np.abs(priorities, dtype=np.float32)), np.float32))
+
+    def take_td_errors(self, td_errors: NDArray[np.floating]) -> None:
+        """The same from a row of TD errors for each critic."""
+        if type(self) is ADPERBuffer:  # NumPy would take a twentieth of a small update over the shipped rule
+            self._prioritize(mean_sizes(td_errors, PRIORITY_FLOOR))
+        else:
+            self.update_priorities(mean_sizes(td_errors, 0.0))
+
+    def _prioritize(self, priorities: NDArray[np.float32]) -> None:
+        greatest = self.priorities.set(self.last_slots, priorities) if priorities.shape == self.last_slots.shape else -1
+        if not greatest >= 0:
             raise ValueError(f"expected {len(self.last_slots)} priorities, none of them NaN or negative")
-        self.greatest_priority = max(self.greatest_priority, self.priorities.set(self.last_slots, priorities))
+        self.greatest_priority = max(self.greatest_priority, greatest)
         self.priority_updates += 1
 
     def add_rows(self, rows: NDArray[np.float32]) -> None:
@@ -182,11 +192,10 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
         return self.added
 
     def get_state(self) -> dict[str, Any]:
-        size, arrays = len(self.priorities), vars(self.priorities)
         return {
-            "rows": self.rows[:size].copy(),
+            "rows": self.rows[: len(self.priorities)].copy(),
             "store": self.store.get_state(),
-            "priorities": {name: array[: None if name == "starts" else size].copy() for name, array in arrays.items()},
+            "priorities": self.priorities.get_state(),
             "rng": self.rng.bit_generator.state,
             "counts": {name: getattr(self, name) for name in _COUNTS},
         }

@@ -195,10 +195,10 @@ def _average(self, values):
         (lambda self, values: np.random.rand() < 0.1, "`random`"),  # noqa: NPY002
         (lambda self, values: time.time() > 0, "may hold a state"),
         (lambda self, values: (values - values.roll(1, 1)).square().mean(), "different samples"),
-        (lambda self, values: values.sort(1).values[0, 0], "`sort` has no translation"),
         (lambda self, values: values.double().mean().float(), "another precision"),
         (lambda self, values: self.networks.critics.weights.square().mean(), "weights"),
         (_by_the_clock, "may hold a state"),
+        (lambda self, values: np.sqrt(np.mean([4.0])) * values.sort().values[0, 0], "`sort`"),
         (_count, "keeps a state"),
         (_collect, "`vars`"),
         (_average, "outlasts the update"),
@@ -233,6 +233,20 @@ def test_so_does_one_that_is_changed_between_updates(held, read, change):
     expected = differentiate(algorithm.learner, algorithm.columns.load(*sample))[0].item()
     assert algorithm.compiled_loss.differentiate(*sample).loss == pytest.approx(expected, 1e-4)
     assert expected != pytest.approx(before, 0.01) and algorithm.compiled_loss.obstacle is None
+
+
+def test_an_object_whose_methods_may_read_a_state_is_not_trusted():
+    learner = scaled_by(lambda self, values: len(self.buffer))
+    algorithm, _ = train(sac(), learner, steps=1)
+    algorithm.learner.buffer = algorithm.local_replay_buffer
+    algorithm.train_until(40)
+    assert "ADPERBuffer, which may hold a state" in algorithm.compiled_loss.obstacle
+
+
+def test_a_fault_in_the_loss_is_raised_as_it_is(caplog):
+    with pytest.raises(IndexError):
+        train(sac(), scaled_by(lambda self, values: values[5]))
+    assert "runs in Torch" not in caplog.text
 
 
 def test_a_wrong_translation_is_never_used(monkeypatch):

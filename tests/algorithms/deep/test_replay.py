@@ -42,6 +42,21 @@ def churned():
     return buffer, {number: priorities[number] for number in range(40, 70)}
 
 
+def test_priorities_that_change_under_even_draws_count_afterwards_and_in_a_copy(churned):
+    buffer, priorities = churned
+    buffer.priority_exponent = 0.0
+    rows, _ = buffer.sample_rows(20, 0.4)
+    buffer.take_td_errors(errors := np.random.default_rng(2).normal(0, 3, (2, 20)))
+    priorities |= dict(zip(rows[:, 0].astype(int), np.abs(errors).mean(axis=0), strict=True))
+    buffer.add_rows(numbered_rows(70, 1))
+    priorities[70] = buffer.greatest_priority
+    del priorities[40]
+    (copy := ADPERBuffer(30)).set_state(buffer.get_state())
+    for each in (buffer, copy):
+        each.priority_exponent = 0.8
+        assert frequency_p_value(each, priorities, 0.8) > 0.001
+
+
 @pytest.mark.parametrize("exponent", [0.0, 0.25, 0.6, 1.0, 1.3])
 def test_frequencies_follow_the_current_exponent_for_old_and_new_entries(churned, exponent):
     buffer, priorities = churned

@@ -54,11 +54,8 @@ class CompiledLoss:
                 return replay.run(rows, weights)
         else:
             replay = None
-        random_state, batch = torch.get_rng_state(), self._columns.unscaled(rows, weights)
-        if replay:
-            found = with_numbers(*differentiate(self._learner, self._columns.scaled(batch)))
-        else:
-            found, replay = self._record(batch)
+        random_state = torch.get_rng_state()
+        found, replay = (self._in_torch(rows, weights), replay) if replay else self._record(rows, weights)
         self._replay = replay
         if replay:
             with torch.random.fork_rng(devices=[]):
@@ -68,8 +65,13 @@ class CompiledLoss:
             self._give_up("its replay differs from Torch's result")
         return found
 
-    def _record(self, batch: dict[str, Tensor]) -> tuple[Differentiated, "_Replay | None"]:
-        recorder, found = Recorder(), None
+    def _in_torch(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> Differentiated:
+        return with_numbers(*differentiate(self._learner, self._columns.load(rows, weights)))
+
+    def _record(
+        self, rows: NDArray[np.float32], weights: NDArray[np.float64]
+    ) -> tuple[Differentiated, "_Replay | None"]:
+        recorder, batch, found = Recorder(), self._columns.unscaled(rows, weights), None
         try:
             if self._replay and self._replay.runs < LEAST_RUNS:
                 raise Untranslatable("what it reads keeps changing")
@@ -81,9 +83,11 @@ class CompiledLoss:
             if obstacle := recorder.obstacle or (watch.changed() and "it keeps a state"):
                 raise Untranslatable(obstacle)
             return with_numbers(*found), _Replay(recorder, watch, self._columns.shape, *found)
-        except Untranslatable as obstacle:
-            self._give_up(str(obstacle))
-            return with_numbers(*found or differentiate(self._learner, self._columns.scaled(batch))), None
+        except Exception as error:  # a true fault of the loss is raised again in Torch
+            obstacle = str(error) if isinstance(error, Untranslatable) else "it cannot be recorded"
+        result = with_numbers(*found) if found else self._in_torch(rows, weights)
+        self._give_up(obstacle)
+        return result, None
 
     def _give_up(self, obstacle: str) -> None:
         self.obstacle, self._replay = obstacle, None
@@ -150,5 +154,5 @@ def _obstacle(learner: Any) -> str | None:
     if not only_the_loss_is_new(learner):
         return "more than the loss is replaced"
     if learner.settings.activation != "relu" or not all(each.is_cpu for each in learner.networks.parameters()):
-        return "only ReLU networks on a CPU are"
+        return "its networks are not ReLU networks on a CPU"
     return None

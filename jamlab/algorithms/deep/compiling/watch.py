@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from jamlab.algorithms.deep.choices import Choices
 from jamlab.algorithms.deep.compiling.symbols import Untranslatable
 
 MAX_WATCHED = 500
@@ -25,7 +26,7 @@ _TOO_MANY = f"it reads more than {MAX_WATCHED} values"
 _STEADY = {"builtins", "math", "_operator", "functools", "itertools", "typing", "torch", "numpy", "jamlab", "ray"}
 # ...except under these names. With `updates`, the loss would have to be recorded again each time.
 _UNSTEADY_NAMES = {"updates", "metrics", "get_optimizer", "random", "print", "open", "next", "globals", "vars", "eval"}
-_UNSTEADY_NAMES |= {"__dict__", "grad", "breakpoint"}
+_UNSTEADY_NAMES |= {"__dict__", "grad", "breakpoint", "get_optimizers_for_module", "get_state", "take_curves"}
 _VALUES = (type(None), bool, int, float, str, bytes, range, slice, enum.Enum, np.generic, torch.dtype, torch.device)
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.mean))
 _IMPLIED_NAMES = {"__call__", "__getattr__", "__getitem__", "forward"}  # called without being named
@@ -45,6 +46,7 @@ class Watch:
         self._known: dict[int, Any] = {}
         self._spaces: list[Any] = []  # namespaces, in which only the code's names matter
         self._config, self._device = learner.config, learner._device
+        self._trusted = type(learner), type(learner.config), torch.nn.Module, Choices
         self._follow(learner)
         looked: set[tuple[int, str]] = set()
         while due := [
@@ -98,18 +100,16 @@ class Watch:
 
     def _follow_code(self, value: Any) -> None:
         is_code = isinstance(value, _CODE)
-        home = (
-            value.__name__
-            if isinstance(value, types.ModuleType)
-            else getattr(value if is_code else type(value), "__module__", None)
-        )
-        package = (home or "").partition(".")[0]
-        steady = (package in _STEADY and not str(home).startswith("numpy.random")) or isinstance(value, np.ufunc)
+        owner = value if is_code else type(value)
+        home = str(value.__name__ if isinstance(value, types.ModuleType) else getattr(owner, "__module__", "numpy"))
+        steady = home.partition(".")[0] in _STEADY and not home.startswith("numpy.random")
         if steady and (is_code or isinstance(value, BaseModel)):  # settings cannot change
             return
+        # A library's methods are not followed, so only those of its objects are trusted whose methods are known.
+        trusted = not steady or isinstance(value, self._trusted)
         if isinstance(value, types.FunctionType):
             self._follow_function(value)
-        elif hasattr(value, "__dict__") and (not steady or package == "jamlab" or isinstance(value, torch.nn.Module)):
+        elif trusted and hasattr(value, "__dict__"):
             self._spaces.append(vars(value))
             if isinstance(value, torch.nn.Module):  # it keeps these apart
                 self._spaces += [value._parameters, value._buffers, value._modules]
