@@ -1,5 +1,5 @@
 name: quickstart
-description: SAC with uniform and alpha-decay replay at three noise levels; about a minute
+description: SAC with uniform and alpha-decay replay at three noise levels
 env: {id: jamlab/ModeDecision-v0}
 algorithm: {id: sac-adper}
 steps: 5000

@@ -116,7 +116,7 @@ def _compiled(weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
 
 
 def _forward(weights: Tensor, inputs: Tensor, stack: DenseStack, keep: bool) -> tuple[Tensor, tuple[Any, ...]]:
-    """The outputs; and the listener's number for this pass, with the first arguments of `batches.backward`."""
+    """The outputs, and for `backward` the listener's number of this pass and the kernel's first arguments."""
     with listener.paused() if (listener := LISTENER.get()) else nullcontext():
         array, rows = _array(weights), _array(inputs)
         network = array.reshape(-1, array.shape[-1]), stack.sizes, stack.layer_norm

@@ -20,7 +20,7 @@ from jamlab.errors import InputError
 
 MAX_BUFFER_BYTES, MAX_NETWORK_BYTES = 16 * 2**30, 6 * 2**30
 # Side by side: the most seeds, the room for their buffers, and the multiplications in a network's pass above which
-# there is too little overhead left to share.
+# a CPU has too little overhead left to share.
 LOCKSTEP_SEEDS, LOCKSTEP_BYTES, LOCKSTEP_PRODUCTS = 10, 2**30, 2**23
 Positive = Annotated[float, Field(gt=0)]
 _SCHEDULE_LIMITS = {"priority_exponent": 2.0, "importance_exponent": 1.0, "explore_probability": 1.0}
