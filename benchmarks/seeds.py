@@ -1,7 +1,7 @@
 """Sweeps of many seeds against Rejax and against release 0.1.0, and one trial against that release.
 
 Each side is a whole command with compiled loops in its cache, except that Rejax compiles in every run. "Training"
-leaves out that, start-up and, for jamlab, scoring. The release is read from this repository's history.
+leaves out that, start-up and scoring. The release is read from this repository's history.
 """
 
 import io

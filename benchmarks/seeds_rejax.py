@@ -20,14 +20,14 @@ def main(name: str, seeds: int, steps: int, devices: int) -> None:
     else:
         decay = {"exploration_fraction": (WARMUP + 2000) / steps, "eps_start": 1 + 0.95 * WARMUP / 2000}
         algorithm = rejax.DQN.create(**SHARED, **length, **decay, polyak=0.0, target_update_freq=100)
-    train = jax.vmap(lambda key: algorithm.train(key)[1][1].mean())
+    unscored = algorithm.replace(eval_callback=lambda *_: 0)
     keys = jax.random.split(jax.random.PRNGKey(0), seeds).reshape(devices, -1, 2)
-    compiled = jax.pmap(train).lower(keys).compile()
+    train = jax.pmap(jax.vmap(lambda key: unscored.train(key)[0])).lower(keys).compile()
     started = time.perf_counter()
-    returns = compiled(keys).ravel().tolist()
-    print(
-        json.dumps({"seconds": time.perf_counter() - started, "updates": seeds * (steps - WARMUP), "returns": returns})
-    )
+    states = jax.block_until_ready(train(keys))
+    seconds = time.perf_counter() - started
+    returns = jax.pmap(jax.vmap(lambda state: algorithm.eval_callback(algorithm, state, state.rng)[1].mean()))(states)
+    print(json.dumps({"seconds": seconds, "updates": seeds * (steps - WARMUP), "returns": returns.ravel().tolist()}))
 
 
 if __name__ == "__main__":

@@ -129,7 +129,7 @@ def _fill(
 ) -> None:
     slots, priorities = np.empty(count, np.int64), np.empty(count, np.float32)
     for index in range(count):
-        slots[index], priorities[index] = (first + index) % len(values), priority
+        slots[index], priorities[index] = (first + index) % len(values), max(0.0, priority)
     _set(values, members, places, starts, slots, priorities)
 
 

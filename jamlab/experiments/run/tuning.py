@@ -74,8 +74,8 @@ class TuneRunner:
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         try:
             with (
-                disabled(usage, "tag_callbacks"),
-                environment(  # it imports MLflow, for statistics that are off
+                disabled(usage, "tag_callbacks"),  # it imports MLflow, for statistics that are off
+                environment(
                     TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
                     TUNE_DISABLE_SIGINT_HANDLER="1",
                     TUNE_DISABLE_STRICT_METRIC_CHECKING="1",  # only a result at a rung has a score
