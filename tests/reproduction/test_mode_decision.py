@@ -27,8 +27,8 @@ def test_recognition_holds():
     assert [claim.verdict for claim in findings.sections[0].claims] == ["holds"] * 3
 
 
-@pytest.mark.parametrize("replay", ["sac-per", "sac"])
-def test_the_unlearnable_share_is_what_the_buffer_draws(replay, ray_session, tmp_path):
+@pytest.mark.parametrize(("replay", "least"), [("sac-per", 0.01), ("sac", 0.003)])
+def test_the_unlearnable_share_is_what_the_buffer_draws(replay, least, ray_session, tmp_path):
     algorithm = {"id": replay, "hidden": [8], "warmup": 2000, "batch_size": 64}
     experiment = {"env": {"id": "jamlab/ModeDecision-v0", "noise": 1.5}, "algorithm": algorithm, "steps": 2300}
     folder = TrialFolder(Path(experiments.train(experiment, out=tmp_path, progress=False)["checkpoint"]))
@@ -43,7 +43,7 @@ def test_the_unlearnable_share_is_what_the_buffer_draws(replay, ray_session, tmp
         for row, error in zip(rows, buffer.priorities.values[buffer.last_slots], strict=True)
         if row[11]
     ]
-    assert share > 0.003
+    assert share > least
     assert share == pytest.approx(np.mean(unlearnable), rel=0.1)
 
 

@@ -61,7 +61,7 @@ def chosen_action(
 
 
 class _CompiledPolicy(EncodedPolicy):
-    """On one observation, the compiled network takes a tenth of NumPy's time."""
+    """On one observation, the compiled network is much quicker than NumPy."""
 
     def __init__(self, stack: DenseStack, codec: Codec, stochastic: bool, squashed: bool) -> None:
         super().__init__(codec, stochastic, squashed)

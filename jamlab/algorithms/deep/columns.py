@@ -43,8 +43,8 @@ class BatchColumns:
     """
 
     def __init__(self, codec: Codec, size: int) -> None:
-        self.shape, self.reward_scale = (size, row_width(codec)), 1.0
         features, shown, width = codec.features, codec.features + codec.mask_size, row_width(codec)
+        self.shape, self.reward_scale = (size, width), 1.0
         scalars = width - len(SCALARS)
         actions = 2 * shown if len(codec.branches) == 1 else slice(2 * shown, scalars)
         places: dict[str, tuple[int | slice, type]] = {

@@ -155,7 +155,7 @@ class ReplayLearner(TorchLearner):
         return {each: gradient for each, gradient in zip(parameters, gradients, strict=True) if gradient is not None}
 
     def postprocess_gradients(self, gradients_dict: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
-        if not self._postprocessing:  # RLlib takes a tenth of a small update to find that out
+        if not self._postprocessing:  # RLlib is slow to find that out
             return gradients_dict
         return self.postprocess_gradients_for_module(
             module_id=DEFAULT_MODULE_ID, config=self.config, module_gradients_dict=gradients_dict

@@ -18,7 +18,7 @@ from jamlab.errors import InputError
 
 PRIORITY_FLOOR = 1e-6  # the paper's ε
 _COUNTS = ("added", "greatest_priority", "fixed_exponent", "priority_updates", "sampled_timesteps")
-_ones = functools.cache(np.ones)  # a copy takes a quarter of the time
+_ones = functools.cache(np.ones)  # a copy is quicker
 
 
 class _AnswersToParentsName(type(PrioritizedEpisodeReplayBuffer)):  # type: ignore[misc]
@@ -82,7 +82,7 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
 
     def take_td_errors(self, td_errors: NDArray[np.floating]) -> None:
         """The same from a row of TD errors for each critic."""
-        if type(self) is ADPERBuffer:  # NumPy would take a twentieth of a small update over the shipped rule
+        if type(self) is ADPERBuffer:  # the shipped rule, without NumPy's overhead
             self._prioritize(mean_sizes(td_errors, PRIORITY_FLOOR))
         else:
             self.update_priorities(mean_sizes(td_errors, 0.0))

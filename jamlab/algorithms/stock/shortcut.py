@@ -1,4 +1,4 @@
-"""Acting in NumPy inside RLlib's sampling loop. Its connectors and Torch take ten times as long over one step."""
+"""Acting in NumPy inside RLlib's sampling loop. Its connectors and Torch take several times as long over one step."""
 
 import math
 from typing import Any, Self

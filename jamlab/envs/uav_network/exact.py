@@ -93,7 +93,7 @@ def propagate(network: Network, choose: Chooser) -> Occupancy:
     reached = np.zeros((*sight.sighting.shape, cells))  # [backlog, the jammers' state, relay]
     reached[0, network.first_situations, network.start_cell] = 1 / len(network.first_situations)
     moves, views_shape = np.zeros(rules.cost.shape), (network.steps * network.sightings, cells, classes)
-    to_cell, entries = np.eye(cells).repeat(network.per_cell, axis=0), []
+    to_cell, entries = cell_of_each_action(network), []
     for step in range(network.steps):
         weights = reached[..., None] * rules.class_probabilities
         backlog, jammers, *context = live = weights.nonzero()
@@ -115,6 +115,11 @@ def propagate(network: Network, choose: Chooser) -> Occupancy:
         reached /= network.successors.shape[2]
     situation, action, probability, steps = map(np.concatenate, zip(*entries, strict=True))
     return Occupancy(situation, action, probability, steps, moves)
+
+
+def cell_of_each_action(network: Network) -> Floats:
+    """By action and cell: 1 where the action takes the relay."""
+    return np.eye(len(network.rules.allowed)).repeat(network.per_cell, axis=0)
 
 
 def carried_out(network: Network, choose: Chooser, seen: State) -> Iterator[tuple[slice, Any]]:

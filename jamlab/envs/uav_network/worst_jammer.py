@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jamlab.envs.policy import draw_actions
-from jamlab.envs.uav_network.exact import Chooser, carried_out
+from jamlab.envs.uav_network.exact import Chooser, carried_out, cell_of_each_action
 from jamlab.envs.uav_network.information import Floats, Indices
 from jamlab.envs.uav_network.network import Network, State
 
@@ -50,7 +50,7 @@ def find_worst_jammer(arena: Network, choose: Chooser, familiar: Indices) -> Wor
     """Backward induction for the jammers. `familiar` turns the arena's observed situations into the chooser's."""
     rules, sight, (cells, classes, _) = arena.rules, arena.sight, arena.rules.allowed.shape
     scores = arena.rewarded.mean_score.reshape(arena.steps, arena.per_step, -1) / arena.steps
-    to_cell = np.eye(cells).repeat(arena.per_cell, axis=0)
+    to_cell = cell_of_each_action(arena)
     backlog, relay, move_class = np.indices((len(sight.sighting), cells, classes))
     value, pairs, arrivals = np.zeros((len(sight.sighting), cells)), [], []
     for step in reversed(range(arena.steps)):

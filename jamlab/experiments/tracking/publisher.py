@@ -55,7 +55,9 @@ class Publisher:
 
     def import_ahead(self) -> None:
         """While Ray's workers start. Later, this would take a core from a trial, or keep the command from ending."""
-        names = ["mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc"][bool(tracking.named_store()) :]
+        names = ["mlflow.pyfunc"]
+        if not tracking.named_store():
+            names.append("mlflow.store.tracking.sqlalchemy_store")
         self._metrics.put("imports", lambda: [*map(importlib.import_module, names)])
 
     def submit(self, folder: TrialFolder) -> None:

@@ -87,7 +87,7 @@ class Symbols:
         """An operation with this as its first operand."""
         assembler = self.assembler
         places = np.broadcast_arrays(self.places, *(assembler.symbols(each).places for each in others))
-        rows, lanes = np.divmod(np.stack(places), assembler.batch + 1)
+        rows, lanes = self.like(np.stack(places)).split()
         if ((lanes != (lane := lanes.max(0))) & (lanes != 0)).any():
             raise Untranslatable("it combines different samples of the batch")
         bounds = (FIRST_RESULT + MAX_RESULTS,) * len(rows)

@@ -210,7 +210,7 @@ class _Translator:
             else:
                 results.append(slice(len(places), len(places) + math.prod(view.shape)))
                 places = np.append(places, self.read(view).places)
-        rows, lanes = np.divmod(places, self.batch + 1)
+        rows, lanes = Symbols(self.assembler, places).split()
         code, final, count = allocate(self.assembler, rows.tolist())
         picks = np.array(final) * dense.row_stride(self.batch) + np.maximum(lanes - 1, 0)
         constants = {row: value for value, row in self.assembler.constants.items()}

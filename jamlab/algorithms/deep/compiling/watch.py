@@ -61,7 +61,7 @@ class Watch:
         self._seen = [(getter, getter()) for getter in self._getters]
 
     def changed(self) -> bool:
-        for getter, seen in self._seen:  # noqa: SIM110  (`any` takes three times as long)
+        for getter, seen in self._seen:  # noqa: SIM110  (`any` is slower, and this runs at every update)
             if (now := getter()) is not seen and _mark(now) != _mark(seen):
                 return True
         return False
