@@ -44,7 +44,7 @@ class SimulatedWorker(TrialWorker):
     signal: Path  # appears when all have started
     sources: dict[int, Path]
 
-    def _work(self, assignments: list[Assignment], lockstep: int) -> Iterator[tuple[Delivery, dict[str, Any]]]:
+    def _work(self, assignments: list[Assignment]) -> Iterator[tuple[Delivery, dict[str, Any]]]:
         record, place = json.loads((self.sources[SHORT] / RECORD).read_text()), assignments[0].spec.seed / WORKERS
         del record["format"]
 
@@ -91,7 +91,7 @@ def main(folder: Path) -> None:
     SimulatedWorker.signal, SimulatedWorker.sources = folder / "start", sources
     tuning.TrialWorker, Dispatcher._store = SimulatedWorker, timed_store
     (watch := threading.Thread(target=mark_phases, daemon=True)).start()
-    sweep = {"seeds": WORKERS, "steps": 10**6, "lockstep": False}
+    sweep = {"seeds": WORKERS, "steps": 10**6}
     trials = experiments.sweep(EXPERIMENT, sweep, out=folder, progress=False)["trials"]
     assert {trial["status"] for trial in trials} == {FINISHED}
     watch.join()

@@ -49,6 +49,14 @@ class SafeStart(Algorithm):
         self._trial_info = trial_info
         return True
 
+    def resume(self, state: dict[str, Any]) -> None:
+        """`set_state`, for a caller who knows that the state comes from this very environment."""
+        self.set_state(state)
+
+    def continues_environment(self, state: dict[str, Any]) -> bool:
+        """Whether the copies of the environment in a state may take the place of this algorithm's."""
+        return True
+
     def _setup_logdir(self) -> None:
         if self._storage:
             super()._setup_logdir()

@@ -58,6 +58,7 @@ class TrialResult(_ReturnIfAny, _Scores):
     code: str | None
     git_commit: str | None
     algorithm_version: str | None
+    loss_way: NotRequired[str | None]
     checkpoint: str
     mlflow_run_id: str | None
 

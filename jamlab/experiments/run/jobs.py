@@ -33,11 +33,10 @@ LAST_WORDS_SECONDS = 10
 
 @dataclass(eq=False)
 class Job:
-    """Trials that one worker runs together."""
+    """Trials that one worker runs, one after the other."""
 
     folders: list[TrialFolder]
     name: str = ""
-    lockstep: int = 1  # how many of them it trains side by side
     rung: float = 0.0  # the last one that all of them have reached
     furthest: Counter[int] = field(default_factory=Counter)  # by trial: the step of its last checkpoint
     deaths: Counter[int] = field(default_factory=Counter)  # by trial: of its workers, since that checkpoint
@@ -79,7 +78,7 @@ class Dispatcher(Searcher):
         if job is None:
             return None
         job_id = uuid.uuid4().hex
-        parcel = Parcel((job_id, [self._assignment(folder) for folder in job.folders], job.lockstep))
+        parcel = Parcel((job_id, [self._assignment(folder) for folder in job.folders]))
         self._attempts[trial_id] = _Attempt(job, job_id, parcel, time.monotonic())
         return {"job": parcel}
 
@@ -143,11 +142,8 @@ class Dispatcher(Searcher):
         waiting = (index for rung in self._rungs for index, each in enumerate(records) if due(each, steps, rung))
         index = next(waiting, 0)
         folder, silence = job.folders[index], time.monotonic() - attempt.heard
-        output = _last_words(attempt.id)
-        if job.lockstep == 1:
-            folder.log(output)
-            job.deaths[index] += 1
-        job.lockstep = 1  # side by side it may have been any of them; apart, the next death tells
+        folder.log(_last_words(attempt.id))
+        job.deaths[index] += 1
         if self._time_limit and attempt.spent[index] / 1000 + silence >= self._time_limit + GRACE_SECONDS:
             folder.end_early(FAILED, error=time_is_up(self._time_limit))
         elif job.deaths[index] >= MOST_DEATHS:

@@ -78,7 +78,6 @@ class _Suggestions:
             else:
                 seen.add(specs[0].key)
                 job = Job(self._sweep.prepare(specs, self._resolver.code), specs[0].key)
-                job.lockstep = self._resolver.most_in_lockstep(specs[0])
                 listed |= dict.fromkeys(folder.path.name for folder in job.folders)
                 self._running[job] = asked
             experiment = self._resolver.experiment.model_dump()

@@ -12,11 +12,10 @@ import ray
 from ray import tune
 
 from jamlab.errors import DamagedFile
-from jamlab.experiments.run.output import SharedOutput
+from jamlab.experiments.run.output import _redirected, take_output
 from jamlab.experiments.run.parcels import ChunkReader, Chunks, ChunkWriter, Parcel
-from jamlab.experiments.run.side_by_side import side_by_side
 from jamlab.experiments.run.time_limit import TimeLimit
-from jamlab.experiments.run.trial import Stretch, Trial
+from jamlab.experiments.run.trial import Trial
 from jamlab.experiments.spec.imports import unpack_registrations
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.statistics import iqm
@@ -78,27 +77,27 @@ class TrialWorker(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        job_id, assignments, lockstep = new_config["job"].take()
-        self._output, self._results = SharedOutput(output_path(job_id)), self._work(assignments, lockstep)
+        job_id, assignments = new_config["job"].take()
+        self._output_path = output_path(job_id)
+        self._results = self._work(assignments)
         return True
 
     def step(self) -> dict[str, Any]:
-        with self._output.catching():
+        with _redirected(self._output_path):
             delivery, result = next(self._results)
+        output = take_output(self._output_path)
         if delivery and delivery.update:
-            delivery.update.output = self._output.take(delivery.index)
+            delivery.update.output = output
         return {"delivery": Parcel(delivery), "done": False, **result}
 
-    def _work(self, assignments: list[Assignment], lockstep: int) -> Iterator[tuple[Delivery | None, dict[str, Any]]]:
+    def _work(self, assignments: list[Assignment]) -> Iterator[tuple[Delivery | None, dict[str, Any]]]:
         limits = [TimeLimit(self._shared["run_options"]["time_limit"], end_process=True) for _ in assignments]
-        steps, own_code = assignments[0].spec.steps, bool(assignments[0].made_with["code"])
+        steps = assignments[0].spec.steps
         for rung in self._shared["rungs"]:
             last = None
             waiting = [index for index, each in enumerate(assignments) if due(each.record, steps, rung)]
-            parts, until = math.ceil(len(waiting) / lockstep), math.ceil(rung * steps)
-            for company in (waiting[part::parts] for part in range(parts)):
-                trials = {index: self._train(index, assignments[index], until, limits[index]) for index in company}
-                for delivery in side_by_side(trials, self._output.claim, own_code):
+            for index in waiting:
+                for delivery in self._train(index, assignments[index], math.ceil(rung * steps), limits[index]):
                     if delivery.damage:  # the driver sets the state aside, and hands the job out again
                         yield delivery, {"done": True}
                     elif any(due(other.record, steps, rung) for other in assignments):
@@ -110,7 +109,7 @@ class TrialWorker(tune.Trainable):
             score = {"score": job_score(records, steps, rung)} if rung < 1 else {}  # for the scheduler
             yield last, {"rung": rung, "done": rung == 1 or stopped_here, **score}
 
-    def _train(self, index: int, assignment: Assignment, until: int, limit: TimeLimit) -> Iterator[Delivery | Stretch]:
+    def _train(self, index: int, assignment: Assignment, until: int, limit: TimeLimit) -> Iterator[Delivery]:
         unsent: list[Chunks] = []
 
         def save_state(state: dict[str, Any]) -> None:
@@ -122,10 +121,7 @@ class TrialWorker(tune.Trainable):
         try:
             self._register()
             state = assignment.state and io.BufferedReader(ChunkReader(assignment.state))
-            for update in trial.events(load_state(state) if state else None, until):
-                if isinstance(update, Stretch):
-                    yield update
-                    continue
+            for update in trial.run(load_state(state) if state else None, until):
                 assignment.record, assignment.state = update.record, unsent[-1] if unsent else assignment.state
                 yield Delivery(index, update, unsent.pop() if unsent else None)
         except DamagedFile as error:

@@ -6,13 +6,10 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from jamlab.algorithms import DDQNConfig, DDQNLearner, SACADPERConfig, SACLearner
 from jamlab.algorithms.deep.lockstep import Lockstep
 from jamlab.algorithms.deep.stacking import StackedLearners
-from jamlab.experiments.run.stages import share_out
 
 RADAR = "jamlab/ModeDecision-v0"
 SMALL = {"hidden": [16, 8], "batch_size": 32, "warmup": 20, "updates_per_step": 1}
@@ -148,13 +145,3 @@ def test_an_attribute_that_is_set_on_one_seed_counts_at_once():
     together[1].learner.scale = alone.learner.scale = -1.0
     lockstep.advance(together, 45)
     assert outcome(together[1], 45)[1:] == outcome(alone, 45)[1:]
-
-
-@given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 10)), min_size=1, max_size=8), st.integers(1, 20))
-def test_every_trial_is_in_one_job_and_no_core_idles(settings, slots):
-    counts, most = zip(*settings, strict=True)
-    jobs = share_out(counts, most, slots)
-    given_out = sorted((setting, place) for setting, places in jobs for place in places)
-    assert given_out == [(setting, place) for setting, count in enumerate(counts) for place in range(count)]
-    assert all(0 < len(places) <= min(most[setting], -(-sum(counts) // slots)) for setting, places in jobs)
-    assert len(jobs) >= min(slots, sum(counts))
