@@ -1,7 +1,7 @@
-"""Writes `folders.tar.xz`: small output folders of release 0.1.0, which every later release must open.
+"""Writes `first_release.tar.xz`: small output folders of release 0.1.0, which every later release must open.
 
-Run it with the Python of a checkout of c5b8cba: `python make_folders.py`. It uses that release's inner modules to stop
-sweeps halfway, so it does not run against later code.
+Run it with the Python of a checkout of c5b8cba: `python make_first_release.py`. It uses that release's inner modules
+to stop sweeps halfway, so it does not run against later code.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from jamlab.algorithms import load_policy
 from jamlab.experiments import driver, sweep, trials
 from jamlab.fusion import fuse, generate, save
 
-ARCHIVE, HOME = Path(__file__).resolve().with_name("folders.tar.xz"), Path("/tmp/jamlab-0.1.0")
+ARCHIVE, HOME = Path(__file__).resolve().with_name("first_release.tar.xz"), Path("/tmp/jamlab-0.1.0")
 RADAR = {"id": "jamlab/ModeDecision-v0", "noise": 0.75}
 REPLAY = {"hidden": [8], "batch_size": 16, "warmup": 50, "buffer_size": 500}
 HALF_FINISHED = {

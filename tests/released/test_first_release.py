@@ -1,8 +1,7 @@
-"""What release 0.1.0 stored still opens. `make_folders.py` wrote the archive; never write it again with later code."""
+"""What release 0.1.0 stored still opens. Never write the archive again with later code."""
 
 import json
 import runpy
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -13,18 +12,9 @@ from jamlab.experiments import evaluate, report, sweep
 from jamlab.fusion import fuse
 
 
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).with_name("folders.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
 @pytest.fixture
-def expected(home, monkeypatch):
-    monkeypatch.chdir(home)
-    return json.loads((home / "expected.json").read_text())
+def home(archives):
+    return archives / "first_release"
 
 
 def mlflow_runs(home, name):
