@@ -12,7 +12,6 @@ from jamlab import experiments
 from jamlab.algorithms import load_policy
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.local import run_here
-from jamlab.experiments.spec.experiment import load_experiment
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder
@@ -201,20 +200,3 @@ def test_a_gpu_that_is_not_there_is_refused(guessing, tmp_path):
             experiments.sweep(guessing(gpus_per_trial=1), out=tmp_path)
     else:
         assert experiments.sweep(guessing(gpus_per_trial=0.5), out=tmp_path)["groups"][0]["iqm"] == 1
-
-
-def test_seeds_in_lockstep_stay_trials_of_their_own(guessing, tmp_path):
-    def outcome(trial):
-        folder = Path(trial["checkpoint"])
-        curve = [row | {"time": 0} for row in json.loads((folder / "record.json").read_text())["curve"]]
-        return curve, set((folder / "output.log").read_text().splitlines())
-
-    (marker := tmp_path / "deaths").write_text("x")  # one worker dies, with three seeds in it
-    file = guessing(env={"id": "own_env:Guess-v0", "fault": "die", "marker": str(marker)}, seeds=6, steps=150)
-    in_torch = {"algorithm.learner": {"id": "jamlab.algorithms:SACLearner", "compiled": False}}
-    resolvers = [Resolver(load_experiment(file, changes)) for changes in (in_torch, {})]
-    assert [each.most_in_lockstep(each.grid_trials()[0]) for each in resolvers] == [10, 1]
-    together = experiments.sweep(file, in_torch, out=tmp_path / "together", progress=False)
-    assert marker.read_text() == "xx"
-    apart = experiments.sweep(file, in_torch | {"lockstep": False}, out=tmp_path / "apart", progress=False)
-    assert list(map(outcome, together["trials"])) == list(map(outcome, apart["trials"]))

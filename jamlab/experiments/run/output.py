@@ -1,11 +1,9 @@
 """Catching what a trial prints, for the log in its folder."""
 
 import io
-import itertools
 import os
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -14,30 +12,8 @@ from typing import Any, TextIO
 from jamlab.experiments.store.trial_folder import MAX_OUTPUT_BYTES
 
 
-class SharedOutput:
-    """In a worker: what several trials print as they take turns."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._claims, self._texts = path, {0: 0}, defaultdict[int, bytes](bytes)
-
-    @contextmanager
-    def catching(self) -> Iterator[None]:
-        with _redirected(self._path):
-            yield
-        text, claims, self._claims = take_output(self._path), self._claims, {0: 0}
-        for start, end in itertools.pairwise(claims):
-            self._texts[claims[end]] += text[start:end][: MAX_OUTPUT_BYTES + 1 - len(self._texts[claims[end]])]
-
-    def claim(self, trial: int) -> None:
-        """While catching: all that was printed since the last claim is this trial's."""
-        self._claims.setdefault(os.lseek(1, 0, os.SEEK_END), trial)
-
-    def take(self, trial: int) -> bytes:
-        return self._texts.pop(trial, b"")
-
-
 @contextmanager
-def _redirected(path: Path) -> Iterator[None]:
+def redirected(path: Path) -> Iterator[None]:
     """In a worker: send all that the process writes to `path`, also from C. The file outlives a crash."""
     with io.TextIOWrapper(path.open("ab", buffering=0), "utf-8", "replace", write_through=True) as log:
         originals = {number: os.dup(number) for number in (1, 2)}

@@ -12,7 +12,7 @@ import ray
 from ray import tune
 
 from jamlab.errors import DamagedFile
-from jamlab.experiments.run.output import _redirected, take_output
+from jamlab.experiments.run.output import redirected, take_output
 from jamlab.experiments.run.parcels import ChunkReader, Chunks, ChunkWriter, Parcel
 from jamlab.experiments.run.time_limit import TimeLimit
 from jamlab.experiments.run.trial import Trial
@@ -83,7 +83,7 @@ class TrialWorker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        with _redirected(self._output_path):
+        with redirected(self._output_path):
             delivery, result = next(self._results)
         output = take_output(self._output_path)
         if delivery and delivery.update:

@@ -12,7 +12,6 @@ from jamlab.experiments.spec.algorithm import (
     algorithm_defaults,
     algorithm_keys,
     check_pairing,
-    most_in_lockstep,
     resolve_algorithm,
 )
 from jamlab.experiments.spec.code.loading import serving
@@ -109,13 +108,6 @@ class Resolver:
         first = experiment.grid()[0] | {key: values[0] for key, values in ranges.items() if isinstance(values, list)}
         plain = experiment.model_dump(include={"env", "algorithm", "steps"}, exclude_none=True)
         return {key: value for key, value in first.items() if not is_given(plain, key)}
-
-    def most_in_lockstep(self, spec: TrialSpec) -> int:
-        """How many seeds of this setting may share a worker. A trial with a time limit must be stoppable alone."""
-        if not self.experiment.lockstep or self.experiment.time_limit:
-            return 1
-        with self._naming_the_source():
-            return most_in_lockstep(spec.env, spec.algorithm, bool(self.experiment.gpus_per_trial))
 
     def env(self, params: Mapping[str, Any]) -> dict[str, Any]:
         with self._naming_the_source():
