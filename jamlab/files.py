@@ -15,6 +15,8 @@ from typing import Any, BinaryIO
 from jamlab.errors import InputError
 from jamlab.notices import notify
 
+DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.draft")  # what `replacing` calls a file until it is whole
+
 
 def user_path(given: Path | str) -> Path:
     """A path as the user typed it, with `~` expanded. One that no file can have is refused."""
@@ -82,17 +84,24 @@ def content_hash(content: Any, length: int = 64) -> str:
     return hashlib.sha256(content if isinstance(content, bytes) else to_json(content).encode()).hexdigest()[:length]
 
 
-def set_aside(path: Path, remedy: str) -> None:
-    """Keep a damaged file under another name, and say what is done about it."""
+def is_plain_file(path: Path) -> bool:
+    """Neither a link nor a folder."""
+    return path.is_file() and not path.is_symlink()
+
+
+def set_aside(path: Path, remedy: str) -> Path:
+    """Keep a damaged file under another name, which is returned, and say what is done about it."""
     names = (path.with_name(f"{path.name}.damaged{number or ''}") for number in itertools.count())
-    kept = path.replace(next(name for name in names if not name.exists()))
+    kept = path.replace(next(name for name in names if not os.path.lexists(name)))
     notify(f"{path} is damaged, and is set aside as {kept.name}; {remedy}.")
+    return kept
 
 
 def remove_drafts(folder: Path) -> None:
     """Delete what a killed writer left behind. Call it only while nothing writes to `folder`."""
     for draft in folder.glob(".*.draft"):
-        draft.unlink(missing_ok=True)
+        if DRAFT.fullmatch(draft.name) and is_plain_file(draft):
+            draft.unlink()
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

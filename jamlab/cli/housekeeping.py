@@ -57,7 +57,7 @@ def delete(
         [each] = housekeeping.status(path)
         say(f"{path}: {each['state']}, {each['ended']} of {each['trials']} trials ended, {decimal(each['bytes'])}")
     if not yes:
-        typer.confirm("Delete for good, with every file inside and the MLflow runs?", abort=True)
+        typer.confirm("Delete for good what jamlab wrote there, and the MLflow runs?", abort=True)
     for path in paths:
         housekeeping.delete(path)
-        say(f"Deleted {path}")
+        say(f"Deleted the sweep in {path}" if path.exists() else f"Deleted {path}")

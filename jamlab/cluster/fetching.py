@@ -13,14 +13,14 @@ from jamlab.cluster.connection import Connection, rsync
 from jamlab.errors import InputError
 from jamlab.experiments.republishing import republish
 from jamlab.experiments.spec.imports import look_in
-from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder, sweeps_in
+from jamlab.experiments.store.sweep_folder import LOCK, MANIFEST, OPEN_RUNS, SweepFolder, sweeps_in
 from jamlab.experiments.store.trial_folder import RECORD, RUN_ID
 from jamlab.runtime.mlflow_db import ARTIFACTS
 from jamlab.runtime.tracking import make_output_folder
 from jamlab.settings import unknown
 
 _INDEXES = (RECORD, f"*{MANIFEST}")  # they say what else is there
-_OF_THE_HEAD = (RUN_ID, ".lock", "*.draft")
+_OF_THE_HEAD = (RUN_ID, LOCK, OPEN_RUNS, "*.draft")
 
 
 class Fetched(TypedDict):

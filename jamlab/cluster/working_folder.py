@@ -12,6 +12,7 @@ from filelock import FileLock
 
 import jamlab
 from jamlab.errors import InputError
+from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.files import to_json, write_atomically
 
 MAX_BYTES, MAX_FILES = 200_000_000, 20_000
@@ -26,9 +27,9 @@ def pack(folder: Path, stream: IO[bytes]) -> tuple[int, int]:
     total = 0
 
     def is_left_out(path: Path) -> bool:
-        marks = ("pyvenv.cfg", "mlflow.db", "sweep.json", "conda-meta")
+        marks = ("pyvenv.cfg", "mlflow.db", "conda-meta")
         own = path.name.startswith((".", "__pycache__")) or path == Path(jamlab.__file__).parent
-        return path != folder and (own or any((path / mark).exists() for mark in marks))
+        return path != folder and (own or any((path / mark).exists() for mark in marks) or SweepFolder(path).is_ours())
 
     def take(path: Path) -> None:
         nonlocal total

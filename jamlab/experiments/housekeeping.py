@@ -1,6 +1,5 @@
 """What an output folder holds, and deleting a sweep from it."""
 
-import shutil
 from collections import Counter
 from contextlib import suppress
 from datetime import datetime
@@ -8,13 +7,18 @@ from pathlib import Path
 
 from jamlab.errors import DamagedFile, InputError
 from jamlab.experiments.results import SweepStatus
+from jamlab.experiments.store.own_files import own_files, remove
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder, sweeps_in
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, PENDING, TrialFolder
+from jamlab.experiments.tracking.cleanup import delete_runs, end_abandoned_runs
 from jamlab.files import user_path
+from jamlab.notices import notify
 
 
 def status(folder: Path | str = "runs") -> list[SweepStatus]:
-    """How far each sweep and single run is, the latest first. It changes nothing, and works while they run.
+    """How far each sweep and single run is, the latest first. It works while they run.
+
+    It changes no result. MLflow runs that a killed command left open are marked as killed.
 
     Args:
         folder: An output folder, or one sweep's folder.
@@ -24,20 +28,33 @@ def status(folder: Path | str = "runs") -> list[SweepStatus]:
     """
     if not (path := user_path(folder)).is_dir():
         raise InputError(f"{folder}: no such folder")
-    return sorted(map(_status, sweeps_in(path)), key=lambda each: each["last_change"], reverse=True)
+    sweeps = sweeps_in(path)
+    end_abandoned_runs(sweeps)
+    return sorted(map(_status, sweeps), key=lambda each: each["last_change"], reverse=True)
 
 
 def delete(folder: Path | str) -> None:
     """Delete a sweep or single run for good, and move its MLflow runs to MLflow's bin. This does not ask.
 
+    Only what jamlab wrote is deleted. If the folder holds anything else, that stays, and a note says so.
+
     Args:
         folder: The sweep's own folder. One that is running is refused.
     """
-    from jamlab.experiments.tracking.deleting import delete_runs
-
-    with (sweep := deletable(folder)).claim():
+    sweep = deletable(folder)
+    with sweep.locked():
+        with suppress(DamagedFile, FileNotFoundError):
+            sweep.read()
         delete_runs(sweep)  # first: the folder holds the id that finds them
-        shutil.rmtree(sweep.path)
+        remove(own_files(sweep), sweep.path)
+    for emptied in (sweep.root, sweep.path):
+        with suppress(OSError):
+            emptied.rmdir()
+    if sweep.path.exists():
+        left = (path for path in sorted(sweep.path.rglob("*")) if path.is_symlink() or not path.is_dir())
+        example = next(left, None) or next(sweep.path.iterdir(), sweep.path)
+        name = example.relative_to(sweep.path)
+        notify(f"{sweep.path} stays, since it holds what jamlab did not write, such as {name}.")
 
 
 def deletable(folder: Path | str) -> SweepFolder:

@@ -1,26 +1,29 @@
-"""Filling MLflow from the folders alone, as after a damaged `mlflow.db` was set aside."""
+"""Bringing MLflow into line with the folders, as after a damaged `mlflow.db` was set aside or a driver was killed."""
 
 from pathlib import Path
 
 from jamlab.experiments.spec.experiment import Experiment
-from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
+from jamlab.experiments.store.sweep_folder import SweepFolder, sweeps_in
+from jamlab.experiments.tracking.cleanup import end_abandoned_runs
 from jamlab.experiments.tracking.publisher import Publisher
 from jamlab.experiments.tracking.sweep_runs import listed_folders
 from jamlab.notices import notify
 from jamlab.runtime.mlflow_db import LOST_MARK
 
 
-def republish_if_lost(out: Path) -> None:
-    """Copy every sweep and single run in `out` to MLflow again. One that is running does that by itself."""
+def mend_tracking(out: Path) -> None:
+    """End the runs that killed drivers left open. If the store was lost, copy every sweep in `out` to it again."""
+    sweeps = sweeps_in(out)
+    end_abandoned_runs(sweeps)
     if not (out / LOST_MARK).exists():
         return
-    for path in sorted(out.glob(f"*/{MANIFEST}")):
+    for sweep in sweeps:
         try:
-            with (sweep := SweepFolder(path.parent)).claim():
+            with sweep.claim():
                 if "experiment" in sweep.manifest:
                     republish(sweep)
         except Exception as error:  # a damaged or busy folder
-            notify(f"{path.parent} is not back in MLflow ({str(error)[:200]}); its own command copies it.")
+            notify(f"{sweep.path} is not back in MLflow ({str(error)[:200]}); its own command copies it.")
     (out / LOST_MARK).unlink(missing_ok=True)
 
 

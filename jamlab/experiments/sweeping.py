@@ -6,7 +6,7 @@ from typing import Any, cast
 from jamlab.experiments.reporting.reading import Sweeps, best_first
 from jamlab.experiments.reporting.results import write_report
 from jamlab.experiments.reporting.table import ShownSweep, closing_table
-from jamlab.experiments.republishing import republish_if_lost
+from jamlab.experiments.republishing import mend_tracking
 from jamlab.experiments.results import SweepResult
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.stages import run_stage
@@ -54,7 +54,7 @@ def sweep(
             notify(f"The {cases} cases of the grid resolve to {settings} different settings; each is run once.")
         with folder.claim():
             result = _drive(resolver, specs, folder, address, progress)
-        republish_if_lost(out)
+        mend_tracking(out)
         return cast(SweepResult, ShownSweep(result, notes=notes))
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from jamlab.errors import RunError
-from jamlab.experiments.republishing import republish_if_lost
+from jamlab.experiments.republishing import mend_tracking
 from jamlab.experiments.results import TrainResult
 from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.run.monitor import Monitor
@@ -53,7 +53,7 @@ def train(
         home = find_folder(resolver, specs, out, single=True, same_code=same_code)
         with home.claim():
             result = _run(resolver, _specs(resolver) if resolver.precedents else specs, home, progress)
-        republish_if_lost(out)
+        mend_tracking(out)
     if result["status"] == FAILED:
         raise RunError(f"{result['error']} (details in {Path(result['checkpoint']) / ERROR})")
     return cast(TrainResult, result | {"notes": notes})

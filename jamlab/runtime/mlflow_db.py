@@ -16,6 +16,7 @@ from jamlab.notices import notify
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 LOST_MARK = ".mlflow.lost"  # stands from when a damaged store is set aside until the sweeps are copied again
+_LOCK = ".mlflow.lock"
 _CHECKED_BYTES = 64 * 2**20  # a larger store is not read through at every start
 _LOCATIONS = (
     ("experiments", "artifact_location"),
@@ -32,9 +33,25 @@ def database_uri(path: Path) -> str:
     return URL.create("sqlite", database=str(path)).render_as_string()
 
 
+def database_path(uri: str) -> Path | None:
+    """The file that a URI names, if it is that of an SQLite database."""
+    if not uri.startswith("sqlite:///"):
+        return None
+    from sqlalchemy import make_url
+
+    path = Path(make_url(uri).database or "")
+    return path.parent.resolve() / path.name
+
+
+def is_of_an_output_folder(uri: str) -> bool:
+    """Whether this names a store that `make_ready` has made."""
+    path = database_path(uri)
+    return path is not None and path.name == DATABASE and path.with_name(_LOCK).exists()
+
+
 def make_ready(out: Path) -> None:
     """Leave a store in `out` that the installed MLflow opens."""
-    with FileLock(out / ".mlflow.lock"):  # two processes must not both create the schema
+    with FileLock(out / _LOCK):  # two processes must not both create the schema
         _set_aside_if_damaged(path := out / DATABASE)
         if path.exists():
             _migrate(path)
@@ -66,10 +83,23 @@ def _is_whole(path: Path) -> bool:
 def _set_aside_if_damaged(path: Path) -> None:
     if not path.exists() or _is_whole(path):
         return
+    if not _was_a_store(path):
+        raise InputError(f"{path}: is no MLflow store, and is left as it is; move it, or use another output folder")
     path.with_name(LOST_MARK).touch()
-    set_aside(path, "sweeps are copied to a new one from their folders, and a fusion when it is run again")
+    kept = set_aside(path, "sweeps are copied to a new one from their folders, and a fusion when it is run again")
     for ending in ("-journal", "-wal", "-shm"):
-        path.with_name(path.name + ending).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):  # SQLite would apply them to the new store
+            path.with_name(path.name + ending).replace(kept.with_name(kept.name + ending))
+
+
+def _was_a_store(path: Path) -> bool:
+    """Whether a file that is not a whole store is a damaged one, and not another thing of the same name."""
+    if path.is_symlink():
+        return False
+    with suppress(sqlite3.DatabaseError), _open(path) as database:
+        if tables := {name for (name,) in database.execute("SELECT name FROM sqlite_master")}:
+            return bool(tables & {"alembic_version", "experiment_tags", "latest_metrics"})
+    return path.stat().st_size == 0 or path.with_name(ARTIFACTS).is_dir()
 
 
 def _create(path: Path) -> None:
@@ -155,9 +185,9 @@ def _follow_moved_folder(path: Path) -> None:
     root = path.with_name(ARTIFACTS).as_uri()
     with _open(path) as database, database:
         for (location,) in database.execute("SELECT artifact_location FROM experiments").fetchall():
-            parent, found, _ = location.rpartition(f"/{ARTIFACTS}/")
+            parent, found, rest = location.rpartition(f"/{ARTIFACTS}/")
             old_root = f"{parent}/{ARTIFACTS}"
-            if found and old_root != root:
+            if found and rest in ("runs", "0") and old_root != root:  # ours, and MLflow's default experiment
                 for table, column in _LOCATIONS:
                     database.execute(
                         f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "

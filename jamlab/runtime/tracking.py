@@ -1,8 +1,12 @@
 """The MLflow connection: `OUT/mlflow.db`, or the server that `MLFLOW_TRACKING_URI` names."""
 
+import errno
 import logging
 import os
+import posixpath
 import re
+import sqlite3
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -28,17 +32,54 @@ _REMEDIES = {
     "Unable to locate credentials": "its artifacts go to S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
     "or AWS_EC2_METADATA_DISABLED=false to use an EC2 instance's role",
 }
+_LASTING = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
+_TRY_LATER = (408, 409, 425, 429)  # of HTTP's client errors
+_DATABASES = ("postgresql", "mysql", "mssql", "sqlite")
+_VARIABLE = "MLFLOW_TRACKING_URI"
+_EXPORTED = os.environ.get(_VARIABLE)
 
 Point = tuple[str, float, int, int]  # name, value, time in milliseconds, step
 
 
 def named_store() -> str | None:
-    """The server or database that takes the place of `OUT/mlflow.db`."""
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+    """The server or database that takes the place of `OUT/mlflow.db`.
+
+    `mlflow.set_tracking_uri` sets the variable too. A script that points it at an output folder's own store does so to
+    read from there, and each output folder keeps its own.
+    """
+    uri = os.environ.get(_VARIABLE)
+    set_in_script = getattr(sys.modules.get("mlflow.tracking._tracking_service.utils"), "_tracking_uri", None)
+    if uri and uri == set_in_script and mlflow_db.is_of_an_output_folder(uri):
+        return _EXPORTED if _EXPORTED and not mlflow_db.is_of_an_output_folder(_EXPORTED) else None
+    return uri or None
 
 
 def tracking_uri(out: Path) -> str:
-    return named_store() or mlflow_db.database_uri(out.resolve() / mlflow_db.DATABASE)
+    uri, database = named_store() or "", database_of(out)
+    if database is None or "?" in uri:  # the user's options stay
+        return uri
+    return mlflow_db.database_uri(database)  # in full: MLflow keeps a store by its text, whatever the working folder
+
+
+def database_of(out: Path) -> Path | None:
+    """The SQLite file that an output folder's results go to, unless they go to a server."""
+    uri = named_store()
+    return mlflow_db.database_path(uri) if uri else out.resolve() / mlflow_db.DATABASE
+
+
+def has_store(out: Path) -> bool:
+    """Whether there is one to look in, without making one."""
+    database = database_of(out)
+    return database is None or database.exists()
+
+
+def store_key(out: Path) -> str:
+    """Tells the stores of an output folder apart, wherever it is moved, and holds no password."""
+    return "own" if uses_own_store(out) else content_hash(_without_passwords(tracking_uri(out)), 16)
+
+
+def uses_own_store(out: Path) -> bool:
+    return database_of(out) == out.resolve() / mlflow_db.DATABASE
 
 
 def ui_page(route: str, **query: str) -> str:
@@ -62,13 +103,24 @@ def connect(out: Path | str) -> "Tracker":
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
 
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    if uri := named_store():
-        return Tracker(MlflowClient(uri), None)
-    mlflow_db.make_ready(out := make_output_folder(out))
-    return Tracker(MlflowClient(tracking_uri(out)), out / mlflow_db.ARTIFACTS / "runs")
+    out = output_path(out)
+    uri, database = tracking_uri(out), database_of(out)
+    if urlsplit(uri).scheme in ("http", "https") and not urlsplit(uri).hostname:  # MLflow would ask a host `api`
+        raise InputError(f"{_VARIABLE}: names no host")
+    if uses_own_store(out):
+        mlflow_db.make_ready(make_output_folder(out))
+    if database is None and urlsplit(uri).scheme.partition("+")[0] not in _DATABASES:
+        try:
+            return Tracker(MlflowClient(uri), None)
+        except MlflowException as error:  # no server has been asked yet
+            raise InputError(f"{_VARIABLE}: {cause(error)}") from None
+    # A database has no place for files, and MLflow would put them under whatever the working folder is.
+    beside = database.parent if database else out.resolve()
+    return Tracker(MlflowClient(uri), beside / mlflow_db.ARTIFACTS / "runs")
 
 
 def make_output_folder(out: Path | str) -> Path:
@@ -81,8 +133,23 @@ def make_output_folder(out: Path | str) -> Path:
 
 def cause(error: Exception) -> str:
     """Why MLflow did not take something, in one line, with the remedy if one is known."""
-    text = re.sub(r"://[^/\s]*@", "://", str(error).partition("\n")[0]) or type(error).__name__
+    text = _without_passwords(str(error).partition("\n")[0]) or type(error).__name__
     return _REMEDIES.get(text, text[:300])
+
+
+def can_pass(error: BaseException) -> bool:
+    """Whether waiting may help, as for a server that is away. A refusal, or a fault in what was sent, stays."""
+    if isinstance(error, ValueError | TypeError | ImportError):  # bad input and bad addresses among them
+        return False
+    if isinstance(error, OSError) and error.errno in _LASTING:
+        return False
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+    status = error.get_http_status_code() if hasattr(error, "get_http_status_code") else 500
+    if status < 500:
+        return status in _TRY_LATER
+    behind = error.__cause__ or error.__context__  # MLflow calls whatever went wrong beneath it an internal error
+    return behind is None or can_pass(behind)
 
 
 def now() -> int:
@@ -103,7 +170,7 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 def parameters(values: Mapping[str, Any]) -> dict[str, str]:
     """Settings as MLflow takes them, spelled as in the tables."""
-    return {_param_name(key): _shortened(value_text(value), _VALUE_LENGTH) for key, value in flatten(values).items()}
+    return {_legal(key): _shortened(value_text(value), _VALUE_LENGTH) for key, value in flatten(values).items()}
 
 
 @dataclass
@@ -234,13 +301,15 @@ def pages(search: Callable[..., Any]) -> Iterator[Any]:
 
 
 def _legal(name: str) -> str:
-    """MLflow refuses most punctuation in names, and names that look like paths."""
-    return _shortened(re.sub(r"[^\w\-. ]|\.\.+|^\.", "_", name), _NAME_LENGTH)
+    """A name that MLflow takes. One that has to be changed ends in its hash, so different names stay different."""
+    if re.fullmatch(r"[\w\-. :/]+", name) and posixpath.normpath(name) == name and not name.startswith((".", "/")):
+        return _shortened(name, _NAME_LENGTH)
+    plain = re.sub(r"[^\w\-. ]|\.\.+|^\.", "_", name)
+    return _shortened(f"{plain}-{content_hash(name, 6)}", _NAME_LENGTH)
 
 
-def _param_name(name: str) -> str:
-    """Different settings keep different names, also where MLflow's rules would make them alike."""
-    return name if _legal(name) == name else _legal(f"{name}-{content_hash(name, 6)}")
+def _without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
 
 
 def _shortened(text: str, length: int) -> str:

@@ -42,7 +42,8 @@ def test_awkward_names_values_and_sizes(out):
         tracker.log(run, {"group": {f"key{index}": index for index in range(150)}}, points, {"last": "yes"})
     logged = tracker.client.get_run(run.id).data
     assert len(logged.params) == 150 and logged.tags["last"] == "yes"
-    assert sorted(point.step for point in tracker.client.get_metric_history(run.id, "loss_0_")) == list(range(1500))
+    [loss] = [name for name in tracker.client.get_run(run.id).data.metrics if name.startswith("loss_0_")]
+    assert sorted(point.step for point in tracker.client.get_metric_history(run.id, loss)) == list(range(1500))
     assert [path.name for path in out.parent.iterdir()] == [out.name] and rows(out / "mlflow.db")["params"]
 
 

@@ -35,7 +35,8 @@ def make_ready(folder: TrialFolder) -> None:
         if not resumable:
             start_again(folder)
     sizes = record.get("sizes", {})
-    damaged = [name for name in dict.fromkeys([STATE, POLICY_FILE, *sizes]) if _is_damaged(folder.path / name, sizes)]
+    names = dict.fromkeys([STATE, POLICY_FILE, *(name for name in sizes if Path(name).name == name)])
+    damaged = [name for name in names if _is_damaged(folder.path / name, sizes)]
     lost = record["status"] in ENDED and record["status"] != FAILED and not (folder.path / POLICY_FILE).exists()
     if STATE in damaged:
         remedy, resumable = "the trial is trained again", False

@@ -1,8 +1,9 @@
 """A sweep on disk: its manifest, its trials and the lock that keeps a second driver out."""
 
-import shutil
+import re
 import uuid
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -25,8 +26,10 @@ from jamlab.files import remove_drafts, set_aside, to_json, write_atomically
 MANIFEST = "sweep.json"
 STAGES = ("trials", "finals")
 UNUSED = "unused"  # in place of a hash: the same code may also do without this file
-_SPARE = ".sweep.json"  # nothing else holds the MLflow id and a search's suggestions
-_LOCK = ".lock"
+SPARE = ".sweep.json"  # nothing else holds the MLflow id and a search's suggestions
+LOCK = ".lock"
+OPEN_RUNS = ".mlflow-open"  # stands while a driver has runs open in MLflow, so it outlives one that is killed
+_TRIAL_NAME = re.compile(r".+-(seed\d+-[0-9a-f]{10,12})")
 _REQUIRED = ("id", "trials", "finals", "suggestions")
 
 
@@ -52,18 +55,49 @@ class SweepFolder:
         try:
             self.manifest = read_stored(self.path / MANIFEST, _REQUIRED)
         except (DamagedFile, FileNotFoundError):
-            if not (self.path / _SPARE).exists():
+            if not (self.path / SPARE).exists():
                 raise
-            self.manifest = read_stored(self.path / _SPARE, _REQUIRED)
+            self.manifest = read_stored(self.path / SPARE, _REQUIRED)
+
+    def is_ours(self) -> bool:
+        """Whether jamlab made this folder. A file of the manifest's name may be the user's, such as saved output."""
+        if not self.root.is_dir():
+            return False
+        for name in (MANIFEST, SPARE):
+            with suppress(InputError, OSError):
+                if re.fullmatch("[0-9a-f]{32}", str(read_stored(self.path / name, _REQUIRED)["id"])):
+                    return True
+        damaged = any((self.path / name).is_file() for name in (MANIFEST, SPARE))
+        return damaged and bool(self.own_trials())
+
+    def own_trials(self) -> list[TrialFolder]:
+        """The folders under `trials` that jamlab made, without the user's own and their copies of a trial."""
+        listed = {name for stage in STAGES for name in self.manifest[stage]}
+        named = {path: _TRIAL_NAME.fullmatch(path.name) for path in sorted(self.root.glob("*")) if path.is_dir()}
+        endings = {path: found[1] for path, found in named.items() if found}
+        namesakes = Counter(endings.values())
+
+        def is_own(folder: TrialFolder, ending: str) -> bool:
+            try:
+                spec = folder.spec()
+            except (InputError, OSError):
+                return False
+            if namesakes[ending] > 1:
+                return folder.path.name == spec.folder_name
+            return spec.folder_name.endswith(ending)  # the label before it may have changed since
+
+        folders = {TrialFolder(path): ending for path, ending in endings.items()}
+        return [folder for folder, ending in folders.items() if folder.path.name in listed or is_own(folder, ending)]
 
     def last_use(self) -> tuple[bool, float]:
         """Sorts folders by their latest command, after those in which no trial got anywhere."""
-        used = max((path.stat().st_mtime for path in self.path.glob("*sweep.json")), default=0.0)
+        manifests = self.path / MANIFEST, self.path / SPARE
+        used = max((path.stat().st_mtime for path in manifests if path.exists()), default=0.0)
         return any(self.root.glob(f"*/{RECORD}")), used
 
     def is_running(self) -> bool:
         try:
-            with FileLock(self.path / _LOCK, timeout=0):
+            with FileLock(self.path / LOCK, timeout=0):
                 return False
         except Timeout:
             return True
@@ -71,10 +105,9 @@ class SweepFolder:
             return False
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Hold the folder for one driver, and pick up where the last one stopped."""
-        self.root.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK, timeout=0.5)  # longer than `is_running` holds it
+    def locked(self) -> Iterator[None]:
+        """Keep every other command out."""
+        lock = FileLock(self.path / LOCK, timeout=0.5)  # longer than `is_running` holds it
         try:
             lock.acquire()
         except Timeout:
@@ -82,9 +115,16 @@ class SweepFolder:
                 f"{self.path}: the same experiment is running here now; wait, or use another --out"
             ) from None
         try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder for one driver, and pick up where the last one stopped."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with self.locked():
             remove_drafts(self.path)
-            for leftover in self.path.glob(".tune-*"):
-                shutil.rmtree(leftover, ignore_errors=True)
             try:
                 read_stored(self.path / MANIFEST, _REQUIRED)
             except DamagedFile:
@@ -94,8 +134,6 @@ class SweepFolder:
             with suppress(DamagedFile, FileNotFoundError):
                 self.read()
             yield
-        finally:
-            lock.release()
 
     def settings(self) -> Iterator[TrialSpec]:
         """One stored trial of each setting that any command has asked for."""
@@ -124,16 +162,16 @@ class SweepFolder:
 
     def update(self, **entries: Any) -> None:
         self.manifest |= entries
-        for name in (MANIFEST, _SPARE):
+        for name in (MANIFEST, SPARE):
             write_stored(self.path / name, self.manifest)
 
     def folders(self, stage: str) -> list[TrialFolder]:
         return [TrialFolder(self.root / name) for name in dict.fromkeys(self.manifest[stage])]
 
     def stored(self) -> Iterator[tuple[TrialFolder, TrialSpec]]:
-        for path in sorted(self.root.glob(f"*/{CONFIG}")):
-            with suppress(DamagedFile):
-                yield (folder := TrialFolder(path.parent)), folder.spec()
+        for folder in self.own_trials():
+            with suppress(DamagedFile, FileNotFoundError):
+                yield folder, folder.spec()
 
     @cached_property
     def _index(self) -> dict[tuple[str, int], TrialFolder]:
@@ -169,7 +207,5 @@ class SweepFolder:
 
 def sweeps_in(folder: Path) -> list[SweepFolder]:
     """Those in an output folder, or else the one that `folder` is. Their manifests are not read yet."""
-    # With `trials`, since a file of the manifest's name may be the user's, such as saved `--json` output.
-    candidates = [folder, *sorted(path.parent for path in folder.glob("*/trials"))]
-    sweeps = [SweepFolder(path) for path in candidates if any((path / name).exists() for name in (MANIFEST, _SPARE))]
-    return [sweep for sweep in sweeps if sweep.root.is_dir()]
+    sweeps = [SweepFolder(path) for path in [folder, *sorted(path.parent for path in folder.glob("*/trials"))]]
+    return [sweep for sweep in sweeps if sweep.is_ours()]

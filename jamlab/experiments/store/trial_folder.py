@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from jamlab.algorithms.policies import POLICY_FILE
 from jamlab.errors import DamagedFile
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.formats import FORMAT, read_stored, write_stored
@@ -12,6 +13,7 @@ from jamlab.files import content_hash, replacing, require_format, write_atomical
 
 CONFIG, RECORD, STATE, RUN_ID = "config.json", "record.json", "state.pkl", "mlflow.json"
 SOURCE, OUTPUT, ERROR = "source.zip", "output.log", "error.txt"
+TRIAL_FILES = (POLICY_FILE, STATE, SOURCE, OUTPUT, ERROR, RUN_ID, RECORD, CONFIG)  # beside a policy's attachments
 PENDING, RUNNING, FINISHED, FAILED, STOPPED = "pending", "running", "finished", "failed", "stopped"
 ENDED = (FINISHED, FAILED, STOPPED)
 MAX_OUTPUT_BYTES = 10_000_000
@@ -55,6 +57,7 @@ class TrialFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._written: set[str] = set()
 
     def spec(self) -> TrialSpec:
         deciding = ("env", "algorithm", "steps", "score_every", "seed")
@@ -98,7 +101,8 @@ class TrialFolder:
         self.log(update.output)
         for name, content in update.files.items():
             write_atomically(self.path / name, content)
-        record = update.record
+        self._written = (self._written or set(self.record().get("files", ()))) | update.files.keys()
+        record = update.record | {"files": sorted(self._written)}
         if record["status"] == FINISHED:
             (self.path / ERROR).unlink(missing_ok=True)
             record = record | {"sizes": {name: (self.path / name).stat().st_size for name in (STATE, *update.files)}}
@@ -131,6 +135,7 @@ class TrialFolder:
             "seed": spec.seed,
             "params": spec.params,
             **{key: record.get(key) for key in ("status", "error", "env_steps", "updates", "train_seconds", "host")},
+            "loss_way": record.get("loss_way"),
             **{key: made_with(record)[-1].get(key) for key in ("code", "git_commit")},
             "algorithm_version": ", ".join(algorithm_versions(record)) or None,
             "checkpoint": str(self.path),

@@ -25,7 +25,7 @@ from jamlab.runtime import tracking
 from jamlab.runtime.lineage import models_of
 from jamlab.runtime.tracking import Run, Tracker
 
-_POLICY_TAG = "jamlab.policy"  # the hash of its file
+POLICY_TAG = "jamlab.policy"  # the hash of its file
 _PARAMS, _SCORES = ("env.id", "algorithm.id", "steps", "seed"), ("return", "success")  # those of its run that it shows
 _DATA = "policy"
 _THROUGH_JAMLAB = f'''"""This policy cannot be exported, so jamlab opens it, and must be installed."""
@@ -57,7 +57,7 @@ def log(tracker: Tracker, checkpoint: Path, run: Run, load: Callable[[], StoredP
     from mlflow.entities import LoggedModelOutput, Metric
     from mlflow.exceptions import MlflowException
 
-    client, tags = tracker.client, {_POLICY_TAG: policy_hash(checkpoint)}
+    client, tags = tracker.client, {POLICY_TAG: policy_hash(checkpoint)}
     model = next((each for each in models_of(tracker, run) if tags.items() <= each.tags.items()), None)
     if model and model.status == "READY":
         return model
@@ -103,7 +103,21 @@ def register(tracker: Tracker, model: Any, name: str) -> str:
 def versions_of(tracker: Tracker, model: Any) -> list[Any]:
     """In the registry, under any name."""
     found = tracking.pages(partial(tracker.client.search_model_versions, f"run_id = '{model.source_run_id}'"))
-    return [version for version in found if model.model_id in version.source]
+    return [version for version in found if model.model_id in source_of(tracker, version)]
+
+
+def source_of(tracker: Tracker, version: Any) -> str:
+    """Where a version's files are. That of a promoted one names only the version that it was copied from."""
+    if version.source.startswith("models:"):
+        return tracker.client.get_model_version_download_uri(version.name, version.version)
+    return version.source
+
+
+def model_files(folder: Path) -> list[Path]:
+    """What `log` wrote in a model's folder."""
+    data = [folder / _DATA / name for name in (POLICY_FILE, "layout.json", "policy.py")]
+    described = [folder / name for name in ("requirements.txt", "python_env.yaml", "MLmodel")]
+    return [*data, *folder.glob("code/**/jamlab_model_*.py*"), *described]
 
 
 def _policy_file(checkpoint: Path) -> Path:

@@ -6,8 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from jamlab.errors import InputError
-from jamlab.runtime.tracking import cause
+from jamlab.runtime.tracking import can_pass, cause
 
 RETRY_SECONDS = 3.0
 
@@ -21,6 +20,7 @@ class Outbox:
         self.problems: dict[str, str] = {}
         self._new: OrderedDict[str, Send] = OrderedDict()
         self._failed: OrderedDict[str, Send] = OrderedDict()
+        self._refused: set[str] = set()  # jobs that have met an error which cannot pass
         self._retry_at, self._failing_since = 0.0, math.inf
         self._patience: float | None = None  # None until it is closed
         self._changed = threading.Condition()
@@ -31,6 +31,7 @@ class Outbox:
         """It replaces a waiting job with the same key."""
         with self._changed:
             self._failed.pop(key, None)
+            self._refused.discard(key)
             self._new[key] = send
             self._changed.notify()
 
@@ -73,9 +74,17 @@ class Outbox:
 
     def _note_failure(self, key: str, send: Send, error: Exception) -> None:
         with self._changed:
-            self.problems[key], now = cause(error), time.monotonic()
+            repeated = key in self._refused
+            self.problems[key] = cause(error)
+            if not can_pass(error):
+                # Waiting does not help, but a second try asks MLflow afresh, which mends a run that was deleted.
+                if not repeated:
+                    self._refused.add(key)
+                    self._new.setdefault(key, send)
+                return
+            now = time.monotonic()
             self._retry_at, self._failing_since = now + RETRY_SECONDS, min(self._failing_since, now)
-            if key not in self._new and not isinstance(error, InputError | ImportError):  # waiting mends neither
+            if key not in self._new:
                 self._failed[key] = send
             if self._patience is not None and now - self._failing_since >= self._patience:
                 self.clear()

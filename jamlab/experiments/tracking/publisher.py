@@ -11,11 +11,12 @@ from typing import Any, Self
 from jamlab.algorithms.policies import load_policy
 from jamlab.errors import InputError
 from jamlab.experiments.spec.experiment import Experiment
-from jamlab.experiments.store.sweep_folder import MANIFEST, SweepFolder
+from jamlab.experiments.store.sweep_folder import MANIFEST, OPEN_RUNS, SweepFolder
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, PENDING, RECORD, RUN_ID, STATE, TrialFolder
 from jamlab.experiments.tracking import entries, models
 from jamlab.experiments.tracking.outbox import Outbox
 from jamlab.experiments.tracking.sweep_runs import MISSING_TAG, PARENT, SweepRuns, listed_folders
+from jamlab.files import write_atomically
 from jamlab.notices import notify
 from jamlab.runtime import descriptions, lineage, tracking
 from jamlab.runtime.tracking import Run
@@ -47,6 +48,8 @@ class Publisher:
         self._metrics.close(patience=0, timeout=INTERRUPT_SECONDS)
         self._files.clear()
         self._files.close(patience=0, timeout=0)
+        if "_runs" in vars(self) and self._runs.are_ended():
+            (self._sweep.path / OPEN_RUNS).unlink(missing_ok=True)
 
     @property
     def waiting(self) -> str:
@@ -87,7 +90,9 @@ class Publisher:
 
     @cached_property
     def _runs(self) -> SweepRuns:
-        return SweepRuns(self._sweep, self._experiment, self._single)
+        runs = SweepRuns(self._sweep, self._experiment, self._single)
+        write_atomically(self._sweep.path / OPEN_RUNS, tracking.store_key(self._sweep.path.parent))
+        return runs
 
     def _publish(self, folder: TrialFolder) -> None:
         if (record := folder.record())["status"] != PENDING:

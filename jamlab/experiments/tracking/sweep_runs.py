@@ -1,5 +1,6 @@
 """A sweep's MLflow runs. They are found again by their tags, so a crash between any two writes leaves no second run."""
 
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,10 +11,11 @@ from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, STOPP
 from jamlab.experiments.tracking import entries
 from jamlab.runtime import descriptions, tracking
 from jamlab.runtime.lineage import SWEEP_TAG
-from jamlab.runtime.tracking import Run
+from jamlab.runtime.tracking import Run, Tracker
 
 OWNER_TAG, FOLDER_TAG, SETTING_TAG = "jamlab.owner", "jamlab.folder", "jamlab.setting"
 MISSING_TAG = "jamlab.missing"  # what MLflow still lacks of a trial: `curves`, then `files`, then `nothing`
+HOME_TAG = "jamlab.home"  # the host and folder that made a run. A copy of the folder has the same owner
 PARENT = ""  # in place of a folder's name
 _PARENT_TAG, _COLOUR_TAG = "mlflow.parentRunId", "mlflow.runColor"
 _RUN_STATUS = {FINISHED: "FINISHED", FAILED: "FAILED", STOPPED: "KILLED"}
@@ -25,6 +27,7 @@ class SweepRuns:
     def __init__(self, sweep: SweepFolder, experiment: Experiment, single: bool) -> None:
         self._sweep, self._experiment, self._single = sweep, experiment, single
         self._owner = {OWNER_TAG: sweep.manifest["id"]}
+        self._home = {HOME_TAG: home_of(sweep)}
         self.tracker = tracking.connect(sweep.path.parent)
         self._place = self.tracker.experiment(experiment.name)
         self.runs = {run.tags.get(FOLDER_TAG, PARENT): run for run in self.tracker.search(self._owner, self._place)}
@@ -46,7 +49,8 @@ class SweepRuns:
                 tracker.client.delete_run(run.id)  # into MLflow's bin: its points are of a training that was lost
                 run = None
             if run is None:
-                tags = self._owner | {FOLDER_TAG: name, MISSING_TAG: "curves"} | entries.trial_tags(spec, record)
+                tags = self._owner | self._home | {FOLDER_TAG: name, MISSING_TAG: "curves"}
+                tags |= entries.trial_tags(spec, record)
                 start = record["curve"][0]["time"] if record["curve"] else None
                 run = self.runs[name] = tracker.start_run(self._place, spec.name, tags | family, start)
             folder.write_run_id(run.id)
@@ -72,7 +76,9 @@ class SweepRuns:
             own = {SWEEP_TAG: self._sweep.manifest["id"]}
             if run is None:
                 name, start = f"sweep {self._sweep.path.name}", min(self._times(), default=None)
-                run = self.runs[PARENT] = self.tracker.start_run(self._place, name, self._owner | own, start)
+                run = self.runs[PARENT] = self.tracker.start_run(
+                    self._place, name, self._owner | self._home | own, start
+                )
                 self._reopened = False
             if not self._reopened:
                 varied = ", ".join(sorted(self._experiment.sweep)) or "search"
@@ -98,10 +104,13 @@ class SweepRuns:
                     self.publish(folder, record)
             with self._checked(name) as run:
                 if run and run.status == "RUNNING":
-                    self.tracker.set_status(run, _RUN_STATUS.get(record["status"], "KILLED"), _end(run, record))
+                    end_run(self.tracker, run, record)
         with self._checked(PARENT) as run:
             if run:
                 self.tracker.set_status(run, status, max([run.start, *self._times()]))
+
+    def are_ended(self) -> bool:
+        return not self._doubtful and all(run.status != "RUNNING" for run in self.runs.copy().values())
 
     @contextmanager
     def _checked(self, name: str) -> Iterator[Run | None]:
@@ -131,6 +140,15 @@ class SweepRuns:
         for folder in listed_folders(self._sweep):
             curve = folder.record()["curve"]
             yield from (row["time"] for row in curve[:1] + curve[-1:])
+
+
+def home_of(sweep: SweepFolder) -> str:
+    return f"{platform.node()}:{sweep.path.resolve()}"
+
+
+def end_run(tracker: Tracker, run: Run, record: dict[str, Any]) -> None:
+    """End the run of a trial that no longer trains."""
+    tracker.set_status(run, _RUN_STATUS.get(record["status"], "KILLED"), _end(run, record))
 
 
 def listed_folders(sweep: SweepFolder) -> list[TrialFolder]:

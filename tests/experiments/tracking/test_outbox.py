@@ -1,4 +1,9 @@
+import errno
 import threading
+
+import pytest
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import PERMISSION_DENIED
 
 from jamlab.experiments.tracking import outbox
 
@@ -21,3 +26,16 @@ def test_a_job_that_fails_holds_back_no_other_and_is_tried_again(monkeypatch):
     box.close(patience=600)
     assert sent == ["second", "first"]
     assert list(box.problems) == ["hopeless"] and "jamlab[s3]" in box.problems["hopeless"]
+
+
+@pytest.mark.parametrize("error", [MlflowException("no", PERMISSION_DENIED), PermissionError(errno.EACCES, "no")])
+def test_an_error_that_cannot_pass_is_not_waited_for(error):
+    box, tries = outbox.Outbox(), []
+
+    def refused():
+        tries.append(error)
+        raise error
+
+    box.put("refused", refused)
+    box.close(patience=600)
+    assert len(tries) == 2 and list(box.problems) == ["refused"]

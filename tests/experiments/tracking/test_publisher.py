@@ -2,20 +2,24 @@
 
 import re
 import shutil
+import socket
 import time
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pytest
+from mlflow.exceptions import MlflowException
 
 from jamlab import experiments
 from jamlab.algorithms.deep.policy import NetworkPolicy
+from jamlab.errors import InputError
 from jamlab.experiments.republishing import republish
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import new_record
 from jamlab.experiments.tracking import publisher
-from jamlab.experiments.tracking.deleting import delete_runs
+from jamlab.experiments.tracking.cleanup import delete_runs
 from jamlab.runtime import tracking
 
 DAY = 86_400_000
@@ -141,3 +145,66 @@ def test_a_single_run_has_no_group_and_a_registered_model_outlives_its_run(sweep
     moved = shutil.copytree(out, tmp_path / "moved")
     location = tracking.connect(moved).client.get_model_version_download_uri("kept", "1")
     assert Path(location.removeprefix("file://"), "MLmodel").relative_to(moved) and Path(location[7:]).is_dir()
+
+
+def test_names_that_differ_stay_different_curves(sweep):
+    names = ["cost/power", "cost_power", "cost[power", "cost(power", "cost//power", "/cost", "cost/", "a..b", "a_b"]
+    trial = sweep.folders("trials")[0]
+    values = {name: 100 + number for number, name in enumerate(names)}
+    trial.write_record(trial.record() | {"scores": {"return": 0, **values}})
+    republish(sweep)
+    metrics = runs_of(sweep)[2][0].data.metrics
+    assert set(values.values()) < set(metrics.values()) and (metrics["cost/power"], metrics["cost_power"]) == (100, 101)
+
+
+def test_status_ends_the_runs_of_a_driver_that_is_gone(sweep):
+    running, done, *_ = sweep.folders("trials")
+    running.write_record(running.record() | {"status": "running"})
+    experiment = experiments.Experiment.parse(sweep.manifest["experiment"])
+    with sweep.claim():
+        sending = publisher.Publisher(sweep, experiment, single=False).__enter__()  # and never left, as when killed
+        sending.submit(running)
+        sending.submit(done)
+        sending.deliver()
+        experiments.status(sweep.path)
+        _, parent, runs = runs_of(sweep)
+        assert [run.info.status for run in (parent, *runs[:2])] == ["RUNNING", "RUNNING", "FINISHED"]
+    experiments.status(sweep.path)
+    _, parent, runs = runs_of(sweep)
+    assert [run.info.status for run in (parent, *runs[:2])] == ["KILLED", "KILLED", "FINISHED"]
+
+
+def test_a_store_that_a_script_reads_from_gets_no_other_folders_results(out, tmp_path, monkeypatch):
+    def place(name):
+        tracker = tracking.connect(tmp_path / "other")
+        return tracker.client.tracking_uri, tracker.client.get_experiment(tracker.experiment(name)).artifact_location
+
+    def own(folder):
+        return f"sqlite:///{folder}/mlflow.db", f"file://{folder}/mlflow-artifacts/runs"
+
+    tracking.connect(out)
+    monkeypatch.chdir(tmp_path)
+    mlflow.set_tracking_uri(own(out)[0])
+    try:
+        assert place("read") == own(tmp_path / "other")
+    finally:
+        mlflow.set_tracking_uri(None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", own(out)[0])
+    assert place("exported") == own(out) and not Path("mlruns").exists()
+
+
+def test_only_a_server_that_is_away_is_waited_for(tmp_path, monkeypatch):
+    def can_pass(uri):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        with pytest.raises((MlflowException, InputError)) as raised:
+            tracking.connect(tmp_path).experiment("any")
+        return tracking.can_pass(raised.value)
+
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        assert can_pass(f"http://127.0.0.1:{reserved.getsockname()[1]}")
+    assert not any(map(can_pass, [tmp_path.as_uri(), "htp://typo"]))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://")
+    with pytest.raises(InputError, match="names no host"):
+        tracking.connect(tmp_path)  # which sends no request
