@@ -219,10 +219,21 @@ def name_first_episode(stored):
     snapshot["pickle"] = {"unpickled": runner}
 
 
+def set_target_apart(folder):
+    """The stored `ddqn` had just copied its network to its target, so a swap of the two would not show."""
+    with (folder / "state.pkl").open("rb") as stream:
+        version, state = pickle.load(stream), pickle.load(stream)
+    module = state["trainee"]["learner_group"]["learner"]["rl_module"]["default_policy"]
+    module["weights"] = module["weights"] * np.float32([[1], [0.5]])
+    (folder / "state.pkl").write_bytes(pickle.dumps(version) + pickle.dumps(state))
+
+
 @pytest.mark.parametrize("case", FIRST_CASES)
 def test_a_checkpoint_of_the_first_release_is_restored_whole(archives, restore, case):
     folders = (archives / "first_release" / "runs").glob("half-*/trials/*")
     [folder] = [each for each in folders if read_settings(each)["id"] == case]
+    if case == "ddqn":
+        set_target_apart(folder)
     algorithm = restore(folder)
     stored = read_checkpoint(folder)
     settings = read_settings(folder)

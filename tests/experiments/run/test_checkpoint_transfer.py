@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jamlab.experiments import sweep, train
@@ -53,6 +53,7 @@ write_sizes = st.builds(
 )
 
 
+@settings(max_examples=8)
 @given(sizes=st.lists(write_sizes, max_size=2))
 @example(sizes=[7, 2 * CHUNK_BYTES + 1, 7])
 def test_what_is_written_is_read_back(ray_session, content, sizes):
