@@ -52,7 +52,7 @@ def restore(ray_session):
     def restored(folder):
         trial = TrialFolder(folder)
         algorithms.append(build_trainee(upgraded(trial.spec()), 0))
-        algorithms[-1].set_state(trial.state()["trainee"])
+        algorithms[-1].resume(trial.state()["trainee"])
         return algorithms[-1]
 
     yield restored
