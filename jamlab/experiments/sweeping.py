@@ -9,7 +9,9 @@ from jamlab.experiments.reporting.table import ShownSweep, closing_table
 from jamlab.experiments.republishing import mend_tracking
 from jamlab.experiments.results import SweepResult
 from jamlab.experiments.run.monitor import Monitor
+from jamlab.experiments.run.seeded_episode import observe_inputs
 from jamlab.experiments.run.stages import run_stage
+from jamlab.experiments.spec.code.inputs import Inputs
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
@@ -17,6 +19,7 @@ from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.finding import find_folder
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.tracking.publisher import Publisher
+from jamlab.files import output_path
 from jamlab.notices import collecting, notify
 from jamlab.runtime import start_ray
 from jamlab.runtime.tracking import make_output_folder
@@ -44,15 +47,18 @@ def sweep(
     Returns:
         What `jamlab sweep --json` prints.
     """
-    with collecting() as notes:
-        resolver = Resolver(load_experiment(experiment, overrides))
-        specs, out = _specs(resolver), make_output_folder(out)
+    with collecting() as notes, Inputs().watching(output_path(out)) as inputs:
+        resolver = Resolver(load_experiment(experiment, overrides), inputs)
+        specs = _specs(resolver)
+        observe_inputs(resolver, specs)
+        out = make_output_folder(out)
         folder = find_folder(resolver, specs, out, single=False, same_code=same_code)
         specs = _specs(resolver) if resolver.precedents else specs
         cases, settings = len(resolver.experiment.grid()), len(specs) // len(resolver.experiment.seeds)
         if not resolver.experiment.search and settings < cases:
             notify(f"The {cases} cases of the grid resolve to {settings} different settings; each is run once.")
         with folder.claim():
+            inputs.begin(folder.manifest, folder.update, same_code)  # the id too is on disk before MLflow hears of it
             result = _drive(resolver, specs, folder, address, progress)
         mend_tracking(out)
         return cast(SweepResult, ShownSweep(result, notes=notes))
@@ -68,7 +74,6 @@ def _drive(
 ) -> dict[str, Any]:
     """Run what is missing, report, and hand everything to MLflow."""
     experiment = resolver.experiment
-    folder.update()  # the id must be on disk before MLflow hears of it
     publisher = Publisher(folder, experiment, single=False)
     with Monitor(publisher, len(specs), progress) as monitor:
         if experiment.search:

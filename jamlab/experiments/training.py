@@ -8,6 +8,8 @@ from jamlab.experiments.republishing import mend_tracking
 from jamlab.experiments.results import TrainResult
 from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.run.monitor import Monitor
+from jamlab.experiments.run.seeded_episode import observe_inputs
+from jamlab.experiments.spec.code.inputs import Inputs
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
 from jamlab.experiments.spec.resolver import Resolver
@@ -16,6 +18,7 @@ from jamlab.experiments.store.finding import find_folder
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED
 from jamlab.experiments.tracking.publisher import Publisher
+from jamlab.files import output_path
 from jamlab.notices import collecting
 from jamlab.runtime import start_ray
 from jamlab.runtime.tracking import make_output_folder
@@ -47,11 +50,14 @@ def train(
         RunError: If the trial fails.
     """
     seeds = {} if seed is None else {"seeds": [seed]}
-    with collecting() as notes:
-        resolver = Resolver(load_experiment(experiment, parse_overrides(overrides) | seeds))
-        specs, out = _specs(resolver), make_output_folder(out)
+    with collecting() as notes, Inputs().watching(output_path(out)) as inputs:
+        resolver = Resolver(load_experiment(experiment, parse_overrides(overrides) | seeds), inputs)
+        specs = _specs(resolver)
+        observe_inputs(resolver, specs)
+        out = make_output_folder(out)
         home = find_folder(resolver, specs, out, single=True, same_code=same_code)
         with home.claim():
+            inputs.begin(home.manifest, home.update, same_code)
             result = _run(resolver, _specs(resolver) if resolver.precedents else specs, home, progress)
         mend_tracking(out)
     if result["status"] == FAILED:

@@ -21,6 +21,9 @@ from jamlab.runtime.patching import disabled, preceded
 # Checkpoints pass through the store in small pieces; by default Ray would map 30% of memory for it.
 OBJECT_STORE_BYTES = 512 * 2**20
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_SET_BY_RAY = ("RAY_", "CUDA_VISIBLE_DEVICES")
+
+_inherited: dict[str, str] = {}  # the variables that a private Ray was started with, and gives to every worker
 
 
 def start_ray(address: str | None = None, cpus: int | None = None, *, importing: str | None = None) -> None:
@@ -53,6 +56,12 @@ def start_ray(address: str | None = None, cpus: int | None = None, *, importing:
         ray.init(address=found, **_QUIET)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"cannot join Ray at '{address}': {error}") from None
+
+
+def variables_changed_since_start() -> dict[str, str | None]:
+    """Those that a private Ray's workers would have otherwise than this process, as in a notebook. None is unset."""
+    names = [name for name in {*_inherited, *os.environ} if not name.startswith(_SET_BY_RAY)]
+    return {name: os.environ.get(name) for name in names if os.environ.get(name) != _inherited.get(name)}
 
 
 def _answering(address: str) -> str:
@@ -120,6 +129,8 @@ def _start_private(cpus: int | None, importing: str | None) -> None:
             _system_config={"enable_metrics_collection": False, "prestart_worker_first_driver": False},
             **_QUIET,
         )
+    _inherited.clear()
+    _inherited.update(os.environ)
     enclosure.close_with(ray._private.worker._global_node)
     atexit.register(ray.shutdown)  # before Ray's own hook, which sleeps half a second for logs that are not shown
 

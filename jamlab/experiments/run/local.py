@@ -20,7 +20,12 @@ def run_here(folder: TrialFolder, resolver: Resolver, until: int | None = None) 
     spec, options, echo = upgraded(folder.spec()), resolver.experiment.run_options(), Echo()
     forget_evaluators()
     limit = TimeLimit(options.pop("time_limit"))
-    trial = Trial(spec, folder.record(), Provenance(resolver).of(spec), folder.write_state, limit, **options)
+
+    def save_state(state: dict[str, Any]) -> None:
+        resolver.inputs.admit()
+        folder.write_state(state)
+
+    trial = Trial(spec, folder.record(), Provenance(resolver).of(spec), save_state, limit, **options)
     with serving(resolver.code.modules):
         try:
             updates = trial.run(folder.state(), until)

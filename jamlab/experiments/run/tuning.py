@@ -18,7 +18,7 @@ from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.run.jobs import Dispatcher, JobSource
 from jamlab.experiments.run.monitor import Monitor
-from jamlab.experiments.run.shipping import prepare_host, shipped
+from jamlab.experiments.run.shipping import admit_readings, prepare_host, shipped
 from jamlab.experiments.run.worker import TrialWorker
 from jamlab.experiments.spec.code.modules import packages_used
 from jamlab.experiments.spec.imports import pack_registrations
@@ -59,15 +59,18 @@ class TuneRunner:
     def run(self, source: JobSource, rungs: Sequence[float] = (1.0,), scheduler: Any = None) -> None:
         """Run every job of `source`."""
         code, on_cluster = self._resolver.code, not is_private()
-        bundle, contents = code.bundle(self._resolver.import_paths, with_data=on_cluster)
-        with shipped(replace(bundle, spread=bool(self._need.actors)), contents) as key:
+        inputs = self._resolver.inputs
+        bundle, contents = code.bundle(self._resolver.import_paths, on_cluster, inputs.unlisted_files())
+        with shipped(replace(bundle, spread=bool(self._need.actors)), contents, inputs) as key:
             hosts = HostCheck(packages_used(code.modules.values()) if on_cluster else (), partial(prepare_host, key))
             hosts.require()
             self._monitor.publisher.import_ahead()
-            self._tune(Dispatcher(source, list(rungs), self._resolver, self._monitor), hosts, rungs, scheduler)
+            dispatcher = Dispatcher(source, list(rungs), self._resolver, self._monitor)
+            vigil = Vigil("trial", "run", self._need)
+            events = _Events(dispatcher, hosts, vigil, partial(admit_readings, key, inputs))
+            self._tune(dispatcher, events, rungs, scheduler)
 
-    def _tune(self, dispatcher: Dispatcher, hosts: HostCheck, rungs: Sequence[float], scheduler: Any) -> None:
-        events = _Events(dispatcher, hosts, Vigil("trial", "run", self._need))
+    def _tune(self, dispatcher: Dispatcher, events: "_Events", rungs: Sequence[float], scheduler: Any) -> None:
         waiting = self.slots if is_private() else 2 * self.slots + 16
         # Tune's own files are not needed afterwards. It takes no checkpoints, so no other host need reach them.
         storage = Path(tempfile.mkdtemp(prefix=".tune-", dir=scratch_folder()))
@@ -125,7 +128,8 @@ def require_resources(cpus: int, gpus: float) -> None:
 class _Events(tune.Callback):
     """Tune would take an error here for one of the trial, so the first is kept, and ends the sweep."""
 
-    def __init__(self, dispatcher: Dispatcher, hosts: HostCheck, vigil: Vigil) -> None:
+    def __init__(self, dispatcher: Dispatcher, hosts: HostCheck, vigil: Vigil, admit: Callable[[], None]) -> None:
+        self._admit = admit
         self._dispatcher, self._hosts, self._vigil = dispatcher, hosts, vigil
         self._hosts_seen = time.monotonic()
         self.problem: Exception | None = None
@@ -141,6 +145,7 @@ class _Events(tune.Callback):
         self._tell(self._dispatcher.started, trial.trial_id)
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
+        self._tell(self._admit)
         self._tell(self._dispatcher.received, trial.trial_id, result)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:

@@ -14,8 +14,8 @@ from jamlab.experiments.spec.algorithm import (
     check_pairing,
     resolve_algorithm,
 )
+from jamlab.experiments.spec.code.inputs import Inputs
 from jamlab.experiments.spec.code.loading import serving
-from jamlab.experiments.spec.code.snapshot import Snapshot
 from jamlab.experiments.spec.conditions import held_out, resolve_section
 from jamlab.experiments.spec.earlier import Precedent, is_given
 from jamlab.experiments.spec.environment import env_defaults, spaces_of
@@ -33,12 +33,13 @@ MAX_CURVE_POINTS = 100_000
 class Resolver:
     """Resolves settings of one experiment. Every fault raises `InputError`."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, inputs: Inputs | None = None) -> None:
         self.experiment = experiment
         # `module:Name` ids may name modules beside the experiment file or in the working folder.
         self.import_paths = list(dict.fromkeys(map(str, (experiment.folder, Path.cwd()))))
         look_in(self.import_paths)
-        self.code = Snapshot()
+        self.inputs = inputs or Inputs()
+        self.code = self.inputs.code
         self.precedents: Sequence[Precedent] = ()  # of the sweep that this one carries on
         self._envs: dict[str, dict[str, Any]] = {}
         self._held_out: dict[str, dict[str, Any]] = {}

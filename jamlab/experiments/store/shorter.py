@@ -2,9 +2,10 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from jamlab.errors import InputError
 from jamlab.experiments.spec.earlier import StoredIdentities
@@ -13,8 +14,12 @@ from jamlab.experiments.store.trial_folder import STATE, TrialFolder
 from jamlab.files import replacing
 from jamlab.notices import notify
 
-# A stored trial, and for each of the user's files the hashes that count as its code; None if any code does.
-Stored = tuple[TrialFolder, TrialSpec, Mapping[str, Sequence[str]] | None]
+
+class Stored(NamedTuple):
+    folder: TrialFolder
+    spec: TrialSpec
+    accepted: Mapping[str, Sequence[str]] | None  # by file, the hashes that count as its code; None if any code does
+    on_use: Callable[[], None]
 
 
 class ShorterTrials:
@@ -28,13 +33,14 @@ class ShorterTrials:
     def give_head_start(self, folder: TrialFolder, spec: TrialSpec) -> None:
         """Copy the state of the longest such trial, if there is one, into a new trial's folder."""
         for each in self._unread:
-            self._by_seed[each[1].seed].append(each)
-        shorter = (each for each in self._by_seed[spec.seed] if each[1].steps < spec.steps)
-        for source, stored, accepted in sorted(shorter, key=lambda each: -each[1].steps):
+            self._by_seed[each.spec.seed].append(each)
+        shorter = (each for each in self._by_seed[spec.seed] if each.spec.steps < spec.steps)
+        for source, stored, accepted, on_use in sorted(shorter, key=lambda each: -each.spec.steps):
             # The state may have been deleted to make room, and a dropped case may name a module that is gone.
             with suppress(FileNotFoundError, InputError):
                 if _has_the_points(stored, spec) and _same_code(stored, accepted, spec) and self._alike(stored, spec):
                     with (source.path / STATE).open("rb") as state, replacing(folder.path / STATE) as copy:
+                        on_use()
                         shutil.copyfileobj(state, copy)
                     home = source.path.parents[1].name
                     notify(f"Trials carry on from their checkpoints in {home}, whose shorter results stay.")
@@ -53,7 +59,8 @@ def _has_the_points(stored: TrialSpec, spec: TrialSpec) -> bool:
 
 
 def _same_code(stored: TrialSpec, accepted: Mapping[str, Sequence[str]] | None, spec: TrialSpec) -> bool:
-    return accepted is None or (
-        stored.code.keys() == spec.code.keys()
-        and all(digest in accepted.get(name, ()) for name, digest in spec.code.items())
-    )
+    if accepted is None:
+        return True
+    if stored.code and stored.code.keys() != spec.code.keys():  # a trial of release 0.1.0 names none
+        return False
+    return all(digest in accepted.get(name, ()) for name, digest in spec.code.items())

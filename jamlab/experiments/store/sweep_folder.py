@@ -21,7 +21,7 @@ from jamlab.experiments.store.formats import read_stored, write_stored
 from jamlab.experiments.store.repair import make_ready
 from jamlab.experiments.store.shorter import ShorterTrials
 from jamlab.experiments.store.trial_folder import CONFIG, RECORD, SOURCE, TrialFolder
-from jamlab.files import remove_drafts, set_aside, to_json, write_atomically
+from jamlab.files import content_hash, remove_drafts, set_aside, to_json, write_atomically
 
 MANIFEST = "sweep.json"
 STAGES = ("trials", "finals")
@@ -36,7 +36,8 @@ _REQUIRED = ("id", "trials", "finals", "suggestions")
 class SweepFolder:
     """The manifest lists, by folder name, the trials of the latest command: `trials`, and `finals` for a search.
 
-    Its `code` has, for each of the user's files, the hashes that count as the same code.
+    Its `code` has, for each of the user's files, the hashes that count as the same code, and its `inputs` the same for
+    what that code has read. An `edition` keeps its trials' keys apart from those of a sweep that differs only in those.
     """
 
     def __init__(self, path: Path, shorter: ShorterTrials | None = None) -> None:
@@ -147,6 +148,8 @@ class SweepFolder:
         """For each trial, the folder that holds it already or a new one, ready to run in."""
         folders, accepted = [], self.manifest.setdefault("code", {})
         for spec in specs:
+            if edition := self.manifest.get("edition"):
+                spec = replace(spec, key=content_hash([spec.key, edition], len(spec.key)))
             folder = self._index.setdefault(
                 (self._identities.of(spec), spec.seed), TrialFolder(self.root / spec.folder_name)
             )

@@ -160,8 +160,10 @@ def _signature(policy: StoredPolicy) -> tuple[Any, dict[str, Any]]:
     observations, actions = spaces_of(to_json(trained_env(policy.about)))
     columns: dict[str, Space] = {}
     layout = {"observation": _layout(observations, [], columns), "dtype": str(actions.dtype), "shape": actions.shape}
-    if (codec := getattr(policy, "codec", None)) and codec.mask == "info":
-        layout["info"] = _layout(spaces.Dict({MASK_KEY: spaces.MultiBinary(codec.mask_size)}), [], columns)
+    codec = getattr(policy, "codec", None)
+    if getattr(codec or policy, "mask", None) == "info":
+        size = codec.mask_size if codec else spaces.flatdim(actions)
+        layout["info"] = _layout(spaces.Dict({MASK_KEY: spaces.MultiBinary(size)}), [], columns)
 
     def schema(named: dict[str, Space]) -> Schema:
         lone = named.keys() <= {"observation", "action"} and len(named) == 1

@@ -144,17 +144,19 @@ def test_a_sweep_with_nothing_else_in_it_goes_whole(sweep):
     assert not [path for path in (sweep.path.parent / "mlflow-artifacts").rglob("*") if path.is_file()]
 
 
-def test_the_first_releases_sweeps_go_whole_but_for_the_users_files(tmp_path):
-    with tarfile.open(Path(__file__).parents[2] / "released" / "folders.tar.xz") as archive:
+@pytest.mark.parametrize("release", ["first_release", "second_release"])
+def test_the_sweeps_of_earlier_releases_go_whole_but_for_the_users_files(release, tmp_path):
+    with tarfile.open(Path(__file__).parents[2] / "released" / f"{release}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    [finished], [half] = ((tmp_path / "runs").glob(f"{name}-*") for name in ("finished", "half"))
-    (finished / "trials" / "notes.txt").write_text("mine")
+    first, *others = sorted(path.parent for path in tmp_path.glob("*/*/sweep.json"))
+    (first / "trials" / "notes.txt").write_text("mine")
     with collecting() as notes:
-        experiments.delete(finished)
-        experiments.delete(half)
-    assert not half.exists() and sorted(finished.rglob("*")) == [finished / "trials", finished / "trials" / "notes.txt"]
+        for folder in (*others, first):
+            experiments.delete(folder)
+    assert others and [path for folder in others for path in folder.rglob("*")] == []
+    assert sorted(first.rglob("*")) == [first / "trials", first / "trials" / "notes.txt"]
     assert "such as trials/notes.txt" in notes[-1]
-    assert live_runs(tmp_path / "runs") == 1  # the fusion's
+    assert not any("jamlab.owner" in run.tags for run in tracking.connect(first.parent).search({}))
 
 
 def test_a_trial_that_was_moved_and_linked_is_not_followed(sweep, tmp_path):

@@ -16,8 +16,10 @@ import jamlab
 from jamlab.envs.registry import REGISTRATIONS
 from jamlab.errors import InputError
 from jamlab.experiments.spec.code.modules import Module, meaning
+from jamlab.notices import notify
 
 _loaded: dict[str, tuple[Any, str]] = {}  # each module object that was checked, and the hash that it had
+_outdated: dict[str, str] = {}  # by the file of a module that may hold old data, why
 
 
 class SnapshotFinder:
@@ -41,6 +43,7 @@ class _SnapshotLoader(SourceFileLoader):
 
     def exec_module(self, module: Any) -> None:
         super().exec_module(module)
+        _outdated.pop(self.path, None)
         _loaded[self.name] = module, meaning(self._source)
 
 
@@ -53,11 +56,19 @@ def serving(modules: Mapping[str, Module]) -> Iterator[None]:
         sys.meta_path.remove(finder)
 
 
+def forget_import(file: str, cause: str) -> None:
+    """Have the module in this file imported again before its next use, although its source is the same."""
+    _outdated[file] = cause
+
+
 def reload_if_edited(modules: Mapping[str, Module]) -> None:
     """Import these again if one was edited since this process loaded it, as happens in a notebook."""
     held = {name: module for name, module in modules.items() if name in sys.modules and module.is_python}
     held = {name: module for name, module in held.items() if not module.installed}
-    if all(_is_current(sys.modules[name], module) for name, module in held.items()):
+    outdated = [module for module in held.values() if str(module.path) in _outdated]
+    for module in outdated:
+        notify(f"{module.file_name} is imported again, since {_outdated.pop(str(module.path))}.")
+    if not outdated and all(_is_current(sys.modules[name], module) for name, module in held.items()):
         _loaded.update({name: (sys.modules[name], module.digest) for name, module in held.items()})
         return
     for name in held:

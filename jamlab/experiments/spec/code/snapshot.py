@@ -1,6 +1,7 @@
 """All of the user's code that an experiment runs, read once."""
 
 import io
+import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -32,6 +33,7 @@ class Snapshot:
         self._registrations: dict[str, tuple[Hashes, set[str]]] = {}
         self._files: dict[str, DataFile | None] = {}  # by each text of the settings
         self._listed: dict[str, DataFile] = {}
+        self._named: dict[str, str] = {}  # the hashes of both kinds of data file, by their full paths
         self._contents: dict[str, bytes] = {}  # by their hashes
 
     def add_files(self, names: Iterable[str], folders: Sequence[str]) -> None:
@@ -47,6 +49,7 @@ class Snapshot:
                 if len(self._listed) > MAX_LISTED_FILES:
                     raise InputError(f"files: names more than {MAX_LISTED_FILES:,} files, which is the limit")
         self._listed = dict(sorted(self._listed.items()))
+        self._named |= {_in_full(file.path): file.digest for file in self._listed.values()}
 
     def load(self, values: Any) -> None:
         """Read the modules that these settings name, and import again those that were edited since they were."""
@@ -70,9 +73,28 @@ class Snapshot:
         files = self._listed | {text: found for text in texts if (found := self._file(text))}
         return self._closures[key] | registration | {name: file.digest for name, file in files.items()}
 
-    def bundle(self, import_paths: list[str], with_data: bool) -> tuple[Bundle, dict[str, bytes]]:
-        """What the workers need, and by their hashes the contents of the data files that travel: the smallest first."""
-        files = self._listed | {text: file for text, file in self._files.items() if file} if with_data else {}
+    def runs_own_code(self, env: Mapping[str, Any]) -> bool:
+        """Whether any of this environment is neither jamlab's nor Gymnasium's."""
+        return bool(self.hashes(env, {}).keys() - self._listed.keys())
+
+    def named_digest(self, path: str) -> str | None:
+        """The hash of a data file that a setting names, as it was when the command began."""
+        return self._named.get(_in_full(path))
+
+    def bundle(
+        self, import_paths: list[str], with_data: bool, opened: Iterable[Path] = ()
+    ) -> tuple[Bundle, dict[str, bytes]]:
+        """What the workers need, and by their hashes the contents of the data files that travel: the smallest first.
+
+        Of the files that the code has `opened`, those in the project's folders go too. Others may be keys or passwords.
+        """
+        files: dict[str, DataFile] = {}
+        if with_data:
+            files = self._listed | {text: file for text, file in self._files.items() if file}
+            for path in (Path(_in_full(path)) for path in opened):
+                inside = [path.relative_to(folder) for folder in import_paths if path.is_relative_to(folder)]
+                if inside and not any(part.startswith(".") for part in inside[0].parts):
+                    files[f"opened: {path}"] = DataFile(path, content_hash(path, 12))
         unread = [file for file in files.values() if file.digest not in self._contents]
         for size, file in sorted(((file.path.stat().st_size, file) for file in unread), key=lambda pair: pair[0]):
             if size + sum(map(len, self._contents.values())) <= MAX_BYTES:
@@ -120,8 +142,13 @@ class Snapshot:
             self._files[text] = None
             with suppress(OSError, ValueError, RuntimeError):
                 if (path := Path(text).expanduser()).suffix and path.is_file():
-                    self._files[text] = DataFile(path.absolute(), content_hash(path, 12))
+                    self._files[text] = file = DataFile(path.absolute(), content_hash(path, 12))
+                    self._named[_in_full(path)] = file.digest
         return self._files[text]
+
+
+def _in_full(path: Path | str) -> str:
+    return os.path.abspath(path)  # noqa: PTH100  (it also takes out `..`)
 
 
 def _entries(name: str) -> list[Any]:
