@@ -15,7 +15,7 @@ from jamlab.experiments.store.trial_folder import TRIAL_FILES, TrialFolder
 from jamlab.files import DRAFT, is_plain_file
 
 _REPORT_LIST = ".exported"
-_FIRST_REPORT = ("report.html", "trials.csv", "curves.csv")  # release 0.1.0 kept no list
+_EVERY_REPORT = ("report.html", "trials.csv", "curves.csv")
 _UNLISTED_ATTACHMENTS = ("learned-model.csv", "learned-model.json")  # earlier releases list them only at the end
 _SET_ASIDE = re.compile(r"(.+)\.damaged\d*")
 
@@ -38,9 +38,12 @@ def trial_files(trial: TrialFolder) -> list[Path]:
 
 
 def report_files(sweep: SweepFolder) -> list[Path]:
-    listed: Iterable[str] = _FIRST_REPORT if "keys" in sweep.manifest else ()
     if is_plain_file(sweep.path / _REPORT_LIST):
         listed = (sweep.path / _REPORT_LIST).read_text(errors="replace").split()
+    elif all(is_plain_file(sweep.path / name) for name in _EVERY_REPORT):  # release 0.1.0 kept no list
+        listed = [*_EVERY_REPORT]
+    else:
+        return []
     names = [*listed, "experiment.yaml", _REPORT_LIST]
     if sweep.manifest["suggestions"]:
         names.append("winner.yaml")

@@ -149,6 +149,9 @@ def test_the_sweeps_of_earlier_releases_go_whole_but_for_the_users_files(release
     with tarfile.open(Path(__file__).parents[2] / "released" / f"{release}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     first, *others = sorted(path.parent for path in tmp_path.glob("*/*/sweep.json"))
+    for bands in tmp_path.glob("*/*/bands.csv"):  # the archive has no hidden files, so its report's list is made again
+        files = [path for each in ("*.csv", "*.html", "figures/*", "tables/*") for path in bands.parent.glob(each)]
+        (bands.parent / ".exported").write_text("\n".join(str(path.relative_to(bands.parent)) for path in files))
     (first / "trials" / "notes.txt").write_text("mine")
     with collecting() as notes:
         for folder in (*others, first):
