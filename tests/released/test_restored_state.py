@@ -185,33 +185,19 @@ def check_first_networks(algorithm, stored, settings):
     assert_same_moments(algorithm, entries)
 
 
-def check_first_buffer(algorithm, stored, settings):
-    """A row was two observations, the action, the reward, and 1 if the episode went on."""
+def restate_first_buffer(stored, settings):
+    """A row ended in 1 if the episode went on. Today it ends in whether it terminated, its steps and its discount."""
     buffer = stored["snapshot"]["buffer"]
-    rows = buffer.pop("rows")
-    went_on = rows[:, -1] == 1
-    assert 0 < went_on.sum() < len(rows)
-    wanted = {
-        "obs": rows[:, :5],
-        "new_obs": rows[:, 5:10],
-        "actions": rows[:, 10],
-        "rewards": rows[:, 11],
-        "terminateds": ~went_on,
-        "n_step": np.ones(len(rows)),
-        "discounts": np.where(went_on, np.float32(settings["gamma"]), 0),
-    }
-    restored_rows = algorithm.get_state()["snapshot"]["buffer"]["rows"]
-    assert len(restored_rows) == len(rows)
-    size = settings["batch_size"]
-    for start in range(0, len(rows), size):
-        chosen = np.arange(start, start + size) % len(rows)
-        batch = algorithm.batch_of(restored_rows[chosen], np.ones(size))  # as a loss gets it
-        for name, column in wanted.items():
-            np.testing.assert_array_equal(batch[name], column[chosen], err_msg=name)
+    rows = []
+    for *transition, went_on in buffer["rows"]:
+        ending = [0, 1, settings["gamma"]] if went_on else [1, 1, 0]
+        rows.append(transition + ending)
+    assert {row[-3] for row in rows} == {0, 1}
+    buffer["rows"] = np.float32(rows)
     buffer["counts"] = dict(zip(("added", "greatest_priority", "fixed_exponent"), buffer.pop("scalars"), strict=True))
 
 
-def name_first_episode(stored):
+def restate_first_episode(stored):
     """The running episode was a tuple."""
     snapshot = stored["snapshot"]["runners"][0]
     runner = pickle.loads(snapshot["pickle"])
@@ -245,8 +231,8 @@ def test_a_checkpoint_of_the_first_release_is_restored_whole(archives, restore, 
         del stored["snapshot"]["format"]
     if case in ("sac-adper", "ddqn"):
         check_first_networks(algorithm, stored, settings)
-        check_first_buffer(algorithm, stored, settings)
-        name_first_episode(stored)
+        restate_first_buffer(stored, settings)
+        restate_first_episode(stored)
     assert_holds(algorithm.get_state(), stored)
 
 
