@@ -15,6 +15,25 @@ from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
 from jamlab.envs.global_random import global_random_state, set_global_random_state
+from jamlab.envs.registry import says_independent
+from jamlab.envs.sharing import Sharing, Turns, observe_sharing
+from jamlab.envs.wrapper_statistics import copy_statistics, put_statistics
+from jamlab.errors import InputError
+
+
+def sharing_of(config: Any, make: Callable[[], gymnasium.Env]) -> Sharing:
+    """Whether copies of a config's environment, which `make` makes, disturb one another."""
+    if Turns.present:
+        return Turns.present.sharing
+    if isinstance(config.env, str) and says_independent(config.env, config.env_config):
+        return Sharing.NONE
+    return observe_sharing(make, make)
+
+
+def refuse_copies_that_share(config: Any, make: Callable[[], gymnasium.Env]) -> None:
+    """Raise `InputError` if the config asks for several copies in one process, and they disturb one another."""
+    if config.num_envs_per_env_runner > 1 and sharing_of(config, make) is Sharing.SEEN:
+        raise InputError("num_envs_per_env_runner: must be 1, since copies of this environment disturb one another")
 
 
 class ArrayEnvRunner(EnvRunner, Checkpointable):
@@ -75,18 +94,18 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         return ended
 
     def snapshot(self) -> dict[str, Any]:
-        """Everything but the module. An environment that cannot be copied is left out, and restarts its episode."""
+        """All but the module. Of an environment that cannot be copied, the wrappers' statistics alone are kept."""
         state: dict[str, Any] = {"rng": self.rng, "ended": self._ended, "env": None, "ongoing": None}
         if self.worker_index:  # the algorithm keeps those of its own process
             state["global_random"] = global_random_state()
-        first = getattr(self.env, "envs", [self.env])[0]
-        if not isinstance(first.unwrapped, gymnasium.utils.EzPickle):  # these pickle as a new environment
+        envs = getattr(self.env, "envs", [self.env])
+        if not isinstance(envs[0].unwrapped, gymnasium.utils.EzPickle):  # these pickle as a new environment
             try:
                 # Pickled in one piece, so that shared generators stay shared.
                 return {"pickle": cloudpickle.dumps(state | {"env": self.env, "ongoing": self.ongoing})}
             except (TypeError, ValueError, pickle.PicklingError):
                 pass
-        return {"pickle": cloudpickle.dumps(state)}
+        return {"pickle": cloudpickle.dumps(state | {"statistics": [copy_statistics(env) for env in envs]})}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         state = pickle.loads(snapshot["pickle"])
@@ -96,6 +115,8 @@ class ArrayEnvRunner(EnvRunner, Checkpointable):
         if state["env"] is not None:
             self.env.close()
             self.env = state["env"]
+        for env, gathered in zip(getattr(self.env, "envs", [self.env]), state.get("statistics", ()), strict=False):
+            put_statistics(env, gathered)
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         if self._check_component(COMPONENT_RL_MODULE, components, not_components):

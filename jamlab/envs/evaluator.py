@@ -5,20 +5,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.envs.making import make_env
+from jamlab.envs.global_random import own_global_random
+from jamlab.envs.making import make_env, vector_maker
 from jamlab.envs.mixture import shape_of
-from jamlab.envs.playing import play, play_runs
 from jamlab.envs.policy import Policy
 from jamlab.envs.random_policy import RandomPolicy
+from jamlab.envs.rollout import Source, play, play_runs
 from jamlab.errors import InputError
 from jamlab.progress import counted
 from jamlab.settings import Settings
 
 SCORING_SEED = 2_000_000_011  # far from the seeds that users train on
 FINAL_STEPS = 10_000  # short episodes are cheap, so a final score plays on until it has taken this many steps
+_INDEPENDENT = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.")
 
 
 class Evaluator:
@@ -64,6 +67,18 @@ class Evaluator:
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
         self.env_id, self.options = env_id, dict(options)
 
+    @property
+    def independent_copies(self) -> bool:
+        """Whether copies share nothing, and an episode owes nothing to those before it but its random numbers.
+
+        If so, episodes are played side by side, which is quicker. A subclass says so with `independent_copies = True`.
+        As it stands, that is known of Gymnasium's classic control and toy text environments alone.
+        """
+        spec = gymnasium.registry.get(self.env_id.rpartition(":")[2])
+        if spec is None or spec.additional_wrappers or not isinstance(spec.entry_point, str):
+            return False
+        return spec.entry_point.startswith(_INDEPENDENT)
+
     @classmethod
     def algorithm_settings(cls, algorithm_id: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """Settings that work well here. They replace the algorithm's defaults, and the user's replace them.
@@ -104,8 +119,9 @@ class Evaluator:
             final: False for a point of a learning curve, which may be quicker and coarser.
         """
         episodes, steps, least = (self.final_episodes, FINAL_STEPS, 10) if final else (self.quick_episodes, 0, 2)
-        make = partial(make_env, self.env_id, self.options)
-        played, info_means = play(make, policy, self.seed, episodes, greedy, steps=steps, least_if_cut=least)
+        phases = self.phases()
+        source = self._source(self.options | phases[1] if len(phases) > 1 else self.options)
+        played, info_means = play(source, policy, self.seed, episodes, greedy, steps=steps, least_if_cut=least)
         return played.summary() | info_means
 
     def baseline_policies(self) -> dict[str, Policy]:
@@ -138,7 +154,8 @@ class Evaluator:
             count: Missions in a run.
             runs: Independent runs.
         """
-        return play_runs(partial(make_env, self.env_id, self.options), policy, self.seed, runs, count)
+        source = Source(partial(make_env, self.env_id, self.options), self.independent_copies)
+        return play_runs(source, policy, self.seed, runs, count)
 
     def facts(self) -> dict[str, float]:
         """Further figures for `jamlab solve`."""
@@ -198,6 +215,7 @@ class Evaluator:
             seed: The same seed gives the same counts.
             threshold: For a task whose success needs one.
         """
+        self._refuse_change()
         conditions = [self.options | self.options_at(level) for level in levels]
         if threshold is not None:
             raise InputError(f"threshold: {self.env_id} says itself which episodes succeed, so there is none to set")
@@ -207,8 +225,22 @@ class Evaluator:
             for options in counted(conditions, "levels")
         ]
 
+    def _refuse_change(self) -> None:
+        if later := [first for first in self.phases() if first > 1]:
+            raise InputError(
+                f"env: changes at mission {min(later)}, and success records are of one condition; "
+                "--set the environment as it is before or after the change, without the change"
+            )
+
+    def _source(self, options: Mapping[str, Any]) -> Source:
+        make = partial(make_env, self.env_id, options)
+        if self.independent_copies:
+            return Source(make, independent=True)
+        with own_global_random(0):
+            return Source(make, make_vector=vector_maker(self.env_id, options))
+
     def _successes(self, policy: Policy, options: dict[str, Any], count: int, seed: int) -> int:
-        played, _ = play(partial(make_env, self.env_id, options), policy, seed, count, least_if_cut=10)
+        played, _ = play(self._source(options), policy, seed, count, least_if_cut=10)
         if played.cut:
             raise InputError(f"an episode did not end within {played.lengths.max():,} steps; set env.max_episode_steps")
         successes = played.successes

@@ -1,11 +1,18 @@
 """Making an environment with its `mixture` and the wrappers that its `wrappers` option lists."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium import wrappers
+from gymnasium.vector import AutoresetMode, VectorEnv
 
+from jamlab.envs.masks import MASK_KEY, first_info
 from jamlab.envs.mixture import MixtureEnv
+from jamlab.envs.rewards import NumberReward
+from jamlab.envs.sharing import Turns
+from jamlab.envs.wrapper_statistics import wrappers_of
 from jamlab.errors import InputError
 from jamlab.settings import import_object, normal_key, unknown
 
@@ -22,10 +29,29 @@ def make_env(env_id: str, options: Mapping[str, Any]) -> gymnasium.Env:
             its `id` (`"module:Class"`) and its arguments. And perhaps `mixture`: a list of the options that each
             case replaces.
     """
-    env = gymnasium.make(env_id, **without_mixture(without_wrappers(options)))
+    return with_wrappers(make_bare_env(env_id, options), options)
+
+
+def make_bare_env(env_id: str, options: Mapping[str, Any]) -> gymnasium.Env:
+    """The environment of `make_env` before its wrappers. In a trial that takes turns, it may be the single copy."""
+    bare = without_wrappers(options)
+    if Turns.present:
+        return Turns.present.provide((env_id, bare), partial(_make_new, env_id, bare))
+    return _make_new(env_id, bare)
+
+
+def _make_new(env_id: str, options: Mapping[str, Any]) -> gymnasium.Env:
+    env = gymnasium.make(env_id, **without_mixture(options))
     if options.get("mixture"):
-        env = MixtureEnv(env, [gymnasium.make(env_id, **case) for case in mixture_cases(options)])
+        return MixtureEnv(env, [gymnasium.make(env_id, **case) for case in mixture_cases(options)])
+    return env
+
+
+def with_wrappers(env: gymnasium.Env, options: Mapping[str, Any]) -> gymnasium.Env:
+    """`env` under the wrappers that `options` lists."""
     for number, entry in enumerate(options.get("wrappers") or (), 1):
+        if entry["id"] == "gymnasium.wrappers:NormalizeReward":
+            env = NumberReward(env)
         try:
             env = import_object(entry["id"])(env, **{key: value for key, value in entry.items() if key != "id"})
         except Exception as error:  # a user's wrapper may raise anything
@@ -33,6 +59,29 @@ def make_env(env_id: str, options: Mapping[str, Any]) -> gymnasium.Env:
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"env.wrappers item {number}: {entry['id']} gave {type(env).__name__}, not an environment")
     return env
+
+
+def vector_maker(env_id: str, options: Mapping[str, Any]) -> Callable[[int], VectorEnv] | None:
+    """What makes the environment's own vector form, or None if it has none that stands for all of `make_env`'s."""
+    spec = gymnasium.registry.get(env_id.rpartition(":")[2])
+    if spec is None or spec.vector_entry_point is None or options.get("wrappers") or options.get("mixture"):
+        return None
+    with make_env(env_id, options) as env:
+        usual = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)
+        has_more = any(type(each) not in usual for each in wrappers_of(env))
+        if has_more or MASK_KEY in first_info(env):
+            return None
+    own = without_mixture(without_wrappers(options))
+
+    def make(count: int) -> VectorEnv:
+        return gymnasium.make_vec(env_id, count, "vector_entry_point", **own)
+
+    try:
+        envs = make(1)
+    except TypeError:  # it does not take all of these options
+        return None
+    envs.close()
+    return None if envs.metadata.get("autoreset_mode") in (AutoresetMode.DISABLED, "Disabled") else make
 
 
 def without_wrappers(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,7 +101,7 @@ def mixture_cases(options: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def gymnasium_arguments(env_id: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """An id and options from which plain `gymnasium.make`, and so RLlib, makes what `make_env` does."""
-    if options.get("wrappers") or options.get("mixture"):
+    if options.get("wrappers") or options.get("mixture") or Turns.present:
         return f"jamlab.envs:{WRAPPED_ID}", {"env_id": env_id, "options": dict(options)}
     return env_id, without_wrappers(options)
 

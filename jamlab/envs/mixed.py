@@ -43,6 +43,10 @@ class MixtureEvaluator(Evaluator):
             case.quick_episodes, case.final_episodes = map(self._share, (case.quick_episodes, case.final_episodes))
         self._seed_cases()
 
+    @property
+    def independent_copies(self) -> bool:
+        return all(case.independent_copies for case in self.cases)
+
     def use_seed(self, seed: int) -> None:
         super().use_seed(seed)
         self._seed_cases()

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from jamlab.envs.masks import MASK_KEY, allowed_choices
 from jamlab.envs.policy import Policy, batch_size, draw_actions
 from jamlab.errors import InputError
 
@@ -21,7 +22,7 @@ class RandomPolicy(Policy):
     """
 
     def __init__(self, actions: gymnasium.Space) -> None:
-        self.actions = copy.deepcopy(actions)
+        self.actions = true_bounds(actions) if isinstance(actions, spaces.Box) else copy.deepcopy(actions)
         self.first_action = int(actions.start) if isinstance(actions, spaces.Discrete) else 0
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
@@ -41,27 +42,35 @@ class RandomPolicy(Policy):
         greedy: bool = True,
     ) -> NDArray[Any]:
         rng, masks = rng or np.random.default_rng(), _masks(observations, infos)
-        if not isinstance(self.actions, spaces.Discrete | spaces.MultiDiscrete):
+        masked_bits = isinstance(self.actions, spaces.MultiBinary) and any(mask is not None for mask in masks)
+        if not masked_bits and not isinstance(self.actions, spaces.Discrete | spaces.MultiDiscrete):
             self.actions.seed(int(rng.integers(2**31)))
             return np.array([self.actions.sample() for _ in masks])
         branches = zip(*map(self._allowed, masks), strict=True)
         drawn = np.stack([draw_actions(np.array(rows, float), rng) for rows in branches], axis=1)
-        return drawn.reshape(-1, *self.actions.shape or ()) + np.asarray(self.actions.start)
+        drawn = drawn.reshape(-1, *self.actions.shape or ()) + np.asarray(getattr(self.actions, "start", 0))
+        return drawn.astype(self.actions.dtype)
 
     def _allowed(self, mask: Any) -> list[NDArray[Any]]:
-        """The flags of each part of the action. A mask that allows nothing is taken to allow all."""
-        sizes = np.ravel(getattr(self.actions, "nvec", getattr(self.actions, "n", 0)))
-        flags = np.ones(sizes.sum()) if mask is None else np.hstack([np.ravel(part) for part in _parts(mask)]) != 0
-        parts = [flags] if len(sizes) == 1 else np.split(flags, sizes.cumsum()[:-1])
-        return [part if part.any() else np.ones(len(part)) for part in parts]
+        """The flags of each part of the action."""
+        if isinstance(self.actions, spaces.MultiBinary):
+            sizes = np.full(self.actions.shape, 2).ravel()
+        else:
+            sizes = np.ravel(getattr(self.actions, "nvec", getattr(self.actions, "n", 0)))
+        return [np.ones(size) for size in sizes] if mask is None else allowed_choices(mask, sizes)
 
 
-def _parts(mask: Any) -> Any:
-    return mask if isinstance(mask, tuple) else [mask]
+def true_bounds(box: spaces.Box) -> spaces.Box:
+    """A copy in which a bound of the largest float, which by custom stands for none, is infinite."""
+    if not np.issubdtype(box.dtype, np.floating):
+        return copy.deepcopy(box)
+    largest = min(float(np.finfo(box.low.dtype).max), float(np.finfo(np.float32).max))
+    low, high = np.where(box.low <= -largest, -np.inf, box.low), np.where(box.high >= largest, np.inf, box.high)
+    return spaces.Box(low, high, dtype=box.low.dtype.type)
 
 
 def _masks(observations: Any, infos: Sequence[dict[str, Any]] | None) -> list[Any]:
     """Each row's action mask, or None."""
-    if isinstance(observations, dict) and (masks := observations.get("action_mask")) is not None:
+    if isinstance(observations, dict) and (masks := observations.get(MASK_KEY)) is not None:
         return list(zip(*masks, strict=True) if isinstance(masks, tuple) else masks)
-    return [info.get("action_mask") for info in infos or [{}] * batch_size(observations)]
+    return [info.get(MASK_KEY) for info in infos or [{}] * batch_size(observations)]

@@ -3,14 +3,16 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 from gymnasium.error import Error as GymnasiumError
 
 from jamlab.envs.evaluator import Evaluator
-from jamlab.envs.making import without_mixture, without_wrappers
+from jamlab.envs.making import WRAPPED_ID, make_env, mixture_cases, without_mixture, without_wrappers
 from jamlab.envs.mixed import MixtureEvaluator
+from jamlab.envs.sharing import Sharing, observe_sharing
 from jamlab.envs.wrapped import WrappedEvaluator
 from jamlab.errors import InputError
 from jamlab.settings import import_object, merged
@@ -77,6 +79,30 @@ def make_evaluator(env_id: str, options: Mapping[str, Any] | None = None) -> Eva
     own, bare = evaluator_class(env_id), without_wrappers(options or {})
     evaluator = MixtureEvaluator(env_id, bare, own) if bare.get("mixture") else own(env_id, bare)
     return WrappedEvaluator(env_id, options, evaluator) if options and options.get("wrappers") else evaluator
+
+
+def says_independent(env_id: str, options: Mapping[str, Any]) -> bool:
+    """The evaluator's `independent_copies`, for an id and options as `gymnasium_arguments` gives them."""
+    if env_id.endswith(WRAPPED_ID):
+        env_id, options = options["env_id"], options["options"]
+    return make_evaluator(env_id, options).independent_copies
+
+
+def find_sharing(evaluator: Evaluator) -> Sharing:
+    """Whether copies of an evaluator's environment disturb one another: as it says, or else as they are seen to.
+
+    Raises:
+        InputError: If they do, and the environment is a mixture, which holds a copy for each case.
+    """
+    if evaluator.independent_copies:
+        return Sharing.NONE
+    env_id, options = evaluator.env_id, evaluator.options
+    if options.get("mixture"):
+        first, *others = (partial(make_env, env_id, case) for case in mixture_cases(options))
+        if observe_sharing(first, others[-1] if others else first) is Sharing.SEEN:
+            raise InputError(f"env.mixture: needs a copy of {env_id} for each case, and copies disturb one another")
+    make = partial(make_env, env_id, options)
+    return observe_sharing(make, make)
 
 
 def with_good_settings(

@@ -1,39 +1,34 @@
-"""The evaluator of an environment under `env.wrappers`: what the wrappers leave alone stays known."""
+"""The evaluator of an environment under `env.wrappers`: what the wrappers leave alone stays known.
 
-import copy
-from collections.abc import Mapping, Sequence
+A wrapper leaves the task alone only if `wrapper_statistics.changes_of` knows that, or the wrapper declares it.
+"""
+
+import pickle
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import wrappers
-from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import NDArray
 
 from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.making import make_env, without_wrappers
-from jamlab.envs.policy import Policy, stack_observations
-from jamlab.envs.random_policy import RandomPolicy
-from jamlab.envs.side_by_side import watch_steps
-from jamlab.envs.wrapper_statistics import last_normaliser, wrappers_of
-from jamlab.errors import InputError
-
-PROBE_STEPS = 1000
-_UNSEEN = (gymnasium.RewardWrapper, wrappers.NormalizeReward, wrappers.RecordEpisodeStatistics)
-_LOSSLESS = (
-    *_UNSEEN,
-    wrappers.ClipAction,
-    wrappers.FlattenObservation,
-    wrappers.FrameStackObservation,
-    wrappers.NormalizeObservation,
-    wrappers.RescaleAction,
-    wrappers.RescaleObservation,
-    wrappers.ReshapeObservation,
-    wrappers.TimeAwareObservation,
+from jamlab.envs.making import make_bare_env, make_env, with_wrappers, without_wrappers
+from jamlab.envs.policy import Policy
+from jamlab.envs.rewards import NumberReward
+from jamlab.envs.sharing import OBSERVED_EPISODES, OBSERVED_STEPS, random_episode
+from jamlab.envs.wrapper_statistics import (
+    changes_of,
+    copy_statistics,
+    is_gymnasiums,
+    last_normaliser,
+    put_statistics,
+    undeclared_wrappers,
+    wrappers_of,
 )
+from jamlab.errors import InputError
 
 
 class WrappedEvaluator(Evaluator):
@@ -48,11 +43,20 @@ class WrappedEvaluator(Evaluator):
     def __init__(self, env_id: str, options: Mapping[str, Any], inner: Evaluator) -> None:
         super().__init__(env_id, options)
         self.inner, self.quick_episodes, self.final_episodes = inner, inner.quick_episodes, inner.final_episodes
-        with own_global_random(0), make_env(env_id, options) as env, make_env(env_id, inner.options) as plain:
-            added = wrappers_of(env)[: len(wrappers_of(env)) - len(wrappers_of(plain))]
-            self._unseen = all(isinstance(each, _UNSEEN) or each is last_normaliser(env) for each in added)
-            self.keeps_task, keeps_sight = _effect(added, env, plain)
-        self.optimum_is_upper_bound = self.keeps_task and (inner.optimum_is_upper_bound or not keeps_sight)
+        with own_global_random(0):
+            bare = make_bare_env(env_id, options)
+            with with_wrappers(bare, options) as env:
+                added = wrappers_of(env)[: len(wrappers_of(env)) - len(wrappers_of(bare))]
+                normaliser = last_normaliser(env)
+        changes = {change for each in added if each is not normaliser for change in changes_of(each)}
+        self._unseen = changes <= {"rewards"}
+        self._share_nothing = all(is_gymnasiums(each) or isinstance(each, NumberReward) for each in added)
+        self.keeps_task = "task" not in changes
+        self.optimum_is_upper_bound = self.keeps_task and (inner.optimum_is_upper_bound or "observations" in changes)
+
+    @property
+    def independent_copies(self) -> bool:
+        return self._share_nothing and self.inner.independent_copies
 
     def use_seed(self, seed: int) -> None:
         super().use_seed(seed)
@@ -74,7 +78,9 @@ class WrappedEvaluator(Evaluator):
         return self.inner.facts() if self.keeps_task else {}
 
     def baseline_policies(self) -> dict[str, Policy]:
-        return self._inner_baselines if self.keeps_task else super().baseline_policies()
+        if not self.keeps_task or type(self.inner) is Evaluator:
+            return super().baseline_policies()
+        return self._inner_baselines
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
         return (self.inner.score if self._plays_inside(policy) else super().score)(policy, greedy, final)
@@ -115,31 +121,44 @@ class WrappedEvaluator(Evaluator):
         return True
 
 
-def _effect(added: list[gymnasium.Wrapper], env: gymnasium.Env, plain: gymnasium.Env) -> tuple[bool, bool]:
-    """Whether the wrappers leave the task alone, and whether they also hide nothing of it."""
-    others = [each for each in added if not isinstance(each, _LOSSLESS)]
-    if all(type(each).step is gymnasium.ObservationWrapper.step for each in others):
-        return True, not others
-    changing = (wrappers.TimeLimit, gymnasium.ActionWrapper)
-    if any(isinstance(each, changing) for each in others) or env.action_space != plain.action_space:
-        return False, False
-    wrapped_task, wrapped_seen = _random_play(env)
-    plain_task, plain_seen = _random_play(plain)
-    return data_equivalence(wrapped_task, plain_task, True), data_equivalence(wrapped_seen, plain_seen, True)
+def refuse_undeclared_statistics(make: Callable[[], gymnasium.Env]) -> None:
+    """Raise `InputError` if a wrapper shows one episode differently after other ones, and does not say what it gathers.
+
+    A policy that is trained through it would be saved and scored without that.
+    """
+    with own_global_random(0), make() as env:
+        undeclared = undeclared_wrappers(env)
+    if not undeclared:
+        return
+    if not any(hasattr(each, "update_running_mean") for each in undeclared):
+        task, shown = _after_other_episodes(make, 1)
+        same_task, shown_otherwise = _after_other_episodes(make, 2)
+        if task != same_task or shown == shown_otherwise or _after_other_episodes(make, 1) != (task, shown):
+            return
+    names = " or ".join(dict.fromkeys(type(each).__name__ for each in undeclared))
+    raise InputError(
+        f"env: what {names} shows depends on earlier episodes. Give it get_statistics() and "
+        "set_statistics(statistics), so that the policy is saved with them; to save nothing, return {}"
+    )
 
 
-def _random_play(env: gymnasium.Env) -> tuple[list[Any], list[Any]]:
-    """The innermost environment's steps with the ends of episodes, and the observations outside."""
-    task, seen, steps, ended = [], [], watch_steps(env), True
-    policy, rng = RandomPolicy(env.action_space), np.random.default_rng(0)
-    with own_global_random(0):
-        for step in range(PROBE_STEPS):
-            if ended:
-                observation, info = env.reset(seed=step)
-            [action] = policy.respond(stack_observations(env.observation_space, [observation]), [info], rng)
-            observation, _, terminated, truncated, info = env.step(action)
-            ended = bool(terminated or truncated)
-            task.append(copy.deepcopy((steps, ended)))
-            seen.append(copy.deepcopy(observation))
-            steps.clear()
-    return task, seen
+def _after_other_episodes(make: Callable[[], gymnasium.Env], history: int) -> tuple[list[bytes], list[bytes]]:
+    """The steps of the innermost environment in one seeded episode, and the observations outside the wrappers."""
+    with own_global_random(history), make() as env:
+        declared, rng = copy_statistics(env), np.random.default_rng(history)
+        for _ in range(OBSERVED_EPISODES):
+            # Of one length, so that a wrapper's own generator has moved on equally far after any history
+            random_episode(env, int(rng.integers(2**31)), rng, limit=1)
+        put_statistics(env, declared)
+        task: list[bytes] = []
+        step = env.unwrapped.step
+
+        def watched(action: Any) -> Any:
+            result = step(action)
+            task.append(pickle.dumps(result[:4]))
+            return result
+
+        vars(env.unwrapped)["step"] = watched
+        with own_global_random(0):
+            episode = random_episode(env, 0, np.random.default_rng(0), limit=OBSERVED_STEPS)
+    return task, [observation for observation, _ in episode]

@@ -1,7 +1,17 @@
-"""What an environment's wrappers gather in training, such as running means: reading it, and putting it back."""
+"""What wrappers change, and what they gather in training, such as running means: reading it, and putting it back.
 
+Both are known for Gymnasium's own classes, and declared for any other: `changes_only` names what a wrapper changes, and
+`get_statistics()` and `set_statistics(statistics)` hand over what it has gathered.
+
+Statistics are stored as plain JSON. A wrapper is named `Class#count`, counted from the innermost. Declared statistics
+stand under that name. Those of `NormalizeObservation`, and all that earlier releases stored, stand under the path of
+each attribute: `Class#count/attribute/...`.
+"""
+
+import copy
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -10,8 +20,7 @@ from gymnasium import wrappers
 
 from jamlab.errors import InputError
 
-MAX_DEPTH = 4  # of attributes within attributes
-_RUNNING_COUNT = "/obs_rms/count"  # kept even before the first step, to show that a normaliser was trained through
+_RUNNING_MEAN = ("obs_rms/mean", "obs_rms/var", "obs_rms/count")
 _KEEP_OBSERVATIONS = (
     gymnasium.RewardWrapper,
     gymnasium.ActionWrapper,
@@ -21,6 +30,31 @@ _KEEP_OBSERVATIONS = (
     wrappers.RecordEpisodeStatistics,
     wrappers.TimeLimit,
 )
+_KNOWN_CHANGES: dict[tuple[str, ...], tuple[type, ...]] = {
+    (): (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics),
+    ("rewards",): (wrappers.ClipReward, wrappers.NormalizeReward, wrappers.TransformReward),
+    # The same observations or actions, written in another way
+    ("form",): (
+        wrappers.ClipAction,
+        wrappers.FlattenObservation,
+        wrappers.FrameStackObservation,
+        wrappers.NormalizeObservation,
+        wrappers.RescaleAction,
+        wrappers.RescaleObservation,
+        wrappers.ReshapeObservation,
+        wrappers.TimeAwareObservation,
+    ),
+    ("observations",): (
+        wrappers.AddWhiteNoise,
+        wrappers.DelayObservation,
+        wrappers.DiscretizeObservation,
+        wrappers.DtypeObservation,
+        wrappers.FilterObservation,
+        wrappers.GrayscaleObservation,
+        wrappers.ObstructView,
+        wrappers.ResizeObservation,
+    ),
+}
 
 
 def wrappers_of(env: gymnasium.Env) -> list[gymnasium.Wrapper]:
@@ -28,44 +62,195 @@ def wrappers_of(env: gymnasium.Env) -> list[gymnasium.Wrapper]:
     return [env, *wrappers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else []
 
 
+def is_gymnasiums(wrapper: gymnasium.Wrapper) -> bool:
+    """Whether its class is one of Gymnasium's own, and no subclass."""
+    return type(wrapper).__module__.startswith("gymnasium.")
+
+
+def changes_of(wrapper: gymnasium.Wrapper) -> set[str]:
+    """What a wrapper is known or declared to change: `rewards`, `form`, `observations`, or else the `task`."""
+    declared = getattr(wrapper, "changes_only", None)
+    if declared is None:
+        known = (changes for changes, types in _KNOWN_CHANGES.items() if type(wrapper) in types)
+        return set(next(known, ["task"]))
+    names = [declared] if isinstance(declared, str) else declared
+    if not isinstance(names, list | tuple | set) or any(
+        name not in ("rewards", "form", "observations") for name in names
+    ):
+        raise InputError(
+            f"{type(wrapper).__name__}.changes_only: may list rewards, form and observations, not {declared!r}"
+        )
+    return set(names)
+
+
 def last_normaliser(env: gymnasium.Env) -> Any:
     """The `NormalizeObservation` that has the last word on observations, or None. A policy can do its work."""
-    last = next((each for each in wrappers_of(env) if not isinstance(each, _KEEP_OBSERVATIONS)), None)
-    return last if type(last) is wrappers.NormalizeObservation else None
+    for wrapper in wrappers_of(env):
+        if type(wrapper) is wrappers.NormalizeObservation:
+            return wrapper
+        if not isinstance(wrapper, _KEEP_OBSERVATIONS) and changes_of(wrapper):
+            break
+    return None
 
 
-def read_statistics(env: gymnasium.Env) -> dict[str, Any]:
-    """The numbers that the wrappers hold, as plain lists, by `Wrapper#count/attribute/...`."""
-    return {key: np.asarray(holder[name]).tolist() for key, holder, name in _places(env)}
+def read_statistics(env: gymnasium.Env, paths: Iterable[str] = ()) -> dict[str, Any]:
+    """The statistics that bear on what a policy sees, but for those of the `last_normaliser`.
+
+    Args:
+        env: The environment.
+        paths: Further attributes to read, as a checkpoint of an earlier release names them.
+    """
+    named, statistics, paths = _named_wrappers(env), {}, list(paths)
+    for name, wrapper in named.items():
+        if hasattr(wrapper, "get_statistics"):
+            declared = _to_plain(_declared_statistics(wrapper), wrapper)
+            if declared["dict"] and changes_of(wrapper) != {"rewards"}:
+                statistics[name] = declared
+        elif isinstance(wrapper, wrappers.NormalizeObservation):
+            paths += [f"{name}/{attribute}" for attribute in _RUNNING_MEAN]
+    for path in paths:
+        holder, attribute = _place(named, path)
+        statistics[path] = np.asarray(holder[attribute]).tolist()
+    return statistics
 
 
-def gathered_statistics(env: gymnasium.Env, fresh: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that have changed since `read_statistics` gave `fresh`. The others are the wrappers' settings."""
-    now = read_statistics(env).items()
-    return {key: value for key, value in now if value != fresh.get(key) or key.endswith(_RUNNING_COUNT)}
+def undeclared_wrappers(env: gymnasium.Env) -> list[gymnasium.Wrapper]:
+    """Those that may change what a policy sees, and that neither are known nor say what they gather."""
+    return [
+        wrapper
+        for wrapper in _named_wrappers(env).values()
+        if not isinstance(wrapper, wrappers.NormalizeObservation)
+        and not hasattr(wrapper, "get_statistics")
+        and not changes_of(wrapper) <= {"rewards"}
+    ]
 
 
 def lacks_statistics(env: gymnasium.Env, statistics: Mapping[str, Any]) -> bool:
     """Whether a `NormalizeObservation` other than the last would start afresh."""
-    inner = (name for name, each in _named_wrappers(env) if type(each) is wrappers.NormalizeObservation)
-    return any(name + _RUNNING_COUNT not in statistics for name in inner)
+    inner = (name for name, each in _named_wrappers(env).items() if type(each) is wrappers.NormalizeObservation)
+    return any(f"{name}/obs_rms/count" not in statistics for name in inner)
 
 
 def freeze_statistics(env: gymnasium.Env, statistics: Mapping[str, Any]) -> None:
     """Put `statistics` into the wrappers, and stop the updates of those that have `update_running_mean`."""
-    places = {key: (holder, name) for key, holder, name in _places(env)}
-    for key, value in statistics.items():
-        wrapper, _, attribute = key.rpartition("/")
-        if key in places:
-            holder, name = places[key]
-            holder[name] = _like(holder[name], value)
-        elif (owner := dict(_named_wrappers(env)).get(wrapper)) is not None:  # made on first use
-            setattr(owner, attribute, _like(None, value))
+    named = _named_wrappers(env) if statistics else {}
+    for path, value in statistics.items():
+        if "/" in path:
+            holder, attribute = _place(named, path)
+            holder[attribute] = _like(holder.get(attribute), value)
+        elif hasattr(named.get(path), "set_statistics"):
+            named[path].set_statistics(_from_plain(value))
         else:
-            raise InputError(f"env: the policy was trained through {key}, which this environment lacks")
-    for each in wrappers_of(env):
-        if hasattr(each, "update_running_mean"):
-            each.update_running_mean = False
+            raise _lacking(path)
+    for wrapper in wrappers_of(env):
+        if hasattr(wrapper, "update_running_mean"):
+            wrapper.update_running_mean = False
+
+
+def copy_statistics(env: gymnasium.Env) -> list[tuple[str, Any]]:
+    """All that the wrappers have gathered, of rewards too, for training to go on in another copy of `env`."""
+    gathered = []
+    for wrapper in _gathering(env):
+        if hasattr(wrapper, "get_statistics"):
+            statistics = _declared_statistics(wrapper)
+        else:
+            statistics = {name: vars(wrapper)[name] for name in ("obs_rms", "return_rms") if name in vars(wrapper)}
+        gathered.append((type(wrapper).__name__, copy.deepcopy(statistics)))
+    return gathered
+
+
+def put_statistics(env: gymnasium.Env, gathered: list[tuple[str, Any]]) -> None:
+    """Put back what `copy_statistics` returned."""
+    for wrapper, (_, statistics) in zip(_gathering(env), gathered, strict=True):
+        if hasattr(wrapper, "get_statistics"):
+            wrapper.set_statistics(copy.deepcopy(statistics))
+        else:
+            vars(wrapper).update(copy.deepcopy(statistics))
+
+
+@contextmanager
+def wrappers_kept(env: gymnasium.Env) -> Iterator[None]:
+    """Leave the wrappers afterwards with the attributes and statistics that they have now."""
+    attributes = [(wrapper, dict(vars(wrapper))) for wrapper in wrappers_of(env)]
+    gathered = copy_statistics(env)
+    try:
+        yield
+    finally:
+        for wrapper, before in attributes:
+            vars(wrapper).clear()
+            vars(wrapper).update(before)
+        put_statistics(env, gathered)
+
+
+def _gathering(env: gymnasium.Env) -> list[Any]:
+    known = (wrappers.NormalizeObservation, wrappers.NormalizeReward)
+    return [each for each in wrappers_of(env) if hasattr(each, "get_statistics") or isinstance(each, known)]
+
+
+def _named_wrappers(env: gymnasium.Env) -> dict[str, Any]:
+    """Of Gymnasium's own wrappers, only `NormalizeObservation` carries anything that a policy sees across episodes."""
+    named, seen, last = {}, Counter[str](), last_normaliser(env)
+    for wrapper in reversed(wrappers_of(env)):
+        gathers_nothing = is_gymnasiums(wrapper) and type(wrapper) is not wrappers.NormalizeObservation
+        if not gathers_nothing and not isinstance(wrapper, gymnasium.RewardWrapper) and wrapper is not last:
+            name = type(wrapper).__name__
+            seen[name] += 1
+            named[f"{name}#{seen[name]}"] = wrapper
+    return named
+
+
+def _declared_statistics(wrapper: Any) -> dict[Any, Any]:
+    name = type(wrapper).__name__
+    if not hasattr(wrapper, "set_statistics"):
+        raise InputError(f"{name}: has get_statistics(), and needs set_statistics(statistics) too")
+    statistics = wrapper.get_statistics()
+    if not isinstance(statistics, dict):
+        raise InputError(f"{name}.get_statistics(): should return a dict, not {type(statistics).__name__}")
+    return statistics
+
+
+def _to_plain(value: Any, wrapper: gymnasium.Wrapper) -> Any:
+    """JSON from which `_from_plain` makes the same types again."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {"array": value.ravel().tolist(), "shape": list(value.shape), "dtype": str(value.dtype)}
+    if isinstance(value, dict):
+        return {"dict": [[_to_plain(key, wrapper), _to_plain(part, wrapper)] for key, part in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": [_to_plain(part, wrapper) for part in value]}
+    if isinstance(value, list):
+        return [_to_plain(part, wrapper) for part in value]
+    if isinstance(value, np.integer | np.floating | np.bool_):
+        return value.item()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise InputError(
+        f"{type(wrapper).__name__}.get_statistics(): holds a {type(value).__name__}; "
+        "give numbers, text and arrays, in lists, tuples or dicts"
+    )
+
+
+def _from_plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_from_plain(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return np.array(value["array"], value["dtype"]).reshape(value["shape"])
+    if "tuple" in value:
+        return tuple(_from_plain(value["tuple"]))
+    return {_from_plain(key): _from_plain(part) for key, part in value["dict"]}
+
+
+def _place(named: Mapping[str, Any], path: str) -> tuple[dict[str, Any], str]:
+    """The dictionary that holds the attribute at the end of a path, and the attribute's name."""
+    first, *steps, attribute = path.split("/")
+    try:
+        holder = vars(named[first])
+        for step in steps:
+            holder = holder[step] if isinstance(holder[step], dict) else vars(holder[step])
+    except (KeyError, TypeError):
+        raise _lacking(path) from None
+    return holder, attribute
 
 
 def _like(old: Any, value: Any) -> Any:
@@ -75,32 +260,5 @@ def _like(old: Any, value: Any) -> Any:
     return np.array(value) if isinstance(value, list) else value
 
 
-def _named_wrappers(env: gymnasium.Env) -> Iterator[tuple[str, gymnasium.Wrapper]]:
-    """Of Gymnasium's own wrappers, only `NormalizeObservation` carries anything that a policy sees across episodes."""
-    seen: Counter[str] = Counter()
-    for each in reversed(wrappers_of(env)):
-        shipped = type(each).__module__.startswith("gymnasium.") and type(each) is not wrappers.NormalizeObservation
-        if not shipped and not isinstance(each, gymnasium.RewardWrapper) and each is not last_normaliser(env):
-            seen[name := type(each).__name__] += 1
-            yield f"{name}#{seen[name]}", each
-
-
-def _places(env: gymnasium.Env) -> Iterator[tuple[str, dict[str, Any], str]]:
-    for name, wrapper in _named_wrappers(env):
-        yield from _numbers(name, vars(wrapper), MAX_DEPTH)
-
-
-def _numbers(prefix: str, holder: dict[str, Any], depth: int) -> Iterator[tuple[str, dict[str, Any], str]]:
-    for name, value in list(holder.items()):
-        if not isinstance(name, str) or callable(value) or isinstance(value, gymnasium.Env | gymnasium.Space):
-            continue
-        if _is_numeric(value):
-            yield f"{prefix}/{name}", holder, name
-        elif depth and isinstance(inner := getattr(value, "__dict__", value), dict) and name != "_cached_spec":
-            yield from _numbers(f"{prefix}/{name}", inner, depth - 1)
-
-
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, list | deque):
-        return all(map(_is_numeric, value)) and len({np.shape(item) for item in value}) <= 1
-    return isinstance(value, int | float | np.ndarray | np.generic) and np.asarray(value).dtype.kind in "biuf"
+def _lacking(path: str) -> InputError:
+    return InputError(f"env: the policy was trained through {path}, which this environment lacks")

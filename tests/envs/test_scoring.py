@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 
-from jamlab.envs import FixedPolicy, Policy, make_evaluator
-from jamlab.envs.playing import UNLIMITED_STEPS
+from jamlab.envs import Evaluator, FixedPolicy, Policy, make_evaluator, register_evaluator
+from jamlab.envs.rollout import UNLIMITED_STEPS
 from jamlab.errors import InputError, RunError
-from jamlab.experiments import solve
+from jamlab.experiments import check_evaluator, solve
 
 RADAR = "jamlab/ModeDecision-v0"
 
@@ -27,8 +27,9 @@ class Walk(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        np.random.seed(seed)  # noqa: NPY002
-        random.seed(seed)
+        if seed is not None:
+            np.random.seed(seed)  # noqa: NPY002
+            random.seed(seed)
         self.steps = 0
         return 0, {"action_mask": self.mask}
 
@@ -50,6 +51,47 @@ class Bonus(gymnasium.Wrapper):
         return observation, reward + 2, *ends, info | ({"true_reward": reward + 2} if self.own_task else {})
 
 
+class DeclaredBonus(Bonus):
+    changes_only = ("rewards",)
+
+
+class Blurred(gymnasium.ObservationWrapper):
+    changes_only = ("observations",)
+
+    def observation(self, observation):
+        return observation.round()
+
+
+class Series(gymnasium.Env):
+    """Episodes of one step, whose reward depends on the ones before it."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+    made = 0
+
+    def __init__(self, kind="in turn", level=0):
+        Series.made += 1
+        self.kind, self.episode, self.coin, self.jammed = kind, -1, np.random.default_rng(3), None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode += 1
+        return 0, {}
+
+    def step(self, action):
+        won = {"in turn": self.episode % 4 == 0, "coin": self.coin.random() < 0.5, "learning": action != self.jammed}
+        self.jammed = action
+        return 0, float(won[self.kind]), True, False, {"is_success": won[self.kind]}
+
+
+class SeriesEvaluator(Evaluator):
+    def options_at(self, level):
+        return {"level": level}
+
+
+class Careless(Evaluator):
+    independent_copies, final_episodes = True, 10
+
+
 class Twice(gymnasium.Wrapper):
     def step(self, action):
         result = self.env.step(action)
@@ -58,11 +100,21 @@ class Twice(gymnasium.Wrapper):
 
 gymnasium.register("Walk-v0", Walk)
 gymnasium.register("ScaledWalk-v0", lambda: wrappers.NormalizeReward(Walk()))
+for name, evaluator_type in (("Series-v0", SeriesEvaluator), ("CarelessSeries-v0", Careless)):
+    gymnasium.register(name, Series, max_episode_steps=5)
+    register_evaluator(name, evaluator_type)
+gymnasium.register(
+    "VectorSeries-v0",
+    lambda **options: Series("learning"),
+    vector_entry_point=lambda num_envs, length=5, mode="NextStep": gymnasium.vector.SyncVectorEnv(
+        [lambda: Walk(length)] * num_envs, autoreset_mode=mode
+    ),
+)
 
 
 @pytest.fixture(autouse=True)
 def importable(monkeypatch):
-    for each in (Bonus, Twice):
+    for each in (Blurred, Bonus, DeclaredBonus, Twice):
         monkeypatch.setattr(wrappers, each.__name__, each, raising=False)
 
 
@@ -115,6 +167,38 @@ def test_the_luck_of_scoring_episodes_shows_between_seeds():
     assert abs(final["return"] - truth) < 3 * final["return_standard_error"] < 0.04
 
 
+def test_episodes_follow_one_another_in_one_environment():
+    always_first = FixedPolicy(np.array([1.0, 0]))
+    Series.made = 0
+    assert make_evaluator("Series-v0").score(always_first)["return"] == pytest.approx(0.25, abs=1e-3)
+    assert Series.made == 1
+    coin = make_evaluator("Series-v0", {"kind": "coin"}).score(always_first)
+    assert abs(coin["return"] - 0.5) < 3 * coin["return_standard_error"] < 0.02
+    learning = make_evaluator("Series-v0", {"kind": "learning"})
+    assert learning.score(always_first, final=False)["return"] == 0.1
+    assert learning.missions(always_first, 3, runs=2).tolist() == [[1, 0, 0]] * 2
+    assert make_evaluator("Series-v0").trials(always_first, [0, 1], 250, seed=0) == [63, 63]
+
+
+def test_an_evaluator_may_say_that_copies_are_independent_and_is_held_to_that():
+    assert random_score("CarelessSeries-v0")["return"] == 1
+    with pytest.raises(RunError, match=r"it scores 1 and gets 0\.25"):
+        check_evaluator("CarelessSeries-v0")
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_vector_form_plays_where_it_stands_for_the_whole_environment(mode):
+    """The two forms differ here only to show which one played."""
+
+    def score(**options):
+        policy = FixedPolicy(np.array([0, 1.0]))
+        return make_evaluator("VectorSeries-v0", {"mode": mode, **options}).score(policy, final=False)
+
+    assert score() == {"return": 5, "return_standard_error": 0, "episode_length": 5, "info_step": 3}
+    assert score(wrappers=[wrapper("Bonus")])["return"] == 0.1
+    assert score(max_episode_steps=3)["return"] == 0.1  # an option that the vector form does not take
+
+
 def test_endless_episodes_are_cut_and_counted():
     endless = random_score(length=0, final=False)
     assert (endless["return"], endless["episodes_cut"]) == (UNLIMITED_STEPS, 1)
@@ -130,7 +214,9 @@ def test_a_reward_that_is_no_number_fails_the_score():
     ("entry", "kept", "bound"),
     [
         (wrapper("NormalizeReward"), True, False),
-        (wrapper("Bonus"), True, False),
+        (wrapper("Bonus"), False, False),
+        (wrapper("DeclaredBonus"), True, False),
+        (wrapper("Blurred"), True, True),
         (wrapper("FrameStackObservation", stack_size=2), True, False),
         (wrapper("DelayObservation", delay=1), True, True),
         (wrapper("TimeLimit", max_episode_steps=1000), False, False),

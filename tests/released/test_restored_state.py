@@ -29,7 +29,6 @@ NOT_STATE = {
     "metrics_logger",  # timers and running means, for display
     "metrics",
     "env_fns",  # the functions that once made the environments
-    "num_env_steps_sampled_lifetime",  # a stock runner's copy is 0 until RLlib next gives it the algorithm's
 }
 TRAINED_BY = {"critics": "critics", "actor": "actor", "temperature": "log_temperature"}
 

@@ -17,6 +17,8 @@ from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.settings import BeliefSettings
 from jamlab.algorithms.config import BenchConfig
 from jamlab.algorithms.runner import ArrayEnvRunner
+from jamlab.envs.global_random import own_global_random
+from jamlab.envs.masks import MASK_KEY, first_info
 from jamlab.errors import InputError
 
 _NO_EVALUATION = "RLlib's runner keeps no belief; score `export_policy()` with an evaluator"
@@ -53,6 +55,12 @@ class BeliefLearner(TorchLearner):
 
 
 class BeliefRunner(ArrayEnvRunner):
+    def make_env(self) -> None:
+        with own_global_random(0), self.create_env() as env:
+            if MASK_KEY in first_info(env):
+                raise InputError("belief plans with all actions, and cannot obey this environment's action mask")
+        super().make_env()
+
     def sample(self, num_timesteps: int = 1, redraw: bool = True, **_: Any) -> Steps:
         if self.ongoing is None:
             self.ongoing, redraw = Explorer(self.module.briefing, self.draw_seed()), True

@@ -11,6 +11,7 @@ from jamlab.algorithms.belief.smoothing import TIMED_OUT
 from jamlab.envs.mode_decision.briefing import Briefing
 from jamlab.envs.mode_decision.filter import FAILED, STARTED, SURVIVED, Filter
 from jamlab.envs.mode_decision.qmdp import qmdp_values
+from jamlab.envs.rewards import reward_number
 
 
 class Explorer:
@@ -42,7 +43,7 @@ class Explorer:
                 row, self._length, self._reward, self._resets = row + 1, 0, 0.0, self._resets + 1
             steps.actions[row] = action = int((self._action_values @ self._filter.beliefs[0]).argmax())
             steps.pulses[row], reward, terminated, truncated, _info = env.step(action)
-            self._length, self._reward = self._length + 1, self._reward + float(reward)
+            self._length, self._reward = self._length + 1, self._reward + reward_number(reward)
             ending = TIMED_OUT if self._length >= self._briefing.horizon else FAILED
             steps.events[row] = ending if terminated else SURVIVED
             if terminated or truncated:

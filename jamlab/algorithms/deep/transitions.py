@@ -1,6 +1,7 @@
 """The env runner of SAC and double DQN."""
 
 import dataclasses
+import functools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -18,11 +19,11 @@ from jamlab.algorithms.deep.columns import row_width
 from jamlab.algorithms.deep.episodes import EpisodeCallbacks
 from jamlab.algorithms.deep.module_policy import ModulePolicy
 from jamlab.algorithms.rllib_options import callbacks_in_use
-from jamlab.algorithms.runner import ArrayEnvRunner
+from jamlab.algorithms.runner import ArrayEnvRunner, refuse_copies_that_share
 from jamlab.algorithms.spaces.codec import Codec
-from jamlab.algorithms.spaces.encoded_env import EncodedEnv, probe_codec
+from jamlab.algorithms.spaces.encoded_env import EncodedEnv, probe_codec, trained_codec
 from jamlab.algorithms.spaces.policy import EncodedPolicy
-from jamlab.envs.episodes import MAX_EPISODE_STEPS
+from jamlab.envs.rollout import MAX_EPISODE_STEPS
 from jamlab.errors import RunError
 
 
@@ -46,6 +47,7 @@ class TransitionRunner(ArrayEnvRunner):
 
     def make_env(self) -> None:
         self.codec = probe_codec(self.create_env, self.settings.history)
+        refuse_copies_that_share(self.config, self.create_env)
         self._width = row_width(self.codec)
         self.env = self._join([self.create_env(index) for index in range(self.config.num_envs_per_env_runner)])
         self.callbacks = EpisodeCallbacks(self)
@@ -55,7 +57,7 @@ class TransitionRunner(ArrayEnvRunner):
 
     def _join(self, envs: list[gymnasium.Env]) -> gymnasium.vector.SyncVectorEnv:
         """Callbacks expect a vector of environments; its own `step` is not used."""
-        return gymnasium.vector.SyncVectorEnv([lambda env=env: EncodedEnv(env, self.codec) for env in envs])
+        return gymnasium.vector.SyncVectorEnv([functools.partial(EncodedEnv, env, self.codec) for env in envs])
 
     def check_spaces(self) -> None:
         plain = self.env.envs[0].env
@@ -157,7 +159,7 @@ class TransitionRunner(ArrayEnvRunner):
         observation, reward, terminated, truncated, _ = outcome = self.env.envs[ongoing.index].step(shown)
         if ongoing.episode is not None:
             self.callbacks.step(ongoing.episode, ongoing.index, shown, outcome)
-        reward, recent = float(reward), ongoing.recent
+        recent = ongoing.recent
         recent.append((ongoing.observation, action, self._clipped(reward) if self.settings.clip_rewards else reward))
         ongoing.observation = observation
         ongoing.total_reward += reward
@@ -193,3 +195,5 @@ class TransitionRunner(ArrayEnvRunner):
                 observation, total_reward, length = episode
                 shown = self.env.envs[0]._show(observation, {}, None)
                 self.ongoing = deque([Ongoing(0, shown, total_reward, length)])  # type: ignore[arg-type]
+        if self.codec.mask and not trained_codec(self.env).mask:
+            raise RunError("the checkpoint learned without the environment's action mask; train afresh")

@@ -9,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 MASK_KEY = "action_mask"
+NEEDS_INFO = (
+    "this policy obeys info['action_mask']; give it `info` after the observation, "
+    "or {'action_mask': env.action_masks()}"
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Codec:
         if self.mask == "observation":
             masks = self._mask_rows(observations[MASK_KEY])
         elif infos is None:
-            raise ValueError(f"this policy obeys info['{MASK_KEY}']; give it `info` after the observation")
+            raise ValueError(NEEDS_INFO)
         else:
             masks = np.concatenate([self._mask_rows(info.get(MASK_KEY, [1] * self.mask_size)) for info in infos])
         for branch in self.split(masks):

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
+from jamlab.envs.random_policy import true_bounds
 from jamlab.errors import InputError
 
 MAX_FEATURES = MAX_CHOICES = 1_000_000
@@ -85,5 +86,6 @@ def _actions(space: Space) -> dict[str, Any]:
     if isinstance(space, spaces.MultiBinary):
         return form | _choices(spaces.MultiDiscrete(np.full(space.shape, 2)))
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        space = true_bounds(space)
         return form | {"low": space.low.ravel().tolist(), "high": space.high.ravel().tolist()}
     raise InputError(f"a network takes Discrete, MultiDiscrete, MultiBinary or float Box actions, not {space}")

@@ -1,31 +1,25 @@
 """An environment as a network sees it."""
 
-import copy
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import NDArray
 
-from jamlab.algorithms.spaces.codec import Codec
+from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
 from jamlab.algorithms.spaces.describing import make_codec, network_spaces
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.wrapper_statistics import (
-    freeze_statistics,
-    gathered_statistics,
-    last_normaliser,
-    read_statistics,
-    wrappers_of,
-)
-
-PROBE_STEPS = 5
+from jamlab.envs.masks import LATE_MASK, first_info, has_mask_method, with_method_mask
+from jamlab.envs.rewards import reward_number
+from jamlab.envs.wrapper_statistics import last_normaliser, read_statistics, wrappers_of
+from jamlab.errors import RunError
 
 
 def probe_codec(make_env: Callable[[], gymnasium.Env], history: int = 0) -> Codec:
-    """The codec of an environment. A throwaway copy takes a few steps, to show its `info` and its wrappers' memory.
+    """The codec of an environment. A throwaway copy shows whether its `info` has a mask.
 
     Args:
         make_env: Makes the environment.
@@ -33,44 +27,15 @@ def probe_codec(make_env: Callable[[], gymnasium.Env], history: int = 0) -> Code
     """
     with own_global_random(0), make_env() as env:
         make_codec(env.observation_space, env.action_space, history)  # refuses bad spaces before any step
-        fresh, (_, info) = read_statistics(env), _play(env, seed=0)
-        codec = make_codec(env.observation_space, env.action_space, history, info)
-        gathered = gathered_statistics(env, fresh)
-    return dataclasses.replace(codec, needs_wrappers=change_observations(make_env, gathered))
+        return make_codec(env.observation_space, env.action_space, history, first_info(env))
 
 
-def change_observations(make_env: Callable[[], gymnasium.Env], statistics: dict[str, Any]) -> bool:
-    """Whether an environment whose wrappers hold `statistics` shows anything else than a new one.
-
-    Args:
-        make_env: Makes the environment.
-        statistics: What `gathered_statistics` returned.
-    """
-
-    def shown(held: dict[str, Any], seed: int) -> list[Any]:
-        with own_global_random(0), make_env() as env:
-            freeze_statistics(env, held)
-            return _play(env, seed)[0]
-
-    return bool(statistics) and not all(
-        data_equivalence(shown({}, seed), shown(statistics, seed)) for seed in (1, 2, 3)
-    )
-
-
-def _play(env: gymnasium.Env, seed: int) -> tuple[list[Any], dict[str, Any]]:
-    with own_global_random(seed):
-        observation, info = env.reset(seed=seed)
-        observations, seen = [copy.deepcopy(observation)], dict(info)
-        for _ in range(PROBE_STEPS):
-            codec = make_codec(env.observation_space, env.action_space, 0, info)
-            outputs = np.zeros((1, sum(codec.branches) or codec.action_size))
-            action = codec.decode(codec.best(outputs, codec.allowed(observation, [info])))[0]
-            observation, _, terminated, truncated, info = env.step(action)
-            observations.append(copy.deepcopy(observation))
-            seen = info | seen
-            if terminated or truncated:
-                break
-    return observations, seen
+def require_finite(inputs: NDArray[np.float32]) -> None:
+    """Raise `RunError` unless all of a network's inputs are finite. With one that is not, it would learn nothing."""
+    if not np.isfinite(inputs).all():
+        place = int(np.argwhere(~np.isfinite(inputs))[0, -1])
+        kind = "NaN" if np.isnan(inputs[..., place]).any() else "an infinite number"
+        raise RunError(f"the environment gave an observation with {kind}, at entry {place} of the network's input")
 
 
 class EncodedEnv(gymnasium.Wrapper):
@@ -83,20 +48,31 @@ class EncodedEnv(gymnasium.Wrapper):
         codec: What `probe_codec` returned for it.
     """
 
+    # For one from a checkpoint of an earlier release, which names its wrappers' attributes in `_fresh_statistics`
+    _asks_for_mask = False
+    _fresh_statistics: Collection[str] = ()
+
     def __init__(self, env: gymnasium.Env, codec: Codec) -> None:
         super().__init__(env)
         self.codec = codec
         self.observation_space, self.action_space = network_spaces(codec)
-        self._fresh_statistics = read_statistics(env)
         self._first_action = codec.actions["starts"][0] if codec.branches and not codec.actions["shape"] else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[NDArray[np.float32], dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
+        self._asks_for_mask = has_mask_method(self.env)
+        if self._asks_for_mask:
+            info = with_method_mask(self.env, info)
         return self._show(observation, info, None), info
 
     def step(self, action: Any) -> tuple[NDArray[np.float32], Any, bool, bool, dict[str, Any]]:
         decoded = self.codec.decode(action)[0] if self._first_action is None else int(action) + self._first_action
         observation, reward, terminated, truncated, info = self.env.step(decoded)
+        reward = reward_number(reward)
+        if not math.isfinite(reward):
+            raise RunError(f"diverged: the environment gave a reward that is not finite ({reward})")
+        if self._asks_for_mask:
+            info = with_method_mask(self.env, info, terminated)
         past = self.codec.remember(self._inputs, action) if self.codec.history else None
         return self._show(observation, info, past), reward, terminated, truncated, info
 
@@ -106,16 +82,28 @@ class EncodedEnv(gymnasium.Wrapper):
         if normaliser := last_normaliser(self.env):
             mean, deviation = normaliser.obs_rms.mean, np.sqrt(normaliser.obs_rms.var + normaliser.epsilon)
             normalisation = {"mean": np.ravel(mean).tolist(), "deviation": np.ravel(deviation).tolist()}
-        gathered = gathered_statistics(self.env, self._fresh_statistics)
-        return dataclasses.replace(self.codec, normalisation=normalisation, wrapper_statistics=gathered)
+        gathered = read_statistics(self.env, self._fresh_statistics)
+        needed = self.codec.needs_wrappers if self._fresh_statistics else bool(gathered)
+        return dataclasses.replace(
+            self.codec, normalisation=normalisation, wrapper_statistics=gathered, needs_wrappers=needed
+        )
 
     def _show(self, observation: Any, info: dict[str, Any], past: NDArray[np.float32] | None) -> NDArray[np.float32]:
-        if (codec := self.codec).is_plain:
-            return np.array(observation, np.float32).reshape(codec.features)
+        codec = self.codec
+        if MASK_KEY in info and not codec.mask:
+            self._meet_unexpected_mask()
+        if codec.is_plain:
+            shown = np.array(observation, np.float32).reshape(codec.features)
+            require_finite(shown)
+            return shown
         self._inputs: NDArray[np.float32] = codec.with_past(codec.encode(observation), past)
+        require_finite(self._inputs)
         if (allowed := codec.allowed(observation, [info])) is None:
             return self._inputs[0]
         return np.concatenate([self._inputs, allowed], axis=1, dtype=np.float32)[0]
+
+    def _meet_unexpected_mask(self) -> None:
+        raise RunError(LATE_MASK)
 
 
 def trained_codec(env: Any) -> Codec:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.algorithms.policies import StoredPolicy
-from jamlab.algorithms.spaces.codec import Codec
+from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
+from jamlab.algorithms.spaces.encoded_env import require_finite
 from jamlab.envs.wrapper_statistics import freeze_statistics, lacks_statistics, last_normaliser
 from jamlab.errors import InputError
 
@@ -70,8 +71,9 @@ class EncodedPolicy(StoredPolicy):
         greedy: bool = True,
     ) -> NDArray[Any]:
         codec = self.codec
-        inputs, allowed = codec.with_past(codec.encode(observations), self._past), codec.allowed(observations, infos)
-        chosen = self.choose(inputs, allowed, None if greedy else rng)
+        inputs = codec.with_past(codec.encode(observations), self._past)
+        require_finite(inputs)
+        chosen = self.choose(inputs, self._allowed(observations, infos), None if greedy else rng)
         self._past = codec.remember(inputs, chosen)
         return codec.decode(chosen)
 
@@ -86,6 +88,13 @@ class EncodedPolicy(StoredPolicy):
         elif rng is not None and self.stochastic:
             outputs = rng.normal(outputs[:, :size], np.exp(np.clip(outputs[:, size:], *LOG_DEVIATION_RANGE)))
         return self.codec.best(np.tanh(outputs) if self.squashed else outputs, allowed)
+
+    def _allowed(self, observations: Any, infos: Sequence[dict[str, Any]] | None) -> NDArray[np.bool_] | None:
+        """A mask in `info` is obeyed even if training had none."""
+        codec = self.codec
+        if not codec.mask and codec.branches and any(MASK_KEY in info for info in infos or ()):
+            codec = dataclasses.replace(codec, mask="info")
+        return codec.allowed(observations, infos)
 
     def _as_batch(self, observation: Any) -> Any:
         return observation  # the codec takes either

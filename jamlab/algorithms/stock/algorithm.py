@@ -62,8 +62,12 @@ class StockAlgorithm(SafeStart):
         return state | {"snapshot": {"runners": runners, "buffer": buffer, "random": global_random_state()}}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state.get("algorithm", state))  # version 1 of a trial's state has RLlib's under this key
-        if snapshot := state.get("snapshot"):
+        stock = state.get("algorithm", state)  # version 1 of a trial's state has RLlib's under this key
+        if "metrics_logger" in stock:  # RLlib gives the runners its count of steps before it restores that count
+            self.metrics.set_state(stock["metrics_logger"])
+        super().set_state(stock)
+        snapshot = state.get("snapshot")
+        if snapshot and self.continues_environment(state):
             runners = snapshot["runners"]
             self._on_runners(lambda each: each.worker_index in runners and each.restore(runners[each.worker_index]))
             if snapshot["buffer"] is not None:

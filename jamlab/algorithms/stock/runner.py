@@ -15,12 +15,14 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
+from jamlab.algorithms.runner import refuse_copies_that_share
 from jamlab.algorithms.spaces.encoded_env import probe_codec
 from jamlab.algorithms.spaces.policy import EncodedPolicy
 from jamlab.algorithms.stock.saving import saved_policy
 from jamlab.algorithms.stock.shortcut import Shortcut
 from jamlab.algorithms.stock.view import View, ViewedEnv
 from jamlab.envs.global_random import global_random_state, own_global_random, set_global_random_state
+from jamlab.envs.wrapper_statistics import copy_statistics, put_statistics
 from jamlab.errors import InputError
 from jamlab.runtime.patching import replaced
 
@@ -74,6 +76,8 @@ class StockRunner(SingleAgentEnvRunner):
         if self.env is not None:
             self.env.close()
         make = env_maker(self.config, self.worker_index or 0)
+        if mode == "sync":
+            refuse_copies_that_share(self.config, make)
         self.view = view = view_of(self.config, make)
         self.num_envs, self._needs_initial_reset = self.config.num_envs_per_env_runner, True
         self.env = DictInfoToList(_VECTOR_TYPES[mode]([functools.partial(_viewed, make, view)] * self.num_envs))
@@ -84,6 +88,13 @@ class StockRunner(SingleAgentEnvRunner):
             callbacks_functions=self.config.callbacks_on_environment_created,
             kwargs={"env_runner": self, "metrics_logger": self.metrics, "env": self.env.env, "env_context": context},
         )
+
+    def _try_env_step(self, actions: Any) -> Any:
+        """RLlib raises a bare `RuntimeError` in place of the environment's error."""
+        try:
+            return super()._try_env_step(actions)
+        except RuntimeError as error:
+            raise error.__cause__ or error from None
 
     def _sample(self, *, explore: bool, **arguments: Any) -> Any:
         if not (explore and (shortcut := type(self) is StockRunner and Shortcut.of(self))):
@@ -98,7 +109,7 @@ class StockRunner(SingleAgentEnvRunner):
         return saved_policy(self.config, view, self.module, self._env_to_module, self._module_to_env)
 
     def snapshot(self) -> bytes:
-        """An environment that cannot be copied is left out, and restarts its episode."""
+        """Of an environment that cannot be copied, the wrappers' statistics alone are kept."""
         state = {"random": global_random_state(), "metrics": self.metrics.get_state(), "ongoing": {}}
         state["connectors"] = self._env_to_module.get_state(), self._module_to_env.get_state()
         envs = getattr(self.env.unwrapped, "envs", None)
@@ -107,13 +118,20 @@ class StockRunner(SingleAgentEnvRunner):
                 return cloudpickle.dumps(state | {"ongoing": {name: getattr(self, name) for name in _ONGOING}})
             except (TypeError, ValueError, pickle.PicklingError):
                 pass
-        return cloudpickle.dumps(state)
+        return cloudpickle.dumps(state | {"statistics": [copy_statistics(env) for env in envs or ()]})
 
     def restore(self, snapshot: bytes) -> None:
         state = pickle.loads(snapshot)
+        gathered = state.get("statistics", ())
         if state["ongoing"]:
-            self.env.close()
-            self.__dict__.update(state["ongoing"])
+            stored = state["ongoing"]["env"].unwrapped.envs
+            if self.view.codec.mask and not stored[0].codec.mask:  # an earlier release did not read `action_masks()`
+                gathered = [copy_statistics(env) for env in stored]
+            else:
+                self.env.close()
+                self.__dict__.update(state["ongoing"])
+        for env, statistics in zip(getattr(self.env.unwrapped, "envs", ()), gathered, strict=False):
+            put_statistics(env, statistics)
         self._env_to_module.set_state(state["connectors"][0])
         self._module_to_env.set_state(state["connectors"][1])
         self.metrics.set_state(state["metrics"])

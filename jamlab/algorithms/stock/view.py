@@ -14,7 +14,7 @@ from ray.rllib.models.utils import get_filter_config
 from jamlab.algorithms.spaces.codec import Codec
 from jamlab.algorithms.spaces.describing import network_spaces
 from jamlab.algorithms.spaces.encoded_env import EncodedEnv
-from jamlab.errors import InputError
+from jamlab.errors import InputError, RunError
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class View:
     observations: Space
     actions: Space
     raw: bool
+    left_mask: str | None = None  # where a mask is that the user's own module has to obey
 
     @classmethod
     def of(cls, config: Any, codec: Codec, observations: Space, actions: Space) -> Self:
@@ -46,7 +47,9 @@ class View:
             )
         if own_code and not codec.history:
             encoding_changes_nothing = isinstance(observations, spaces.Box) and observations.dtype == np.float32
-            return cls(dataclasses.replace(codec, mask=None), observations, taken, not encoding_changes_nothing)
+            return cls(
+                dataclasses.replace(codec, mask=None), observations, taken, not encoding_changes_nothing, codec.mask
+            )
         if isinstance(observations, spaces.Box) and shown.shape == (math.prod(shape),) and _is_image(config, shape):
             shown = spaces.Box(-np.inf, np.inf, shape, np.float32)
         return cls(codec, shown, taken, raw=False)
@@ -58,13 +61,34 @@ class View:
 
 
 class ViewedEnv(EncodedEnv):
-    """An environment through a `View`."""
+    """An environment through a `View`. It holds a module of the user's own to the mask."""
+
+    _checker: Codec | None = None
+    _allowed: Any = None
 
     def __init__(self, env: gymnasium.Env, view: View) -> None:
         super().__init__(env, view.codec)
         self.raw, self.observation_space, self.action_space = view.raw, view.observations, view.actions
+        if view.left_mask:
+            self._checker = dataclasses.replace(view.codec, mask=view.left_mask)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self._checker:
+            branches = zip(self._checker.split(self._allowed), np.ravel(action), strict=True)
+            if not all(flags[0, choice] for flags, choice in branches):
+                raise RunError(
+                    f"the module chose an action that the {self._checker.mask}'s action mask forbids; "
+                    "a module of your own must read the mask, from the observation or through a connector"
+                )
+        return super().step(action)
+
+    def _meet_unexpected_mask(self) -> None:
+        if not self._checker:
+            super()._meet_unexpected_mask()
 
     def _show(self, observation: Any, info: dict[str, Any], past: Any) -> Any:
+        if self._checker:
+            self._allowed = self._checker.allowed(observation, [info])
         encoded = super()._show(observation, info, past)
         return observation if self.raw else encoded.reshape(self.observation_space.shape or ())
 

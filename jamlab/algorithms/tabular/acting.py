@@ -6,6 +6,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from jamlab.envs.policy import draw_actions
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
@@ -18,13 +20,16 @@ class Transitions(NamedTuple):
     next_rows: Indices
     next_contexts: Indices
     terminated: NDArray[np.bool_]
+    next_allowed: NDArray[np.bool_] | None = None  # [transition, action], if the environment has a mask
 
     @classmethod
     def join(cls, batches: list["Transitions"]) -> "Transitions":
-        return batches[0] if len(batches) == 1 else cls(*map(np.concatenate, zip(*batches, strict=True)))
+        if len(batches) == 1:
+            return batches[0]
+        return cls._make(None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches, strict=True))
 
     def part(self, which: slice | NDArray[np.bool_]) -> "Transitions":
-        return Transitions._make(column[which] for column in self)
+        return Transitions._make(None if column is None else column[which] for column in self)
 
 
 class Actor(NamedTuple):
@@ -39,6 +44,21 @@ class Actor(NamedTuple):
 
     def act(self, rows: Indices, contexts: Indices, rng: np.random.Generator) -> Indices:
         return _act(*self, rows, contexts, rng.random(len(rows)))
+
+
+class MaskedActor(NamedTuple):
+    """Acts under a mask that the environment gives at each step, for which it needs the whole table."""
+
+    values: Floats
+    visits: Indices
+    exploit_probability: float
+
+    def act(self, rows: Indices, allowed: NDArray[np.bool_], rng: np.random.Generator) -> Indices:
+        values = np.where(allowed, self.values[rows], -np.inf)
+        best = values == values.max(axis=1, keepdims=True)
+        greedy = np.where(best, self.visits[rows], np.inf).argmin(axis=1)  # a tie goes to the one tried least
+        exploring = rng.random(len(rows)) >= self.exploit_probability
+        return np.where(exploring, draw_actions(allowed.astype(float), rng), greedy)
 
 
 @numba.njit(cache=True)

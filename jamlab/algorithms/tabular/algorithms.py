@@ -2,17 +2,18 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from jamlab.algorithms import rllib_options
 from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.config import BenchConfig
-from jamlab.algorithms.tabular.acting import Transitions
+from jamlab.algorithms.tabular.acting import Actor, MaskedActor, Transitions
 from jamlab.algorithms.tabular.factored import FactoredTable
 from jamlab.algorithms.tabular.module import TableLearner, TableModule
 from jamlab.algorithms.tabular.policy import TablePolicy
 from jamlab.algorithms.tabular.q_table import QTable, corrected_rules, paper_rules, plain_rules
-from jamlab.algorithms.tabular.runner import TableRunner
+from jamlab.algorithms.tabular.runner import TableEvaluationRunner, TableRunner
 from jamlab.algorithms.tabular.settings import DGQLSettings, FactoredQSettings, QLearningSettings, TabularSettings
 from jamlab.envs.moves import MoveRules
 from jamlab.errors import InputError, RunError
@@ -51,13 +52,16 @@ class TabularAlgorithm(BenchAlgorithm):
         return {"td_error": float(total_error) / steps, "entries_tried": float(self.table.visits.astype(bool).mean())}
 
     def _collect(self) -> Transitions:
-        actor = self.table.actor
+        actor: Actor | MaskedActor = self.table.actor
+        if self.env_runner.mask:
+            actor = MaskedActor(self.table.values, self.table.visits, self.settings.exploit_probability)
         joint_steps = self.config.rollout_fragment_length if self.config.num_env_runners else 1
         return Transitions.join(self.on_runners(lambda runner: runner.sample(actor, joint_steps)))
 
     def export_policy(self) -> TablePolicy:
         policy = self.module.numpy_policy().trained_by(self.config)
         policy.wrapper_statistics = self.on_runners(lambda runner: runner.wrapper_statistics())[0]
+        policy.mask = self.env_runner.mask
         return policy
 
     def snapshot(self) -> dict[str, Any]:
@@ -66,6 +70,10 @@ class TabularAlgorithm(BenchAlgorithm):
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         super().restore_snapshot(snapshot)
         self._waiting = snapshot["waiting"]
+
+    def evaluation_preparer(self) -> Callable[[Any], None]:
+        statistics = self.on_runners(lambda runner: runner.wrapper_statistics())[0]
+        return lambda runner: runner.see_as_trained(statistics)
 
 
 class DGQL(TabularAlgorithm):
@@ -117,6 +125,9 @@ class TabularConfig(BenchConfig):
         super().validate()
         if not isinstance(self.rollout_fragment_length, int):
             raise InputError("rollout_fragment_length must be a number of steps")
+
+    def evaluation_runner_type(self) -> type:
+        return TableEvaluationRunner
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:

@@ -41,7 +41,8 @@ class FactoredTable:
     def update(self, batch: Transitions) -> float:
         """Returns the sum of how far each reward was from the earlier mean of its action."""
         total_error = 0.0
-        for row, context, action, reward, next_row, _, ended in zip(*(part.tolist() for part in batch), strict=True):
+        columns = batch.rows, batch.contexts, batch.actions, batch.rewards, batch.next_rows, batch.terminated
+        for row, context, action, reward, next_row, ended in zip(*(part.tolist() for part in columns), strict=True):
             total_error += self._record(
                 row, action, reward + self.rules.move_costs[context, action // self._block_size]
             )

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
+from jamlab.envs.masks import MASK_KEY
 from jamlab.errors import InputError, RunError
 
 RELAY_KEYS = ("situation", "relay", "move_class")
@@ -76,13 +77,13 @@ def _refuse_oversized(rows: int, actions: int) -> None:
 
 
 def has_relay(observations: Space) -> bool:
-    return isinstance(observations, spaces.Dict) and set(observations) - {"action_mask"} == set(RELAY_KEYS)
+    return isinstance(observations, spaces.Dict) and set(observations) - {MASK_KEY} == set(RELAY_KEYS)
 
 
 def _discrete_parts(observations: Any) -> tuple[tuple[str, ...], list[Any]]:
     keys: tuple[str, ...] = ()
     if isinstance(observations, spaces.Dict):
-        keys = RELAY_KEYS if has_relay(observations) else tuple(observations)
+        keys = RELAY_KEYS if has_relay(observations) else tuple(key for key in observations if key != MASK_KEY)
         parts = [observations[key] for key in keys]
     elif isinstance(observations, spaces.Tuple | spaces.MultiDiscrete):
         parts = [observations[index] for index in range(len(observations))]

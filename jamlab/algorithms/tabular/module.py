@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map
 
 from jamlab.algorithms.tabular.indexing import TableShape
 from jamlab.algorithms.tabular.policy import TablePolicy
+from jamlab.envs.masks import MASK_KEY
 
 
 class TableModule(TorchRLModule):
@@ -28,6 +29,8 @@ class TableModule(TorchRLModule):
         """Greedy actions, for RLlib's own env runners and evaluation."""
         rows, contexts = self.shape.indexer.locate(tree_map(lambda part: part.cpu().numpy(), batch[Columns.OBS]))
         values = self.values[rows] - self.penalty[contexts].repeat(self.shape.actions // self.shape.blocks, axis=1)
+        if MASK_KEY in batch:
+            values = np.where(batch[MASK_KEY], values, -np.inf)
         return {Columns.ACTIONS: torch.from_numpy(values.argmax(axis=1) + self.shape.first_action)}
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from jamlab.envs.moves import MoveRules
 
 # By default, visit n moves an entry's future by (MEMORY + 1) / (MEMORY + n) of its error, and its reward by 1 / n.
 MEMORY = 10.0
+_NO_MASKS = np.zeros((0, 0), bool)
 
 
 class Rules(NamedTuple):
@@ -65,7 +66,8 @@ class QTable:
         """Returns the sum of the absolute TD errors."""
         tables = self.values, self.mean_rewards, self.visits, self._winners, *self.actor[:2]
         rate = self.settings.learning_rate or 0.0
-        return _update(*tables, *self.rules[2:], self._classes, self.settings.gamma, rate, *batch)
+        masks = _NO_MASKS if batch.next_allowed is None else batch.next_allowed
+        return _update(*tables, *self.rules[2:], self._classes, self.settings.gamma, rate, *batch[:-1], masks)
 
     def publish(self) -> None:
         """`values` is always up to date."""
@@ -122,6 +124,7 @@ def _update(
     next_rows: Indices,
     next_contexts: Indices,
     terminated: NDArray[np.bool_],
+    next_allowed: NDArray[np.bool_],
 ) -> float:
     size, total_error = winners.shape[2] // 2, 0.0
     for index in range(len(rows)):
@@ -131,7 +134,9 @@ def _update(
         action, reward = block * size + place, rewards[index] + move_costs[contexts[index], block]
 
         future = 0.0
-        if not terminated[index]:
+        if not terminated[index] and len(next_allowed):
+            future = gamma * values[following][next_allowed[index]].max()
+        elif not terminated[index]:
             for case in range(len(case_probabilities)):
                 best = -np.inf
                 for other in range(best_values.shape[1]):

@@ -11,7 +11,6 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.envs.episodes import Episodes, run_episodes
 from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.mode_decision.bandit import ThompsonBandit
 from jamlab.envs.mode_decision.exact import HiddenChain
@@ -24,6 +23,7 @@ from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
 from jamlab.envs.mode_decision.simulation import ControlVariate, less_regression
 from jamlab.envs.mode_decision.tuned import tuned_settings
 from jamlab.envs.policy import FixedPolicy, Policy
+from jamlab.envs.rollout import Episodes, run_episodes
 from jamlab.errors import InputError
 from jamlab.progress import counted
 
@@ -38,6 +38,7 @@ class ModeDecisionEvaluator(Evaluator):
     """A policy that maps one pulse to an action is valued through its mean action probabilities in each state."""
 
     quick_episodes, final_episodes = 128, 2048
+    independent_copies = True
     options_model = ModeDecisionOptions
     policy_options = ("filter", "filter_noise_scale")
     file_options, source_keys = ("scenario",), ("file", "generate")
@@ -189,6 +190,7 @@ class ModeDecisionEvaluator(Evaluator):
         self, policy: Policy, levels: Sequence[float], count: int, seed: int, threshold: float | None = None
     ) -> list[int]:
         """A trial is a mission, and succeeds by surviving."""
+        self._refuse_change()
         if threshold is not None:
             raise InputError("threshold: a mission succeeds by surviving, so there is no threshold to set")
         if not all(LOWEST_LEVEL <= level <= HIGHEST_LEVEL for level in levels):

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from jamlab.envs.episodes import run_episodes
 from jamlab.envs.mode_decision.briefing import Briefing
 from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.policy import Policy
+from jamlab.envs.rollout import run_episodes
 from jamlab.files import write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, plain_label, png_bytes
 

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from jamlab.envs.episodes import Episodes
 from jamlab.envs.mode_decision.exact import HiddenChain
+from jamlab.envs.rollout import Episodes
 
 
 class ControlVariate(VectorWrapper):

@@ -23,6 +23,7 @@ _JAMMER_BEHAVIOURS = ["script", "hop", "sweep", "follow"]
 class UavNetworkEvaluator(Evaluator):
     """A policy's value follows from the tables without episodes, and so does its value against the worst jammer."""
 
+    independent_copies = True
     options_model = UavNetworkOptions
     policy_options = ("observe_mask", "actions")
     file_options = ("scenario",)

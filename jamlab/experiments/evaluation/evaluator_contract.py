@@ -10,7 +10,8 @@ from typing import Any
 from jamlab.contracts import require, run_checks
 from jamlab.envs import Evaluator, make_evaluator
 from jamlab.envs.making import make_env
-from jamlab.envs.playing import play
+from jamlab.envs.rollout import Source, play
+from jamlab.envs.sharing import Sharing, observe_sharing
 from jamlab.experiments.evaluation.success_records import Campaign
 from jamlab.experiments.spec.algorithm import recommended_settings_problems
 from jamlab.experiments.spec.conditions import changed_env
@@ -68,12 +69,19 @@ class _Contract:
         require(first == second, f"random scored {first:g}, then {second:g}; draw from the environment's np_random")
 
     def check_against_episodes(self) -> None:
-        """The score of random play is the mean return of its episodes."""
+        """The score of random play is the mean return of its episodes, one after the other."""
         make = partial(make_env, self.evaluator.env_id, self.evaluator.options)
-        played = play(make, self.policies["random"], 1, EPISODES, least_if_cut=10)[0].summary()
+        source = Source(make, independent=len(self.evaluator.phases()) > 1)  # a score is that of first missions
+        played = play(source, self.policies["random"], 1, EPISODES, least_if_cut=10)[0].summary()
         scored = self.scores["random"]
         gap = abs(played["return"] - scored["return"])
         require(gap <= _margin(played, scored), f"it scores {scored['return']:g} and gets {played['return']:g}")
+
+    def check_copies(self) -> None:
+        """Copies that are said to be independent do not disturb one another."""
+        if self.evaluator.independent_copies:
+            make = partial(make_env, self.evaluator.env_id, self.evaluator.options)
+            require(observe_sharing(make, make) is not Sharing.SEEN, "an episode changes when another copy plays")
 
     def check_optimum(self) -> None:
         """No baseline beats the optimum."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jamlab.envs import Evaluator, Policy
 from jamlab.errors import InputError
 from jamlab.experiments.run.scoring import yardstick_of
+from jamlab.notices import notify
 
 DEFAULT_RUNS = 32
 MAX_MISSIONS, MAX_RUNS = 10_000, 1000
@@ -35,6 +36,8 @@ class Course:
 
     @classmethod
     def of(cls, env: Mapping[str, Any], evaluator: Evaluator, count: int) -> Self:
+        if unreached := [first for first in evaluator.phases() if first > count]:
+            notify(f"--missions {count} ends before the environment changes, at mission {min(unreached)}")
         phases = {first: options for first, options in sorted(evaluator.phases().items()) if first <= count}
         found = {first: each for first, options in phases.items() if (each := yardstick_of({**env, **options}))}
         change_at = max(phases) if len(phases) > 1 else None

@@ -28,6 +28,11 @@ def write_evaluation(result: Result, flown: Flown, changes: Result, folder: Path
     optimum = "" if result["optimal_return"] is None else f", where the optimum is {result['optimal_return']:.4g}"
     optimum += " (an upper bound)" * result["optimum_is_upper_bound"]
     text = f"It returns {result['return']:.4g}{optimum}."
+    for key, value in result.items():
+        if key.startswith("return_from_mission_"):
+            text += (
+                f" From mission {key.rpartition('_')[2]} on, the environment has changed, and it returns {value:.4g}."
+            )
     if conditions:
         worst = min(conditions, key=lambda each: each["return"])
         name, least = wording.condition_name(worst), worst["return"]

@@ -11,13 +11,13 @@ from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fly_missions, mission_rows
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
 from jamlab.experiments.evaluation.runs import log_evaluation, options_given
-from jamlab.experiments.evaluation.wording import condition_name
+from jamlab.experiments.evaluation.wording import after_change_keys, condition_name
 from jamlab.experiments.results import Evaluation
-from jamlab.experiments.run.scoring import forget_evaluators
+from jamlab.experiments.run.scoring import forget_evaluators, scores_after_changes
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
-from jamlab.experiments.store.sweep_folder import MANIFEST
+from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
 from jamlab.pages.spreadsheet import write_csv
 from jamlab.progress import counted
@@ -102,7 +102,7 @@ def evaluate(
 
 def is_sweep(source: str | Path) -> bool:
     """Whether it names a sweep's folder."""
-    return (user_path(source) / MANIFEST).is_file() and (user_path(source) / "trials").is_dir()
+    return SweepFolder(user_path(source)).is_ours()
 
 
 def parse_ranges(env_id: str, over: Ranges, robustness: bool) -> dict[str, list[Any]]:
@@ -130,6 +130,7 @@ def _measure(tested: PolicyUnderTest, env: Mapping[str, Any], run: tuple[int, in
     evaluator, policy = tested.bind(env)
     flown = fly_missions(env, evaluator, policy, *run) if run else {}
     return evaluator.score(policy) | {
+        **scores_after_changes(env, evaluator, tested.bind),
         **flown,
         "optimal_return": evaluator.optimal_return(),
         "optimum_is_upper_bound": evaluator.optimum_is_upper_bound,
@@ -145,7 +146,7 @@ def _save(result: dict[str, Any], env: Mapping[str, Any], changes: Mapping[str, 
     stored = {"format": EVALUATION_FORMAT, "jamlab": __version__, "env": env, **result, "render": None}
     folder = out / "evaluation" / f"{slug(result['policy'])}-{content_hash(stored, 10)}"
     conditions, columns = result["conditions"], ["return", "success", "optimal_return"]
-    columns += [name for name in WORST_CASE_SCORES if name in result]
+    columns += [name for name in WORST_CASE_SCORES if name in result] + after_change_keys(result)
     rows = [
         [
             each["key"],

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from jamlab import __version__
+from jamlab.envs import make_evaluator
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, Course, check_sizes, mission_rows
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
@@ -16,10 +17,11 @@ from jamlab.experiments.evaluation.scores import Ranges, is_sweep, parse_ranges
 from jamlab.experiments.evaluation.wording import by_condition
 from jamlab.experiments.reporting.reading import Setting, Sweeps
 from jamlab.experiments.results import SweepEvaluation
-from jamlab.experiments.run.scoring import forget_evaluators, yardstick_entries
+from jamlab.experiments.run.scoring import forget_evaluators, later_phases, yardstick_entries
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
+from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.store.groups import over_seeds
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import FINISHED
@@ -78,6 +80,8 @@ def evaluate_sweep(
             policies = [load_policy_under_test(each.path, trusted=trusted) for each in finished]
             ranges = parse_ranges(policies[0].env["id"], over, robustness)
             conditions = _conditions(policies[0].env, finished[0].spec().evaluate_on, changes, ranges, pool)
+            if not missions:
+                conditions = _with_later_phases(conditions)
             for env in (env for envs in conditions.values() for env in envs):
                 policies[0].bind(env)  # refuses a condition that the policy cannot play, before any is scored
             plans.append((setting, policies, conditions))
@@ -109,6 +113,19 @@ def _conditions(
         for key in ranges
         for value, each in zip(ranges[key], varied[key], strict=True)
     }
+
+
+def _with_later_phases(conditions: Conditions) -> Conditions:
+    """A score is that of a first mission, so each later phase is a condition of its own."""
+    extended: Conditions = {}
+    for name, envs in conditions.items():
+        phases = [later_phases(env, make_evaluator(*split_id(env, "env"))) for env in envs]
+        if any(each.keys() != phases[0].keys() for each in phases):
+            raise InputError("--pool: these conditions change at different missions, so they cannot be averaged")
+        extended[name] = envs
+        for mission in phases[0]:
+            extended[f"{name}, from mission {mission}"] = [each[mission] for each in phases]
+    return extended
 
 
 def _row(

@@ -15,6 +15,12 @@ def condition_name(condition: Result) -> str:
     return f"{condition['key']}={value_text(condition['value'])}"
 
 
+def after_change_keys(result: Result) -> list[str]:
+    """The scores of later phases that an evaluation, or any of its conditions, has."""
+    keys = (key for each in (result, *result["conditions"]) for key in each)
+    return list(dict.fromkeys(key for key in keys if "return_from_mission_" in key))
+
+
 def score_rows(result: Result) -> list[Row]:
     scores = {key.replace("_", " "): value for key, value in result.items() if isinstance(value, float)}
     scores = {key: value for key, value in scores.items() if key not in ("regret", "last missions")}
@@ -29,6 +35,7 @@ def condition_rows(result: Result) -> list[Row]:
     return [
         {"condition": condition_name(each)}
         | {key.replace("_", " "): each.get(key) for key in shown}
+        | {key.replace("_", " "): each.get(key, "-") for key in after_change_keys(result)}
         | {name: each["baselines"].get(name, "-") for name in result["baselines"]}
         for each in result["conditions"]
     ]

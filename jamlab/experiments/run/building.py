@@ -8,7 +8,7 @@ from jamlab.experiments.spec.trial import TrialSpec
 
 
 def build_trainee(spec: TrialSpec, gpus: float) -> Any:
-    """An object with `env_steps`, `updates`, `train_until`, `export_policy`, `get_state`, `set_state` and `stop`."""
+    """An object with `env_steps`, `updates`, `train_until`, `export_policy`, `get_state`, `resume` and `stop`."""
     config = trial_config(spec.env, spec.algorithm)
     trainee = config.debugging(seed=spec.seed).learners(num_gpus_per_learner=gpus).build_algo()
     # RLlib would train on with the others, which is another experiment.

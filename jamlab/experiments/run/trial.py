@@ -16,10 +16,12 @@ from typing import Any
 import threadpoolctl
 
 from jamlab.algorithms.policies import POLICY_FILE
+from jamlab.envs import Policy
+from jamlab.envs.sharing import Turns
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import build_trainee
 from jamlab.experiments.run.provenance import package_versions
-from jamlab.experiments.run.scoring import final_entries, score_point
+from jamlab.experiments.run.scoring import check_wrappers, final_entries, score_point, sharing_in
 from jamlab.experiments.run.shipping import on_the_driver, on_this_host
 from jamlab.experiments.run.time_limit import TimeIsUp, TimeLimit
 from jamlab.experiments.spec.imports import imports_of
@@ -34,14 +36,13 @@ STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
 @dataclass
-class Stretch:
-    """The training up to a trial's next point. Whoever holds it may do that beside other trials, and says so here."""
+class _Point:
+    """A point of the curve that waits for its score."""
 
-    trainee: Any
-    env_steps: int
-    company: int = 1  # the trials that share the worker's time
-    seconds: float = 0.0  # this trial's share of the time taken
-    error: BaseException | None = None
+    step: int
+    updates: int
+    curves: dict[str, float]
+    policy: Policy
 
 
 @dataclass
@@ -61,10 +62,6 @@ class Trial:
 
         A failure is the last update. Only a storage fault raises, since it would fail every trial.
         """
-        return (event for event in self.events(state, until) if isinstance(event, Update))
-
-    def events(self, state: dict[str, Any] | None, until: int | None = None) -> Iterator[Update | Stretch]:
-        """The updates of `run`, and each stretch just before it is trained."""
         self._state = state
         del state  # it can be large, and is not needed once it is restored
         updates = self._run(min(until or math.inf, self.spec.steps))
@@ -86,25 +83,34 @@ class Trial:
         self.record |= {"status": FAILED, "error": str(error) if expected else f"{type(error).__name__}: {error}"}
         return Update(self.record, {ERROR: "".join(traceback.format_exception(error)).encode(errors="replace")})
 
-    def _run(self, until: float) -> Iterator[Update | Stretch]:
+    def _run(self, until: float) -> Iterator[Update]:
         # MLflow drops a repeated point only if its time matches, so steps that are run again keep theirs.
         self._times = {row["step"]: row["time"] for row in self.record["curve"]}
         self._local = on_this_host(self.spec)
-        self._trainee = build_trainee(self._local, self.gpus_per_trial)
-        try:
-            self._begin()
-            yield from self._train(until)
-            last = self._checkpoint()
-        finally:
-            self._trainee.stop()
-            del self._trainee
+        self._waiting: list[_Point] = []
+        self._scoring_seconds = 0.0
+        self._turns = Turns(sharing_in(self._local))
+        if not self._state:
+            check_wrappers(self._local)
+        with self._turns.taken():
+            self._trainee = build_trainee(self._local, self.gpus_per_trial)
+            try:
+                self._begin()
+                yield from self._train(until)
+                self._end_training()
+                last = self._checkpoint()
+            finally:
+                self._trainee.stop()
+                del self._trainee
         yield last
 
     def _begin(self) -> None:
         state, self._state = self._state, None
         if state:
-            self._trainee.set_state(state["trainee"])
+            self._trainee.resume(state["trainee"])
             self.record = state["record"]
+            self._waiting = [_Point(**point) for point in state.get("waiting", ())]
+            self._score_waiting()
             history = made_with(self.record)
         else:
             self.record |= {"curve": [], "train_seconds": 0.0}
@@ -129,40 +135,60 @@ class Trial:
         self.record["scores"] = {}
         self.record.pop("behaviour", None)
 
-    def _train(self, until: float) -> Iterator[Update | Stretch]:
+    def _train(self, until: float) -> Iterator[Update]:
         spec, trainee, seconds = self.spec, self._trainee, self.checkpoint_seconds
-        saved_at, cost, company = time.monotonic(), 0.0, 1
+        saved_at, cost = time.monotonic(), 0.0
         while trainee.env_steps < until:
-            pause = max(CHECKPOINT_SECONDS, company * cost / CHECKPOINT_SHARE) if seconds is None else seconds
+            pause = max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE) if seconds is None else seconds
             if (started := time.monotonic()) >= saved_at + pause:
                 yield self._checkpoint()
                 saved_at = time.monotonic()
                 cost = saved_at - started
             next_point = (trainee.env_steps // spec.score_every + 1) * spec.score_every
-            yield (stretch := Stretch(trainee, min(next_point, spec.steps)))
-            if stretch.error:
-                raise stretch.error
-            started, company = time.monotonic(), stretch.company
-            curves = trainee.train_until(stretch.env_steps)
-            self.record["train_seconds"] += stretch.seconds + time.monotonic() - started
+            started, self._scoring_seconds = time.monotonic(), 0.0
+            curves = trainee.train_until(min(next_point, spec.steps))
+            self.record["train_seconds"] += time.monotonic() - started - self._scoring_seconds
             self._add_point(curves, final=trainee.env_steps >= spec.steps)
 
     def _add_point(self, curves: dict[str, float], final: bool) -> None:
         trainee = self._trainee
-        step, policy = trainee.env_steps, trainee.export_policy()
-        scores = score_point(self._local, policy, final)
-        when = self._times.get(step, int(time.time() * 1000))
-        self.record["curve"].append({"step": step, "time": when, "updates": trainee.updates, **scores, **curves})
-        self.record |= {"env_steps": step, "updates": trainee.updates}
+        point = _Point(trainee.env_steps, trainee.updates, curves, trainee.export_policy())
+        if way := getattr(trainee, "loss_way", None):
+            self.record["loss_way"] = way
         if final:
+            self._end_training()
+            scores = self._score(point, final=True)
             steps, returns = zip(*((row["step"], row["return"]) for row in self.record["curve"]), strict=True)
             converged = {"steps_to_converge": steps_to_converge(steps, returns)}
-            self.record |= final_entries(self._local, policy, scores | converged)
+            self.record |= final_entries(self._local, point.policy, scores | converged)
+        else:
+            self._waiting.append(point)
+            self._turns.when_free(self._score_waiting)
+        self.record |= {"env_steps": point.step, "updates": point.updates}
+
+    def _end_training(self) -> None:
+        self._turns.end()
+        self._score_waiting()
+
+    def _score_waiting(self) -> None:
+        started = time.monotonic()
+        while self._waiting:
+            self._score(self._waiting[0], final=False)
+            del self._waiting[0]
+        self._scoring_seconds += time.monotonic() - started
+
+    def _score(self, point: _Point, final: bool) -> dict[str, Any]:
+        scores = score_point(self._local, point.policy, final)
+        when = self._times.get(point.step, int(time.time() * 1000))
+        row = {"step": point.step, "time": when, "updates": point.updates}
+        self.record["curve"].append(row | scores | point.curves)
+        return scores
 
     def _checkpoint(self) -> Update:
         spec, trainee = self.spec, self._trainee
         policy = trainee.export_policy()
-        self.save_state({"trainee": trainee.get_state(), "record": self.record})
+        waiting = [vars(point) for point in self._waiting]
+        self.save_state({"trainee": trainee.get_state(), "record": self.record, "waiting": waiting})
         about = {"env": spec.env, "algorithm": spec.algorithm, "seed": spec.seed, "trial": spec.key}
         imports = imports_of(spec.env["id"], spec.env.get("wrappers", ()))
         imports["modules"] = {name: on_the_driver(folder) for name, folder in imports["modules"].items()}

@@ -17,6 +17,7 @@ from jamlab.experiments.spec.environment import named_files, resolve_env, spaces
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.sections import split_id
 from jamlab.files import to_json
+from jamlab.notices import notify
 from jamlab.settings import Settings, normal_key, same
 
 MAX_CASES = 256
@@ -100,6 +101,11 @@ def held_out(env: Mapping[str, Any], name: str, changes: Mapping[str, Any], fold
             raise InputError("changes the observations or the actions of training")
     except InputError as error:
         raise InputError(f"evaluate_on.{name}: {error}") from None
+    if known.phases is not Evaluator.phases and len(make_evaluator(*split_id(condition, "env")).phases()) > 1:
+        notify(
+            f"evaluate_on.{name}: the environment changes, and the table has its first mission. "
+            "`jamlab evaluate` on the sweep's folder shows the later ones too"
+        )
     return condition
 
 

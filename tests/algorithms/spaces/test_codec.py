@@ -1,6 +1,7 @@
 """Training, the saved policy and the exported file see any space in the same way."""
 
 import runpy
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -67,6 +68,12 @@ class Centre(gymnasium.ObservationWrapper):
     def observation(self, observation):
         self.total, self.count = self.total + observation, self.count + 1
         return observation - self.total / self.count
+
+    def get_statistics(self):
+        return {"total": self.total, "count": self.count}
+
+    def set_statistics(self, statistics):
+        self.total, self.count = statistics["total"], statistics["count"]
 
 
 def random_layers(sizes):
@@ -170,6 +177,18 @@ def test_other_statistics_go_back_into_the_wrappers_and_forbid_export(wrap, tmp_
         policy.export(tmp_path / "policy.py")
     with pytest.raises(InputError, match="which this environment lacks"):
         policy.prepare(fresh.unwrapped)
+
+
+def test_statistics_that_were_stored_by_the_paths_of_attributes_go_back():
+    env = Centre(Noise(spaces.Box(50, 51, (2,)), ACTIONS[0]))
+    stored = {"Centre#1/total": [5000.0, 6000.0], "Centre#1/count": 99}
+    random_policy(replace(probe_codec(lambda: env), wrapper_statistics=stored)).prepare(env)
+    np.testing.assert_allclose(env.observation(np.zeros(2)), [-50, -60])
+
+
+def test_a_policy_that_was_trained_without_a_mask_obeys_one():
+    policy = random_policy(make_codec(spaces.Discrete(2), ACTIONS[0]))
+    assert [policy(0, {"action_mask": mask}) for mask in np.eye(3)] == [-1, 0, 1]
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

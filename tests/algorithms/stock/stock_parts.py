@@ -92,6 +92,12 @@ class Rank(gymnasium.ObservationWrapper):
         self.seen += [] if observation in self.seen else [observation]
         return self.seen.index(observation)
 
+    def get_statistics(self):
+        return {"seen": self.seen}
+
+    def set_statistics(self, statistics):
+        self.seen = statistics["seen"]
+
 
 class Linear(TorchRLModule, ValueFunctionAPI):
     def setup(self):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from jamlab.envs import make_evaluator
-from jamlab.envs.episodes import run_episodes
 from jamlab.envs.policy import Policy
+from jamlab.envs.rollout import run_episodes
 from jamlab.errors import InputError
 
 ENV = "jamlab/ModeDecision-v0"

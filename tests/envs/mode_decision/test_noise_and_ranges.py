@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 from jamlab.envs import make_evaluator
-from jamlab.envs.episodes import run_episodes
 from jamlab.envs.mode_decision.likelihood import pulse_model, weigh_pulses
+from jamlab.envs.rollout import run_episodes
 
 ENV = "jamlab/ModeDecision-v0"
 STAY = np.eye(5).tolist()

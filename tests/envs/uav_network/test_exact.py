@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jamlab.envs import make_evaluator
-from jamlab.envs.episodes import run_episodes
 from jamlab.envs.policy import FixedPolicy
+from jamlab.envs.rollout import run_episodes
 from jamlab.envs.uav_network import baselines
 from jamlab.envs.uav_network.player import Player
 from jamlab.errors import InputError

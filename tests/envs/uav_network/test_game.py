@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import linprog
 
 from jamlab.envs import make_evaluator
-from jamlab.envs.episodes import run_episodes
+from jamlab.envs.rollout import run_episodes
 from jamlab.envs.uav_network.player import Player
 from jamlab.envs.uav_network.scenario import Scenario
 from jamlab.errors import InputError

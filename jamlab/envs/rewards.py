@@ -1,0 +1,93 @@
+"""Rewards as numbers, and what the task itself pays beneath the wrappers that reshape that for learning."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from jamlab.envs.wrapper_statistics import wrappers_of
+from jamlab.errors import RunError
+
+
+def reward_number(reward: Any) -> float:
+    """A reward as a float. An array of one is a number, and a longer one is refused."""
+    if isinstance(reward, float | int):
+        return float(reward)
+    values = np.asarray(reward)
+    if values.size != 1:
+        raise RunError(
+            f"the environment's reward is a vector of {values.size} numbers; "
+            "list a wrapper in env.wrappers that makes it one"
+        )
+    return float(values.item())
+
+
+class NumberReward(gymnasium.RewardWrapper):
+    """Goes beneath those of Gymnasium's wrappers that cannot take an array of one."""
+
+    changes_only = ()
+
+    def reward(self, reward: Any) -> float:
+        return reward_number(reward)
+
+
+class TaskRewards:
+    """Watches the steps of the innermost layer of an environment whose reward is one number.
+
+    That is the environment itself, or else the wrapper that makes one number of its vector. All layers are watched
+    until a step has shown which.
+    """
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        self._watches = [_Watch(layer) for layer in (env.unwrapped, *reversed(wrappers_of(env)))]
+
+    def clear(self) -> None:
+        """Leave out the steps since the last `take`, such as those that a wrapper takes in its `reset`."""
+        for watch in self._watches:
+            watch.steps.clear()
+
+    def take(self, info: dict[str, Any]) -> float:
+        """What the task paid for the outermost step that gave `info`. A wrapper may have taken several steps for it."""
+        if len(self._watches) > 1:
+            self._narrow()
+        steps = self._watches[0].steps
+        own_task = "true_reward" in info and (not steps or info["true_reward"] is not steps[-1][1])
+        if own_task:
+            paid = reward_number(info["true_reward"])
+        else:
+            paid = sum(reward_number(reward if true_reward is None else true_reward) for reward, true_reward in steps)
+        self.clear()
+        return paid
+
+    def stop(self) -> None:
+        """Leave the environment as it was."""
+        while self._watches:
+            self._watches.pop().stop()
+
+    def _narrow(self) -> None:
+        while len(self._watches) > 1 and self._watches[0].steps:
+            reward, _ = self._watches[0].steps[0]
+            if np.size(reward) == 1:
+                self._watches.pop().stop()
+            else:
+                self._watches.pop(0).stop()
+
+
+class _Watch:
+    """Notes the reward and the `true_reward` of each step of one layer."""
+
+    def __init__(self, layer: gymnasium.Env) -> None:
+        self.steps: list[tuple[Any, Any]] = []
+        self._layer, self._step, self._had_its_own = layer, layer.step, "step" in vars(layer)
+        vars(layer)["step"] = self._watched
+
+    def stop(self) -> None:
+        if self._had_its_own:
+            vars(self._layer)["step"] = self._step
+        else:
+            del vars(self._layer)["step"]
+
+    def _watched(self, action: Any) -> Any:
+        _, reward, _, _, info = result = self._step(action)
+        self.steps.append((reward, info.get("true_reward")))
+        return result

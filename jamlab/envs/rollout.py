@@ -1,0 +1,388 @@
+"""Scoring any policy on any environment by playing episodes.
+
+They follow one another in a single environment, which is seeded once, as in Stable-Baselines3's `evaluate_policy`.
+That is right whatever the environment carries from one episode to the next or shares between its copies. Episodes run
+side by side only in copies that are said to be independent, or in the environment's own vector form.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers.vector import DictInfoToList
+from numpy.typing import NDArray
+
+from jamlab.envs.global_random import own_global_random
+from jamlab.envs.masks import has_mask_method, with_method_mask
+from jamlab.envs.policy import Policy, stack_observations
+from jamlab.envs.rewards import TaskRewards, reward_number
+from jamlab.envs.wrapper_statistics import wrappers_of
+from jamlab.errors import RunError
+from jamlab.progress import counted
+
+MAX_EPISODE_STEPS = 200_000
+UNLIMITED_STEPS = 10_000  # where episodes are cut if the environment has no TimeLimit
+BLOCK, PRECISION = 100, 0.01  # episodes between two looks at the standard error, and its share of the mean
+MAX_INFO_KEYS = 20
+_NOT_CURVES = ("true_reward", "is_success")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where episodes come from.
+
+    Args:
+        make: Makes one environment.
+        independent: Whether its copies may play at once, with an episode each.
+        make_vector: Makes its vector form for a number of episodes, if it has one.
+    """
+
+    make: Callable[[], gymnasium.Env]
+    independent: bool = False
+    make_vector: Callable[[int], VectorEnv] | None = None
+
+
+@dataclass(frozen=True)
+class Episodes:
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+    successes: NDArray[np.bool_] | None
+    cut: int = 0  # how many had not ended at the step limit
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        successes = [np.zeros(len(each.returns), bool) if each.successes is None else each.successes for each in parts]
+        return cls(
+            np.concatenate([each.returns for each in parts]),
+            np.concatenate([each.lengths for each in parts]),
+            None if all(each.successes is None for each in parts) else np.concatenate(successes),
+            sum(each.cut for each in parts),
+        )
+
+    def summary(self) -> dict[str, float]:
+        summary = {"return": float(self.returns.mean()), "episode_length": float(self.lengths.mean())}
+        if len(self.returns) > 1:
+            summary["return_standard_error"] = float(self.returns.std(ddof=1) / np.sqrt(len(self.returns)))
+        if self.successes is not None:
+            summary["success"] = float(self.successes.mean())
+        return summary | ({"episodes_cut": self.cut / len(self.returns)} if self.cut else {})
+
+
+def play(
+    source: Source,
+    policy: Policy,
+    seed: int,
+    episodes: int,
+    greedy: bool = True,
+    *,
+    steps: int = 0,
+    least_if_cut: int | None = None,
+) -> tuple[Episodes, dict[str, float]]:
+    """Whole episodes, and the mean of each number in their `info`. The global generators are left as they were.
+
+    Args:
+        source: The environment.
+        policy: The policy that plays. One that learns starts each episode as it was saved.
+        seed: The same seed gives the same episodes.
+        episodes: How many to play.
+        greedy: Whether the policy takes its likeliest action, or draws one.
+        steps: Play on until this many steps are taken, or the standard error is `PRECISION` of the mean return.
+        least_if_cut: Stop after this many episodes if one had to be cut, since each of those takes long.
+    """
+    rng, parts = np.random.default_rng(seed), []
+    with own_global_random(seed), closing(_player(source, policy)) as player:
+        count = min(BLOCK, episodes)
+        if least_if_cut and player.limit == UNLIMITED_STEPS:
+            count = min(count, least_if_cut)
+        while count:
+            parts.append(player.play(count, int(rng.integers(2**31)), greedy))
+            played = Episodes.joined(parts)
+            if played.cut and least_if_cut:
+                break
+            count = min(BLOCK, max(episodes - len(played.returns), 0))
+            rough = played.returns.std() > PRECISION * abs(played.returns.mean()) * len(played.returns) ** 0.5
+            if rough and played.lengths.sum() < steps:
+                count = BLOCK
+        return played, player.info_means.result()
+
+
+def play_runs(source: Source, policy: Policy, seed: int, runs: int, count: int) -> NDArray[np.float64]:
+    """Returns by run and episode. A run is `count` episodes in a row of a new environment, which is seeded once."""
+    with own_global_random(seed):
+        if source.independent:
+            with closing(_Copies(source.make, policy)) as copies:
+                return copies.play_runs(runs, count, seed)
+        returns = []
+        for run_seed in counted(np.random.default_rng(seed).integers(2**31, size=runs).tolist(), "runs"):
+            with closing(_InARow(source.make, policy)) as player:
+                returns.append(player.play(count, run_seed, learning=True).returns)
+        return np.array(returns)
+
+
+def run_episodes(
+    envs: Any, policy: Policy, seed: int, greedy: bool = True, limit: int = MAX_EPISODE_STEPS, carry_on: bool = False
+) -> Episodes:
+    """The first episode of every environment, so that short episodes are not over-represented.
+
+    Where `info` has `true_reward` it replaces the reward, and `is_success` is read at an episode's end.
+
+    Args:
+        envs: A Gymnasium vector environment, or as much of one as this uses.
+        policy: The policy that plays.
+        seed: Of the environments, and of the policy's draws.
+        greedy: Whether the policy takes its likeliest action, or draws one.
+        limit: The step at which episodes are cut.
+        carry_on: Whether these follow earlier episodes: the environments are not seeded again, and a policy that
+            learns keeps what it has learned.
+
+    Raises:
+        RunError: If a reward is not finite.
+    """
+    rng = np.random.default_rng([seed, 1])
+    observations, _ = envs.reset(seed=None if carry_on else seed)
+    if policy.learns and not carry_on:
+        policy.begin_run(seed)
+    policy.begin(envs.num_envs)
+    shift = _action_shift(envs.single_action_space, policy)
+    returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
+    running, successes = np.ones(envs.num_envs, bool), None
+    for step in range(1, limit + 1):
+        actions = policy.respond(observations, getattr(envs, "infos", None), rng, greedy)
+        observations, rewards, terminated, truncated, info = envs.step(actions + shift if shift else actions)
+        policy.rewarded(rewards)
+        if policy.learns:
+            policy.ended(terminated, truncated)
+        returns += np.where(running, info.get("true_reward", rewards), 0.0)
+        if not np.isfinite(returns).all():
+            raise _not_finite(step)
+        lengths += running
+        ended = running & (terminated | truncated)
+        if "is_success" in info:
+            successes = np.where(ended, info["is_success"].astype(bool), False if successes is None else successes)
+        running &= ~ended
+        if not running.any():
+            break
+    return Episodes(returns, lengths, successes, int(running.sum()))
+
+
+class _InfoMeans:
+    """Each number in `info`, as `info_NAME`: its mean over the steps that gave it."""
+
+    def __init__(self) -> None:
+        self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+
+    def add(self, info: dict[str, Any]) -> None:
+        for name, value in info.items():
+            number = isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value)
+            room = name in self._totals or len(self._totals) < MAX_INFO_KEYS
+            if number and room and name not in _NOT_CURVES:
+                self._totals[name][0] += float(value)
+                self._totals[name][1] += 1
+
+    def result(self) -> dict[str, float]:
+        return {f"info_{name}": total / count for name, (total, count) in self._totals.items()}
+
+
+class _ScoredEnv:
+    """One environment, with its wrappers as the policy was trained through them, and with any mask in `info`."""
+
+    def __init__(self, env: gymnasium.Env, policy: Policy, info_means: _InfoMeans) -> None:
+        self.env, self._policy, self._info_means = env, policy, info_means
+        self._rewards = TaskRewards(env)
+        limited = any(isinstance(each, gymnasium.wrappers.TimeLimit) for each in wrappers_of(env))
+        self.limit = MAX_EPISODE_STEPS if limited else UNLIMITED_STEPS
+
+    def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
+        self._policy.prepare(self.env)
+        observation, info = self.env.reset(seed=seed)
+        self._rewards.clear()
+        self._asks_for_mask = has_mask_method(self.env)
+        return observation, with_method_mask(self.env, info) if self._asks_for_mask else info
+
+    def step(self, action: Any) -> tuple[Any, float, float, bool, bool, dict[str, Any]]:
+        """As Gymnasium's, with what the task paid after the reward that the agent sees."""
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._info_means.add(info)
+        if self._asks_for_mask:
+            info = with_method_mask(self.env, info, terminated)
+        return observation, reward_number(reward), self._rewards.take(info), bool(terminated), bool(truncated), info
+
+    def close(self) -> None:
+        self._rewards.stop()
+        self.env.close()
+
+
+class _InARow:
+    """Episodes of one environment, one after the other. Only the first is seeded."""
+
+    def __init__(self, make: Callable[[], gymnasium.Env], policy: Policy) -> None:
+        self.info_means, self._policy, self._seeded = _InfoMeans(), policy, False
+        self._scored = _ScoredEnv(make(), policy, self.info_means)
+        self.limit = self._scored.limit
+
+    def play(self, count: int, seed: int, greedy: bool = True, learning: bool = False) -> Episodes:
+        """With `learning`, a policy that learns keeps what the earlier episodes have taught it."""
+        rng, parts = np.random.default_rng([seed, 1]), []
+        with own_global_random(seed):  # again, since an environment may seed them when it is made
+            for number in range(count):
+                if self._policy.learns and not (learning and number):
+                    self._policy.begin_run(seed + number)
+                parts.append(self._episode(None if self._seeded else seed, rng, greedy))
+                self._seeded = True
+        return Episodes.joined(parts)
+
+    def close(self) -> None:
+        self._scored.close()
+
+    def _episode(self, seed: int | None, rng: np.random.Generator, greedy: bool) -> Episodes:
+        scored, policy = self._scored, self._policy
+        observations, actions = scored.env.observation_space, scored.env.action_space
+        shift = _action_shift(actions, policy)
+        observation, info = scored.reset(seed)
+        policy.begin(1)
+        total, length, ended, tells_success = 0.0, 0, False, False
+        while not ended and length < self.limit:
+            [action] = policy.respond(stack_observations(observations, [observation]), [info], rng, greedy)
+            if not actions.shape:
+                action = np.asarray(action).item() + shift
+            observation, reward, paid, terminated, truncated, info = scored.step(action)
+            policy.rewarded(np.array([reward]))
+            if policy.learns:
+                policy.ended(np.array([terminated]), np.array([truncated and not terminated]))
+            total += paid
+            length += 1
+            if not math.isfinite(total):
+                raise _not_finite(length)
+            ended = terminated or truncated
+            tells_success = tells_success or "is_success" in info
+        successes = np.array([ended and bool(info.get("is_success"))]) if tells_success else None
+        return Episodes(np.array([total]), np.array([length]), successes, int(not ended))
+
+
+class _Copies:
+    """Independent copies with an episode each, as a vector environment for `run_episodes`. Ended ones stand still."""
+
+    def __init__(self, make: Callable[[], gymnasium.Env], policy: Policy) -> None:
+        self.info_means, self._make, self._policy = _InfoMeans(), make, policy
+        self._copies: list[_ScoredEnv] = []
+        self._resize(1)
+        self.limit, self.single_action_space = self._copies[0].limit, self._copies[0].env.action_space
+        self._observation_space = self._copies[0].env.observation_space
+
+    def play(self, count: int, seed: int, greedy: bool = True) -> Episodes:
+        self._resize(count)
+        with own_global_random(seed):  # again, since an environment may seed them when it is made
+            return run_episodes(self, self._policy, seed, greedy, self.limit)
+
+    def play_runs(self, runs: int, count: int, seed: int) -> NDArray[np.float64]:
+        self._resize(runs)
+        with own_global_random(seed):
+            played = [
+                run_episodes(self, self._policy, seed + number, True, self.limit, carry_on=number > 0)
+                for number in counted(range(count), "missions")
+            ]
+        return np.column_stack([each.returns for each in played])
+
+    def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
+        seeds = np.random.default_rng(seed).integers(2**31, size=self.num_envs).tolist()
+        starts = [copy.reset(None if seed is None else own) for copy, own in zip(self._copies, seeds, strict=False)]
+        self._observations, self.infos = map(list, zip(*starts, strict=True))
+        self._running = list(range(self.num_envs))
+        return stack_observations(self._observation_space, self._observations), {}
+
+    def step(self, actions: NDArray[Any]) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        rewards, paid = np.zeros((2, self.num_envs))
+        terminated, truncated = np.ones(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        chosen: Sequence[Any] = list(actions) if self.single_action_space.shape else actions.tolist()
+        for row in self._running:
+            outcome = self._copies[row].step(chosen[row])
+            self._observations[row], rewards[row], paid[row], terminated[row], truncated[row], self.infos[row] = outcome
+        report = _report(paid, self.infos, self._running)
+        self._running = [row for row in self._running if not (terminated[row] or truncated[row])]
+        observations = stack_observations(self._observation_space, self._observations)
+        return observations, rewards, terminated, truncated & ~terminated, report
+
+    def close(self) -> None:
+        for copy in self._copies:
+            copy.close()
+
+    def _resize(self, count: int) -> None:
+        while len(self._copies) < count:
+            self._copies.append(_ScoredEnv(self._make(), self._policy, self.info_means))
+        self.num_envs = count
+
+
+class _VectorForm:
+    """An environment's own vector form, for `run_episodes`. Only the first episode of each row counts."""
+
+    def __init__(self, make: Callable[[int], VectorEnv], policy: Policy, time_limit: int | None) -> None:
+        self.info_means, self._make, self._policy = _InfoMeans(), make, policy
+        self._time_limit = time_limit  # kept here too, since Gymnasium leaves that to the vector form
+        self.limit = UNLIMITED_STEPS if time_limit is None else MAX_EPISODE_STEPS
+        self._envs: Any = None
+
+    def play(self, count: int, seed: int, greedy: bool = True) -> Episodes:
+        if self._envs is None or self._envs.num_envs != count:
+            self.close()
+            self._envs = DictInfoToList(self._make(count))
+        self.num_envs, self.single_action_space = count, self._envs.single_action_space
+        with own_global_random(seed):
+            return run_episodes(self, self._policy, seed, greedy, self.limit)
+
+    def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
+        observations, self.infos = self._envs.reset(seed=seed)
+        self._running, self._steps = list(range(self.num_envs)), 0
+        return observations, {}
+
+    def step(self, actions: NDArray[Any]) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observations, rewards, terminated, truncated, self.infos = self._envs.step(actions)
+        self._steps += 1
+        truncated = np.logical_or(truncated, self._steps == self._time_limit)
+        rewards = np.array([reward_number(reward) for reward in rewards])
+        # A vector form that restarts within the last step puts that step's `info` aside.
+        infos = [info.get("final_info", info) for info in self.infos]
+        paid = rewards.copy()
+        for row in self._running:
+            self.info_means.add(infos[row])
+            paid[row] = reward_number(infos[row].get("true_reward", rewards[row]))
+        report = _report(paid, infos, self._running)
+        self._running = [row for row in self._running if not (terminated[row] or truncated[row])]
+        return observations, rewards, np.asarray(terminated, bool), truncated, report
+
+    def close(self) -> None:
+        if self._envs is not None:
+            self._envs.close()
+            self._envs = None
+
+
+def _player(source: Source, policy: Policy) -> _InARow | _Copies | _VectorForm:
+    if source.independent:
+        return _Copies(source.make, policy)
+    if source.make_vector is None:
+        return _InARow(source.make, policy)
+    with source.make() as env:
+        policy.prepare(env)  # refuses a policy that needs wrappers
+        time_limit = env.spec.max_episode_steps if env.spec else None
+    return _VectorForm(source.make_vector, policy, time_limit)
+
+
+def _report(paid: NDArray[np.float64], infos: Sequence[dict[str, Any]], running: list[int]) -> dict[str, Any]:
+    """The `info` of a joint step, as `run_episodes` reads it."""
+    if not any("is_success" in infos[row] for row in running):
+        return {"true_reward": paid}
+    return {"true_reward": paid, "is_success": np.array([bool(info.get("is_success")) for info in infos])}
+
+
+def _action_shift(actions: gymnasium.Space, policy: Policy) -> int:
+    return int(actions.start) - policy.first_action if isinstance(actions, Discrete) else 0
+
+
+def _not_finite(step: int) -> RunError:
+    return RunError(f"the environment gave a reward that is not finite, at step {step} of a scoring episode")
