@@ -1,8 +1,25 @@
 """The two failures that users see. The command line prints them without a traceback."""
 
+import shlex
+from collections.abc import Sequence
+
 
 class InputError(ValueError):
     """Bad input, found before any work starts. The message names the file, key or row and the cause."""
+
+
+class ChoiceNeeded(InputError):
+    """Input that leaves a choice open. Each of `choices` has the arguments that settle it, and what they mean."""
+
+    def __init__(self, question: str, choices: Sequence[tuple[Sequence[str], str]] = ()) -> None:
+        self.question = question
+        self.choices = choices
+        super().__init__(self.with_command([]))
+
+    def with_command(self, command: Sequence[str]) -> str:
+        """The question, and for each choice a line to copy."""
+        lines = [f"  {shlex.join([*command, *arguments])}  # {meaning}" for arguments, meaning in self.choices]
+        return "\n".join([self.question, *lines])
 
 
 class RunError(RuntimeError):

@@ -6,13 +6,22 @@ from collections.abc import Iterable
 SIMULATION_COLUMNS = ("stage", "sir", "successes", "trials", "origin", "format")
 LEVEL_UNIT = "dB"  # unless the header names another, as in `sir (km)`
 ORIGIN_LINK = re.compile(r" (training_run|training_trial|simulation)=([0-9a-f]+)")
+ORIGIN_START = "simulated by jamlab: "
+_SEEDED_RUN = re.compile(r" simulation=([0-9a-f]+)(?: trials_seed=(\d+))?")
 
 Link = tuple[str, str]  # a kind of source, and its id
 
 
-def origin_text(policy: str, links: Iterable[Link]) -> str:
-    """Every row says that it is simulated, and by which policy, so both survive copying and merging."""
-    return " ".join([f"simulated by jamlab: {policy}", *(f"{kind}={id_}" for kind, id_ in links)])
+def origin_text(policy: str, links: Iterable[Link], simulation: str, seed: int) -> str:
+    """Every row says that it is simulated, by which policy and from which seed, so all survive copying and merging."""
+    sources = [f"{kind}={id_}" for kind, id_ in links]
+    return " ".join([ORIGIN_START + policy, *sources, f"simulation={simulation}", f"trials_seed={seed}"])
+
+
+def seeds_in(origins: Iterable[str]) -> dict[str, int | None]:
+    """The seed of each simulation that the origins name; None where its file does not record one."""
+    runs = [run for origin in origins for run in _SEEDED_RUN.findall(origin)]
+    return {simulation: int(seed) if seed else None for simulation, seed in runs}
 
 
 def link_tags(links: Iterable[Link]) -> dict[str, str]:

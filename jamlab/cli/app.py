@@ -22,7 +22,7 @@ from jamlab.cli import (
     trials,
 )
 from jamlab.cli.common import OnceOnlyCommand
-from jamlab.errors import InputError, RunError, TrackingWarning
+from jamlab.errors import ChoiceNeeded, InputError, RunError, TrackingWarning
 from jamlab.progress import showing_progress
 from jamlab.runtime.collector import collect_rarely
 
@@ -78,6 +78,9 @@ def main() -> None:
     try:
         with showing_progress():
             app()  # Typer itself exits 130 on Ctrl-C
+    except ChoiceNeeded as error:
+        print(f"error: {error.with_command(['jamlab', *sys.argv[1:]])}", file=sys.stderr)
+        sys.exit(2)
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

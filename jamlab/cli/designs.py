@@ -59,7 +59,7 @@ def study(
         + [f"{each[key]:.0%}" for key in ("inflection_coverage", "band_coverage", "trusted")]
         for name, each in saved["methods"].items()
     ]:
-        headings = ["Method", "Mean RMSE", "Max RMSE", "Inflection covered", "Curve covered", "Converged"]
+        headings = ["Method", "Mean RMSE", "Max RMSE", "Steepest point covered", "Curve covered", "Converged"]
         print_table(headings, rows, as_json)
         say("Coverage is of 90% intervals.\n", as_json)
     if rows := [

@@ -1,6 +1,7 @@
 """The commands that answer from trial results: `jamlab fuse`, `jamlab gain` and `jamlab plan`."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,7 @@ from jamlab.cli.fusion_options import RayOption, check_output, given, input_path
 from jamlab.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from jamlab.fusion import FusionResult
+    from jamlab.fusion import FusionResult, Plan
 
 NOT_DEMONSTRATED = 3  # the exit status under --check
 _UNTRUSTED = "the sampling diagnostics failed, so this result must not be used"
@@ -34,9 +35,11 @@ def fuse(
     *,
     check: Annotated[bool, Option("--check", help="Exit 3 unless every requirement is demonstrated.")] = False,
     at: Annotated[list[float] | None, Option(metavar="LEVEL", help="Give the success rate here. Repeatable.")] = None,
+    plan: Annotated[Path | None, Option(metavar="FILE", help="Judge by this plan.json, or by its folder's.")] = None,
     ray: RayOption = None,
     address: AddressOption = None,
     report: Annotated[bool, Option(help="Write the HTML report.")] = True,
+    formats: Annotated[str, Option(metavar="A,B", help="Of its figures, besides SVG: pdf and png.")] = "",
     track: TrackOption = True,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
@@ -45,21 +48,23 @@ def fuse(
     """Fuse success records from stages of unequal trust into a success curve, a verdict and a report."""
     from jamlab import fusion
     from jamlab.fusion.reporting import wording
+    from jamlab.fusion.reporting.saving import figure_formats
 
     options = given(options | {"at": at})
-    if check and "require" not in options:
+    if check and "require" not in options and plan is None:
         raise InputError("--check needs a requirement to check; give --require LEVEL")
     check_output(out)
-    whole = fusion.fuse(input_paths(files), ray=ray, address=address, **options)
+    forms = figure_formats(formats.split(",") if formats else [], report)
+    whole = fusion.fuse(input_paths(files), plan=plan, ray=ray, address=address, **options)
     results = _by_condition(whole)
     for result in results.values():
         say(f"{result}\n", as_json)
-        for table in (wording.method_table, wording.stage_table) if len(result.stages) > 1 else ():
+        for table in (wording.method_table, wording.stage_table) if len(result.stages) > 1 and result.fits else ():
             print_table(*table(result.to_dict()), as_json)
             say("", as_json)
     sys.stdout.flush()  # the answer need not wait for the report
     _warn(results)
-    saved = fusion.save(whole, out, report=report, track=track)
+    saved = fusion.save(whole, out, report=report, formats=forms, track=track)
     for each in saved.get("conditions", {"": saved}).values():
         say(f"Report: {each['report']}" if report else f"Results: {each['folder']}", as_json)
         say_run(each["mlflow_run_id"], as_json)
@@ -112,20 +117,21 @@ def gain(
         print_json(logged.get("") or {"conditions": logged})
 
 
-@with_options(shared.REQUIREMENTS, shared.TABLES, shared.MODEL)
+@with_options(shared.REQUIREMENTS, shared.CONDITIONS, shared.TABLES, shared.MODEL)
 def plan(
-    files: Annotated[list[Path] | None, Argument(help="The trials so far, as for `fuse`.")] = None,
+    files: Annotated[list[Path] | None, Argument(help="A simulation, or the trials so far, as for `fuse`.")] = None,
     chance: Annotated[
         float | None, Option(help="Wanted, of demonstrating every requirement; 0.8 unless given.")
     ] = None,
     inflection: Annotated[float | None, Option(help="Of an assumed curve, which takes the fitted one's place.")] = None,
     steepness: Annotated[float | None, Option(help="Of that curve, in logits a unit; negative if it falls.")] = None,
-    day_sd: Annotated[float | None, Option(help="The standard deviation of its shift from day to day.")] = None,
+    day_sd: Annotated[float | None, Option(help="The standard deviation of the shift from day to day.")] = None,
     days: Annotated[int | None, Option(help="The days available; the plan finds the trials a day.")] = None,
     trials_a_day: Annotated[int | None, Option(help="At each level; the plan finds the days. 10 unless given.")] = None,
     levels: Annotated[
         list[float] | None, Option("--level", help="A level that can be tried. Repeatable; by default any.")
     ] = None,
+    stages: Annotated[int | None, Option(help="Plan so many stages, after each of which it may stop.")] = None,
     *,
     ray: RayOption = None,
     address: AddressOption = None,
@@ -134,29 +140,29 @@ def plan(
     as_json: JsonOption = False,
     **options: Any,
 ) -> None:
-    """Find how many reference trials, at which levels and over how many days, should demonstrate a requirement."""
+    """Write a test order: the levels, trials, days and pass criterion that should demonstrate a requirement."""
     from jamlab import fusion
 
     options |= {"chance": chance, "inflection": inflection, "steepness": steepness, "day_sd": day_sd}
-    options |= {"days": days, "trials_a_day": trials_a_day, "levels": levels}
+    options |= {"days": days, "trials_a_day": trials_a_day, "levels": levels, "stages": stages}
     check_output(out)
     result = fusion.plan(input_paths(files) if files else None, ray=ray, address=address, **given(options))
     say(str(result), as_json)
     sys.stdout.flush()
-    for warning in result.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    _warn(_by_condition(result))
     saved = fusion.save_plan(result, out, track=track)
-    say(f"Report: {saved['report']}", as_json)
-    say_run(saved["mlflow_run_id"], as_json)
+    for each in saved.get("conditions", {"": saved}).values():
+        say(f"Plan: {Path(each['folder'], 'plan.json')}\nReport: {each['report']}", as_json)
+        say_run(each["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)
 
 
-def _by_condition(whole: Any) -> dict[str, "FusionResult"]:
+def _by_condition(whole: Any) -> dict[str, Any]:
     return dict(whole) if hasattr(whole, "keys") else {"": whole}
 
 
-def _warn(results: dict[str, "FusionResult"], source: str = "") -> None:
+def _warn(results: Mapping[str, "FusionResult | Plan"], source: str = "") -> None:
     """A warning that every condition has is given once."""
     common = set.intersection(*(set(result.warnings) for result in results.values()))
     lines = (text if text in common else f"{key}: {text}" for key, each in results.items() for text in each.warnings)

@@ -26,6 +26,12 @@ REQUIREMENTS = {
     "require": _several("LEVEL[:RATE[:CONFIDENCE]]", "Require a success rate at this level."),
     "rate": _one(float, "The success rate required; 0.9 unless given."),
     "confidence": _one(float, "The confidence required; 0.95 unless given."),
+    "least_steepness": _one(
+        float, "State that success falls by at least so many logits a unit towards harder levels.", metavar="S"
+    ),
+    "steepness_share": _one(
+        float, "State that it is at least this share as steep as in the most trusted other stage.", metavar="F"
+    ),
 }
 BORROWING = {"accept_borrowed": _one(bool, "Let borrowed data carry the verdict.", "--accept-borrowed")}
 CONDITIONS = {"by": _several("COLUMN", "Give an answer for each value of this column.")}
@@ -35,7 +41,7 @@ TABLES = {
     "order": _several("STAGE", "Each stage in turn, least trusted first."),
     "weights": _several("STAGE=W", "Count a stage's trials at 0 to 1.", "--weight"),
     "group": _several("COLUMN", "Trials that share this column's value are not independent."),
-    "ignore": _several("COLUMN", "Leave this column out, whatever it shows."),
+    "ignore": _several("COLUMN", "Leave this column out, and mix the trials of its values."),
     "stage_column": _one(str, "The column that names the stage."),
     "sir_column": _one(str, "The column of levels.", "--sir-column", "--level-column"),
     "success_column": _one(str, "The column of outcomes."),

@@ -8,7 +8,7 @@ from jamlab.fusion.designs import DESIGNS, Design
 from jamlab.fusion.generating import EXAMPLE, generate
 from jamlab.fusion.methods import METHODS
 from jamlab.fusion.planner import plan
-from jamlab.fusion.reporting.plan import Plan
+from jamlab.fusion.reporting.plan import Plan, PlansByCondition
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
 from jamlab.fusion.reporting.saving import save, save_plan, save_study
 from jamlab.fusion.reporting.summary import Summary
@@ -23,6 +23,7 @@ __all__ = [
     "FusionSettings",
     "Gain",
     "Plan",
+    "PlansByCondition",
     "ResultsByCondition",
     "StudyResult",
     "Summary",

@@ -1,18 +1,24 @@
 """`fuse`: read, order and fit the stages."""
 
-from collections.abc import Sequence
-from typing import Any, overload
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from typing import Any, TypeAlias, overload
 
 from jamlab.errors import InputError
 from jamlab.fusion.axis import Axis
+from jamlab.fusion.decision.order import read_plan, settings_under
 from jamlab.fusion.decision.settings import FusionSettings
+from jamlab.fusion.decision.verdict import Judge
 from jamlab.fusion.methods import METHODS, find_method
 from jamlab.fusion.methods.fit import Fit
-from jamlab.fusion.ordering import arrange, stage_key
+from jamlab.fusion.ordering import arrange, refuse_shared_seeds, stage_key
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.reading import Input, Records, read_records
-from jamlab.fusion.records import MAX_FITTED_LEVELS, Stage, pool
+from jamlab.fusion.records import MAX_FITTED_LEVELS, Stage, has_curve, pool
+from jamlab.fusion.reporting.plan import Plan
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
+
+PlanSource: TypeAlias = Plan | str | PathLike[str]
 
 SHOWN_BESIDE = ("robust", "reference-only", "pooled")
 
@@ -23,6 +29,7 @@ def fuse(
     method: str = ...,
     *,
     by: None = ...,
+    plan: PlanSource | None = ...,
     ray: bool | None = ...,
     address: str | None = ...,
     **options: Any,
@@ -33,6 +40,7 @@ def fuse(
     method: str = ...,
     *,
     by: str | Sequence[str],
+    plan: PlanSource | None = ...,
     ray: bool | None = ...,
     address: str | None = ...,
     **options: Any,
@@ -42,6 +50,7 @@ def fuse(
     method: str = "robust",
     *,
     by: str | Sequence[str] | None = None,
+    plan: PlanSource | None = None,
     ray: bool | None = None,
     address: str | None = None,
     **options: Any,
@@ -54,6 +63,7 @@ def fuse(
         data: A path or a DataFrame, or a list of them.
         method: One of `METHODS`.
         by: Columns whose values each get a result of their own.
+        plan: A plan to judge by: what `plan` returned, or its plan.json. It brings its requirements and assumptions.
         ray: Whether chains run as Ray tasks; by default only a long job's do. The draws are the same either way.
         address: A Ray cluster to join.
         **options: The other options of `jamlab fuse`, which are the fields of `FusionSettings`: `require`, `rate`,
@@ -62,13 +72,19 @@ def fuse(
     Returns:
         The result or, with `by`, a mapping from each condition to its result.
     """
-    settings = FusionSettings.parse({"method": method, "by": by or (), **options})
+    options = {"method": method, "by": by or (), **options}
+    if plan is None:
+        settings = FusionSettings.parse(options)
+    else:
+        settings = settings_under(plan.to_dict() if isinstance(plan, Plan) else read_plan(plan), options)
     find_method(settings.method)
     executor = Executor(ray, address)
-    records = read_records(data, settings)
+    records = read_records(data, settings, for_verdict=bool(settings.require))
+    conditions = arranged_conditions(records, settings)
+    _check_verdicts(conditions.values(), Axis(records.unit, settings.log), settings)
     results = {
         condition: _fuse_stages(stages, condition, records, settings, executor)
-        for condition, stages in arranged_conditions(records, settings).items()
+        for condition, stages in conditions.items()
     }
     return ResultsByCondition(results) if settings.by else results[""]
 
@@ -89,9 +105,22 @@ def arranged_conditions(records: Records, settings: FusionSettings) -> dict[str,
             if order[-1].name not in kept:
                 raise InputError(f"the reference '{order[-1].name}' has no trials; remove the other stages' rows")
             arranged[condition] = arrange([own[stage_key(name)] for name in kept], order=list(kept), weights=kept)
+            refuse_shared_seeds(arranged[condition])
         except InputError as error:
+            if not settings.by:
+                raise
             raise InputError(f"{', '.join(settings.by)} '{condition}': {error}") from None
     return arranged
+
+
+def _check_verdicts(conditions: Iterable[list[Stage]], axis: Axis, settings: FusionSettings) -> None:
+    """Refuse what cannot be judged, before any curve is fitted."""
+    if settings.plan and len({settings.plan.unit, axis.unit} - {None}) > 1:
+        raise InputError(f"plan: its levels are in {settings.plan.unit}, and those of the trials in {axis.unit}")
+    for stages in conditions:
+        judge = Judge([axis.placed(stage) for stage in stages], None, axis, settings, settings.names_reference)
+        for requirement in settings.requirements[:1]:
+            judge.status(requirement)
 
 
 def _fuse_stages(
@@ -100,7 +129,7 @@ def _fuse_stages(
     axis = Axis(records.unit, settings.log)
     fitted = [axis.placed(stage).coarsened(MAX_FITTED_LEVELS) for stage in stages]
     fits: dict[str, Fit] = {}
-    for name in dict.fromkeys((settings.method, *SHOWN_BESIDE)):
+    for name in dict.fromkeys((settings.method, *SHOWN_BESIDE)) if has_curve(stages) else ():
         twin = next((other for other in fits if len(stages) == 1 and {name, other} <= set(SHOWN_BESIDE)), None)
         fits[name] = fits[twin] if twin else METHODS[name](fitted, settings, executor)
     return FusionResult(stages, fitted, settings, axis, fits, records, condition)

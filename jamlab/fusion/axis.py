@@ -30,12 +30,25 @@ class Axis:
         rows = stage.rows and replace(stage.rows, levels=self.position(stage.rows.levels))
         return replace(stage, levels=self.position(stage.levels), rows=rows)
 
+    def shown(self, position: float) -> float:
+        """The level as the user gave it, without the rounding error of a logarithm."""
+        return float(f"{self.level(position):.12g}") if self.log else float(position)
+
+    def rounded(self, position: float) -> float:
+        """A level near `position` that a test order can state."""
+        return float(f"{self.level(position):.{3 if self.log else 12}g}")
+
     def text(self, level: float) -> str:
         return f"{level:.6g} {self.unit}" if self.unit else f"level {level:.6g}"
 
     @property
     def suffix(self) -> str:
         return f" {self.unit}" if self.unit else ""
+
+    @property
+    def per_unit(self) -> str:
+        """What a steepness is measured by."""
+        return "per decade" if self.log else f"per {self.unit or 'unit of level'}"
 
     @property
     def label(self) -> str:

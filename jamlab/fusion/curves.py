@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from jamlab.fusion.records import Array
@@ -107,6 +107,21 @@ class BoundedCurves(Curves):
                 scores += np.where(self._shares(scores, 1) < share, step, -step)
         scores = np.where(share >= 1, np.inf, np.where(share <= 0, -np.inf, scores))
         return -(scores + self.alpha.ravel()) / self.beta.ravel()
+
+    def day_rates(self, levels: Array, campaigns: int, days: int, random: np.random.Generator) -> Array:
+        """Success rates shaped (campaign, day, level). Each campaign meets one draw, and each day an effect."""
+        met = self.take(random.integers(self.alpha.size, size=(campaigns, 1, 1)))
+        effects = (0 if met.spread is None else met.spread) * random.standard_normal((campaigns, days, 1))
+        shares = _LINKS[self.family.link].forward(effects - met.alpha - met.beta * levels)
+        return met.floor + (met.ceiling - met.floor) * shares
+
+    def take(self, draws: NDArray[np.intp]) -> "BoundedCurves":
+        """The draws with these indices, counted through all chains."""
+        alpha, beta, floor, ceiling = (
+            each.ravel()[draws] for each in (self.alpha, self.beta, self.floor, self.ceiling)
+        )
+        spread = None if self.spread is None else self.spread.ravel()[draws]
+        return BoundedCurves(alpha, beta, self.family, floor, ceiling, spread)
 
     def _shares(self, scores: Array, stride: int) -> Array:
         link = _LINKS[self.family.link].forward

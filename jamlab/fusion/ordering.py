@@ -1,13 +1,20 @@
-"""Put stages in order of trust. The last is the reference: its curve is the one reported."""
+"""Put stages in order of trust. The last is the reference: its curve is the one reported.
 
+A simulation comes last only if the user says so, or if there is nothing else.
+"""
+
+import itertools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from jamlab.errors import InputError
-from jamlab.fusion.records import Stage
+from jamlab.fusion.records import Flag, Stage
 from jamlab.settings import unknown
+from jamlab.simulation_file import seeds_in
 
 MAX_STAGES = 20
 _KNOWN_NAMES = (
@@ -51,9 +58,10 @@ def arrange(
         names = ", ".join(sorted(f"'{by_key[key].name}'" for key in kept))
         raise InputError(f"cannot tell which of the stages {names} is trusted most; name it with --reference")
     else:
-        kept.sort(key=lambda key: (key == last, stage_rank(key), -by_key[key].size, key))
+        kept.sort(key=lambda key: (key == last, not is_simulated(by_key[key]), stage_rank(key), -by_key[key].size, key))
     arranged = [by_key[key] for key in kept]
-    _check_fittable(arranged)
+    if arranged[-1].weight != 1:
+        raise InputError(f"weight: '{arranged[-1].name}' is the reference stage, so its weight must be 1")
     return arranged
 
 
@@ -63,14 +71,43 @@ def stage_rank(key: str) -> int:
     return next((rank for rank, names in enumerate(_KNOWN_NAMES) if re.fullmatch(names, letters)), -1)
 
 
+def is_simulated(stage: Stage) -> bool:
+    """Whether a stage is named as a simulation, or has rows that `jamlab trials` made."""
+    return stage_rank(stage_key(stage.name)) == 0 or bool(stage.origins)
+
+
+def refuse_shared_seeds(stages: Sequence[Stage]) -> None:
+    """Simulations from one seed share their random numbers, so their trials are not independent."""
+    runs = [(stage, *run) for stage in stages for run in seeds_in(stage.origins).items()]
+    for (first, first_id, first_seed), (second, second_id, second_seed) in itertools.combinations(runs, 2):
+        if first_seed is not None and second_seed is not None:
+            shared = first_seed == second_seed
+        else:
+            shared = first_id == second_id or (first is not second and _same_counts(first, second))
+        if shared:
+            which = f"the stages '{first.name}' and '{second.name}'"
+            if first is second:
+                which = f"two parts of the stage '{first.name}'"
+            raise InputError(
+                f"{which} were simulated with the same seed, so their trials are not independent; "
+                "run `jamlab trials` again for one of them, with another --seed"
+            )
+
+
+def seed_flags(stages: Sequence[Stage]) -> Iterator[Flag]:
+    seeds = [seed for stage in stages for seed in seeds_in(stage.origins).values()]
+    if len(seeds) > 1 and None in seeds:
+        yield Flag(
+            "seed",
+            "a file from `jamlab trials` does not record its seed, and is taken to have another than the rest; "
+            "make it again to have that checked",
+        )
+
+
+def _same_counts(first: Stage, second: Stage) -> bool:
+    return np.array_equal([first.levels, first.successes], [second.levels, second.successes])
+
+
 def _order_themselves(keys: Sequence[str]) -> bool:
     ranks = {stage_rank(key) for key in keys}
     return -1 not in ranks and len(ranks) == len(keys)
-
-
-def _check_fittable(stages: Sequence[Stage]) -> None:
-    reference = stages[-1]
-    if reference.weight != 1:
-        raise InputError(f"weight: '{reference.name}' is the reference stage, so its weight must be 1")
-    if all(stage.levels.size == 1 and stage.levels[0] == reference.levels[0] for stage in stages):
-        raise InputError(f"every trial is at one level ({reference.levels[0]:g}); a curve needs at least two")

@@ -1,31 +1,36 @@
-"""`plan`: from the trials so far, or an assumed curve, to the campaign that is likely to demonstrate a requirement."""
+"""`plan`: from a simulation, the trials so far or an assumed curve, to a test order.
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+This module settles which curves to expect and which plans to set side by side. `decision.planning` finds each.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self, overload
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
+from scipy import special
 
 from jamlab.errors import InputError, RunError
 from jamlab.fusion.analysis import arranged_conditions
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import BoundedCurves, Family
+from jamlab.fusion.decision.assumptions import WAYS, Assumption
+from jamlab.fusion.decision.exact_test import Counts
 from jamlab.fusion.decision.further_trials import MOST_DAYS, MOST_TRIALS, TRIALS_A_DAY
-from jamlab.fusion.decision.planning import TOLERANCE, Campaign, Simulation, Truth, growing, smallest
-from jamlab.fusion.decision.settings import FusionSettings, Requirement, RequirementSettings
-from jamlab.fusion.decision.verdict import STATED_SIGNS
-from jamlab.fusion.designs import Days, StageDesign, TrueCurve
+from jamlab.fusion.decision.planning import Planner, flat_at, growing, with_ceiling
+from jamlab.fusion.decision.settings import MAX_STAGES, FusionSettings, VerdictSettings
 from jamlab.fusion.methods import find_method
+from jamlab.fusion.ordering import is_simulated
 from jamlab.fusion.parallel import Executor
-from jamlab.fusion.reading import Input, read_records
-from jamlab.fusion.records import MAX_FITTED_LEVELS, Array, Stage
-from jamlab.fusion.reporting.plan import Advice, Plan
-from jamlab.fusion.scatter import scatter_of
-from jamlab.fusion.settings import Probability
+from jamlab.fusion.reading import Input, Records, read_records
+from jamlab.fusion.records import MAX_FITTED_LEVELS, Array, Stage, has_curve
+from jamlab.fusion.reporting.plan import Advice, Criterion, FalsePass, Plan, PlansByCondition
+from jamlab.fusion.scatter import discounted, scatter_of
+from jamlab.fusion.settings import FitSettings, Probability
 
-_CURVE_TRIALS = {False: 10, True: 5}  # at a second level, in all or on each day, since `fuse` draws a curve
-_ABOUT_DATA = {*FusionSettings.model_fields} - {*RequirementSettings.model_fields}
+_MOST_DRAWS = 2500  # of the expected curve
+_ABOUT_DATA = ({*FusionSettings.model_fields} - {*VerdictSettings.model_fields}) | {*FitSettings.model_fields}
 _ABOUT_DATA -= {"unit", "log", "link", "floor", "ceiling", "direction", "seed"}
 
 
@@ -35,10 +40,15 @@ class PlanSettings(FusionSettings):
     chance: Probability = 0.8  # of demonstrating every requirement
     inflection: float | None = None  # of an assumed curve
     steepness: float | None = None
-    day_sd: float | None = Field(default=None, ge=0)  # of the assumed curve's shift from day to day
-    days: int | None = Field(default=None, ge=1, le=MOST_DAYS)
+    day_sd: float | None = Field(default=None, ge=0)  # of the expected curve's shift from day to day
+    days: int | None = Field(default=None, ge=2, le=MOST_DAYS)  # one day says nothing of others
     trials_a_day: int | None = Field(default=None, ge=1, le=MOST_TRIALS)  # at each level
     levels: tuple[float, ...] = Field(default=(), max_length=1000)  # those that can be tried; by default any
+    stages: int = Field(default=1, ge=1, le=MAX_STAGES)  # after each of which the campaign may stop
+
+    @property
+    def states_days(self) -> bool:
+        return bool(self.days or self.trials_a_day or self.day_sd)
 
     @field_validator("levels", mode="before")
     @classmethod
@@ -48,138 +58,232 @@ class PlanSettings(FusionSettings):
     @model_validator(mode="after")
     def _can_be_planned(self) -> Self:
         assumed = self.inflection is not None
+        staged = self.stages > 1
         refusals = {
             "give a requirement to plan for, with --require": not self.require,
             "an assumed curve needs both --inflection and a --steepness other than 0": assumed != bool(self.steepness),
-            "--day-sd describes an assumed curve; data show their own": self.day_sd is not None and not assumed,
             "give --days or --trials-a-day; the plan finds the other": self.days and self.trials_a_day,
-            "plan one condition at a time: --by is not taken": self.by,
             "the plan is for the reference's own trials: --accept-borrowed is not taken": self.accept_borrowed,
             "--at is not taken; name the levels that can be tried with --level": self.at,
+            "--plan is for `fuse`, which judges by a plan": self.plan,
             "on a log axis, levels must be positive": self.log and min((*self.levels, self.inflection or 1)) <= 0,
+            "a plan in stages is for one requirement; plan each by itself": staged and len(self.requirements) > 1,
+            "a plan in stages is exact for independent trials only, so it takes no days": staged and self.states_days,
         }
-        if problem := next((message for message, applies in refusals.items() if applies), None):
-            raise ValueError(problem)
+        for message, applies in refusals.items():
+            if applies:
+                raise ValueError(message)
         return self
 
 
-@dataclass(frozen=True, eq=False)
-class _FittedTruth:
-    """Each campaign meets one of the curves that fit the data."""
+@overload
+def plan(
+    data: "Input | None" = ..., *, by: None = ..., ray: bool | None = ..., address: str | None = ..., **options: Any
+) -> Plan: ...
+@overload
+def plan(
+    data: "Input", *, by: str | Sequence[str], ray: bool | None = ..., address: str | None = ..., **options: Any
+) -> PlansByCondition: ...
+def plan(
+    data: "Input | None" = None,
+    *,
+    by: str | Sequence[str] | None = None,
+    ray: bool | None = None,
+    address: str | None = None,
+    **options: Any,
+) -> Plan | PlansByCondition:
+    """Find the fewest further field trials that are likely to demonstrate the requirements, and what passes.
 
-    curves: BoundedCurves
-    spread: float  # of the days' effects in scores, where the curves have none of their own
-    among: NDArray[np.intp]  # the indices of the draws to choose from
-
-    def __call__(self, levels: Array, campaigns: int, days: int, random: np.random.Generator) -> Array:
-        curves, chosen = self.curves, random.choice(self.among, (campaigns, 1, 1))
-        alpha, beta, floor, ceiling = (
-            each.ravel()[chosen] for each in (curves.alpha, curves.beta, curves.floor, curves.ceiling)
-        )
-        spread = self.spread if curves.spread is None else curves.spread.ravel()[chosen]
-        scores = spread * random.standard_normal((campaigns, days, 1)) - alpha - beta * levels
-        return floor + (ceiling - floor) * Family(curves.family.link).rate(scores)
-
-
-def plan(data: "Input | None" = None, *, ray: bool | None = None, address: str | None = None, **options: Any) -> Plan:
-    """Find the fewest further reference trials that are likely to demonstrate the requirements.
-
-    Campaigns are simulated and judged by the same test as in `fuse`, together with the reference's trials so far.
+    They are judged by the same test as in `fuse`, together with the field's trials so far.
 
     Args:
-        data: The trials so far, as `fuse` takes them. Their fit is the truth to plan for, unless a curve is assumed.
-        ray: Whether to simulate in Ray tasks; by default only a long search does.
+        data: A simulation, the trials so far, or both, as `fuse` takes them. Their fit is the curve to expect,
+            unless one is assumed.
+        by: Columns whose values each get a plan of their own.
+        ray: Whether to fit and to simulate in Ray tasks; by default only a long job does.
         address: A Ray cluster to join.
-        **options: `require` and the other options of `fuse`; the `chance` wanted (0.8); an assumed curve's
-            `inflection`, `steepness` and `day_sd`; the `levels` that can be tried; and `days` or `trials_a_day`.
+        **options: `require`, the assumptions and the other options of `fuse`; the `chance` wanted (0.8); an assumed
+            curve's `inflection` and `steepness`; the `levels` that can be tried; `day_sd`, and `days` or
+            `trials_a_day`; and the number of `stages` after which the campaign may stop.
 
     Returns:
-        The plan, which prints as sentences and has `to_dict()`.
+        The plan, which prints as a test order and has `to_dict()`; with `by`, a mapping to each condition's plan.
     """
-    settings, executor = PlanSettings.parse(options), Executor(ray, address)
-    if data is None and settings.inflection is None:
-        raise InputError("give the trials so far, or assume a curve with --inflection and --steepness")
-    if data is None and (idle := sorted(settings.model_fields_set & _ABOUT_DATA)):
-        raise InputError(f"--{idle[0].replace('_', '-')} describes trials or their fit, and no trials were given")
-    records = None if data is None else read_records(data, settings)
-    axis = Axis(records.unit if records else settings.unit, settings.log)
-    stages = [axis.placed(stage) for stage in arranged_conditions(records, settings)[""]] if records else []
-    reference = stages[-1] if stages else None
-    required = [Requirement(float(axis.position(level)), *rest) for level, *rest in settings.requirements]
-    positions = np.array([each.level for each in required])
-    truth, rates = (_assumed if settings.inflection is not None else _fitted)(
-        settings, stages, axis, positions, executor
+    settings = PlanSettings.parse(options | {"by": by} if by else options)
+    executor = Executor(ray, address)
+    if data is None:
+        if settings.inflection is None:
+            raise InputError("give a simulation, the trials so far, or an assumed curve's --inflection and --steepness")
+        if idle := sorted(settings.model_fields_set & _ABOUT_DATA):
+            raise InputError(f"--{idle[0].replace('_', '-')} describes trials or their fit, and no trials were given")
+        return _plan([], Records(unit=settings.unit), "", settings, executor)
+    records = read_records(data, settings, for_verdict=True)
+    conditions = arranged_conditions(records, settings)
+    plans = {name: _plan(stages, records, name, settings, executor) for name, stages in conditions.items()}
+    return PlansByCondition(plans) if settings.by else plans[""]
+
+
+def _plan(stages: list[Stage], records: Records, condition: str, settings: PlanSettings, executor: Executor) -> Plan:
+    axis = Axis(records.unit, settings.log)
+    has_trials_so_far = bool(stages) and (settings.names_reference or not is_simulated(stages[-1]))
+    if has_trials_so_far and settings.stages > 1:
+        raise InputError(
+            f"a plan in stages is fixed before the first trial, and '{stages[-1].name}' has some; "
+            "plan from a simulation alone, or from an assumed curve"
+        )
+    placed = [axis.placed(stage) for stage in stages]
+    others = placed[:-1] if has_trials_so_far else placed
+    so_far = Counts.of(placed[-1] if has_trials_so_far else None)
+    required = [each._replace(level=float(axis.position(each.level))) for each in settings.requirements]
+    expected, expected_from = _expected(placed, axis, settings, executor)
+    if settings.least_steepness is not None and settings.direction == "auto":
+        settings = settings.model_copy(update={"direction": WAYS[-1 if np.median(expected.beta) > 0 else 1]})
+    assumption = Assumption.of(settings, others[-1] if others else None)
+    possible = np.unique(axis.position(settings.levels))
+    planner = Planner(so_far, required, assumption, expected, possible, axis, settings.chance, settings.seed)
+
+    rates = expected.rates([each.level for each in required])
+    margins = np.min(rates - np.array([[each.rate] for each in required]), axis=0)
+    probability_of_meeting = float(np.mean(margins >= 0))
+    advice = as_estimated = without_assumption = None
+    if planner.demonstrates(so_far) or probability_of_meeting >= settings.chance:
+        advice = _advice(planner, settings, executor)
+    if margins.size > 1 and not (advice and advice.reached) and probability_of_meeting > 0.5:
+        middle = np.argsort(margins)[round(0.49 * margins.size) : round(0.51 * margins.size) + 1]
+        planner = replace(planner, expected=expected.take(middle))
+        as_estimated = _advice(planner, settings, executor)
+    ordered = as_estimated or advice
+    if assumption.direction and ordered:
+        without_assumption = _plain_advice(replace(planner, assumption=Assumption()), settings, executor)
+
+    by_days = so_far.by_days or settings.states_days
+    sampling = "the days are a random sample of all" if by_days else "the trials are independent"
+    return Plan(
+        settings=settings,
+        axis=axis,
+        records=records,
+        condition=condition,
+        reference=stages[-1] if has_trials_so_far else None,
+        expected_from=expected_from,
+        expected_rates=np.median(rates, axis=1),
+        probability_of_meeting=probability_of_meeting,
+        assumptions=[sampling, *assumption.clauses(axis)],
+        advice=advice,
+        as_estimated=as_estimated,
+        without_assumption=without_assumption,
+        notes=_notes(assumption, others, ordered, without_assumption),
     )
-    meets = np.all(rates >= np.array([[each.rate] for each in required]), axis=0)
-    grouped = bool(settings.days or settings.trials_a_day or settings.day_sd or (reference and scatter_of(reference)))
-    levels = _levels_to_try(positions, np.sort(axis.position(settings.levels)))
-    second = [] if stages or levels.size > 1 else [_second_level(settings, axis, levels[0])]
-    direction = STATED_SIGNS[settings.direction]
-    simulation = Simulation(reference, required, direction, truth, np.append(levels, second), grouped, settings.seed)
-    campaigns = _campaigns(settings, grouped, levels.size, len(second))
-
-    def advice(simulation: Simulation) -> Advice:
-        campaign, chance = smallest(simulation, campaigns, settings.chance, executor)
-        shown = [float(f"{level:.12g}") for level in axis.level(simulation.levels)]
-        at = sorted(zip(shown, campaign.trials, strict=True))
-        return Advice(dict(at), campaign.days if grouped else None, chance, chance >= settings.chance - TOLERANCE)
-
-    found = as_estimated = None
-    if reference and simulation.demonstrates(reference):
-        found = Advice({}, None, 1.0, True)
-    elif meets.mean() >= settings.chance:
-        found = advice(simulation)
-    if isinstance(truth, _FittedTruth) and not (found and found.reached) and meets.mean() > 0.5:
-        middle = np.argsort(rates.min(axis=0))[round(0.49 * meets.size) : round(0.51 * meets.size) + 1]
-        as_estimated = advice(replace(simulation, truth=replace(truth, among=middle)))
-    read = (records.files, list(map(str, records.flags)), records.links) if records else ({}, [], set())
-    return Plan(settings, axis, reference, np.median(rates, axis=1), float(meets.mean()), found, as_estimated, *read)
 
 
-def _assumed(settings: PlanSettings, _: list[Stage], axis: Axis, positions: Array, __: Executor) -> tuple[Truth, Array]:
-    """The truth, and its success rates over all days, shaped (requirement, curve)."""
-    inflection, days = float(axis.position(settings.inflection or 0)), Days(count=1, sd=settings.day_sd or 0)
-    stage = StageDesign(
-        name="assumed", inflection=inflection, steepness=settings.steepness, levels=(0,), trials=1, days=days
-    )
-    curve = TrueCurve(stage, Family.of(settings))
-    return curve.day_rates, curve.rates(positions)[:, None]
+def _advice(planner: Planner, settings: PlanSettings, executor: Executor) -> Advice:
+    if planner.demonstrates(planner.so_far):
+        return Advice([], None, [], None, 1.0, True)
+    if settings.stages > 1:
+        campaign = planner.in_stages(settings.stages)
+    elif planner.so_far.by_days or settings.states_days:
+        campaign = planner.over_days(_sizes(settings), executor)
+    else:
+        campaign = planner.independent()
+    reached = planner.reaches(campaign.chance)
+    false_pass: FalsePass | None = None
+    if reached and planner.assumption.is_steep:
+        rate = max(each.rate for each in planner.requirements)
+        false_pass = {
+            "ceiling": planner.chance_under(campaign, with_ceiling(planner.expected, rate)),
+            "flat": planner.chance_under(campaign, flat_at(planner.expected, rate)),
+        }
+    criteria: list[Criterion] = [
+        {"sir": planner.axis.shown(level), "trials": trials, "successes": successes}
+        for level, trials, successes in campaign.blocks
+        if trials
+    ]
+    looks = list(campaign.looks)
+    return Advice(criteria, campaign.days, looks, campaign.mean_trials, campaign.chance, reached, false_pass)
 
 
-def _fitted(
-    settings: PlanSettings, stages: list[Stage], _: Axis, positions: Array, executor: Executor
-) -> tuple[Truth, Array]:
+def _plain_advice(planner: Planner, settings: PlanSettings, executor: Executor) -> Advice:
+    """With no direction a requirement between two levels needs trials at both, which cannot be staged."""
+    if planner.possible.size and planner.requirements[0].level not in planner.possible:
+        settings = settings.model_copy(update={"stages": 1})
+    return _advice(planner, settings, executor)
+
+
+def _sizes(settings: PlanSettings) -> list[tuple[int, int]]:
+    """Days and trials a day, from the smallest campaign to the largest."""
+    if settings.days:
+        return [(settings.days, trials) for trials in growing(MOST_TRIALS // settings.days, 0.05)]
+    return [(days, settings.trials_a_day or TRIALS_A_DAY) for days in growing(MOST_DAYS, 0.05)[1:]]
+
+
+def _notes(assumption: Assumption, others: list[Stage], advice: Advice | None, plain: Advice | None) -> list[str]:
+    if not (advice and advice.reached and advice.trials):
+        return []
+    if assumption.is_steep and plain and plain.criteria == advice.criteria:
+        if assumption.source:
+            return [
+                f"The steepness saves no trial here, since '{assumption.source.name}' shows too little of it. "
+                "It takes thousands of simulated trials a level, at the required level and at harder ones."
+            ]
+        return ["The steepness saves no trial here, so leave it out. A plan relies on no more than its curve has."]
+    if assumption.source and not assumption.is_steep:
+        return [f"No steepness is taken from '{assumption.source.name}', which does not clearly run one way."]
+    if others and not assumption.is_steep:
+        return [f"If the field is nearly as steep as '{others[-1].name}', --steepness-share may save trials."]
+    return []
+
+
+def _expected(stages: list[Stage], axis: Axis, settings: PlanSettings, executor: Executor) -> tuple[BoundedCurves, str]:
+    """The curves that a campaign may meet, and in words where they come from."""
+    if settings.inflection is not None and settings.steepness:
+        middle = float(axis.position(settings.inflection))
+        curves = _curves(np.array([settings.steepness * middle]), -settings.steepness, Family.of(settings))
+        source = "the assumed curve"
+    else:
+        curves = _fitted(stages, settings, executor) if has_curve(stages) else _at_one_level(stages[-1], axis, settings)
+        curves = curves.take(np.arange(0, curves.alpha.size, -(-curves.alpha.size // _MOST_DRAWS)))
+        source = f"the curve of '{stages[-1].name}'"
+    if settings.day_sd is None:
+        return curves, source
+    if curves.spread is not None:
+        raise InputError(f"--day-sd is not taken, since the days of '{stages[-1].name}' show their own scatter")
+    if not curves.beta.all():
+        raise InputError("--day-sd shifts a curve, and trials at one level give none; assume one with --inflection")
+    return replace(curves, spread=settings.day_sd * np.abs(curves.beta)), source
+
+
+def _fitted(stages: list[Stage], settings: PlanSettings, executor: Executor) -> BoundedCurves:
     fit = find_method(settings.method)([stage.coarsened(MAX_FITTED_LEVELS) for stage in stages], settings, executor)
-    if not isinstance(fit.curves, BoundedCurves):
+    curves = fit.curves
+    if not isinstance(curves, BoundedCurves):
         raise InputError(f"method: a plan rests on robust, reference-only or pooled, not on {settings.method}")
     if not fit.diagnostics.passed:
         raise RunError(f"the fit to plan from {fit.diagnostics.shortfall}")
-    scatter = scatter_of(stages[-1])
-    spread = scatter.certainty * scatter.spread * fit.curves.family.per_logit if scatter else 0.0
-    return _FittedTruth(fit.curves, spread, np.arange(fit.curves.alpha.size)), fit.curves.rates(positions)
+    return _with_measured_spread(curves, stages[-1])
 
 
-def _levels_to_try(required: Array, possible: Array) -> Array:
-    """A trial tells most at the required level itself, and failing that at the nearest level on each side."""
-    if not possible.size:
-        return np.unique(required)
-    nearest = np.searchsorted(possible, required, "right") - 1, np.searchsorted(possible, required)
-    return np.unique(possible[np.clip(nearest, 0, possible.size - 1)])
+def _at_one_level(stage: Stage, axis: Axis, settings: PlanSettings) -> BoundedCurves:
+    """Flat curves through the rate's posterior under Jeffreys's prior. They say nothing of other levels."""
+    level = axis.shown(stage.levels[0])
+    if {*settings.levels, *(each.level for each in settings.requirements)} != {level} or settings.least_steepness:
+        raise InputError(
+            f"every trial is at {axis.text(level)}, so there is no curve to expect at other levels; "
+            "assume one with --inflection and --steepness"
+        )
+    counted = discounted(stage)
+    shares = (np.arange(_MOST_DRAWS) + 0.5) / _MOST_DRAWS
+    rates = special.betaincinv(counted.successes[0] + 0.5, counted.failures[0] + 0.5, shares)
+    return _with_measured_spread(_curves(-special.logit(np.clip(rates, 1e-12, 1 - 1e-12)), 0.0, Family()), stage)
 
 
-def _second_level(settings: PlanSettings, axis: Axis, first: float) -> float:
-    """As near the assumed curve's middle as can be."""
-    middle, width = float(axis.position(settings.inflection or 0)), 1 / (settings.steepness or 1)
-    choices = axis.position(settings.levels) if settings.levels else np.array([middle, middle - width])
-    if not (choices := choices[choices != first]).size:
-        raise InputError("levels: give at least two, since `fuse` draws a curve")
-    return float(choices[np.abs(choices - middle).argmin()])
+def _with_measured_spread(curves: BoundedCurves, stage: Stage) -> BoundedCurves:
+    """Where the fit gave the days no effects of their own."""
+    scatter = scatter_of(stage)
+    if scatter is None or curves.spread is not None:
+        return curves
+    spread = scatter.certainty * scatter.spread * curves.family.per_logit
+    return replace(curves, spread=np.full(curves.alpha.shape, spread))
 
 
-def _campaigns(settings: PlanSettings, grouped: bool, levels: int, second_levels: int) -> list[Campaign]:
-    if grouped and not settings.days:
-        sizes = [(days, settings.trials_a_day or TRIALS_A_DAY) for days in growing(MOST_DAYS, 0.12)]
-    else:
-        days = settings.days or 1
-        sizes = [(days, trials) for trials in growing(MOST_TRIALS // days, 0.12 if grouped else 0.03)]
-    return [Campaign(days, (trials,) * levels + (_CURVE_TRIALS[grouped],) * second_levels) for days, trials in sizes]
+def _curves(alpha: Array, beta: float, family: Family) -> BoundedCurves:
+    betas, floors, ceilings = (np.full(alpha.shape, value) for value in (beta, family.floor, family.ceiling))
+    return BoundedCurves(alpha, betas, family, floors, ceilings)

@@ -43,6 +43,7 @@ class Stage:
     trials: Array
     weight: float = 1.0
     rows: Rows | None = None
+    origins: tuple[str, ...] = ()  # what its rows from `jamlab trials` say of themselves
 
     @classmethod
     def from_counts(cls, name: str, levels: ArrayLike, successes: ArrayLike, trials: ArrayLike) -> Self:
@@ -94,7 +95,14 @@ class Stage:
 def pool(stages: Sequence[Stage], name: str = "pooled") -> Stage:
     """All trials as one stage, each counted at its stage's weight."""
     levels, successes, failures = np.hstack([stage.counts() for stage in stages])
-    return Stage.from_counts(name, levels, successes, successes + failures)
+    origins = tuple(sorted({origin for stage in stages for origin in stage.origins}))
+    return replace(Stage.from_counts(name, levels, successes, successes + failures), origins=origins)
+
+
+def has_curve(stages: Sequence[Stage]) -> bool:
+    """Whether the stages, taken together, were tried at more than one level."""
+    low, high = level_range(stages)
+    return low < high
 
 
 def level_range(stages: Sequence[Stage]) -> tuple[float, float]:

@@ -22,6 +22,7 @@ class Scatter:
     groups: NDArray[np.intp]
     correlation: float  # of two trials of one group at one level
     certainty: float  # that the trials are grouped: 1 where a column says so
+    p_value: float  # of the scatter of repeated rows, if trials were independent; 0 where a column names groups
 
     @property
     def spread(self) -> float:
@@ -45,7 +46,7 @@ def scatter_of(stage: Stage) -> Scatter | None:
     excess = np.sum(between - variance * (count - 1))
     correlation = float(np.clip(excess / room, 0, _MOST_CORRELATION)) if room > 1e-9 else 0.0
     if rows.groups is not None:
-        return Scatter(rows, rows.groups, correlation, 1.0)
+        return Scatter(rows, rows.groups, correlation, 1.0, 0.0)
     if not correlation:
         return None
     # Pearson's test, in which a level with a single failure or success has no say.
@@ -53,7 +54,7 @@ def scatter_of(stage: Stage) -> Scatter | None:
     freedom, statistic = say @ (count - 1), say @ (between / np.maximum(variance, 1e-300))
     z = -special.ndtri(special.chdtrc(freedom, statistic)) if freedom else 0.0
     certainty = float(np.clip((z - _BY_CHANCE) / (_BEYOND_CHANCE - _BY_CHANCE), 0, 1))
-    return Scatter(rows, _ranks(level, rows), correlation, certainty) if certainty else None
+    return Scatter(rows, _ranks(level, rows), correlation, certainty, float(special.ndtr(-z))) if certainty else None
 
 
 def discounted(stage: Stage) -> Stage:

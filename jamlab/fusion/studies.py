@@ -1,6 +1,6 @@
 """Repeat generation and fusion, and score each method and the verdict against the truth."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, get_args
 
@@ -9,12 +9,13 @@ import numpy as np
 from jamlab.errors import InputError
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import describe
-from jamlab.fusion.decision.settings import RequirementSettings
-from jamlab.fusion.decision.verdict import Status, judge
+from jamlab.fusion.decision.assumptions import Assumption
+from jamlab.fusion.decision.settings import VerdictSettings
+from jamlab.fusion.decision.verdict import Judge, Status
 from jamlab.fusion.designs import Design, DesignSource, load_design
 from jamlab.fusion.methods import METHODS, find_method
 from jamlab.fusion.parallel import IN_PROCESS, Executor, process_name
-from jamlab.fusion.records import Array, level_range
+from jamlab.fusion.records import Array, has_curve, level_range
 from jamlab.fusion.sampling.chains import sweep_seconds
 from jamlab.fusion.settings import FitSettings
 
@@ -46,7 +47,7 @@ class Scores:
         }
 
 
-class StudySettings(RequirementSettings, FitSettings):
+class StudySettings(VerdictSettings):
     """Everything that `study` takes as an option."""
 
 
@@ -119,20 +120,23 @@ def study(
         require_where: True success rates. A requirement is placed at the level of each.
         ray: Whether repetitions run as Ray tasks; by default only a long study's do.
         address: A Ray cluster to join.
-        **options: `require`, `rate`, `confidence`, `accept_borrowed` and the model's options, as in `fuse`. The link
-            is the design's unless given.
+        **options: `require`, `rate`, `confidence`, the assumptions and the model's options, as in `fuse`. The link
+            is the design's unless given, and so is the direction of a `least_steepness`.
     """
     design = load_design(design)
-    settings = StudySettings.parse({"link": design.link} | options)
-    placed = [design.curve().level_where(rate) for rate in np.atleast_1d(require_where).tolist()]
-    settings = StudySettings.parse(settings.model_dump() | {"require": [*settings.require, *placed]})
-    needed = ["robust"][: len(design.stages) - 1] if settings.require else METHODS
+    settings = _settings(design, require_where, options)
+    stages = design.draw(np.random.default_rng(0))
+    Assumption.of(settings, stages[-2] if len(stages) > 1 else None)  # refuses before the work
+    if not has_curve(stages) and (methods or not settings.require):
+        raise InputError("the design has one level, so no method has a curve to score; give only a requirement")
+    needed: Iterable[str] = METHODS
+    if settings.require:
+        needed = ["robust"] if len(stages) > 1 and has_curve(stages) else []
     names = list(dict.fromkeys(FitSettings.parse({"method": name}).method for name in methods or needed))
     for name in names:
         find_method(name)
     if not 1 <= repetitions <= MAX_REPETITIONS:
         raise InputError(f"repetitions: give 1 to {MAX_REPETITIONS:,}, not {repetitions}")
-    stages = design.draw(np.random.default_rng(0))
     levels = np.linspace(*level_range(stages[-1:] if stages[-1].levels.size > 1 else stages), SCORED_LEVELS)
     sweeps = settings.chains * (settings.burn_in + settings.draws * settings.thin)
     per_sweep = sweep_seconds(4 * len(stages), sum(stage.levels.size for stage in stages), settings)
@@ -147,6 +151,17 @@ def study(
     scores = {name: Scores(table[:, :-3], *table[:, -3:].T) for name, table in zip(names, by_method, strict=True)}
     judged = [row for batch in statuses for row in batch]
     return StudyResult(design, settings, repetitions, levels, scores, judged, frozenset(workers))
+
+
+def _settings(design: Design, require_where: float | Sequence[float], options: dict[str, Any]) -> StudySettings:
+    if "plan" in options:
+        raise InputError("plan: a study draws the trials of its design; `jamlab plan` gives a plan's own chances")
+    defaults = {"link": design.link}
+    if options.get("least_steepness") is not None and options.get("direction", "auto") == "auto":
+        options = options | {"direction": "rising" if design.stages[-1].steepness > 0 else "falling"}
+    given = StudySettings.parse({"require": options.get("require")}).require
+    placed = [design.curve().level_where(rate) for rate in np.atleast_1d(require_where).tolist()]
+    return StudySettings.parse(defaults | options | {"require": [*given, *placed]})
 
 
 def _repeat(
@@ -169,6 +184,6 @@ def _repeat(
             table.append(
                 np.r_[rates.mean(axis=1) - truth, np.mean(abs(below - 0.5) <= 0.45), covers, fit.diagnostics.passed]
             )
-        verdicts = judge(stages, fits[0] if fits else None, Axis(), settings, settings.direction)
-        statuses.append(tuple(verdict["status"] for verdict in verdicts))
+        judge = Judge(stages, fits[0] if fits else None, Axis(), settings, named=True)
+        statuses.append(tuple(map(judge.status, settings.requirements)))
     return np.array(rows), statuses, process_name()

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import io
 import warnings
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from jamlab.errors import InputError
 from jamlab.notices import notify
 from jamlab.pages.tables import one_line
+from jamlab.settings import unknown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,3 +97,12 @@ def figure_bytes(figure: Figure, form: str, dots_per_inch: int = 300) -> bytes:
 
 def png_bytes(figure: Figure, dots_per_inch: int = 110) -> bytes:
     return figure_bytes(figure, "png", dots_per_inch)
+
+
+def checked_formats(formats: Iterable[str]) -> list[str]:
+    """In lower case, or an error for one that figures are not written in."""
+    formats = [form.strip().lower() for form in ([formats] if isinstance(formats, str) else formats)]
+    for form in formats:
+        if form not in FORMATS:
+            raise InputError(unknown("figure format", form, FORMATS))
+    return formats

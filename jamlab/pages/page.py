@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -84,6 +85,13 @@ class Page:
     def signature(self, text: str) -> None:
         """Add lines to sign on, which show only in print. `text` ties them to the rest, should they get a new sheet."""
         self._add("signature", text=text)
+
+    @contextmanager
+    def sheet(self) -> Iterator[None]:
+        """Keep what is added meanwhile on one sheet of paper."""
+        self._add("sheet")
+        yield
+        self._add("sheet end")
 
     def html(self) -> str:
         return self._render("page.html", _svg)

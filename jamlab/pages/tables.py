@@ -83,12 +83,14 @@ class Table:
         rows: The cells, as a reader sees them.
         caption: The notes beneath it.
         data: The headings and rows of the CSV, where those hold more: a column for each number, with all its digits.
+        terms: Whether each row is a term and its text, so that a narrow page need not repeat the headings.
     """
 
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
     caption: str = ""
     data: tuple[Sequence[str], Sequence[Sequence[object]]] | None = None
+    terms: bool = False
 
     @cached_property
     def cells(self) -> list[list[str]]:

@@ -5,12 +5,14 @@ import csv
 import hashlib
 import json
 import re
+import shlex
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from jamlab.cli.app import main
@@ -47,7 +49,14 @@ def test_fuse_prints_json_writes_files_and_logs_a_run(command, tmp_path):
     assert np.load(folder / "draws.npz")["inflection"].mean() == pytest.approx(printed["inflection"]["mean"])
     assert Path(printed["report"]).read_text().count("<img") == 9
     page = Path(printed["report"]).read_text()
-    order = ["Verdict: not demonstrated", "The verdict takes nothing from", printed["data_sha256"], "Signature", "<img"]
+    order = [
+        "Verdict: not demonstrated",
+        "a rate of at least",
+        printed["data_sha256"],
+        "Signature",
+        "An estimate",
+        "<img",
+    ]
     assert sorted(order, key=page.index) == order
     client = tracking.connect(tmp_path / "runs").client
     logged = client.get_run(printed["mlflow_run_id"]).data
@@ -67,6 +76,9 @@ def test_fuse_prints_json_writes_files_and_logs_a_run(command, tmp_path):
     )
 
 
+DOWNLOADS = r'text/csv[^,]*,([^"]*)'
+
+
 def test_stage_names_stay_text(tmp_path):
     names = {"MS": "<script>", "HWIL": r"_$\frac{$", "FT": "=1+1"}
     result = fuse(generate("example-1").replace(names), "paper", reference="=1+1", require=9)
@@ -75,7 +87,7 @@ def test_stage_names_stay_text(tmp_path):
 
     html = (folder / "report.html").read_text()
     assert all("<script" not in text and "&lt;script&gt;" in text for text in (html, result._repr_html_()))
-    embedded = [base64.b64decode(data).decode() for data in re.findall(r'text/csv[^,]*,([^"]*)', html)[1:]]
+    embedded = [base64.b64decode(data).decode() for data in re.findall(DOWNLOADS, html)[-2:]]
     for text in [*embedded, (folder / "stages.csv").read_text(), (folder / "counts.csv").read_text()]:
         assert {row["stage"] for row in csv.DictReader(text.splitlines())} == {"<script>", names["HWIL"], "'=1+1"}
     assert fuse(folder / "counts.csv", "paper", reference="=1+1", require=9).to_dict() == result.to_dict()
@@ -159,6 +171,49 @@ def test_gain_and_plan_give_what_python_gives(command, tmp_path):
     logged = tracking.connect(tmp_path / "runs").client.get_run(planned["mlflow_run_id"])
     assert logged.data.metrics["trials"] == planned["trials"]
     assert f"Plan: {planned['trials']} trials" in Path(planned["report"]).read_text()
+
+
+def test_a_column_of_conditions_gets_a_line_to_copy_that_works(command, tmp_path):
+    (tmp_path / "my field.csv").write_text("crew name,sir,successes,trials\nA,10,40,40\nB,10,19,20\n")
+    for asked in (("fuse", "my field.csv", *QUICK), ("plan", "my field.csv", "--no-track")):
+        status, _, errors = command(*asked, "--require", 10)
+        assert status == 2 and "what is the column 'crew name'?" in errors
+        lines = [shlex.split(line, comments=True) for line in errors.splitlines()[1:]]
+        assert [line[-2] for line in lines] == ["--by", "--group", "--ignore"]
+        assert [command(*line[1:])[0] for line in lines] == [0, 0, 0]
+
+
+def test_a_simulation_alone_fails_the_check(command, tmp_path):
+    (tmp_path / "runs.csv").write_text("stage,sir,successes,trials\nSimulation,5,90,200\nSimulation,9,199,200\n")
+    status, output, _ = command("fuse", "runs.csv", *QUICK, "--require", 9, "--check")
+    assert status == 3 and "there are no field trials" in output
+    status, output, _ = command("fuse", "runs.csv", *QUICK, "--require", 9, "--check", "--reference", "simulation")
+    assert status == 0 and "DEMONSTRATED IN SIMULATION" in output
+
+
+def test_the_commands_judge_by_a_plan_in_stages(command, tmp_path):
+    planning = ("plan", "--require", 10, "--inflection", 6, "--steepness", 1, "--stages", 3, "--no-track", "--json")
+    planned = json.loads(command(*planning)[1])
+    first = planned["stages"][0]["trials"]
+    for trials, expected in ((first - 1, 3), (first, 0)):
+        (tmp_path / "field.csv").write_text(f"sir,successes,trials\n10,{trials},{trials}\n")
+        assert command("fuse", "field.csv", "--plan", planned["folder"], "--check", "--no-track")[0] == expected
+    status, _, errors = command("fuse", "field.csv", "--plan", "field.csv")
+    assert status == 2 and "field.csv: is not a plan" in errors
+
+
+def test_the_page_has_one_answer_and_a_sweeps_formats(tmp_path):
+    rows = {"sir": [-18, -12, -6], "successes": [87, 90, 100], "trials": 100}
+    result = fuse(pd.DataFrame(rows), require=[-11.9, "-6:0.95"], draws=500)
+    folder = Path(save(result, tmp_path, formats=["pdf"], track=False)["folder"])
+    sheets, estimate = (folder / "report.html").read_text().split("An estimate from the fitted curve")
+    assert sheets.count('<section class="sheet">') == sheets.count("<span>Signature") == 2
+    assert "sign the test&#39;s verdict" in sheets
+    assert "confidence" not in re.sub(r"<pre>.*</pre>", "", estimate, flags=re.DOTALL)
+    assert not re.search("inflection|β|beta", re.sub(r'<pre>.*</pre>|"data:[^"]*"', "", estimate, flags=re.DOTALL))
+    assert {"record.csv", "record.tex", "record.md", "estimates.tex", "methods.svg", "methods.pdf"} <= {
+        path.name for path in folder.glob("*/*")
+    }
 
 
 def test_saved_counts_keep_their_days_and_unit(tmp_path):

@@ -119,7 +119,7 @@ def trials(
 
     successes = evaluator.trials(policy, campaign.levels, campaign.count, campaign.seed, campaign.threshold)
     simulation = content_hash([tested.name, tested.links, env, stage, campaign.model_dump(), successes], 12)
-    origin = origin_text(tested.name, [*tested.links, ("simulation", simulation)])
+    origin = origin_text(tested.name, tested.links, simulation, campaign.seed)
     rows = [
         [stage, level, won, campaign.count, origin, RECORDS_FORMAT]
         for level, won in zip(campaign.levels, successes, strict=True)

@@ -14,9 +14,8 @@ from jamlab.experiments.reporting.finding import find
 from jamlab.experiments.reporting.reading import Sweeps, best_first
 from jamlab.experiments.store.sweep_folder import SweepFolder, sweeps_in
 from jamlab.files import content_hash, slug, user_path, write_atomically
-from jamlab.pages import FORMATS, Page, Table, csv_text
+from jamlab.pages import FORMATS, Page, Table, checked_formats, csv_text
 from jamlab.runtime.tracking import make_output_folder
-from jamlab.settings import unknown
 from jamlab.yaml_input import dump_yaml
 
 if TYPE_CHECKING:
@@ -92,7 +91,7 @@ class Results:
         Returns:
             The page.
         """
-        formats = _checked(formats)
+        formats = checked_formats(formats)
         return self._page.save(make_output_folder(folder), formats, self._data, overwrite)
 
     def __repr__(self) -> str:
@@ -172,7 +171,7 @@ def report(
     Returns:
         The pages that were written.
     """
-    formats = _checked(formats)
+    formats = checked_formats(formats)
     if overwrite and to is None:
         raise InputError("overwrite: has a meaning only with --to")
     if others or to is not None:
@@ -216,13 +215,6 @@ def _one_sweep(folder: Folder) -> SweepFolder:
         names = ", ".join(each.path.name for each in sweeps[:6]) + " and more" * (len(sweeps) > 6)
         raise InputError(f"{folder}: holds {len(sweeps)} sweeps; give the folder of one: {names}")
     return first
-
-
-def _checked(formats: Iterable[str]) -> list[str]:
-    formats = [form.lower() for form in ([formats] if isinstance(formats, str) else formats)]
-    if wrong := [form for form in formats if form not in FORMATS]:
-        raise InputError(unknown("figure format", wrong[0], FORMATS))
-    return formats
 
 
 def _frame(table: tuple[Iterable[str], Iterable[Iterable[object]]]) -> DataFrame:

@@ -18,7 +18,7 @@ from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.fusion.reading.tables import Table
 from jamlab.fusion.records import Flag
 from jamlab.pages.spreadsheet import FORMULA_STARTS
-from jamlab.simulation_file import LEVEL_UNIT, SIMULATION_COLUMNS, is_simulation_header
+from jamlab.simulation_file import LEVEL_UNIT, ORIGIN_START, SIMULATION_COLUMNS, is_simulation_header
 
 MAX_NAME_LENGTH = 100
 _ROWS_NAMED = 10
@@ -42,7 +42,9 @@ def check_table(table: Table, settings: ReadSettings) -> CheckedTable:
     settings = settings_for(names, settings)
     layout = find_layout(table, settings)
     simulated = is_simulation_header(map(bare, names))
-    further = _by_name(c for c in layout.further if not (simulated and bare(c.name) in SIMULATION_COLUMNS))
+    origin = _origin(layout)
+    own_names = SIMULATION_COLUMNS if simulated else ("origin",) if origin.values.any() else ()
+    further = _by_name(column for column in layout.further if bare(column.name) not in own_names)
     used = [layout.level, *(column for own in layout.outcomes.values() for column in own.values())]
     numbers = NumberReader((cell for column in used for cell in column.values), settings.decimal, table.separator)
     row_numbers = np.arange(layout.level.codes.size) + table.header_row + 1
@@ -68,7 +70,7 @@ def check_table(table: Table, settings: ReadSettings) -> CheckedTable:
         source = Column.filled("source", table.source, levels.size)
         by_outcome = np.full(levels.size, "success" in columns or tried.max() == 1)
         others = {key: column.take(kept) for key, column in further.items()}
-        part = Entries(source, reader.row_numbers, stage, levels, won, tried, by_outcome, others)
+        part = Entries(source, reader.row_numbers, stage, levels, won, tried, by_outcome, origin.take(kept), others)
         checked.parts.append(part.take(tried > 0))
     if not checked.parts:
         raise InputError(f"{table.source}: no row below the header holds an outcome")
@@ -102,6 +104,14 @@ class _Sieve:
         outcomes = [blank for role, blank in zip(columns, blanks, strict=True) if role not in ("trials", "count")]
         empty = np.all(outcomes, axis=0)  # a blank beside a count may mean 0, and is refused later
         return listed & ~empty, listed & empty
+
+
+def _origin(layout: Layout) -> Column:
+    """What each row from `jamlab trials` says of itself, also in a table that it was copied to."""
+    for column in layout.further:
+        if plain(column.name) == "origin":
+            return column.converted(lambda cell: text_of(cell) if text_of(cell).startswith(ORIGIN_START) else "")
+    return Column.filled("origin", "", layout.level.codes.size)
 
 
 def _is_total(cell: object) -> bool:

@@ -19,6 +19,7 @@ class Entries:
     successes: Array
     trials: Array
     by_outcome: Mask  # the row's trials were listed together for having one outcome, so it shows no scatter
+    origin: Column  # of a row from `jamlab trials`, and otherwise ""
     further: dict[str, Column]  # by plain name
 
     @property

@@ -1,58 +1,62 @@
-"""Judge a column that is neither stage, level nor outcome: may it be left out, or does it split the outcomes?"""
+"""What a column is that holds neither stage, level nor outcome.
+
+Remarks, serial numbers, measured numbers and columns that restate another are known by their form. Any other column
+with several values holds conditions, and the user has to explain it before a verdict.
+"""
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.association import Classes, compare
 from jamlab.fusion.reading.cells import FAILURE_WORDS, FRACTION, SUCCESS_WORDS
 from jamlab.fusion.reading.columns import Codes, Column, determines, ranks
+from jamlab.fusion.reading.conditions import MAX_CONDITIONS
 from jamlab.fusion.reading.entries import Entries
 from jamlab.fusion.reading.groups import SERIAL, differs_for_every_trial
 from jamlab.fusion.reading.labels import blanks, labels, numbers
 from jamlab.fusion.reading.names import bare, names_remarks, names_serial_numbers
 from jamlab.fusion.records import Array
 
-CONSTANT, REMARKS, RESTATES_COUNTS = "constant", "remarks", "restates the counts"
+CONDITIONS = "conditions, whose trials are mixed"
+CONSTANT = "constant"
+MEASURED = "a measured number"
+REMARKS = "remarks"
+RESTATES_COUNTS = "restates the counts"
 _OUTCOME_WORDS = {*SUCCESS_WORDS, *FAILURE_WORDS, "0", "1", "ok", "nok", "good", "bad"}
 _OUTCOME_NAME = re.compile(r"\b(result|outcome|status|verdict|success|fail\w*|pass\w*|error)\b")
-_FEW = 4  # so many groups with a label each may be conditions that were tried a day each
+_FEW = 4  # so many labels, one to a day or to a level, may be conditions that were tried apart
 _MANY = 8  # so many numbers that count up are no conditions
-_MAX_CLASSES = 100
 
 
-class Finding(NamedTuple):
-    reason: str  # to leave the column out
-    p_value: float | None = None  # where the reason is that it shows no effect
-
-
-def judge(column: Column, entries: Entries, groups: Codes | None, log: bool) -> Finding | None:
+def classify(column: Column, entries: Entries, groups: Codes | None) -> str | None:
     """What `column` is within one stage and condition; None if it is blank there."""
-    if differs_for_every_trial(column.values.size, entries) and (
-        names_serial_numbers(column.name) or _counts_up(column)
-    ):
-        return Finding(SERIAL)
+    all_different = differs_for_every_trial(column.values.size, entries)
+    if all_different and (names_serial_numbers(column.name) or _counts_up(column)):
+        return SERIAL
     values = numbers(column)
     if values is not None and np.unique(values).size > 2:
         reason = _reason_for_numbers(column, values, entries, groups)
-        classes = None if reason else _numeric_classes(values, entries.trials)
-    elif differs_for_every_trial(column.values.size, entries):
-        return Finding(REMARKS if _is_prose(column) or names_remarks(column.name) else SERIAL)
-    else:
-        column = labels(column)
-        if column.values.size == 1:
-            return Finding(CONSTANT) if column.values[0] else None
-        reason = (values is not None and _restates_counts(values, entries)) or _reason_for_labels(
-            column, entries, groups
-        )
-        classes = None if reason else _label_classes(column, entries)
-    if classes is None:
-        return Finding(reason or REMARKS)
-    levels = np.log(entries.levels) if log else entries.levels
-    p_value, apart = compare(levels, entries.successes, entries.trials, classes, groups)
-    return Finding("shows no effect" + ", but its values were tried at different levels" * apart, p_value)
+        return reason or (MEASURED if _is_measured(values) else CONDITIONS)
+    if all_different:
+        return REMARKS if _is_prose(column) or names_remarks(column.name) else SERIAL
+    column = labels(column)
+    if column.values.size == 1:
+        return CONSTANT if column.values[0] else None
+    if values is not None and _restates_counts(values, entries):
+        return RESTATES_COUNTS
+    return _reason_for_labels(column, entries, groups) or CONDITIONS
+
+
+def _is_measured(values: Array) -> bool:
+    """A number that was set takes a few values, again and again. One that was measured seldom repeats."""
+    filled = values[~np.isnan(values)]
+    distinct = np.unique(filled).size
+    if distinct > MAX_CONDITIONS:
+        return True
+    whole = (filled == filled.round()).all()
+    many = distinct >= _MANY if whole else distinct > _FEW
+    return bool(many and distinct > filled.size / 2)
 
 
 def _reason_for_numbers(column: Column, values: Array, entries: Entries, groups: Codes | None) -> str | None:
@@ -120,7 +124,7 @@ def _reason_for_labels(column: Column, entries: Entries, groups: Codes | None) -
     numbered = len(texts) == entries.size and all(re.search(r"\d", text) for text in texts)
     if numbered and (entries.size >= _MANY or names_serial_numbers(column.name)):
         return SERIAL
-    if _one_to_one(column.codes, entries.levels):
+    if len(texts) > _FEW and _one_to_one(column.codes, entries.levels):
         return "restates the level"
     if groups is not None and len(texts) > _FEW and _one_to_one(column.codes, groups):
         return "restates the group"
@@ -131,7 +135,11 @@ def _holds_remarks(column: Column, texts: list[str], entries: Entries) -> bool:
     filled = ~blanks(column)
     mostly_different = len(texts) > filled.sum() / 2
     if names_remarks(column.name):
-        return bool(filled.mean() < 0.5 or mostly_different)
+        # A remark that goes with one outcome describes it. Two that are each seen with both may name conditions.
+        won = np.bincount(column.codes, entries.successes)
+        tried = np.bincount(column.codes, entries.trials)
+        with_both = (won > 0) & (won < tried) & (column.values != "")
+        return bool(filled.mean() < 0.5 or mostly_different or with_both.sum() < 2)
     if _is_prose(column) and len(texts) > 2 and mostly_different:
         return True
     # Words beside failures only. One label on many of them may be a condition that always wins.
@@ -153,28 +161,3 @@ def _one_to_one(first: Codes, second: Array | Codes) -> bool:
 def _is_prose(column: Column) -> bool:
     words = [len(str(text).split()) for text in column.values[:100] if text]
     return bool(words) and sum(words) >= 2.5 * len(words)
-
-
-def _numeric_classes(values: Array, trials: Array) -> Classes:
-    """Each value if there are few, and otherwise six ranges with equal numbers of trials. Blanks are a class."""
-    filled = ~np.isnan(values)
-    codes = ranks(values[filled])
-    sizes = np.bincount(codes, trials[filled])
-    if sizes.size > max(6, min(30, trials.sum() / 10)):
-        codes = ranks((6 * (np.cumsum(sizes) - sizes / 2) / sizes.sum()).astype(np.intp))[codes]
-    count = codes.max() + 1
-    classes = np.full(values.size, count)
-    classes[filled] = codes
-    return Classes(classes, np.append(np.arange(count) - (count - 1) / 2, 0)[: classes.max() + 1])
-
-
-def _label_classes(column: Column, entries: Entries) -> Classes | None:
-    """The commonest labels, and the rest as one."""
-    sizes = np.bincount(column.codes, entries.trials)
-    kept = np.argsort(np.argsort(-sizes, kind="stable")) < _MAX_CLASSES
-    if names_remarks(column.name):
-        # A remark that goes with one outcome describes it. Only those seen with both can name conditions.
-        won = np.bincount(column.codes, entries.successes)
-        kept &= (won > 0) & (won < sizes) & (column.values != "")
-        return Classes(np.where(kept, np.cumsum(kept) - 1, -1)[column.codes]) if kept.sum() > 1 else None
-    return Classes(ranks(np.where(kept, np.arange(kept.size), kept.size))[column.codes])

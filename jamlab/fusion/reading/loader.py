@@ -15,7 +15,6 @@ from jamlab.fusion.reading.checking import CheckedTable, check_table
 from jamlab.fusion.reading.columns import Column
 from jamlab.fusion.reading.conditions import divide
 from jamlab.fusion.reading.entries import Entries, join
-from jamlab.fusion.reading.origins import training_links
 from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.fusion.reading.stages import StageBuilder
 from jamlab.fusion.reading.tables import Table, check_size, frame_table
@@ -23,6 +22,7 @@ from jamlab.fusion.reading.text_files import text_table
 from jamlab.fusion.reading.units import agreed_unit, in_decibels
 from jamlab.fusion.reading.workbooks import workbook_tables
 from jamlab.fusion.records import Flag, Stage
+from jamlab.simulation_file import ORIGIN_LINK
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,12 +43,13 @@ class Records:
     links: set[tuple[str, str]] = field(default_factory=set)  # to the training runs behind simulated rows
 
 
-def read_records(sources: Input, settings: ReadSettings) -> Records:
+def read_records(sources: Input, settings: ReadSettings, for_verdict: bool = False) -> Records:
     """Read one table or several. A table that names no stages is one stage, named after its file or sheet.
 
     Args:
         sources: A path or a data frame, or a list of them.
         settings: What the tables leave open.
+        for_verdict: Refuse a column of conditions that no option explains, since a verdict would mix them.
 
     Returns:
         Each condition's stages, sorted by name. A condition lacks any stage that was not tried under it.
@@ -64,14 +65,16 @@ def read_records(sources: Input, settings: ReadSettings) -> Records:
             _refuse_repeats(str(user_path(os.fspath(source))), tables, own, records, unlabelled)
         checked += own
         names += [column.name for table in tables for column in table.columns]
-        records.links.update(*map(training_links, tables))
     if not checked:
         raise InputError("no table was given")
     records.flags += [flag for table in checked for flag in table.flags]
     records.unit = _unit(checked, settings)
     entries = _with_one_spelling(join([part for table in checked for part in table.parts]), checked)
+    records.links = {link for origin in entries.origin.values for link in ORIGIN_LINK.findall(origin)}
     builder = StageBuilder(entries, settings, names)
     records.conditions = {key: builder.stages(rows) for key, rows in divide(entries, builder.by, records.flags).items()}
+    if for_verdict:
+        builder.refuse_unexplained_conditions()
     records.left_out = builder.left_out()
     if records.left_out:
         records.flags.append(Flag("left out", "; ".join(f"'{name}' ({why})" for name, why in records.left_out.items())))

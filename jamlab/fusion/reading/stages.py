@@ -1,14 +1,14 @@
 """Build each condition's stages, and account for every further column on the way."""
 
-import shlex
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
-from jamlab.errors import InputError
+from jamlab.errors import ChoiceNeeded, InputError
 from jamlab.fusion.reading.columns import Column, Mask, ranks
 from jamlab.fusion.reading.entries import Entries
-from jamlab.fusion.reading.further import CONSTANT, Finding, judge
+from jamlab.fusion.reading.further import CONDITIONS, CONSTANT, classify
 from jamlab.fusion.reading.groups import SERIAL, Groups, find_groups, is_group_column
 from jamlab.fusion.reading.labels import labels
 from jamlab.fusion.reading.names import answers_to, plain
@@ -16,19 +16,19 @@ from jamlab.fusion.reading.settings import ReadSettings
 from jamlab.fusion.records import Rows, Stage
 from jamlab.settings import unknown
 
-FALSE_REFUSALS = 0.02  # of a column without an effect, shared among the stages and conditions that test it
-_SMALLEST_LEVEL = 0.002
+_VALUES_SHOWN = 4
 
 
 class StageBuilder:
     def __init__(self, entries: Entries, settings: ReadSettings, all_names: list[str]) -> None:
-        self._entries, self._log = entries, settings.log
+        self._entries = entries
         self._chosen = _chosen_columns(entries, settings, all_names)
         unnamed = [key for key in entries.further if key not in self._chosen]
         self._grouping = self._keys("group") + [key for key in unnamed if is_group_column(entries.further[key])]
         self._others = [key for key in unnamed if key not in self._grouping]
         self._used: set[str] = set()
-        self._findings: dict[str, list[tuple[Finding, Entries]]] = defaultdict(list)
+        self._kinds: dict[str, set[str]] = defaultdict(set)  # what each column is, in the stages so far
+        self._conditions: dict[str, Entries] = {}  # the first stage in which a column holds conditions
 
     @property
     def by(self) -> list[Column]:
@@ -39,22 +39,48 @@ class StageBuilder:
         return [self._stage(self._entries.take(rows & (stage.codes == code))) for code in np.unique(stage.codes[rows])]
 
     def left_out(self) -> dict[str, str]:
-        """Why each unused column may be left out, or an error if one may not."""
-        self._refuse_splitting_columns()
+        """What each unused column is."""
         for key in set(self._keys("group")) - self._used:
-            if (reasons := {finding.reason for finding, _ in self._findings[key]}) <= {SERIAL}:
+            reasons = self._kinds[key]
+            if reasons <= {SERIAL}:
                 cause = "has a different value for every trial" if reasons else "is blank"
                 raise InputError(f"group: '{self._entries.further[key].name}' {cause}, so it forms no groups")
         listed = {}
         for key, column in sorted(self._entries.further.items()):
-            reasons = {finding.reason for finding, _ in self._findings[key]}
+            reasons = self._kinds[key]
             if self._chosen.get(key) == "ignore":
                 listed[column.name] = "as asked"
             elif reasons == {CONSTANT} and labels(column).values.size > 1:
-                listed[column.name] = "constant within each stage" + " and condition" * bool(self.by)
+                listed[column.name] = f"constant within each {'stage and condition' if self.by else 'stage'}"
             elif reasons and key not in self._used:
                 listed[column.name] = " or ".join(sorted(reasons - {CONSTANT})) or CONSTANT
         return listed
+
+    def refuse_unexplained_conditions(self) -> None:
+        """Ask what each column of conditions is. Whether it seems to matter is not asked: few trials cannot tell."""
+        if not self._conditions:
+            return
+        keys = sorted(self._conditions)
+        entries = self._conditions[keys[0]]
+        names = [self._entries.further[key].name for key in keys]
+        values = [f"'{value[:30]}'" if value else "blank" for value in labels(entries.further[keys[0]]).values]
+        if len(values) > _VALUES_SHOWN:
+            values[_VALUES_SHOWN:] = ["..."]
+        question = (
+            f"{entries.source.values[0]}: what is the column '{names[0]}'? It has several values in stage "
+            f"'{entries.stage.values[0]}' ({', '.join(values)}), which a verdict must not mix unasked."
+        )
+        for name in names[1:]:
+            question += f" The same goes for '{name}'."
+        meanings = {
+            "--by": "an answer for each value",
+            "--group": "the values are a sample, as days are",
+            "--ignore": "one answer, for the mix that was tried",
+        }
+        choices = [
+            ([word for name in names for word in (option, name)], meaning) for option, meaning in meanings.items()
+        ]
+        raise ChoiceNeeded(f"{question} Say so with one of:", choices)
 
     def _keys(self, option: str) -> list[str]:
         return [key for key, chosen in self._chosen.items() if chosen == option]
@@ -63,35 +89,16 @@ class StageBuilder:
         reasons: dict[str, str] = {}
         groups = find_groups(entries, self._grouping, reasons)
         self._used.update(groups.columns if groups else ())
-        findings: dict[str, Finding | None] = {key: Finding(reason) for key, reason in reasons.items()}
+        for key, reason in reasons.items():
+            self._kinds[key].add(reason)
         for key in self._others:
-            findings[key] = judge(entries.further[key], entries, groups.codes if groups else None, self._log)
-        for key, finding in findings.items():
-            if finding:
-                self._findings[key].append((finding, entries))
-        return Stage.from_rows(entries.stage.values[0], _rows(entries, groups))
-
-    def _refuse_splitting_columns(self) -> None:
-        causes = []
-        for key, findings in sorted(self._findings.items()):
-            tested = [(finding.p_value, entries) for finding, entries in findings if finding.p_value is not None]
-            if tested and (strongest := min(tested, key=lambda each: each[0]))[0] <= max(
-                FALSE_REFUSALS / len(tested), _SMALLEST_LEVEL
-            ):
-                causes.append((strongest[1].further[key], strongest[1]))
-        if not causes:
-            return
-        (column, entries), *others = causes
-        values = [f"'{value[:30]}'" if value else "blank" for value in labels(column).values]
-        name = shlex.quote(column.name)
-        more = "".join(f" The same goes for '{other.name}'." for other, _ in others)
-        raise InputError(
-            f"{entries.source.values[0]}: the column '{column.name}' splits the outcomes of stage "
-            f"'{entries.stage.values[0]}': success differs among its values ({', '.join(values[:4])}"
-            f"{', ...' * (len(values) > 4)}) by more than level and chance explain. Say what it is: --by {name} for an "
-            f"answer per value, --group {name} if its values are a sample, like days, or --ignore {name} to leave it "
-            f"out.{more}"
-        )
+            kind = classify(entries.further[key], entries, groups.codes if groups else None)
+            if kind:
+                self._kinds[key].add(kind)
+            if kind == CONDITIONS:
+                self._conditions.setdefault(key, entries)
+        stage = Stage.from_rows(entries.stage.values[0], _rows(entries, groups))
+        return replace(stage, origins=tuple(sorted(filter(None, entries.origin.values))))
 
 
 def _chosen_columns(entries: Entries, settings: ReadSettings, all_names: list[str]) -> dict[str, str]:

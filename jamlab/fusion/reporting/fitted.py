@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from jamlab.errors import InputError
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import BoundedCurves, Curves, Interval, describe
 from jamlab.fusion.decision import answers
@@ -27,12 +28,16 @@ class Fitted:
     placed: list[Stage]  # the same as the fits saw them, with positions on the axis for levels
     settings: FusionSettings
     axis: Axis
-    fits: dict[str, Fit]  # the chosen method, then those shown beside it
+    fits: dict[str, Fit]  # the chosen method, then those shown beside it; none if all trials are at one level
     records: Records
     condition: str  # the values of the `by` columns
 
     @property
     def fit(self) -> Fit:
+        if not self.fits:
+            under = f" under '{self.condition}'" if self.condition else ""
+            level = self.axis.text(self.reference.levels[0])
+            raise InputError(f"every trial{under} is at {level}, so there is no curve; a curve needs two levels")
         return self.fits[self.settings.method]
 
     @property
@@ -50,7 +55,7 @@ class Fitted:
     @property
     def trusted(self) -> bool:
         """Whether the sampling diagnostics passed."""
-        return self.diagnostics.passed
+        return not self.fits or self.diagnostics.passed
 
     @cached_property
     def direction(self) -> int:

@@ -7,16 +7,22 @@ import numpy as np
 
 from jamlab.fusion.curves import BoundedCurves
 from jamlab.fusion.decision import answers, checks
+from jamlab.fusion.ordering import seed_flags
 from jamlab.fusion.records import Flag, direction_of
 from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.scatter import scatter_of
+
+
+def input_flags(fitted: Fitted) -> list[Flag]:
+    """Those that need no curve."""
+    return [*fitted.records.flags, *seed_flags(fitted.stages)]
 
 
 def flags_of(fitted: Fitted, needed_level: float, asked_levels: Sequence[float]) -> Iterator[Flag]:
     failed = {id(fit): name for name, fit in reversed(fitted.fits.items()) if not fit.diagnostics.passed}
     for name in reversed(failed.values()):
         yield Flag("diagnostics", f"{name} {fitted.fits[name].diagnostics.shortfall}")
-    yield from fitted.records.flags
+    yield from input_flags(fitted)
     yield from _data_flags(fitted)
     yield from fitted.fit.flags
     floor, ceiling = fitted.settings.bounds
@@ -29,7 +35,7 @@ def flags_of(fitted: Fitted, needed_level: float, asked_levels: Sequence[float])
         way = "rise" if fitted.direction > 0 else "fall"
         yield Flag("direction", f"the data show no clear trend; the curve was taken to {way} with level (--direction)")
     inflection = float(fitted.axis.level(np.median(fitted.curves.inflection)))
-    named = [("the inflection", inflection), ("the level needed", needed_level)]
+    named = [("the steepest point", inflection), ("the level needed", needed_level)]
     named += [("the level asked about", level) for level in dict.fromkeys(asked_levels)]
     yield from checks.extrapolation_flags(
         fitted.reference, [each for each in named if math.isfinite(each[1])], fitted.axis
@@ -48,7 +54,7 @@ def _data_flags(fitted: Fitted) -> Iterator[Flag]:
         if scatter and scatter.rows.groups is None:
             yield Flag(
                 "scatter",
-                f"the repeated rows of {name} differ more than chance makes likely, so the answers are wider; "
+                f"the repeated rows of {name} differ more than chance makes likely, so the curve's band is wider; "
                 "a column that names each row's day would say which belong together",
             )
         if scatter and not isinstance(fitted.curves, BoundedCurves):

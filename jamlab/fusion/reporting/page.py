@@ -3,35 +3,29 @@
 from jamlab import __version__
 from jamlab.files import to_json
 from jamlab.fusion.decision.answers import PLANNED_TRIALS
-from jamlab.fusion.methods.per_level import LevelRates
-from jamlab.fusion.reporting import plots, record, wording
-from jamlab.fusion.reporting.opening import add_curve, add_plot, opening
+from jamlab.fusion.reporting import plots, wording
+from jamlab.fusion.reporting.opening import add_plot, data_record, opening
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.reporting.summary import Summary
 from jamlab.fusion.reporting.tables import result_tables
-from jamlab.pages import Page, csv_text
+from jamlab.pages import Page, Table, csv_text
 
 
 def report_page(result: FusionResult) -> Page:
-    page = opening(result, summary := result.to_dict())
-    for add_section in (_record, _curves, _uncertainty, _sampling, _provenance):
-        add_section(page, result, summary)
+    summary = result.to_dict()
+    page = opening(result, summary)
+    if result.fits:
+        _curves(page, result, summary)
+        _uncertainty(page, result, summary)
+        _sampling(page, result, summary)
+    _provenance(page, result, summary)
     return page
 
 
-def _record(page: Page, result: FusionResult, summary: Summary) -> None:
-    """All that a signature vouches for, ahead of the figures."""
-    page.heading("Data, method and assumptions")
-    page.table(["Item", "Record"], record.record_lines(summary, result.files, isinstance(result.curves, LevelRates)))
-    if summary["verdicts"]:
-        page.signature(f"For the verdict and the record above, on the counts with SHA-256 {summary['data_sha256']}.")
-
-
 def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
-    page.heading("The curve and the stages")
-    add_curve(page, result)
     if len(result.stages) == 1 and result.fit is result.fits["robust"]:
-        return  # the rest would only repeat it
+        return  # it would only repeat the curve
+    page.heading("The stages and the methods")
     add_plot(
         page,
         result,
@@ -42,17 +36,17 @@ def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
     )
     if result.settings.method == "paper":
         add_plot(page, result, "The paper's method after each stage.", plots.stages, result, result.fit.by_stage)
-    page.table(
-        *wording.method_table(summary),
-        f"The level needed is for {wording.requirement(summary)}, and is a dash where the method can name none. "
-        "Trials borrowed are the further reference trials "
-        "that would carry as much information as the method takes from the other stages.",
+    caption = (
+        f"The level needed is for {wording.aim(summary['required_level'])}, and is a dash where the method can name "
+        "none. Trials borrowed are the further reference trials that would carry as much information as the method "
+        "takes from the other stages."
     )
-    page.table(
-        *wording.stage_table(summary),
-        "Each stage's bias in the robust model. A negative shift, or a ratio of levels below 1, puts its inflection "
-        "at a lower level than the reference's; a steepness ratio above 1 makes it steeper.",
+    page.add_table(Table(*wording.method_table(summary), caption), "methods")
+    caption = (
+        "Each stage's bias in the robust model. A negative shift, or a ratio of levels below 1, puts its steepest "
+        "point at a lower level than the reference's; a steepness ratio above 1 makes it steeper."
     )
+    page.add_table(Table(*wording.stage_table(summary), caption), "stages")
 
 
 def _uncertainty(page: Page, result: FusionResult, summary: Summary) -> None:
@@ -83,7 +77,10 @@ def _uncertainty(page: Page, result: FusionResult, summary: Summary) -> None:
 
 def _sampling(page: Page, result: FusionResult, summary: Summary) -> None:
     page.heading("Sampling and fit")
-    draws = {"Inflection": result.axis.level(result.curves.inflection), "Growth rate β": result.curves.beta}
+    draws = {
+        plots.STEEPEST_POINT: result.axis.level(result.curves.inflection),
+        plots.STEEPNESS: -result.direction * result.curves.beta,
+    }
     if result.diagnostics.workers:  # the level-by-level methods run no chains
         for name, chains in draws.items():
             add_plot(page, result, f"{name}: the trace of each chain.", plots.trace, chains, name)
@@ -92,7 +89,8 @@ def _sampling(page: Page, result: FusionResult, summary: Summary) -> None:
 
 
 def _provenance(page: Page, result: FusionResult, summary: Summary) -> None:
-    page.heading("Tables and settings")
+    page.heading("Data, tables and settings")
+    page.add_table(Table(["Item", "Record"], list(data_record(result, summary)), terms=True), "data")
     for filename, (columns, rows) in result_tables(result).items():
         page.download(filename, csv_text(columns, rows))
     changed = result.settings.model_dump(exclude_defaults=True) | {"seed": result.settings.seed}

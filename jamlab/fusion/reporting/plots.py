@@ -16,7 +16,10 @@ from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.sampling.diagnostics import autocovariance
 from jamlab.pages import COLOURS, line_style, plain_label
 
-LEVEL, INFLECTION, RATE = "Level", "Inflection", "Success rate"
+LEVEL = "Level"
+STEEPEST_POINT = "Steepest point"
+STEEPNESS = "Steepness"
+RATE = "Success rate"
 Style = dict[str, Any]
 _MOST_MARKERS = 25
 _MOST_TRACE_POINTS = 400
@@ -69,7 +72,7 @@ def stages(axes: Axes, result: Fitted, by_stage: Mapping[str, Curves]) -> None:
 
 def show_unit(axes: Axes, axis: Axis) -> None:
     """Plots are drawn in positions. Where those run across, label them as levels."""
-    if axes.get_xlabel() in (LEVEL, INFLECTION):
+    if axes.get_xlabel() in (LEVEL, STEEPEST_POINT):
         axes.set_xlabel(plain_label(axis.label.replace(LEVEL, axes.get_xlabel(), 1)))
         if axis.log:
             low, high = axis.level(axes.get_xlim())
@@ -100,14 +103,14 @@ def autocorrelation(axes: Axes, draws: Mapping[str, Array]) -> None:
 
 
 def joint_posterior(axes: Axes, result: Fitted, by_stage: Mapping[str, Curves]) -> None:
-    """Regions that hold 50% and 90% of each curve's inflection and growth rate."""
+    """Regions that hold 50% and 90% of each curve's steepest point and steepness."""
     for stage in result.placed:
         if curves := by_stage.get(stage.name):
             style = stage_style(result, stage)
-            _contours(axes, curves.inflection.ravel(), curves.beta.ravel(), style)
+            _contours(axes, curves.inflection.ravel(), -result.direction * curves.beta.ravel(), style)
             axes.plot([], [], label=plain_label(stage.name), **style)
     axes.use_sticky_edges = False
-    axes.set(xlabel=INFLECTION, ylabel="Growth rate β")
+    axes.set(xlabel=STEEPEST_POINT, ylabel=STEEPNESS)
     axes.legend(loc="lower right", fontsize=8, frameon=False, ncols=1 + len(by_stage) // 11)
 
 

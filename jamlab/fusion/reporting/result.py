@@ -1,7 +1,6 @@
 """A fusion's result, as `fuse` returns it."""
 
 import copy
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import Verdict
 from jamlab.fusion.records import Array
+from jamlab.fusion.reporting.by_condition import ByCondition
 from jamlab.fusion.reporting.fitted import Fitted, RateSummary
-from jamlab.fusion.reporting.summary import RESULT_FORMAT, ConditionsSummary, Summary, summarise
+from jamlab.fusion.reporting.summary import Summary, summarise
 from jamlab.fusion.reporting.wording import short_summary
 from jamlab.simulation_file import link_tags
 
@@ -49,7 +49,7 @@ class FusionResult(Fitted):
 
         Args:
             rate: The success rate; by default the settings'.
-            confidence: The probability wanted; by default the settings'.
+            confidence: The probability wanted, which is the fitted curve's and no verdict's; by default the settings'.
         """
         changes = {key: value for key, value in (("rate", rate), ("confidence", confidence)) if value is not None}
         asked = FusionSettings.parse(self.settings.model_dump() | changes)
@@ -85,40 +85,17 @@ class FusionResult(Fitted):
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from jamlab.fusion.reporting.opening import add_curve, opening
+        from jamlab.fusion.reporting.opening import opening
 
-        add_curve(page := opening(self, self._summary), self)
-        return page._repr_html_()
+        return opening(self, self._summary)._repr_html_()
 
     @cached_property
     def _summary(self) -> Summary:
         return summarise(self)
 
 
-class ResultsByCondition(Mapping[str, FusionResult]):
+class ResultsByCondition(ByCondition[FusionResult]):
     """What `fuse(by=…)` returns: a result for each value of the columns named."""
-
-    def __init__(self, results: dict[str, FusionResult]) -> None:
-        self._results = results
-
-    def __getitem__(self, condition: str) -> FusionResult:
-        return self._results[condition]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._results)
-
-    def __len__(self) -> int:
-        return len(self._results)
-
-    def to_dict(self) -> ConditionsSummary:
-        """The columns as `by`, and each result's `to_dict()` under `conditions`."""
-        by = list(next(iter(self.values())).settings.by)
-        return {"format": RESULT_FORMAT, "by": by, "conditions": {key: each.to_dict() for key, each in self.items()}}
-
-    def __str__(self) -> str:
-        return "\n\n".join(map(str, self.values()))
-
-    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return "<hr>".join(result._repr_html_() for result in self.values())

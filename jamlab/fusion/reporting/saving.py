@@ -1,21 +1,24 @@
 """Write results to an output folder, and log them to MLflow."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
 from jamlab import __version__
+from jamlab.errors import InputError
 from jamlab.files import content_hash, slug, to_json, write_atomically
-from jamlab.fusion.reporting.plan import Plan, PlanSummary
+from jamlab.fusion.decision.sentences import title
+from jamlab.fusion.reporting.by_condition import ConditionsSummary
+from jamlab.fusion.reporting.plan import Plan, PlansByCondition, PlanSummary
 from jamlab.fusion.reporting.plan_page import plan_page
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
 from jamlab.fusion.reporting.summary import RESULT_FORMAT, Summary
 from jamlab.fusion.reporting.tables import result_tables
 from jamlab.fusion.studies import StudyResult, StudySummary
-from jamlab.pages import write_csv
+from jamlab.pages import checked_formats, write_csv
 from jamlab.runtime import tracking
 from jamlab.runtime.descriptions import lines, plain
 from jamlab.runtime.result_runs import log_result, run_name
@@ -51,6 +54,7 @@ class _Options(TypedDict, total=False):
     name: str | None
     tags: Mapping[str, str] | None
     report: bool
+    formats: Iterable[str]
     track: bool
 
 
@@ -65,6 +69,7 @@ def save(
     name: str | None = None,
     tags: Mapping[str, str] | None = None,
     report: bool = True,
+    formats: Iterable[str] = (),
     track: bool = True,
 ) -> SavedFusion | SavedConditions:
     """Write JSON, CSV, draws and the HTML report under `out/fusion`, and log an MLflow run.
@@ -75,13 +80,16 @@ def save(
         name: Of the folder and the run; by default from the files, and for the run also from the settings.
         tags: Further tags for the run.
         report: Whether to write the report.
+        formats: Of its figures, besides SVG: `pdf` and `png`.
         track: Whether to log to MLflow.
 
     Returns:
         `result.to_dict()`, with each result's `files`, `folder`, `report` and `mlflow_run_id`.
     """
+    formats = figure_formats(formats, report)
     if isinstance(result, ResultsByCondition):
-        saved = {key: save(each, out, name=name, tags=tags, report=report, track=track) for key, each in result.items()}
+        options: _Options = {"name": name, "tags": tags, "report": report, "formats": formats, "track": track}
+        saved = {condition: save(each, out, **options) for condition, each in result.items()}
         return {"format": RESULT_FORMAT, "by": result.to_dict()["by"], "conditions": saved}
     summary = result.to_dict()
     stem = "-".join(filter(None, [name or first_stem(result.files), result.condition]))
@@ -95,23 +103,24 @@ def save(
     )
     written = [folder / "result.json"]
     written += [write_csv(folder / filename, *table) for filename, table in result_tables(result).items()]
-    draws = io.BytesIO()
-    arrays: dict[str, Any] = {"format": RESULT_FORMAT, **result.posterior()}
-    np.savez(draws, **arrays)
-    write_atomically(folder / "draws.npz", draws.getvalue())
+    if result.fits:
+        draws = io.BytesIO()
+        arrays: dict[str, Any] = {"format": RESULT_FORMAT, **result.posterior()}
+        np.savez(draws, **arrays)
+        write_atomically(folder / "draws.npz", draws.getvalue())
     if report:
         from jamlab.fusion.reporting.page import report_page
 
-        written.append(report_page(result).save(folder))
+        written.append(report_page(result).save(folder, formats))
     run_id = None
     if track:
         found: Mapping[str, Any] = summary
         keys = ("reference", "condition", "unit", "priors", "data_sha256")
         params = summary["settings"] | {key: found[key] for key in keys}
         params["input_sha256"] = ",".join(result.files.values()) or summary["data_sha256"]
-        labels: dict[str, str] = {"verdict": summary["verdict"]["status"]} if summary["verdict"] else {}
+        labels: dict[str, str] = {"verdict": title(summary["verdict"])} if summary["verdict"] else {}
         labels |= {"diagnostics": "passed" if result.trusted else "failed", **(tags or {})}
-        verdicts = (f"**{each['status'].capitalize()}.** {plain(each['text'])}" for each in summary["verdicts"])
+        verdicts = (f"**{title(each).capitalize()}.** {plain(each['text'])}" for each in summary["verdicts"])
         run_id = log_result(
             out,
             "fusion",
@@ -132,6 +141,13 @@ def save(
         "report": page,
         "mlflow_run_id": run_id,
     }
+
+
+def figure_formats(formats: Iterable[str], report: bool) -> list[str]:
+    formats = checked_formats(formats)
+    if formats and not report:
+        raise InputError("--formats are those of the report's figures, and --no-report leaves it out")
+    return formats
 
 
 def save_study(result: StudyResult, out: Path | str = "runs", *, name: str = "design") -> SavedStudy:
@@ -162,19 +178,31 @@ def save_study(result: StudyResult, out: Path | str = "runs", *, name: str = "de
     return {**summary, "folder": str(folder), "mlflow_run_id": run_id}
 
 
-def save_plan(result: Plan, out: Path | str = "runs", *, track: bool = True) -> SavedPlan:
+@overload
+def save_plan(result: Plan, out: Path | str = ..., *, track: bool = ...) -> SavedPlan: ...
+@overload
+def save_plan(result: PlansByCondition, out: Path | str = ..., *, track: bool = ...) -> ConditionsSummary: ...
+def save_plan(
+    result: Plan | PlansByCondition, out: Path | str = "runs", *, track: bool = True
+) -> SavedPlan | ConditionsSummary:
     """Write plan.json and the HTML report under `out/fusion`, and log an MLflow run.
 
     Args:
-        result: What `plan` returned.
+        result: What `plan` returned. Each condition gets a folder and a run of its own.
         out: The output folder.
         track: Whether to log to MLflow.
 
     Returns:
         `result.to_dict()`, with `folder`, `report` and `mlflow_run_id`.
     """
-    summary, name = result.to_dict(), first_stem(result.files) if result.reference else "assumed"
-    folder = _folder(out, f"plan-{name}", [summary, list(result.files.values())])
+    if isinstance(result, PlansByCondition):
+        whole = result.to_dict()
+        whole["conditions"] = {condition: save_plan(each, out, track=track) for condition, each in result.items()}
+        return whole
+    summary = result.to_dict()
+    files = result.files if result.records.conditions else {"assumed": ""}
+    name = "-".join(filter(None, ["plan", first_stem(files), result.condition]))
+    folder = _folder(out, name, [summary, list(result.files.values())])
     write_atomically(folder / "plan.json", to_json({**summary, "files": result.files, "text": str(result)}, indent=2))
     page = plan_page(result).save(folder)
     run_id = None
@@ -182,11 +210,11 @@ def save_plan(result: Plan, out: Path | str = "runs", *, track: bool = True) -> 
         run_id = log_result(
             out,
             "fusion-plan",
-            _run_name(result.files if result.reference else {name: ""}, result.settings, folder.name),
+            _run_name(files, result.settings, folder.name, result.condition),
             summary["settings"] | {"input_sha256": ",".join(result.files.values())},
             {"trials": summary["trials"], "days": summary["days"], "chance": summary["chance"]},
             sorted(folder.glob("[!.]*.*")),
-            links=result.links,
+            links=result.records.links,
             description=list(map(plain, [*str(result).splitlines(), *result.warnings])),
         )
     return {**summary, "folder": str(folder), "report": str(page), "mlflow_run_id": run_id}
@@ -212,8 +240,12 @@ def _folder(out: Path | str, name: str, identity: Any) -> Path:
 
 
 def _metrics(summary: Mapping[str, Any]) -> dict[str, Any]:
-    metrics = {
-        key: summary[key] for key in ("inflection", "alpha", "beta", "floor", "ceiling", "borrowed_trials", "auc")
-    }
+    metrics = {}
+    if summary["verdict"]:
+        metrics = {key: summary["verdict"][key] for key in ("lower_bound", "p_value")}
+    if not summary["curve"]:
+        return metrics
+    for key in ("inflection", "alpha", "beta", "floor", "ceiling", "borrowed_trials", "auc"):
+        metrics[key] = summary[key]
     metrics |= {key: summary["diagnostics"][key] for key in ("r_hat", "ess")}
     return metrics | {"required_level": summary["required_level"]["sir"]}

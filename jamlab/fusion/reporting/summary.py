@@ -10,19 +10,24 @@ from jamlab.files import content_hash, to_json
 from jamlab.fusion.best_fit import best_fit
 from jamlab.fusion.curves import Interval, describe
 from jamlab.fusion.decision import answers
-from jamlab.fusion.decision.further_trials import flawless_trials_needed
-from jamlab.fusion.decision.verdict import DEMONSTRATED, STATED_SIGNS, Verdict, judge
+from jamlab.fusion.decision.assumptions import WAYS
+from jamlab.fusion.decision.sentences import worded_verdict
+from jamlab.fusion.decision.verdict import DEMONSTRATED, Judge, Verdict
 from jamlab.fusion.methods.fit import Fit
-from jamlab.fusion.records import Stage
+from jamlab.fusion.ordering import is_simulated
+from jamlab.fusion.records import Flag, Stage
 from jamlab.fusion.reporting.fitted import Fitted, RateSummary
-from jamlab.fusion.reporting.flags import flags_of
+from jamlab.fusion.reporting.flags import flags_of, input_flags
 from jamlab.fusion.scatter import scatter_of
 
 RESULT_FORMAT = 1
 
 
 class Summary(TypedDict):
-    """What `FusionResult.to_dict` returns. The fusion page of the manual describes each key."""
+    """What `FusionResult.to_dict` returns. The fusion page of the manual describes each key.
+
+    If all trials are at one level there is no curve, and whatever comes from one is None or empty.
+    """
 
     format: int
     method: str
@@ -39,6 +44,7 @@ class Summary(TypedDict):
     curve: dict[str, list[float]]
     rates: list[RateSummary]
     required_level: dict[str, Any]
+    required_levels: list[dict[str, Any]]
     verdict: Verdict | None
     verdicts: list[Verdict]
     stages: list[dict[str, Any]]
@@ -54,54 +60,62 @@ class Summary(TypedDict):
     data_sha256: str
 
 
-class ConditionsSummary(TypedDict):
-    format: int
-    by: list[str]
-    conditions: dict[str, Summary]
-
-
 def summarise(fitted: Fitted) -> Summary:
-    settings, curves, axis = fitted.settings, fitted.curves, fitted.axis
+    settings, axis = fitted.settings, fitted.axis
     stages = [axis.placed(stage) for stage in fitted.stages]  # with no levels merged
-    verdicts = judge(stages, fitted.fit, axis, settings, settings.direction)
-    asked = [*(each[:2] for each in settings.requirements), *((level, settings.rate) for level in settings.at)]
-    comparison = {name: _headline(fitted, fit) for name, fit in fitted.fits.items()}
-    needed = comparison[settings.method]["required_level"]
-    if_reached = fitted.level_needed(curves, settings.rate, settings.confidence, if_reached=True)
-    floor, ceiling = (
-        describe(fitted.estimated_bounds.get(name, np.array([fixed])))
-        for name, fixed in zip(("floor", "ceiling"), settings.bounds, strict=True)
-    )
-    quoted = needed if math.isfinite(needed) or ceiling["median"] <= settings.rate else if_reached
-    summary: Summary = {
+    judge = Judge(stages, fitted.fit if fitted.fits else None, axis, settings, settings.names_reference)
+    verdicts = [worded_verdict(judge, requirement) for requirement in settings.requirements]
+    open_verdicts = [each for each in verdicts if each["status"] != DEMONSTRATED]
+    summary: dict[str, Any] = dict.fromkeys(Summary.__annotations__)
+    summary |= {
         "format": RESULT_FORMAT,
         "method": settings.method,
         "reference": fitted.reference.name,
         "condition": fitted.condition or None,
         "unit": axis.unit,
-        "direction": "rising" if fitted.direction > 0 else "falling",
+        "groups": _groups(fitted),
+        "verdict": next(iter(open_verdicts or verdicts), None),
+        "verdicts": verdicts,
+        "stages": [_stage(fitted, stage, placed) for stage, placed in zip(fitted.stages, fitted.placed, strict=True)],
+        "left_out": fitted.records.left_out,
+        "settings": settings.model_dump(),
+        "data_sha256": content_hash(list(map(_counts, fitted.stages))),
+    }
+    summary |= _estimates(fitted) if fitted.fits else _no_estimates(fitted)
+    if verdicts:
+        summary["next_trials"] = _next_trials(verdicts)
+    return json.loads(to_json(summary))
+
+
+def _estimates(fitted: Fitted) -> dict[str, Any]:
+    """All that comes from the fitted curve."""
+    settings, curves, axis = fitted.settings, fitted.curves, fitted.axis
+    asked = [*(each[:2] for each in settings.requirements), *((level, settings.rate) for level in settings.at)]
+    comparison = {name: _headline(fitted, fit) for name, fit in fitted.fits.items()}
+    floor, ceiling = (
+        describe(fitted.estimated_bounds.get(name, np.array([fixed])))
+        for name, fixed in zip(("floor", "ceiling"), settings.bounds, strict=True)
+    )
+    default = _level_needed(fitted, settings.rate, settings.confidence)
+    aims = dict.fromkeys(each[1:] for each in settings.requirements)
+    needed = [_level_needed(fitted, *aim) for aim in aims] or [default]
+    first = needed[0]
+    levels_off = ceiling["median"] <= first["rate"]
+    quoted = first["sir"] if math.isfinite(first["sir"]) or levels_off else first["sir_if_reached"]
+    return {
+        "direction": WAYS[fitted.direction],
         "inflection": describe(axis.level(curves.inflection)),
         "alpha": describe(curves.alpha),
         "beta": describe(curves.beta),
         "floor": floor,
         "ceiling": ceiling,
-        "groups": _groups(fitted),
         "curve": answers.band(curves, fitted.positions) | {"sir": axis.level(fitted.positions).tolist()},
         "rates": [fitted.described_rate(level, rate) for level, rate in dict.fromkeys(asked)],
-        "required_level": {
-            "rate": settings.rate,
-            "confidence": settings.confidence,
-            "sir": needed,
-            "sir_if_reached": if_reached,
-        },
-        "verdict": next(
-            (each for each in verdicts if each["status"] != DEMONSTRATED), verdicts[0] if verdicts else None
-        ),
-        "verdicts": verdicts,
-        "stages": [_stage(fitted, stage, placed) for stage, placed in zip(fitted.stages, fitted.placed, strict=True)],
+        "required_level": default,
+        "required_levels": needed,
         "borrowed_trials": comparison[settings.method]["borrowed_trials"],
         "comparison": comparison,
-        "next_trials": _next_trials(fitted, stages[-1], verdicts),
+        "next_trials": None if settings.require else _most_telling_trials(fitted),
         "auc": answers.roc(curves, fitted.placed[-1])[2],
         "diagnostics": {
             "r_hat": fitted.diagnostics.r_hat,
@@ -111,12 +125,24 @@ def summarise(fitted: Fitted) -> Summary:
             "extensions": fitted.diagnostics.extensions,
         },
         "warnings": [str(flag) for flag in flags_of(fitted, quoted, [level for level, _ in asked])],
-        "left_out": fitted.records.left_out,
         "priors": fitted.fit.priors,
-        "settings": settings.model_dump(),
-        "data_sha256": content_hash(list(map(_counts, fitted.stages))),
     }
-    return json.loads(to_json(summary))
+
+
+def _no_estimates(fitted: Fitted) -> dict[str, Any]:
+    flags = input_flags(fitted)
+    if fitted.settings.at:
+        flags.append(Flag("one level", "there is no curve, so --at has no answer"))
+    return {"rates": [], "required_levels": [], "comparison": {}, "priors": {}, "warnings": list(map(str, flags))}
+
+
+def _level_needed(fitted: Fitted, rate: float, confidence: float) -> dict[str, float]:
+    return {
+        "rate": rate,
+        "confidence": confidence,
+        "sir": fitted.level_needed(fitted.curves, rate, confidence),
+        "sir_if_reached": fitted.level_needed(fitted.curves, rate, confidence, if_reached=True),
+    }
 
 
 def _headline(fitted: Fitted, fit: Fit) -> dict[str, Any]:
@@ -133,7 +159,7 @@ def _headline(fitted: Fitted, fit: Fit) -> dict[str, Any]:
 def _groups(fitted: Fitted) -> dict[str, Any] | None:
     if not (scatter := scatter_of(fitted.reference)):
         return None
-    spread = getattr(fitted.curves, "spread", None)
+    spread = getattr(fitted.curves, "spread", None) if fitted.fits else None
     return {
         "column": scatter.rows.group_column,
         "count": int(scatter.groups.max()) + 1,
@@ -143,18 +169,20 @@ def _groups(fitted: Fitted) -> dict[str, Any] | None:
 
 
 def _stage(fitted: Fitted, stage: Stage, placed: Stage) -> dict[str, Any]:
-    robust, axis = fitted.fits["robust"], fitted.axis
+    axis = fitted.axis
     estimate = bias = None
     if placed.pattern == "overlapping":
         best = best_fit(placed, fitted.curves.family)
         inflection = axis.level(-best.alpha / best.beta) if best.beta else None
         estimate = {"alpha": best.alpha, "beta": best.beta, "inflection": inflection, "deviance": best.deviance}
-    if stage is not fitted.reference:
+    if stage is not fitted.reference and fitted.fits:
+        robust = fitted.fits["robust"]
         own = robust.by_stage[stage.name]
         shift = describe(axis.level(own.inflection - robust.curves.inflection))
         bias = {"shift": shift, "steepness_ratio": describe(own.beta / robust.curves.beta)}
     return {
         "name": stage.name,
+        "simulated": is_simulated(stage),
         "weight": stage.weight,
         "trials": stage.size,
         "successes": round(stage.successes.sum()),
@@ -164,24 +192,20 @@ def _stage(fitted: Fitted, stage: Stage, placed: Stage) -> dict[str, Any]:
     }
 
 
-def _next_trials(fitted: Fitted, reference: Stage, verdicts: list[Verdict]) -> dict[str, Any]:
-    """For the first requirement that the reference leaves open or, if none is given, for the level needed."""
-    axis, curves = fitted.axis, fitted.curves
-    if not verdicts:
-        found = answers.next_trials(curves, fitted.positions, curves.level_for(fitted.settings.rate))
-        return found | {key: axis.level(found[key]) for key in ("sir", "low", "high")}
-    verdict = next((each for each in verdicts if each["reference_probability"] < each["confidence"]), verdicts[0])
-    level, rate, confidence = verdict["sir"], verdict["rate"], verdict["confidence"]
-    trials, days = 0, None
-    if verdict["reference_probability"] < confidence:
-        sign = STATED_SIGNS[fitted.settings.direction]
-        further = flawless_trials_needed(reference, float(axis.position(level)), rate, confidence, sign)
-        trials, days = further or (None, None)  # type: ignore[assignment]
-    return {"trials": trials, "days": days, "sir": level, "low": level, "high": level, "status": verdict["status"]}
+def _most_telling_trials(fitted: Fitted) -> dict[str, Any]:
+    found = answers.next_trials(fitted.curves, fitted.positions, fitted.curves.level_for(fitted.settings.rate))
+    return found | {key: fitted.axis.level(found[key]) for key in ("sir", "low", "high")}
+
+
+def _next_trials(verdicts: list[Verdict]) -> dict[str, Any]:
+    """Those of the first requirement that needs any."""
+    verdict = next((each for each in verdicts if each["next_trials"]["trials"] != 0), verdicts[0])
+    level = verdict["sir"]
+    return {**verdict["next_trials"], "sir": level, "low": level, "high": level, "status": verdict["status"]}
 
 
 def _counts(stage: Stage) -> list[Any]:
     """All that an answer can depend on."""
     scatter = scatter_of(stage)
     rows = [scatter.rows.levels, scatter.rows.successes, scatter.rows.trials, scatter.groups] if scatter else []
-    return [stage.name, stage.levels, stage.successes, stage.trials, *rows]
+    return [stage.name, stage.levels, stage.successes, stage.trials, *rows, *stage.origins]

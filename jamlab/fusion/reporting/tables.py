@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jamlab.fusion.reading.names import names_groups
 from jamlab.fusion.records import Rows, Stage
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.scatter import scatter_of
@@ -15,13 +16,24 @@ def records_table(stages: Sequence[Stage], unit: str | None = None, group_column
     """In the form that `fuse` reads. Rows stay apart where their scatter matters."""
     scatters = [scatter_of(stage) for stage in stages]
     grouped = any(scatter and scatter.rows.groups is not None for scatter in scatters)
+    simulated = any(stage.origins for stage in stages)
+    columns = ["stage", _with_unit("sir", unit), "successes", "trials"]
+    if grouped:
+        columns.append(group_column)
+    if simulated:
+        columns.append("origin")
     table = []
     for stage, scatter in zip(stages, scatters, strict=True):
         rows = scatter.rows if scatter else Rows(stage.levels, stage.successes, stage.trials)
         groups = [None] * rows.levels.size if rows.groups is None else (rows.groups + 1).tolist()
         for level, won, tried, group in zip(rows.levels.tolist(), rows.successes, rows.trials, groups, strict=True):
-            table.append([stage.name, level, round(won), round(tried), *[group] * grouped])
-    return ["stage", _with_unit("sir", unit), "successes", "trials", *[group_column] * grouped], table
+            row = [stage.name, level, round(won), round(tried)]
+            if grouped:
+                row.append(group)
+            if simulated:
+                row.append("; ".join(stage.origins))
+            table.append(row)
+    return columns, table
 
 
 def result_tables(result: FusionResult) -> dict[str, Table]:
@@ -34,14 +46,15 @@ def result_tables(result: FusionResult) -> dict[str, Table]:
         [stage[fact] for fact in facts] + [stage["bias"] and stage["bias"][kind][key] for kind, key in biases]
         for stage in summary["stages"]
     ]
-    return {
-        "curve.csv": (
-            [_with_unit("sir", unit), "mean", "low", "high"],
-            [list(row) for row in zip(*summary["curve"].values(), strict=True)],
-        ),
-        "stages.csv": (["stage", *facts[1:], *map("_".join, biases)], stages),
-        "counts.csv": records_table(result.stages, summary["unit"]),
-    }
+    tables = {}
+    if summary["curve"]:
+        rows = [list(row) for row in zip(*summary["curve"].values(), strict=True)]
+        tables["curve.csv"] = [_with_unit("sir", unit), "mean", "low", "high"], rows
+    tables["stages.csv"] = ["stage", *facts[1:], *map("_".join, biases)], stages
+    # Under a name that is read as a group again.
+    column = (summary["groups"] or {}).get("column") or ""
+    tables["counts.csv"] = records_table(result.stages, summary["unit"], column if names_groups(column) else "batch")
+    return tables
 
 
 def _with_unit(heading: str, unit: str | None) -> str:

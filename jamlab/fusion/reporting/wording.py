@@ -1,10 +1,12 @@
 """A result's answers in words and table rows, for the terminal and the report alike."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import Interval
-from jamlab.fusion.decision.verdict import NOT_MET, percent
+from jamlab.fusion.decision.sentences import percent, title
 from jamlab.fusion.reporting.summary import Summary
 
 _FINEST_RATE = 0.005
@@ -25,15 +27,23 @@ def level(summary: Summary, value: float | None) -> str:
     return "none" if value is None else _rounded(value, spread) + _unit(summary)
 
 
-def requirement(summary: Summary) -> str:
-    required = summary["required_level"]
-    return f"{100 * required['rate']:g}% success at {100 * required['confidence']:g}% confidence"
+def aim(needed: Mapping[str, Any]) -> str:
+    return f"{100 * needed['rate']:g}% success, with probability {100 * needed['confidence']:g}%"
+
+
+def steepness(beta: Interval, direction: str) -> Interval:
+    """The paper's β is negative where success rises. This is positive whichever way the curve runs."""
+    if direction == "falling":
+        return beta
+    return {"mean": -beta["mean"], "median": -beta["median"], "low": -beta["high"], "high": -beta["low"]}
 
 
 def answer_lines(summary: Summary) -> Iterator[tuple[str, str]]:
-    yield "Inflection", interval(summary["inflection"]) + _unit(summary)
-    per = " per decade" if summary["settings"]["log"] else f" per{_unit(summary)}" if summary["unit"] else ""
-    yield "Growth rate (beta)", interval(summary["beta"]) + per
+    yield "Steepest point", interval(summary["inflection"]) + _unit(summary)
+    change = "rises" if summary["direction"] == "rising" else "falls"
+    slope = interval(steepness(summary["beta"], summary["direction"]))
+    per_unit = Axis(summary["unit"], summary["settings"]["log"]).per_unit
+    yield "Steepness", f"success {change} by {slope} {summary['settings']['link']}s {per_unit}"
     for name, bound in (("Floor", summary["floor"]), ("Ceiling", summary["ceiling"])):
         if bound["low"] < bound["high"] and bound["high"] > 0.01 and bound["low"] < 0.99:
             yield name, interval(bound, _FINEST_RATE)
@@ -46,7 +56,8 @@ def answer_lines(summary: Summary) -> Iterator[tuple[str, str]]:
             "Groups",
             f"{groups['count']:,} by '{groups['column']}'{shift}. The answers are for all groups, untried too",
         )
-    yield f"Level for {requirement(summary)}", _level_needed(summary)
+    for needed in summary["required_levels"]:
+        yield f"Level for {aim(needed)}", _level_needed(summary, needed)
     for rate in summary["rates"]:
         chance = f"at least {rate['rate']:g} with probability {percent(rate['probability_of_meeting'])}"
         yield f"Success rate at {rate['sir']:g}{_unit(summary)}", f"{interval(rate, _FINEST_RATE)}; {chance}"
@@ -56,7 +67,8 @@ def answer_lines(summary: Summary) -> Iterator[tuple[str, str]]:
             "Borrowed",
             f"the other stages are worth {_about(summary['borrowed_trials'])} more trials of {own}",
         )
-    yield "Next trials", _next_trials(summary)
+    if not summary["verdicts"]:
+        yield "Next trials", _next_trials(summary)
 
 
 def method_table(summary: Summary) -> TextTable:
@@ -64,13 +76,13 @@ def method_table(summary: Summary) -> TextTable:
         [
             name if each["passed"] else f"{name} (not converged)",
             interval(each["inflection"]) + _unit(summary),
-            interval(each["beta"]),
+            interval(steepness(each["beta"], summary["direction"])),
             "-" if each["required_level"] is None else level(summary, each["required_level"]),
             "-" if each["borrowed_trials"] is None else _about(each["borrowed_trials"]),
         ]
         for name, each in summary["comparison"].items()
     ]
-    return ["Method", "Inflection", "Growth rate", "Level needed", "Trials borrowed"], rows
+    return ["Method", "Steepest point", "Steepness", "Level needed", "Trials borrowed"], rows
 
 
 def stage_table(summary: Summary) -> TextTable:
@@ -98,21 +110,36 @@ def diagnostics_line(summary: Summary) -> str:
 
 
 def headline(summary: Summary) -> str:
-    under = f" for {', '.join(summary['settings']['by'])} '{summary['condition']}'" if summary["condition"] else ""
-    return (
-        f"Curve of stage '{summary['reference']}'{under} by the {summary['method']} method: medians with 90% intervals"
-    )
+    curve = f"curve of {_subject(summary)}"
+    return f"Estimated {curve}, by the {summary['method']} method: medians with 90% intervals"
+
+
+def no_curve(summary: Summary) -> str:
+    own = summary["stages"][-1]
+    counts = f"{own['successes']:,} of the {own['trials']:,} trials of {_subject(summary)} succeeded"
+    advice = "" if summary["verdicts"] else " With --require, that level gets a verdict."
+    return f"{counts}. All are at one level, so there is no curve.{advice}"
 
 
 def short_summary(summary: Summary) -> str:
+    """The verdicts, and then the estimates."""
+    label = f"Verdict for '{summary['condition']}'" if summary["condition"] else "Verdict"
+    blocks = [f"{label}: {title(each).upper()}. {each['text']}" for each in summary["verdicts"]]
+    if not summary["curve"]:
+        return "\n\n".join([*blocks, no_curve(summary)])
     lines = [headline(summary), *(f"  {name}: {value}" for name, value in answer_lines(summary))]
     lines.append(f"  Diagnostics: {diagnostics_line(summary)}")
-    label = f"Verdict for '{summary['condition']}'" if summary["condition"] else "Verdict"
-    return "\n".join([*lines, *(f"{label}: {each['status'].upper()}. {each['text']}" for each in summary["verdicts"])])
+    return "\n\n".join([*blocks, "\n".join(lines)])
 
 
-def _level_needed(summary: Summary) -> str:
-    needed, side = summary["required_level"], "or more" if summary["direction"] == "rising" else "or less"
+def _subject(summary: Summary) -> str:
+    kind = "the simulated stage" if summary["stages"][-1]["simulated"] else "stage"
+    under = f" for {', '.join(summary['settings']['by'])} '{summary['condition']}'" if summary["condition"] else ""
+    return f"{kind} '{summary['reference']}'{under}"
+
+
+def _level_needed(summary: Summary, needed: Mapping[str, Any]) -> str:
+    side = "or more" if summary["direction"] == "rising" else "or less"
     if needed["sir"] is not None:
         return f"{level(summary, needed['sir'])} {side}"
     if summary["floor"]["median"] > needed["rate"]:
@@ -128,22 +155,9 @@ def _level_needed(summary: Summary) -> str:
 
 def _next_trials(summary: Summary) -> str:
     planned = summary["next_trials"]
-    if not summary["verdicts"]:
-        best, low, high = (level(summary, planned[key]) for key in ("sir", "low", "high"))
-        benefit = (
-            f"{planned['trials']} there would cut the needed level's variance by {planned['variance_removed']:.0%}"
-        )
-        return f"near {best} ({low} to {high}); {benefit}"
-    where = f"at {planned['sir']:g}{_unit(summary)}" if summary["unit"] else f"at level {planned['sir']:g}"
-    if planned["trials"] == 0:
-        return "none are needed"
-    if planned["trials"] is None or planned["status"] == NOT_MET:
-        return f"more {where} are unlikely to demonstrate the requirement"
-    days = f", over {planned['days']} new {'days' if planned['days'] > 1 else 'day'}," if planned["days"] else ""
-    return (
-        f"{planned['trials']:,} more {where}{days} would demonstrate the requirement if none failed; "
-        "`jamlab plan` allows for failures"
-    )
+    best, low, high = (level(summary, planned[key]) for key in ("sir", "low", "high"))
+    benefit = f"{planned['trials']} there would cut the needed level's variance by {planned['variance_removed']:.0%}"
+    return f"near {best} ({low} to {high}); {benefit}"
 
 
 def _about(count: float) -> str:

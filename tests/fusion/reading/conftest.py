@@ -37,9 +37,9 @@ def workbook(tmp_path):
 def read(saved):
     """Text and bytes are saved as `field.csv` first."""
 
-    def read(source, **options):
+    def read(source, for_verdict=False, **options):
         source = saved(source, "field.csv") if isinstance(source, str | bytes) else source
-        return read_records(source, ReadSettings.parse(options))
+        return read_records(source, ReadSettings.parse(options), for_verdict)
 
     return read
 

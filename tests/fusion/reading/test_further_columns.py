@@ -6,10 +6,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import fisher_exact
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.association import Classes, compare
+from jamlab.fusion.reading.further import CONDITIONS
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +36,7 @@ HARMLESS = [
     ("delay", lambda frame: np.where(frame.success, np.sqrt(frame.index), np.nan), "recorded for one outcome only"),
     ("radar", lambda frame: "R2", "constant"),
     ("range", lambda frame: 100 / frame.sir, "restates the level"),
-    ("operator", lambda frame: np.resize(["A", "B"], 200), "shows no effect"),
-    ("wind", lambda frame: np.random.default_rng(0).random(200), "shows no effect"),
+    ("wind", lambda frame: np.random.default_rng(0).random(200), "a measured number"),
 ]
 
 
@@ -46,7 +44,7 @@ HARMLESS = [
 def test_harmless_columns_are_left_out_and_listed(read, rows, trials, name, cells, reason):
     frame = trials.assign(**{name: cells(trials)})
     for source in (frame, frame.to_csv(index=False)):
-        records = read(source)
+        records = read(source, for_verdict=True)
         assert records.left_out == {name: reason}
         assert list(map(str, records.flags)) == [f"left out: '{name}' ({reason})"]
     assert rows(frame) == rows(trials)
@@ -86,11 +84,12 @@ def campaign(levels, shifts, **columns):
 GRID, SECOND = np.repeat([2.0, 4, 6, 8, 10, 12], 50), np.arange(300) % 2
 SPREAD = np.random.default_rng(2).uniform(0, 1, (2, 300))
 NAMES = np.array(["spot", "barrage"])
-SPLITTING = {
+WITH_CONDITIONS = {
     "one trial a row": campaign(GRID, 2.5 * SECOND, x=NAMES[SECOND]),
     "continuous levels": campaign(12 * SPREAD[0], 2.5 * SECOND, x=NAMES[SECOND]),
-    "a measured number": campaign(GRID, 4 * SPREAD[1], x=SPREAD[1]),
-    "a number that is worst in the middle": campaign(GRID, 4 * (abs(SPREAD[1] - 0.5) < 0.2), x=SPREAD[1]),
+    "without any effect": campaign(GRID, 0, x=NAMES[SECOND]),
+    "a number that was set": campaign(GRID, 0, x=np.resize([9.3, 9.5, 9.7, 9.9, 10.1, 10.3, 10.5], 300)),
+    "a level each": pd.DataFrame({"x": NAMES, "sir": [4, 10], "successes": [9, 30], "trials": 30}),
     "tried at other levels": campaign(GRID, 6 * (GRID > 7), x=NAMES[1 * (GRID > 7)]),
     "curves that cross": campaign(GRID, 0.9 * SECOND * (GRID - 6), x=NAMES[SECOND]),
     "blank for the usual case": campaign(GRID, 9 * (SPREAD[1] < 0.1), x=np.where(SPREAD[1] < 0.1, "barrage", "")),
@@ -109,43 +108,20 @@ SPLITTING = {
 }
 
 
-@pytest.mark.parametrize("case", SPLITTING)
-def test_a_condition_is_found(read, case):
-    with pytest.raises(InputError, match=r"column '(x|notes|test|jammer_id)' splits the outcomes"):
-        read(SPLITTING[case])
-
-
-def test_a_column_is_not_blamed_for_the_levels_or_the_days(read):
-    harder = campaign(GRID, 0, x=NAMES[1 * (12 * SPREAD[1] < GRID)])
-    assert read(harder).left_out == {"x": "shows no effect"}
-    apart = campaign(GRID, 0, x=NAMES[1 * (GRID > 7)])
-    assert "tried at different levels" in read(apart).left_out["x"]
-    day = np.arange(300) % 6
-    crews = campaign(GRID, np.array([-4, -2, 0, 1, 2, 5])[day], x=NAMES[day % 2], day=day)
-    assert read(crews).left_out == {"x": "shows no effect"}
-
-
-def test_at_one_level_the_test_is_fishers():
-    for won in ([14, 9], [17, 9], [12, 11]):
-        found = compare(np.zeros(2), np.array(won, float), np.full(2, 20.0), Classes(np.arange(2))).p_value
-        exact = fisher_exact([won, [20 - each for each in won]]).pvalue
-        assert found == pytest.approx(exact, abs=3 * np.sqrt(exact / 1000) + 0.001)
-
-
-def test_the_order_of_the_rows_does_not_change_the_p_value():
-    frame = campaign(12 * SPREAD[0], 0.5 * SECOND, x=SECOND)
-    p_values = {
-        compare(each.sir.to_numpy(), 1.0 * each.success.to_numpy(), np.ones(300), Classes(each.x.to_numpy())).p_value
-        for each in (frame, frame[::-1], frame.sample(frac=1, random_state=0))
-    }
-    assert len(p_values) == 1
+@pytest.mark.parametrize("case", WITH_CONDITIONS)
+def test_a_verdict_asks_about_a_condition_and_a_curve_lists_it(read, case):
+    with pytest.raises(InputError, match=r"what is the column '(x|notes|test|jammer_id)'\?"):
+        read(WITH_CONDITIONS[case], for_verdict=True)
+    [(name, why)] = read(WITH_CONDITIONS[case]).left_out.items()
+    assert why == CONDITIONS
+    assert read(WITH_CONDITIONS[case], ignore=name, for_verdict=True).left_out == {name: "as asked"}
 
 
 def test_a_small_file_needs_neither_pandas_nor_scipys_statistics(saved):
     path = saved("crew,sir,successes,trials\na,1,2,9\nb,1,3,9\na,2,7,9\nb,2,6,9\n")
     script = (
         "import sys; from jamlab.fusion.reading import read_records, settings;"
-        "assert read_records(sys.argv[1], settings.ReadSettings()).left_out == {'crew': 'shows no effect'};"
+        "assert read_records(sys.argv[1], settings.ReadSettings()).left_out.keys() == {'crew'};"
         "assert not {'pandas', 'scipy.stats', 'openpyxl'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, path], check=True)

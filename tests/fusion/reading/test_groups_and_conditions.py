@@ -45,7 +45,7 @@ def test_days_keep_their_order_however_dates_are_written(rows, style):
 @pytest.mark.parametrize("name", ["flight level", "time of day", "run time", "crew"])
 def test_other_names_are_groups_only_on_request(read, rows, name):
     with pytest.raises(InputError, match=name):
-        read(days(name, "abc"))
+        read(days(name, "abc"), for_verdict=True)
     assert rows(days(name, "abc"), group=name.upper()) == {"field": COUNTS}
 
 
@@ -91,9 +91,9 @@ def test_each_stage_has_its_own_groups_or_none(read, rows):
         read(text + "field,,2,3,4\n")
 
 
-def test_a_column_that_splits_the_outcomes_is_refused_with_the_choices(read):
-    with pytest.raises(InputError, match=r"'jammer' splits.*--by jammer.*--group jammer.*--ignore jammer"):
-        read(JAMMERS)
+def test_a_column_of_conditions_is_refused_with_the_choices(read):
+    with pytest.raises(InputError, match=r"(?s)column 'jammer'.*--by jammer.*--group jammer.*--ignore jammer"):
+        read(JAMMERS, for_verdict=True)
 
 
 def test_the_three_choices(read, rows):

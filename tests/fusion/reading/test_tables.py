@@ -64,7 +64,6 @@ def test_same_table_in_another_form(saved, form):
         (CLEAN.replace("5,10", "11,10"), "row 3: 11 successes in 10 trials"),
         ("sir,success\n1,1\n2,2\n", "row 3, column 'success': '2' is not 1/0"),
         ("sir,success\n1,1\n2,lost lock\n", "row 3.*--missing"),
-        ("sir,success\n1,1\n1,0\n", "one level"),
         ("sir,success\n1,1\n,0\n", "row 3, column 'sir': is blank"),
         ("sir,success\n1,1\n1e999,0\n", "row 3.*not a usable number"),
         ("sir,success,trials\n1,1,1\n", "has both"),
