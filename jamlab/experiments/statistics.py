@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 2000
-ENOUGH_SEEDS = 5  # with fewer, bootstrap intervals are far too narrow to rank settings by
+ENOUGH_SEEDS = 5  # with fewer, too little is known of their spread to rank settings by
 
 
 def iqm(values: ArrayLike) -> Any:
@@ -18,15 +18,34 @@ def iqm(values: ArrayLike) -> Any:
     return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
 
 
-def iqm_error(values: ArrayLike) -> float:
-    """The standard error of `iqm`: Yuen's, or that of the plain mean if it is larger.
+def iqm_error(values: ArrayLike) -> Any:
+    """The standard error of `iqm` along the last axis: Yuen's, or that of the plain mean if it is larger.
 
     Yuen's alone looks only at the middle half, and a few middle seeds often agree by chance.
     """
-    ordered = np.sort(values)
-    count, cut = len(ordered), len(ordered) // 4
-    kept, winsorized = count - 2 * cut, ordered.clip(ordered[cut], ordered[-1 - cut])
-    return float(np.sqrt(max(count * winsorized.var() / (kept * (kept - 1)), ordered.var(ddof=1) / count)))
+    ordered = np.sort(values, axis=-1)
+    count = ordered.shape[-1]
+    cut = count // 4
+    kept = count - 2 * cut
+    winsorized = ordered.clip(ordered[..., [cut]], ordered[..., [-1 - cut]])
+    trimmed = count * winsorized.var(axis=-1) / (kept * (kept - 1))
+    return np.sqrt(np.maximum(trimmed, ordered.var(axis=-1, ddof=1) / count))
+
+
+def iqm_interval(values: ArrayLike, resamples: int = RESAMPLES) -> NDArray[np.float64]:
+    """The 95% interval of `iqm` along the last axis, as (low, high). NaN for a single run.
+
+    Each end is the further of the percentile bootstrap's, which follows a skew but is too narrow for few seeds, and
+    that of Student's t with `iqm_error`.
+    """
+    from scipy import special
+
+    low, high = interval(iqm, values, resamples=resamples)
+    if (count := np.shape(values)[-1]) < 2:
+        return np.array([low, high])
+    centre = iqm(values)
+    margin = special.stdtrit(count - 1, 0.975) * iqm_error(values)
+    return np.array([np.minimum(low, centre - margin), np.maximum(high, centre + margin)])
 
 
 def at_least_typical(errors: ArrayLike, seeds: ArrayLike) -> NDArray[np.float64]:

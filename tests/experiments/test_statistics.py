@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from jamlab.experiments.statistics import interval, iqm, probability_better, steps_to_converge
+from jamlab.experiments.statistics import interval, iqm, iqm_interval, probability_better, steps_to_converge
 
 samples = st.lists(st.integers(-20, 20).map(float), min_size=1, max_size=25)
 
@@ -21,9 +21,15 @@ def test_probability_is_mann_whitneys_u(first, second):
     assert probability_better(first, second) == pytest.approx(expected)
 
 
-def test_intervals_cover_about_as_often_as_they_claim():
-    low, high = interval(iqm, np.random.default_rng(0).normal(size=(400, 20)), resamples=500)
-    assert 0.9 < np.mean((low < 0) & (high > 0)) < 0.98
+@pytest.mark.parametrize("seeds", [2, 3, 5, 20])
+def test_intervals_cover_about_as_often_as_they_claim(seeds):
+    low, high = iqm_interval(np.random.default_rng(0).normal(size=(2000, seeds)), resamples=200)
+    assert 0.935 < np.mean((low < 0) & (high > 0)) < 0.99
+
+
+def test_the_interval_of_three_seeds_is_students():
+    expected = stats.ttest_1samp([1.0, 2.0, 6.0], 0).confidence_interval()
+    np.testing.assert_allclose(iqm_interval([1.0, 2.0, 6.0]), expected)
 
 
 @pytest.mark.parametrize(("paired", "vectorized"), [(False, True), (True, True), (False, False)])
@@ -38,7 +44,7 @@ def test_intervals_are_scipys(paired, vectorized):
 
 
 def test_one_seed_has_no_interval():
-    assert np.isnan(interval(iqm, [1.0])).all()
+    assert np.isnan(iqm_interval([1.0])).all()
 
 
 def test_convergence_ignores_a_spike_and_a_run_that_gains_nothing():

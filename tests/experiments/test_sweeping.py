@@ -39,7 +39,7 @@ def test_a_sweep_from_start_to_moved_folder(tmp_path):
     for group in result["groups"]:
         returns = [trial["return"] for trial in result["trials"] if trial["params"] == group["params"]]
         assert group["iqm"] == pytest.approx(stats.trim_mean(returns, 0.25))
-        assert min(returns) <= group["low"] + 1e-9 and group["high"] <= max(returns) + 1e-9
+        assert group["low"] <= group["iqm"] <= group["high"]
 
     # A single run is the same trial.
     trial = result["trials"][-1]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.experiments.statistics import interval, iqm
+from jamlab.experiments.statistics import iqm, iqm_interval
 from jamlab.experiments.store.groups import Group
 
 MOST_POINTS = 400
@@ -32,5 +32,5 @@ def band(group: Group, name: str = "return") -> Band:
         return Band(np.empty(0, int), np.empty(0), np.empty(0), np.empty(0), 0)
     steps = steps[:: -len(steps) // MOST_POINTS][::-1]
     values = np.array([[curve[step] for curve in curves] for step in steps], float)
-    low, high = interval(iqm, values, resamples=400)
+    low, high = iqm_interval(values, resamples=400)
     return Band(np.array(steps), iqm(values), low, high, len(curves))

@@ -9,9 +9,7 @@ from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.experiments.store.trial_folder import FAILED, STOPPED
 from jamlab.pages import Page
 
-TOO_FEW_SEEDS = (
-    f"With fewer than {ENOUGH_SEEDS} seeds the intervals are too narrow: too few seeds to tell settings apart."
-)
+TOO_FEW_SEEDS = f"With fewer than {ENOUGH_SEEDS} seeds the intervals are rough: too few seeds to tell settings apart."
 CUT_EPISODES = (
     "Some scoring episodes did not end, and count with the return that they had when they were cut. "
     "Set env.max_episode_steps to choose the limit."

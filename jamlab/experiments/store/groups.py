@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs.worst_case import WORST_CASE_SCORES
 from jamlab.experiments.spec.labels import label
-from jamlab.experiments.statistics import interval, iqm
+from jamlab.experiments.statistics import iqm, iqm_interval
 from jamlab.experiments.store.trial_folder import FAILED, FINISHED, STOPPED, TrialFolder
 from jamlab.files import to_json
 
@@ -83,7 +83,7 @@ def over_seeds(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 def _estimate(returns: NDArray[np.float64], scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if len(returns) < 2:
         return {"iqm": float(returns[0]) if len(returns) else None, "low": None, "high": None}
-    score, (low, high) = float(iqm(returns)), interval(iqm, returns)
+    score, (low, high) = float(iqm(returns)), iqm_interval(returns)
     # A few seeds can agree by chance, so the interval is never narrower than their scoring episodes allow.
     margin = IQM_MARGIN * math.hypot(*(each.get("return_standard_error") or 0 for each in scores)) / len(scores)
     return {"iqm": score, "low": float(min(low, score - margin)), "high": float(max(high, score + margin))}
@@ -94,7 +94,7 @@ def _worst_cases(finished: Sequence[dict[str, Any]]) -> dict[str, dict[str, floa
     for name in (prefix + name for prefix in ("", "sampled_") for name in WORST_CASE_SCORES):
         if all(trial.get(name) is not None for trial in finished):
             values = np.array([trial[name] for trial in finished])
-            low, high = (None if math.isnan(end) else float(end) for end in interval(iqm, values))
+            low, high = (None if math.isnan(end) else float(end) for end in iqm_interval(values))
             estimates[name] = {"iqm": float(iqm(values)), "low": low, "high": high}
     return estimates
 
