@@ -72,6 +72,7 @@ def folder_of(study, same_code=False):
         with (sweep := find_folder(resolver, specs, out, False, same_code)).claim():
             inputs.begin(sweep.manifest, sweep.update, same_code)
             trials = sweep.prepare(specs, resolver.code)
+            inputs.admit()
             sweep.update(experiment=resolver.experiment.model_dump(), trials=[trial.path.name for trial in trials])
     return sweep.path
 
@@ -100,6 +101,7 @@ CHANGES = {
         replace_folder,
         "data/a.txt",
     ),
+    "a folder that compiled code may read": ({"folder": "data", "step": NOISE}, replace_folder, "data changed"),
     "one more file in a folder": ({"made": 'os.listdir(HERE / "data")'}, edit("data/b"), "the list of files in"),
     "one more match": ({"made": 'glob.glob("*.txt")'}, edit("b.txt"), "*.txt"),
     "one more match of a path": ({"made": 'list(HERE.rglob("*.txt"))'}, edit("data/b.txt"), "*.txt"),
@@ -138,12 +140,17 @@ HARMLESS = {
     "a simulator's output": {
         "made": f'subprocess.run("sleep 0.02; echo $$ > gain.txt", shell=True, cwd=HERE, env=dict(os.environ))\n{READ}'
     },
+    "a simulator's folder": {
+        "made": 'subprocess.run("sleep 0.02; echo $$ > log", shell=True, cwd=folder)',
+        "folder": "data",
+    },
     "a fault": {"step": "raise SystemExit"},
 }
 
 
 @pytest.mark.parametrize("code", HARMLESS.values(), ids=HARMLESS)
 def test_what_the_code_does_by_itself_is_no_change(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("UNRELATED", "1")
     first = folder_of(study := write(tmp_path, **code))
     monkeypatch.setenv("UNRELATED", "2")

@@ -20,6 +20,7 @@ from gymnasium import spaces
 
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.making import make_env
+from jamlab.envs.masks import MASK_KEY, allowed_choices, has_mask_method, observes_mask, with_method_mask
 from jamlab.experiments.run.time_limit import TimeIsUp, TimeLimit
 from jamlab.experiments.spec.code.loading import serving
 from jamlab.experiments.spec.identity import env_identity
@@ -48,7 +49,7 @@ def observe_inputs(resolver: Resolver, specs: Iterable[TrialSpec]) -> None:
                     with resolver.inputs.playing_again():
                         second = _episode_hash(env)
                     resolver.inputs.episodes[key] = env["id"], sorted({first, second})
-    resolver.inputs.settle()
+    resolver.inputs.settle(folder for env in envs.values() for folder in resolver.code.named_folders(env))
 
 
 def _episode_hash(section: Mapping[str, Any]) -> str:
@@ -79,22 +80,19 @@ def _play(env: gymnasium.Env) -> Iterator[Any]:
             observation, info = env.reset()
 
 
-def _mask(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> Any:
+def _mask(env: gymnasium.Env, observation: Any, info: dict[str, Any]) -> Any:
     """The allowed actions, as the action space's `sample` takes them."""
     space = env.action_space
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return None
-    mask = observation.get("action_mask") if isinstance(observation, Mapping) else None
-    if mask is None:
-        mask = info.get("action_mask")
-    if mask is None and env.has_wrapper_attr("action_masks"):
-        mask = env.get_wrapper_attr("action_masks")()
+    if has_mask_method(env):
+        info = with_method_mask(env, info)
+    mask = observation[MASK_KEY] if observes_mask(env.observation_space) else info.get(MASK_KEY)
     if mask is None:
         return None
-    flags = (np.hstack([np.ravel(part) for part in mask]) != 0).astype(np.int8)
     if isinstance(space, spaces.Discrete):
-        return flags
-    return tuple(np.split(flags, space.nvec.cumsum()[:-1]))
+        return allowed_choices(mask, [space.n])[0].astype(np.int8)
+    return tuple(flags.astype(np.int8) for flags in allowed_choices(mask, space.nvec.ravel()))
 
 
 def _as_bytes(value: Any) -> Iterator[bytes]:

@@ -7,7 +7,9 @@ one changes while it runs. What the code writes, such as a log or a cache, is it
 import fnmatch
 import glob
 import os
+import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,12 +24,14 @@ from jamlab.experiments.spec.code.watching import (
     FILE,
     FOLDER,
     PATTERN,
+    TREE,
     VARIABLE,
     WRITTEN,
     Reading,
     Source,
     Watch,
     digest_of,
+    files_under,
 )
 from jamlab.notices import notify
 
@@ -59,6 +63,7 @@ class Inputs:
         self._readings: dict[Source, Reading] = {}  # of this process
         self._read_each_time: set[Source] = set()
         self._now: dict[Source, str] = {}
+        self._whole: list[Reading] = []  # of folders. They are noted once trials run, which shows if they write there
         self._outputs: set[Source] = set()
         self._makes_files = False  # whether the code reads files that it has a simulator write
         self._ledger, self._same_code = _Ledger(), False
@@ -89,8 +94,11 @@ class Inputs:
         yield
         self._read_each_time |= self._watch.touched
 
-    def settle(self) -> None:
-        """Take what has been read so far as the state in which this command began."""
+    def settle(self, named_folders: Iterable[Path]) -> None:
+        """Take what has been read so far as the state in which this command began.
+
+        A folder that an option names, and in which no file was opened, may be read by compiled code. It counts whole.
+        """
         self.in_use = True
         readers = {str(module.path) for module in self.code.modules.values()}
         held = [reading._replace(recent=False) for reading in _held.values() if reading.reader in readers]
@@ -101,6 +109,10 @@ class Inputs:
         for reading in [*held, *news]:
             if not self._is_output(reading.source):
                 self._now[reading.source] = reading.digest
+        for folder in dict.fromkeys(named_folders):
+            if self._is_unseen_data(folder):
+                source = Source(TREE, str(folder))
+                self._whole.append(Reading(source, self._current(source)))
 
     def read_here(self, kind: str) -> list[str]:
         """The names of the sources of this kind that exist, and that the code has read in this process."""
@@ -157,7 +169,8 @@ class Inputs:
         Raises:
             RunError: If results would rest on two versions of one source.
         """
-        news = [*((reading, None) for reading in self._take_news()), *of_workers]
+        news = [*((reading, None) for reading in [*self._take_news(), *self._whole]), *of_workers]
+        self._whole = []
         if not news or not self.in_use:
             return
         self._note_outputs([reading for reading, _ in news if reading.digest == WRITTEN])
@@ -197,6 +210,17 @@ class Inputs:
                 "If it leaves the results as they were, give --same-code"
             )
 
+    def _is_unseen_data(self, folder: Path) -> bool:
+        assert self._watch
+        if any(place.is_relative_to(folder.resolve()) for place in (self.out, Path.cwd(), Path(tempfile.gettempdir()))):
+            return False
+        if self._is_output(Source(TREE, str(folder))):
+            return False
+        top = _in_full(Source(TREE, str(folder))).name
+        if any(Path(_in_full(Source(FILE, name)).name).is_relative_to(top) for name in self.read_here(FILE)):
+            return False
+        return not any(self._watch.began <= file.stat().st_mtime <= time.time() for file in files_under(folder))
+
     def _accept(self, source: Source, digest: str) -> None:
         if self.code.named_digest(source.name) is None:  # the others are part of the code's own hashes
             accepted = self._ledger.digests.setdefault(source, [])
@@ -233,6 +257,8 @@ class Inputs:
         source = _in_full(source)
         if source.kind == PATTERN:
             return any(each.kind == FILE and fnmatch.fnmatch(each.name, source.name) for each in self._outputs)
+        if source.kind == TREE:
+            return any(each.kind == FILE and each.name.startswith(f"{source.name}/") for each in self._outputs)
         return source in self._outputs
 
     def _base(self) -> Path:

@@ -16,6 +16,7 @@ from jamlab.experiments.spec.code.bundle import MAX_BYTES, Bundle, DataFile
 from jamlab.experiments.spec.code.loading import reload_if_edited
 from jamlab.experiments.spec.code.modules import IMPORT_PATH, Module, closure
 from jamlab.experiments.spec.code.objects import LiveObject, is_importable
+from jamlab.experiments.spec.code.watching import files_under
 from jamlab.files import content_hash, user_path
 
 MAX_LISTED_FILES = 5000
@@ -42,10 +43,8 @@ class Snapshot:
             places = [folder / user_path(name) for folder in folders]
             if not (top := next(filter(Path.exists, places), None)):
                 raise InputError(f"files: {places[0]}: no such file or folder")
-            for path in [top] if top.is_file() else top.rglob("*"):
-                inside = path.relative_to(top)
-                if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in inside.parts):
-                    self._listed[f"files: {Path(name) / inside}"] = DataFile(path, content_hash(path, 12))
+            for path in [top] if top.is_file() else files_under(top):
+                self._listed[f"files: {Path(name) / path.relative_to(top)}"] = DataFile(path, content_hash(path, 12))
                 if len(self._listed) > MAX_LISTED_FILES:
                     raise InputError(f"files: names more than {MAX_LISTED_FILES:,} files, which is the limit")
         self._listed = dict(sorted(self._listed.items()))
@@ -76,6 +75,12 @@ class Snapshot:
     def runs_own_code(self, env: Mapping[str, Any]) -> bool:
         """Whether any of this environment is neither jamlab's nor Gymnasium's."""
         return bool(self.hashes(env, {}).keys() - self._listed.keys())
+
+    def named_folders(self, env: Mapping[str, Any]) -> list[Path]:
+        """Those that the options of the user's environment name."""
+        texts = _texts([value for name, value in env.items() if name != "id"]) if self.runs_own_code(env) else ()
+        expanded = (os.path.expanduser(text) for text in texts)  # noqa: PTH111  (most texts are no paths)
+        return [Path(text) for text in expanded if os.path.isdir(text)]  # noqa: PTH112
 
     def named_digest(self, path: str) -> str | None:
         """The hash of a data file that a setting names, as it was when the command began."""

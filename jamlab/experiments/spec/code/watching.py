@@ -25,6 +25,7 @@ from jamlab.experiments.spec.code.modules import Module, is_installed, meaning
 from jamlab.files import content_hash
 
 FILE, MODULE, FOLDER, PATTERN, VARIABLE = "file", "module", "folder", "pattern", "variable"
+TREE = "tree"  # a folder with the content of every file in it
 ABSENT, WRITTEN = "absent", "written"  # in place of a hash
 
 _JAMLAB = str(Path(jamlab.__file__).parent)
@@ -45,7 +46,7 @@ class Source(NamedTuple):
     def __str__(self) -> str:
         if self.kind == VARIABLE:
             return f"the variable {self.name}"
-        return self.name if self.kind in (FILE, MODULE) else f"the list of files in {self.name}"
+        return self.name if self.kind in (FILE, MODULE, TREE) else f"the list of files in {self.name}"
 
 
 class Reading(NamedTuple):
@@ -66,12 +67,20 @@ def digest_of(source: Source, out: Path) -> str:
             return content_hash(path, 12) if path.is_file() else ABSENT
         if source.kind == MODULE:
             return meaning(path.read_bytes())
+        if source.kind == TREE:
+            return content_hash([(file.relative_to(path), content_hash(file)) for file in files_under(path)], 12)
         matches = glob.glob(source.name, recursive=True) if source.kind == PATTERN else path.iterdir()  # noqa: PTH207
         entries = [Path(os.path.realpath(each.parent), each.name) for each in map(Path, matches)]
     except OSError:
         return ABSENT
     names = [entry.name for entry in entries if not out.is_relative_to(entry) and out not in entry.parents]
     return content_hash(sorted(name for name in names if not name.startswith((".", "__pycache__"))), 12)
+
+
+def files_under(folder: Path) -> list[Path]:
+    """At any depth, and in order, without hidden ones."""
+    inside = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return [folder / path for path in inside if not any(part.startswith((".", "__pycache__")) for part in path.parts)]
 
 
 class Watch:
@@ -86,7 +95,7 @@ class Watch:
         self._stamps: dict[Source, object] = {}
         self._written: set[Source] = set()
         self._skipped = (*_SYSTEM, f"{cache_folder()}/")
-        self._process, self._folder, self._began = os.getpid(), Path.cwd(), time.time()
+        self._process, self._folder, self.began = os.getpid(), Path.cwd(), time.time()
 
     def __enter__(self) -> "Watch":
         _add_hook()
@@ -139,7 +148,7 @@ class Watch:
                 if source.kind == FILE and not stat.S_ISREG(found.st_mode):
                     return
                 stamp = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-                recent = source.kind == FILE and self._began <= found.st_mtime <= time.time()
+                recent = source.kind == FILE and self.began <= found.st_mtime <= time.time()
         if source not in self._stamps or self._stamps[source] != stamp:
             self._stamps[source] = stamp
             self._report(Reading(source, digest_of(source, self.out), reader, recent))
