@@ -3,7 +3,7 @@
 import os
 import time
 
-from jamlab.caches import redirect_unwritable_caches
+from jamlab.caches import check_numba_caches, redirect_unwritable_caches
 
 __version__ = "0.1.0"
 _IMPORTED_AT = time.time()  # a user's module that was edited after this may be out of date in memory
@@ -13,3 +13,4 @@ os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
 redirect_unwritable_caches()
+check_numba_caches()

@@ -1,9 +1,14 @@
 """Where numba, Matplotlib and jamlab keep their caches, also when the install and the home folder are read-only."""
 
+import importlib.util
 import os
+import sys
 import time
 from contextlib import suppress
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 
 def redirect_unwritable_caches() -> None:
@@ -14,6 +19,37 @@ def redirect_unwritable_caches() -> None:
         os.environ["NUMBA_CACHE_DIR"] = str(_private_folder() / "numba")
     if "MPLCONFIGDIR" not in os.environ:
         os.environ["MPLCONFIGDIR"] = str(_private_folder() / "matplotlib")
+
+
+def check_numba_caches() -> None:
+    """Have `numba_cache.py` take effect before any loop is defined. Importing numba now would slow every command."""
+    if "numba" in sys.modules:
+        importlib.import_module("jamlab.numba_cache")
+    else:
+        sys.meta_path.insert(0, _AfterNumba())
+
+
+class _AfterNumba:
+    """Finds numba as Python would, and adds a step to its import."""
+
+    _searching = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "numba" or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        load = spec.loader.exec_module
+
+        def load_and_check(module: ModuleType) -> None:
+            load(module)
+            importlib.import_module("jamlab.numba_cache")
+
+        spec.loader.exec_module = load_and_check
+        return spec
 
 
 def drop_stale_loops(folder: Path) -> None:
