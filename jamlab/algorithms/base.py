@@ -1,14 +1,18 @@
 """What jamlab's RLlib algorithms share: safe start-up, exact step counts, curves and complete state."""
 
 import copy
+import functools
 import logging
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from ray.rllib.algorithms import Algorithm
+from ray.rllib.algorithms import algorithm as rllib_algorithm
+from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import (
     ENV_RUNNER_RESULTS,
@@ -18,13 +22,18 @@ from ray.rllib.utils.metrics import (
 )
 
 from jamlab.algorithms.policies import StoredPolicy
+from jamlab.algorithms.restoring import Origin, config_hash, fingerprint, stored_config_hash
+from jamlab.algorithms.rllib_options import refuse_unread_model_options
 from jamlab.algorithms.threads import small_network_mode
 from jamlab.envs.global_random import global_random_state, set_global_random_state
 from jamlab.errors import RunError
-from jamlab.runtime.patching import disabled
+from jamlab.notices import notify
+from jamlab.runtime.patching import disabled, replaced
 from jamlab.runtime.ray_session import start_ray
 
 STATE_FORMAT = 2
+_EXPERIENCE = ("waiting", "estimator")  # in the snapshots of the tabular algorithms, and of `belief`
+ORIGIN = "environment"  # the key of a state's `Origin`
 
 # RLlib announces its own default, and names of its own that it has deprecated, on every build.
 for _logger in ("ray.rllib.algorithms.algorithm_config", "ray._common.deprecation"):
@@ -34,13 +43,24 @@ for _logger in ("ray.rllib.algorithms.algorithm_config", "ray._common.deprecatio
 
 
 class SafeStart(Algorithm):
-    """Starts Ray with its outward defaults off, and lets Tune reuse the actor for another trial."""
+    """Starts Ray with its outward defaults off, lets Tune reuse the actor, and knows its own environment."""
 
     _trial_info: Any
+    _restoring: Path | None = None  # the checkpoint that is being read
 
     def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
         start_ray()
         super().__init__(config, *args, **kwargs)
+        local = not self.config.num_env_runners
+        built = self.env_runner_group.foreach_env_runner(lambda runner: fingerprint(runner.env), local_env_runner=local)
+        self._origin = Origin(
+            config=config_hash(self.config.env, self.config.env_config), built=next(iter(built), None)
+        )
+
+    def setup(self, config: Any) -> None:
+        if not hasattr(self.config, "settings_model"):  # jamlab's own configs have checked theirs
+            refuse_unread_model_options(self.config)
+        super().setup(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
@@ -49,13 +69,34 @@ class SafeStart(Algorithm):
         self._trial_info = trial_info
         return True
 
+    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        state = super().get_state(components, not_components=not_components, **kwargs)
+        return state | {ORIGIN: self._origin} if components is None else state
+
     def resume(self, state: dict[str, Any]) -> None:
         """`set_state`, for a caller who knows that the state comes from this very environment."""
-        self.set_state(state)
+        self.set_state(state | {ORIGIN: self._origin})
+
+    def restore_from_path(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        with replaced(self, {"_restoring": Path(path)}):
+            super().restore_from_path(path, *args, **kwargs)
 
     def continues_environment(self, state: dict[str, Any]) -> bool:
         """Whether the copies of the environment in a state may take the place of this algorithm's."""
-        return True
+        return self._origin_of(state) == self._origin
+
+    def has_other_environment(self, state: dict[str, Any]) -> bool:
+        """Whether a state's config named another environment, or other options."""
+        return self._origin_of(state).get("config", self._origin["config"]) != self._origin["config"]
+
+    def _origin_of(self, state: dict[str, Any]) -> Origin:
+        """States of earlier releases name none. Their checkpoint's folder holds the config."""
+        if ORIGIN in state:
+            return state[ORIGIN]
+        if self._restoring is None or not (self._restoring / self.CLASS_AND_CTOR_ARGS_FILE_NAME).exists():
+            return Origin()
+        config = stored_config_hash(self._restoring / self.CLASS_AND_CTOR_ARGS_FILE_NAME)
+        return self._origin if config == self._origin["config"] else Origin(config=config)
 
     def _setup_logdir(self) -> None:
         if self._storage:
@@ -71,10 +112,16 @@ class BenchAlgorithm(SafeStart):
     `observed_episode_length` if an episode ended.
     """
 
+    def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(config, *args, **kwargs)
+        # RLlib would call it before the subclasses' `setup`, when `get_module()` is not yet the module that learns.
+        arguments = {"algorithm": self, "metrics_logger": self.metrics}
+        make_callback("on_algorithm_init", self.callbacks, self.config.callbacks_on_algorithm_init, kwargs=arguments)
+
     def setup(self, config: Any) -> None:
         # RLlib's seeding also switches all of Torch to deterministic kernels, which imports its compiler: a second
         # and 150 MB. The kernels used here are deterministic as they are.
-        with disabled(torch, "use_deterministic_algorithms"):
+        with disabled(torch, "use_deterministic_algorithms"), disabled(rllib_algorithm, "make_callback"):
             super().setup(config)
         self.settings = self.config.settings
         self.learner = self.learner_group._learner
@@ -97,7 +144,12 @@ class BenchAlgorithm(SafeStart):
         """`call(runner)` on every runner that samples: the remote ones if there are any, else the local one."""
         if not self.config.num_env_runners:
             return [call(self.env_runner)]
-        results = self.env_runner_group.foreach_env_runner(call, local_env_runner=False)
+        results = self.env_runner_group.foreach_env_runner(
+            functools.partial(_result_or_fault, call), local_env_runner=False
+        )
+        for result in results:
+            if isinstance(result, RunError):
+                raise result
         if not results:
             raise RunError("every remote env runner is down")
         return results
@@ -164,6 +216,12 @@ class BenchAlgorithm(SafeStart):
         counts = {"env_steps": self.env_steps, "updates": self.updates}
         return {"format": STATE_FORMAT, **counts, "runners": dict(runners), "global_random": self.global_random}
 
+    def without_experience(self, snapshot: dict[str, Any]) -> dict[str, Any]:
+        """A snapshot from another environment, less the steps that were taken there."""
+        own = self.snapshot()
+        kept = {key: own[key] for key in _EXPERIENCE if key in own}
+        return snapshot | kept | {"format": max(snapshot["format"], STATE_FORMAT), "runners": {}}
+
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         if snapshot["format"] > STATE_FORMAT:
             raise RunError(f"the checkpoint has format version {snapshot['format']}; upgrade jamlab to open it")
@@ -178,5 +236,23 @@ class BenchAlgorithm(SafeStart):
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        if "snapshot" in state:
-            self.restore_snapshot(state["snapshot"])
+        if "snapshot" not in state:
+            return
+        snapshot = state["snapshot"]
+        if self.has_other_environment(state):
+            notify(
+                "The checkpoint comes from another environment. What it learned is restored, but not its steps there."
+            )
+            snapshot = self.without_experience(snapshot)
+        elif not self.continues_environment(state):
+            notify("The checkpoint's environment may differ from this algorithm's, which is kept in its place.")
+            snapshot = snapshot | {"runners": {}}
+        self.restore_snapshot(snapshot)
+
+
+def _result_or_fault(call: Callable[[Any], Any], runner: Any) -> Any:
+    """RLlib would take a remote runner that raises for a broken one, restart it and go on."""
+    try:
+        return call(runner)
+    except RunError as fault:
+        return fault

@@ -1,9 +1,12 @@
 """Which of `AlgorithmConfig`'s attributes jamlab's own algorithms accept. A change to any other is refused by name."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.utils import force_list
 
 from jamlab.errors import InputError
@@ -45,6 +48,18 @@ _ADVICE = {
     "min_train_timesteps_per_iteration": "use steps_per_iteration",
 }
 
+# Fields of `DefaultModelConfig` that only some of RLlib's networks read, by how they begin, with those networks
+_READ_ONLY_BY = {
+    "lstm_use_prev_": (),
+    "head_fcnet_kernel_initializer": ("DQN",),
+    "head_fcnet_bias_initializer": ("DQN",),
+    "head_fcnet_use_layernorm": ("PPO",),
+    "fusionnet_": ("SAC", "TQC"),
+    "free_log_std": ("PPO", "SAC", "TQC"),
+    "log_std_clip_param": ("PPO", "SAC", "TQC"),
+    "vf_share_layers": ("PPO",),
+}
+
 
 def refuse_others(config: Any, accepted: Collection[str], hints: Mapping[str, str]) -> None:
     """Raise `InputError` for the first attribute that differs from a new config's and is not accepted.
@@ -67,6 +82,35 @@ def refuse_others(config: Any, accepted: Collection[str], hints: Mapping[str, st
     for name in callbacks_in_use(config):
         if f"callbacks_{name}" not in accepted:
             raise InputError(f"{type(config).__name__} does not support RLlib's callback `{name}`")
+
+
+def refuse_unread_model_options(config: Any) -> None:
+    """Raise `InputError` for an option of a stock algorithm's network that RLlib would accept and ignore."""
+    if not config.enable_rl_module_and_learner:
+        return
+    for key, value in config.model.items():
+        if key != "vf_share_layers" and (key not in MODEL_DEFAULTS or value != MODEL_DEFAULTS[key]):
+            raise InputError(f"model: RLlib's new API stack ignores `model`; give `{key}` in model_config")
+    spec = config.rl_module_spec
+    classes = [getattr(spec, "module_class", None), getattr(spec, "catalog_class", None)]
+    if not all(each is None or each.__module__.startswith(("ray.", "jamlab.")) for each in classes):
+        return  # a user's network may read any key
+    stock = [kind.__name__ for kind in getattr(classes[0], "__mro__", ())]
+    families = {family for family in ("PPO", "DQN", "SAC", "TQC") if f"Default{family}RLModule" in stock}
+    if not families:
+        return  # such as Dreamer's, which has options of its own
+    defaults = dataclasses.asdict(DefaultModelConfig())
+    known = [*defaults, *config._model_config_auto_includes]
+    for options in (config._model_config, spec.model_config or {}):
+        given = options if isinstance(options, dict) else dataclasses.asdict(options)
+        for key, value in given.items():
+            if key not in known:
+                raise InputError(f"model_config: {unknown('key', key, known)}")
+            readers = next((each for start, each in _READ_ONLY_BY.items() if key.startswith(start)), families)
+            usual = (defaults.get(key), config._model_config_auto_includes.get(key, defaults.get(key)))
+            if families.isdisjoint(readers) and value not in usual:
+                advice = "; `history` shows a network its earlier actions" if key == "lstm_use_prev_action" else ""
+                raise InputError(f"model_config: RLlib's network for this algorithm ignores `{key}`{advice}")
 
 
 def callbacks_in_use(config: Any) -> list[str]:
