@@ -142,31 +142,21 @@ def baselines3_dqn() -> Round:
     return lambda: model.learn(UPDATES, reset_num_timesteps=False) and UPDATES
 
 
-def own_loss(compiled: bool, seeds: int) -> Round:
+def own_loss(compiled: bool) -> Round:
     """That of examples/new_loss.py, at the default size."""
     from examples.new_loss import AnchoredLearner
 
     AnchoredLearner.compiled = compiled
-    return side_by_side(seeds, ENV, AnchoredLearner)
+    return sac(ENV, AnchoredLearner)
 
 
-def side_by_side(seeds: int, env: str, learner: type | None = None, gpus: int = 0, **settings: Any) -> Round:
+def sac(env: str, learner: type | None = None, gpus: int = 0, **settings: Any) -> Round:
     from jamlab.algorithms import SACConfig, SACLearner
-    from jamlab.algorithms.deep.lockstep import Lockstep
 
-    config = SACConfig().environment(env).training(warmup=100, **settings)
+    config = SACConfig().environment(env).training(warmup=100, steps_per_iteration=UPDATES, **settings)
     config.learners(learner_class=learner or SACLearner, num_gpus_per_learner=gpus)
-    algorithms = [config.copy(copy_frozen=False).debugging(seed=seed).build_algo() for seed in range(seeds)]
-    lockstep = Lockstep(own_code=bool(learner))
-
-    def one_round() -> float:
-        before, end = algorithms[0].updates, algorithms[0].env_steps + 300
-        assert not lockstep.advance(algorithms, end)
-        for each in algorithms:
-            each.train_until(end)
-        return seeds * (algorithms[0].updates - before)
-
-    return one_round
+    algorithm = config.debugging(seed=0).build_algo()
+    return lambda: -algorithm.updates + algorithm.train()["updates"]
 
 
 def ppo() -> Round:
@@ -216,17 +206,16 @@ ROWS = [
     Row(
         "A user's loss at the default size",
         "updates",
-        Side("compiled", own_loss, (True, 1)),
+        Side("compiled", own_loss, (True,)),
         [
-            Side("the shipped loss", side_by_side, (1, ENV)),
-            Side("in Torch, 10 seeds side by side", own_loss, (False, 10)),
-            Side("in Torch, alone", own_loss, (False, 1)),
+            Side("the shipped loss", sac, (ENV,)),
+            Side("in plain Torch", own_loss, (False,)),
         ],
     ),
     Row(
         "Continuous SAC on Pendulum at the default size",
         "updates",
-        Side("jamlab", side_by_side, (1, "Pendulum-v1")),
+        Side("jamlab", sac, ("Pendulum-v1",)),
         [Side("Stable-Baselines3 SAC", baselines3, ("SAC", "Pendulum-v1", 300, {"batch_size": 128}), target=2)],
     ),
     Row(

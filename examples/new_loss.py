@@ -6,6 +6,7 @@ from jamlab.algorithms import SACLearner
 
 
 class AnchoredLearner(SACLearner):
+    compiled = True  # quicker; it promises that `weight` and the like stay the same within an iteration
     weight = 0.1  # an experiment file can set any attribute of the class
 
     def compute_loss_for_module(self, *, module_id, config, batch, fwd_out):

@@ -18,7 +18,3 @@ class AlgorithmSettings(Settings):
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
         """Raise `InputError` if the algorithm cannot run on an environment with these spaces."""
-
-    def most_in_lockstep(self, observations: Space, actions: Space, on_gpu: bool) -> int:
-        """How many seeds one worker should train side by side."""
-        return 1

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -63,6 +64,9 @@ def sweep(
     from jamlab.runtime.tracking import server_url
 
     headings, rows, notes = closing_table(result["groups"], result["labels"])
+    ways = Counter(trial["loss_way"] for trial in result["trials"] if trial.get("loss_way"))
+    for way, count in ways.items():
+        notes.append(f"In {count} of {len(result['trials'])} trials the loss ran {way}.")
     if result.get("winner"):
         say("Finalists, on fresh seeds:", as_json)
         notes.append(f"Winner: {result['winner']}")

@@ -1,16 +1,19 @@
-"""Adam (Kingma and Ba, 2015) for small networks."""
+"""Adam (Kingma and Ba, 2015) for the small networks of a compiled loss."""
 
-from collections.abc import Callable, Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from jamlab.algorithms.deep.kernels.weights import EPSILON, MEAN_DECAY, SQUARE_DECAY, adam_step, corrections, is_plain
+from jamlab.algorithms.deep.kernels.weights import EPSILON, MEAN_DECAY, SQUARE_DECAY, Addresses, adam_step, corrections
+
+_FIXED = {"betas": (MEAN_DECAY, SQUARE_DECAY), "eps": EPSILON, "weight_decay": 0, "amsgrad": False, "maximize": False}
 
 
 class Adam(torch.optim.Optimizer):
-    """The steps of `torch.optim.Adam` with its defaults.
+    """The steps of `torch.optim.Adam` with its defaults, and the same `state`, which is looked up at every step.
 
     That class takes longer over its bookkeeping than a small network's step does, and most methods of its base
     import Torch's compiler, which costs every worker a second and 150 MB.
@@ -21,47 +24,66 @@ class Adam(torch.optim.Optimizer):
     """
 
     def __init__(self, parameters: Iterable[Tensor], learning_rate: float) -> None:
-        self.defaults = {"lr": learning_rate}
-        self.param_groups = [{"params": list(parameters), "lr": learning_rate}]
-        self.state: Any = {}
-        for parameter in self.param_groups[0]["params"]:
-            moments = {"exp_avg": torch.zeros_like(parameter), "exp_avg_sq": torch.zeros_like(parameter)}
-            self.state[parameter] = {"step": 0, **moments}
+        self.defaults = {"lr": learning_rate, **_FIXED}
+        self.param_groups = [{"params": list(parameters), **self.defaults}]
+        self.state = defaultdict(dict)
+        self._optimizer_step_pre_hooks = OrderedDict()
+        self._optimizer_step_post_hooks = OrderedDict()
+        self._addresses: dict[int, Addresses] = defaultdict(Addresses)
+
+    def unsupported_option(self) -> str | None:
+        """Something that `torch.optim.Adam` would heed, and this does not."""
+        if self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks:
+            return "a hook"
+        for group in self.param_groups:
+            for name, value in _FIXED.items():
+                if group[name] != value:
+                    return f"another `{name}`"
+        return None
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self.state:
+        for parameter in self._parameters():
             parameter.grad = None
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for step in self.steps():
-            step()
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                gradient = parameter.grad
+                if gradient is not None:
+                    self._step(parameter, gradient, float(group["lr"]))
 
-    def steps(self) -> list[Callable[[], None]]:
-        """A call for each parameter that has a gradient. It serves for as long as `grad` is the same tensor."""
-        return [self._step_for(each, state) for each, state in self.state.items() if each.grad is not None]
-
-    def _step_for(self, parameter: Any, state: dict[str, Any]) -> Callable[[], None]:
-        tensors = weights, gradient, mean, square = parameter, parameter.grad, state["exp_avg"], state["exp_avg_sq"]
-
-        def in_torch() -> None:
-            state["step"] += 1
-            rate, scale = corrections(self.param_groups[0]["lr"], state["step"])
-            mean.lerp_(gradient, 1 - MEAN_DECAY)
-            square.lerp_(gradient.square(), 1 - SQUARE_DECAY)
-            weights.detach().addcdiv_(mean, square.sqrt().add_(EPSILON / scale), value=-rate / scale)
-
-        def compiled() -> None:
-            state["step"] += 1
-            adam_step(*addresses, self.param_groups[0]["lr"], state["step"])
-
-        addresses = *map(Tensor.data_ptr, tensors), weights.numel()
-        return compiled if all(map(is_plain, tensors)) else in_torch
+    def _step(self, weights: Tensor, gradient: Tensor, rate: float) -> None:
+        state = self.state[weights]
+        if not state:
+            state.update(step=0, exp_avg=torch.zeros_like(weights), exp_avg_sq=torch.zeros_like(weights))
+        if type(state["step"]) is not Tensor:
+            state["step"] = torch.tensor(float(state["step"]))
+        mean, square, steps = state["exp_avg"], state["exp_avg_sq"], state["step"]
+        arguments = self._addresses[id(weights)].of((weights, gradient, mean, square), (steps,))
+        if arguments:
+            adam_step(*arguments, rate)
+            return
+        steps += 1
+        rate, scale = corrections(rate, steps.item())
+        mean.lerp_(gradient, 1 - MEAN_DECAY)
+        square.lerp_(gradient.square(), 1 - SQUARE_DECAY)
+        weights.detach().addcdiv_(mean, square.sqrt().add_(EPSILON / scale), value=-rate / scale)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": dict(enumerate(self.state.values()))}
+        places = {id(parameter): place for place, parameter in enumerate(self._parameters())}
+        groups = [group | {"params": [places[id(each)] for each in group["params"]]} for group in self.param_groups]
+        state = {places[id(parameter)]: entry for parameter, entry in self.state.items() if entry}
+        return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for state, stored in zip(self.state.values(), state_dict["state"].values(), strict=True):
-            state["step"] = int(stored["step"])
-            for moment in ("exp_avg", "exp_avg_sq"):
-                state[moment].copy_(stored[moment])
+        parameters = self._parameters()
+        for group, stored in zip(self.param_groups, state_dict["param_groups"], strict=True):
+            group.update(stored, params=group["params"])
+        self.state = defaultdict(dict)
+        for place, stored in state_dict["state"].items():
+            weights = parameters[place]
+            moments = {name: stored[name].to(weights, copy=True) for name in ("exp_avg", "exp_avg_sq")}
+            self.state[weights] = {"step": torch.tensor(float(stored["step"])), **moments}
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]

@@ -9,9 +9,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from jamlab.algorithms.deep.shipped import shipped
+
 _FORBIDDEN = -1e9  # not minus infinity, whose product with a probability of 0 is NaN
 
 
+@shipped
 class Choices:
     """The last axis of every argument runs over the choices; `allowed` is an action mask, or None.
 

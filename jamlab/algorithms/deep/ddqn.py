@@ -12,8 +12,10 @@ from jamlab.algorithms.deep.learner import ReplayLearner
 from jamlab.algorithms.deep.modules import Batch, DDQNModule
 from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm
 from jamlab.algorithms.deep.settings import DDQNSettings
+from jamlab.algorithms.deep.shipped import shipped
 
 
+@shipped
 class DDQNLearner(ReplayLearner):
     """Subclass it to change the loss. `DDQNModule` describes `fwd_out`, and `ReplayLearner` the helpers.
 
@@ -33,9 +35,11 @@ class DDQNLearner(ReplayLearner):
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         self.choices = Choices(self.networks.action_space)
-        for _, target in self.networks.get_target_network_pairs():
-            target.requires_grad_(False)
-        self.train_with_adam("q_network", self.networks.parameters(), self.settings.learning_rate)
+        targets = self.target_parameters()
+        for parameter in targets:
+            parameter.requires_grad_(False)
+        trained = [parameter for parameter in self.networks.parameters() if parameter not in targets]
+        self.train_with_adam("q_network", trained, self.settings.learning_rate)
 
     def update_targets(self) -> None:
         if self.updates % self.settings.target_interval == 0:

@@ -1,9 +1,11 @@
 """What the learners of SAC and double DQN share: RLlib's update, with less bookkeeping."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
@@ -11,12 +13,18 @@ from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from torch import Tensor, nn
 
 from jamlab.algorithms.deep.adam import Adam
-from jamlab.algorithms.deep.kernels.weights import is_plain, move_towards
+from jamlab.algorithms.deep.kernels.weights import Addresses, move_towards
+from jamlab.algorithms.deep.layouts import optimizer_state_for
 from jamlab.algorithms.deep.loss_pass import Differentiated
 from jamlab.algorithms.deep.migration import name_optimizer_states
+from jamlab.algorithms.deep.modules import NetworkModule
+from jamlab.algorithms.deep.networks import LISTENER
+from jamlab.algorithms.deep.shipped import shipped
+from jamlab.algorithms.deep.ways import obstacle_to_compiling
 from jamlab.errors import InputError
 
 
+@shipped
 class ReplayLearner(TorchLearner):
     """A subclass writes `configure_optimizers_for_module`, `compute_loss_for_module` and `update_targets`.
 
@@ -25,53 +33,73 @@ class ReplayLearner(TorchLearner):
         networks: The RLModule.
         updates: How many updates have been made.
         td_errors: Those of the last batch, (batch) or (critics, batch). They become its priorities.
-        compiled: Set it to False to have Python run the loss at every update, as a debugger needs.
+        compiled: True has a subclass's loss compiled, and promises that the Python values which it reads stay the same
+            within an iteration. False asks for plain Torch. With None, only the shipped losses are compiled.
+        obstacle: Why the loss runs in plain Torch, or None if it is compiled.
     """
 
-    compiled = True
+    compiled: bool | None = None
     _needed_outputs: ClassVar[tuple[str, ...]]  # of the module's `forward_train`
 
     def build(self) -> None:
         if not self._is_built:
-            self.settings, self.updates = self.config.settings, 0
+            self.settings = self.config.settings
+            self._updates = 0
             self.td_errors: Tensor | None = None
             self._recorded: dict[tuple[str, ...], list[float]] = defaultdict(list)  # by the names that take turns
             self._huber_threshold = self.settings.huber_threshold or torch.finfo(torch.float32).max
-            replaced = type(self).postprocess_gradients_for_module is not TorchLearner.postprocess_gradients_for_module
-            self._postprocessing = replaced or self.config.grad_clip is not None or self.config.log_gradients
+            self._target_addresses = Addresses()
+            self._rates_from_settings: set[str] = set()  # the optimizers of `train_with_adam`
             super().build()
+
+    @property
+    def updates(self) -> int:
+        if recorder := LISTENER.get():
+            recorder.obstacle = "it reads `updates`, which is another number at every update"
+        return self._updates
+
+    @updates.setter
+    def updates(self, count: int) -> None:
+        self._updates = count
 
     def configure_optimizers(self) -> None:
         self.networks = self.module[DEFAULT_MODULE_ID]
         self._batch_share = torch.tensor(1 / self.settings.batch_size, device=self._device)
         if not isinstance(self.networks, TargetNetworkAPI):
             raise InputError(f"module: {type(self.networks).__name__} should implement RLlib's TargetNetworkAPI")
+        if not isinstance(self.compiled, bool | None):
+            raise InputError(f"learner: `compiled` should be true or false, not {self.compiled!r}")
         self.networks.make_target_networks()
-        self._target_pairs = [
-            (
-                source,
-                target,
-                is_plain(source) and is_plain(target) and (target.data_ptr(), source.data_ptr(), target.numel()),
-            )
-            for network, follower in self.networks.get_target_network_pairs()
-            for source, target in zip(network.state_dict().values(), follower.state_dict().values(), strict=True)
-        ]
+        self.choose_way(obstacle_to_compiling(self, self.networks))
+
+    def choose_way(self, obstacle: str | None) -> None:
+        """Before any update: take plain Torch if there is an obstacle to compiling, and make the optimizers."""
+        self.obstacle = obstacle
+        if obstacle and isinstance(self.networks, NetworkModule):
+            self.networks.use_torch_layers()
+        for registry in (self._params, self._optimizer_parameters, self._named_optimizers, self._module_optimizers):
+            registry.clear()
         super().configure_optimizers()
-        targets = {each for _, target in self.networks.get_target_network_pairs() for each in target.parameters()}
+        targets = self.target_parameters()
         for name, parameter in self.networks.named_parameters():
             if parameter.requires_grad and parameter not in self._params and parameter not in targets:
                 raise InputError(f"module: no optimizer trains {name}; see `configure_optimizers_for_module`")
 
+    def target_parameters(self) -> set[Tensor]:
+        """Those of the target networks."""
+        return {each for _, target in self.networks.get_target_network_pairs() for each in target.parameters()}
+
     def train_with_adam(self, name: str, parameters: Iterable[Tensor], learning_rate: float) -> None:
-        """Register an optimizer.
+        """Register an optimizer: `torch.optim.Adam`, or for a compiled loss a quicker one that takes the same steps.
 
         Args:
             name: Its name in checkpoints.
             parameters: What it trains. `grad_clip` treats them as one group.
             learning_rate: Its step size.
         """
-        parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        optimizer = Adam(parameters, learning_rate)
+        parameters = list(parameters)
+        optimizer = torch.optim.Adam(parameters, learning_rate) if self.obstacle else Adam(parameters, learning_rate)
+        self._rates_from_settings.add(f"{DEFAULT_MODULE_ID}_{name}")
         self.register_optimizer(
             module_id=DEFAULT_MODULE_ID, optimizer_name=name, optimizer=optimizer, params=parameters
         )
@@ -127,15 +155,10 @@ class ReplayLearner(TorchLearner):
         return losses[DEFAULT_MODULE_ID].item()
 
     def update_from(self, found: Differentiated, timesteps: dict[str, int]) -> float:
-        """The same for a batch whose loss has been worked out elsewhere."""
+        """The same for a batch whose loss has been replayed. `before_gradient_based_update` must precede that."""
         self.td_errors = found.td_errors
         self._recorded[found.names] += found.values
-        for step in found.steps:
-            step()
-        if not found.steps:
-            self.apply_gradients(self.postprocess_gradients(found.gradients))
-            if found.reused and not self._postprocessing:  # asking Torch for the same tensors takes longer than Adam
-                found.steps = [step for optimizer in self._optimizer_parameters for step in optimizer.steps()]
+        self.apply_gradients(self.postprocess_gradients(found.gradients))
         self.after_gradient_based_update(timesteps=timesteps)
         return found.loss
 
@@ -145,18 +168,28 @@ class ReplayLearner(TorchLearner):
             batch = {name: column.to(self._device) for name, column in batch.items()}
         self.td_errors = None
         outputs = self.networks.forward_train(batch)
-        if not self.updates and (missing := [name for name in self._needed_outputs if name not in outputs]):
+        if not self._updates and (missing := [name for name in self._needed_outputs if name not in outputs]):
             raise InputError(f"module: forward_train of {type(self.networks).__name__} gives no {', '.join(missing)}")
         return self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: batch})
 
     def compute_gradients(self, loss_per_module: dict[str, Tensor], **kwargs: Any) -> dict[Tensor, Tensor]:
+        loss = loss_per_module[DEFAULT_MODULE_ID]
         parameters = [parameter for parameter in self._params if parameter.requires_grad]
-        gradients = torch.autograd.grad(loss_per_module[DEFAULT_MODULE_ID], parameters, allow_unused=True)
+        if not parameters:
+            return {}
+        if self.obstacle:
+            for parameter in parameters:
+                parameter.grad = None
+            loss.backward()
+            gradients: Iterable[Tensor | None] = [parameter.grad for parameter in parameters]
+        else:
+            gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
         return {each: gradient for each, gradient in zip(parameters, gradients, strict=True) if gradient is not None}
 
     def postprocess_gradients(self, gradients_dict: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
-        if not self._postprocessing:  # RLlib is slow to find that out
-            return gradients_dict
+        replaced = self.postprocess_gradients_for_module != TorchLearner.postprocess_gradients_for_module.__get__(self)
+        if not (replaced or self.config.grad_clip is not None or self.config.log_gradients):
+            return gradients_dict  # RLlib is slow to find that out
         return self.postprocess_gradients_for_module(
             module_id=DEFAULT_MODULE_ID, config=self.config, module_gradients_dict=gradients_dict
         )
@@ -171,7 +204,7 @@ class ReplayLearner(TorchLearner):
     def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         if self._optimizer_lr_schedules:
             super().after_gradient_based_update(timesteps=timesteps)
-        self.updates += 1
+        self._updates += 1
         self.update_targets()
 
     def update_targets(self) -> None:
@@ -180,13 +213,29 @@ class ReplayLearner(TorchLearner):
 
     def move_targets(self, share: float) -> None:
         """Move each target network this share of the way to the network that it follows."""
-        for source, target, compiled in self._target_pairs:
-            if share < 1 and compiled:
-                move_towards(*compiled, share)
-            elif share < 1 and target.is_floating_point():
-                target.lerp_(source, share)
-            else:
-                target.copy_(source)
+        for network, follower in self.networks.get_target_network_pairs():
+            packed = share < 1 and not self.obstacle
+            if packed and (arguments := self._target_addresses.of((follower.weights, network.weights))):
+                move_towards(*arguments, share)
+                continue
+            for source, target in zip(network.state_dict().values(), follower.state_dict().values(), strict=True):
+                if share < 1 and target.is_floating_point():
+                    target.lerp_(source, share)
+                else:
+                    target.copy_(source)
 
     def _set_optimizer_state(self, state: dict[str, Any]) -> None:
-        super()._set_optimizer_state(name_optimizer_states(state, list(self._named_optimizers)))
+        state = copy.deepcopy(name_optimizer_states(state, list(self._named_optimizers)))  # Torch would train in it
+        for name in state.keys() & self._named_optimizers.keys():
+            stored, optimizer = state[name]["state"], self._named_optimizers[name]
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            groups = optimizer.state_dict()["param_groups"]
+            if name not in self._rates_from_settings and "param_groups" in stored:
+                pairs = zip(stored["param_groups"], groups, strict=True)
+                groups = [before | {"params": now["params"]} for before, now in pairs]
+            entries = optimizer_state_for(self.networks, parameters, stored)
+            for entry in entries.values():
+                if "step" in entry:  # earlier releases counted in whole numbers
+                    entry["step"] = np.array(entry["step"], np.float32)
+            state[name]["state"] = {"state": entries, "param_groups": groups}
+        super()._set_optimizer_state(state)

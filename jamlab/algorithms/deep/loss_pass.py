@@ -1,21 +1,15 @@
-"""One pass through a learner's loss, apart from the rest of its update. Compiling and stacking both build on it."""
+"""One pass through a learner's loss, apart from the rest of its update: what is recorded, and what a replay gives."""
 
-import inspect
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor
 
-from jamlab.algorithms.deep.modules import Batch, DDQNModule, SACModule
+from jamlab.algorithms.deep.modules import Batch
 
-# Methods that a subclass may replace. Any other could rely on the loss being called, or on tensors of its own.
-PARTS_OF_THE_LOSS = {"compute_loss_for_module", "td_loss", "batch_mean", "target_entropy"}
 TOLERANCE = 0.01  # of `agree`: enough for rounding, even where that switches a unit on for one sample
-
-Recorded = list[tuple[str, Any]]
 
 
 @dataclass(slots=True)
@@ -27,63 +21,51 @@ class Differentiated:
     td_errors: Tensor | None
     names: tuple[str, ...]  # of what it recorded
     values: list[float]
-    reused: bool = False  # whether the next update fills the same tensors
-    steps: Sequence[Callable[[], None]] = ()  # then, the optimizers' steps with them
 
 
-def shipped_class(learner: Any) -> type:
-    """The class of jamlab's that the learner's derives from."""
-    kinds = (kind for kind in type(learner).__mro__ if kind.__module__.startswith("jamlab."))
-    return next(kind for kind in kinds if "configure_optimizers_for_module" in vars(kind))
+class LossPass(NamedTuple):
+    """The same, while its numbers are still tensors."""
+
+    loss: Tensor
+    gradients: dict[Tensor, Tensor]
+    td_errors: Tensor | None
+    names: tuple[str, ...]
+    values: list[Tensor]
+
+    def with_numbers(self) -> Differentiated:
+        values = [value.item() for value in self.values]
+        return Differentiated(self.loss.item(), self.gradients, self.td_errors, self.names, values)
 
 
-def only_the_loss_is_new(learner: Any) -> bool:
-    """Whether the networks are the shipped ones, and nothing of the learner but its loss is the user's."""
-    kinds, shipped = type(learner).__mro__, shipped_class(learner)
-    own = {
-        name
-        for holder in (learner, *kinds[: kinds.index(shipped)])
-        for name, value in vars(holder).items()
-        if inspect.isroutine(value) or isinstance(value, property)
-    }
-    replaced = {name for name in own if hasattr(shipped, name)}
-    return type(learner.networks) in (SACModule, DDQNModule) and replaced <= PARTS_OF_THE_LOSS
+def differentiate(learner: Any, batch: Batch) -> LossPass:
+    """Run the loss and its gradients in Torch. Nothing is added to the learner's curves."""
+    names: list[str] = []
+    values: list[Tensor] = []
 
+    def record(**given: Tensor | float) -> None:
+        for name, value in given.items():
+            names.append(name)
+            values.append(value.detach().clone() if isinstance(value, Tensor) else torch.tensor(float(value)))
 
-def evaluate(learner: Any, batch: Batch) -> tuple[Tensor, Tensor | None, Recorded]:
-    """The loss, its TD errors, and what it would have recorded, with tensors left as tensors."""
-    recorded: Recorded = []
-    learner.record = lambda **values: recorded.extend(
-        (name, value.detach().clone() if isinstance(value, Tensor) else value) for name, value in values.items()
-    )
+    learner.record = record
     try:
-        return learner.losses_of(batch)[DEFAULT_MODULE_ID], learner.td_errors, recorded
+        losses = learner.losses_of(batch)
     finally:
         del learner.record
+    gradients = learner.compute_gradients(losses)
+    return LossPass(losses[DEFAULT_MODULE_ID].detach(), gradients, learner.td_errors, tuple(names), values)
 
 
-def differentiate(learner: Any, batch: Batch) -> tuple[Tensor, dict[Tensor, Tensor], Tensor | None, Recorded]:
-    """What `evaluate` gives, with the gradients second."""
-    loss, td_errors, recorded = evaluate(learner, batch)
-    return loss, learner.compute_gradients({DEFAULT_MODULE_ID: loss}), td_errors, recorded
+def agree(first: Differentiated, second: Differentiated) -> bool:
+    """Whether no number differs by more than `TOLERANCE` of the greatest of its kind, or of a floor for rounding."""
 
+    def parts(found: Differentiated) -> list[Tensor]:
+        errors = [] if found.td_errors is None else [found.td_errors]
+        everything = [found.loss, *found.values, *found.gradients.values(), *errors]
+        return [torch.as_tensor(each).detach().double() for each in everything]
 
-def with_numbers(loss: Tensor, gradients: dict[Tensor, Tensor], td_errors: Any, recorded: Recorded) -> Differentiated:
-    """For what `differentiate` gives."""
-    values = [float(value) for _, value in recorded]
-    return Differentiated(loss.item(), gradients, td_errors, tuple(name for name, _ in recorded), values)
-
-
-def agree(first: Differentiated, second: Differentiated, share: float) -> bool:
-    """Whether no number differs by more than this share of the greatest of its kind, or of a floor for rounding."""
-
-    def parts(found: Differentiated) -> dict[Any, Tensor]:
-        numbers = dict(zip(enumerate(("", *found.names)), (found.loss, *found.values), strict=True))
-        tensors = found.gradients | ({} if found.td_errors is None else {"td_errors": found.td_errors})
-        return {key: torch.as_tensor(value).detach().cpu().double() for key, value in (numbers | tensors).items()}
-
-    ours, theirs = parts(first), parts(second)
-    return ours.keys() == theirs.keys() and all(
-        torch.allclose(value, theirs[key], 0, share * (value.nan_to_num().abs().max().item() + 0.01), equal_nan=True)
-        for key, value in ours.items()
-    )
+    for ours, theirs in zip(parts(first), parts(second), strict=True):
+        greatest = ours.nan_to_num(posinf=0, neginf=0).abs().max().item()
+        if not torch.allclose(ours, theirs, rtol=0, atol=TOLERANCE * (greatest + 0.01), equal_nan=True):
+            return False
+    return True

@@ -1,7 +1,8 @@
 """The networks of SAC and double DQN, as RLlib modules."""
 
+import copy
 import math
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from gymnasium import spaces
@@ -13,8 +14,10 @@ from torch import Tensor, nn
 
 from jamlab.algorithms.deep.choices import Choices
 from jamlab.algorithms.deep.columns import NEXT_MASK_KEY
+from jamlab.algorithms.deep.layouts import weights_for
 from jamlab.algorithms.deep.migration import split_stacked_weights
-from jamlab.algorithms.deep.networks import DenseStack, draw_weights, side_by_side
+from jamlab.algorithms.deep.networks import DenseLayers, DenseStack, draw_weights, has_hooks, side_by_side
+from jamlab.algorithms.deep.shipped import is_shipped, shipped
 from jamlab.algorithms.spaces.codec import MASK_KEY
 from jamlab.algorithms.spaces.policy import LOG_DEVIATION_RANGE
 
@@ -22,8 +25,13 @@ Batch = dict[str, Tensor]
 NOISE, NEXT_NOISE = "noise", "next_noise"  # standard normal, for drawing continuous actions
 
 
+@shipped
 class NetworkModule(TorchRLModule, TargetNetworkAPI):
     """Override `make_network` for another architecture. `model_config` holds the algorithm's settings."""
+
+    network_names: ClassVar[tuple[str, ...]] = ()  # the attributes that `build_networks` makes
+    acts_by_policy: ClassVar[bool] = False  # rather than by action values
+    _generator: torch.Generator | None = None  # of the first weights, while the networks are built
 
     def setup(self) -> None:
         if isinstance(self.action_space, spaces.Box):
@@ -32,10 +40,11 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
             self.action_dist_cls = TorchMultiCategorical.get_partial_dist_cls(
                 input_lens=self.action_space.nvec.tolist()
             )
+        seed = self.model_config.get("seed")
+        self._generator = None if seed is None else torch.Generator().manual_seed(seed)
         self.build_networks(self.observation_space.shape[0])
-        if (seed := self.model_config.get("seed")) is not None:
-            stacks = [each for each in self.modules() if isinstance(each, DenseStack)]
-            draw_weights(stacks, torch.Generator().manual_seed(seed))
+        draw_weights([each for each in self.modules() if isinstance(each, DenseStack)], self._generator)
+        del self._generator
         self.make_target_networks()
 
     def build_networks(self, features: int) -> None:
@@ -43,16 +52,49 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
         raise NotImplementedError
 
     def make_network(self, inputs: int, outputs: int, values: bool) -> nn.Module:
-        """A new network that maps (batch, inputs) to (batch, outputs).
+        """A new network that maps (batch, inputs) to (batch, outputs). A subclass gets a `torch.nn.Sequential` here.
 
         Args:
             inputs: The width of its input.
             outputs: The width of its output.
             values: Whether it estimates action values, rather than a policy.
         """
+        stack = self._stack(inputs, outputs, values)
+        if is_shipped(self):
+            return stack
+        draw_weights([stack], self._generator)
+        return stack.as_layers()
+
+    def _stack(self, inputs: int, outputs: int, values: bool) -> DenseStack:
         config = self.model_config
         sizes, ramps = [inputs, *config["hidden"], outputs], config["first_layer"] == "ramps"
         return DenseStack(sizes, config["activation"], config["layer_norm"] and values, ramps=ramps)
+
+    def use_torch_layers(self) -> None:
+        """Put Torch's own layers in the place of each `DenseStack`, with the same weights."""
+        for name, network in list(self.named_children()):
+            if isinstance(network, DenseStack):
+                setattr(self, name, network.as_layers())
+
+    def for_saving(self) -> Self:
+        """This module, or if it acts by Torch layers that are as it made them, a copy that acts by a `DenseStack`.
+
+        Such a policy can be saved as plain arrays.
+        """
+        network = self.acting_network()
+        names = [name for name, child in self.named_children() if child is network]
+        if type(network) is not DenseLayers or not names or has_hooks(network):
+            return self
+        linear = [each for each in network if isinstance(each, nn.Linear)]
+        with torch.random.fork_rng(devices=[]):
+            stack = self._stack(linear[0].in_features, linear[-1].out_features, values=not self.acts_by_policy)
+            as_made = stack.as_layers()
+        if _description(network) != _description(as_made):
+            return self
+        other = copy.deepcopy(self)
+        setattr(other, names[0], stack)
+        other.set_state(self.get_state())
+        return other
 
     def acting_network(self) -> nn.Module:
         """The network whose outputs choose the action."""
@@ -77,15 +119,24 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
         return self._forward_train(batch, **kwargs)
 
     def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(split_stacked_weights(state))
+        super().set_state(weights_for(self, split_stacked_weights(state)))
 
 
+def _description(network: nn.Module) -> list[Any]:
+    """Equal for networks that differ in their weights alone."""
+    layers = [(type(each), each.extra_repr(), "forward" in vars(each)) for each in network.modules()]
+    return [*layers, *((name, each.shape, each.dtype) for name, each in network.state_dict().items())]
+
+
+@shipped
 class DDQNModule(NetworkModule):
     """A Q network and its target. `forward_train` gives what RLlib's own DQN module does, each (batch, choices):
 
     `qf_preds` and `qf_next_preds` are the network's values of the observation and of the next one, and
     `qf_target_next_preds` is the target's values of the next one.
     """
+
+    network_names = ("q_network", "target_network")
 
     def build_networks(self, features: int) -> None:
         outputs = Choices(self.action_space).count
@@ -109,6 +160,7 @@ class DDQNModule(NetworkModule):
         return {"qf_preds": values, "qf_next_preds": next_values, "qf_target_next_preds": target_values}
 
 
+@shipped
 class SACModule(NetworkModule):
     """An `actor`, twin `critics` and their targets.
 
@@ -121,6 +173,9 @@ class SACModule(NetworkModule):
     - `next_probabilities`, `next_log_probabilities` and `next_q_candidates`: the same for the next observation,
       valued by the target critics, without gradients.
     """
+
+    network_names = ("critics", "actor", "target_critics")
+    acts_by_policy = True
 
     def build_networks(self, features: int) -> None:
         self.choices = None if isinstance(self.action_space, spaces.Box) else Choices(self.action_space)

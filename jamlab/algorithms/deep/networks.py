@@ -1,8 +1,11 @@
-"""The shipped dense network, and several networks run on one batch."""
+"""The shipped dense network in its two forms, and several networks run on one batch.
+
+`DenseStack` serves a compiled loss, and `DenseLayers` plain Torch. A network is first drawn as a stack, so that a seed
+starts from the same weights either way.
+"""
 
 import itertools
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,9 +16,12 @@ from torch import Tensor, nn
 
 from jamlab.algorithms.deep.kernels import batches
 from jamlab.algorithms.deep.kernels.dense import NORM_EPSILON
+from jamlab.algorithms.deep.shipped import shipped
 
 # Torch does not see the compiled passes, so they are reported to the `Recorder` that is here.
 LISTENER: ContextVar[Any] = ContextVar("listener", default=None)
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU, "elu": nn.ELU, "gelu": nn.GELU}
+_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
 def side_by_side(networks: Sequence[nn.Module]) -> nn.Module:
@@ -37,11 +43,32 @@ class _OneAfterAnother(nn.Module):
         return torch.stack([network(inputs) for network in self.networks])
 
 
+class DenseLayers(nn.Sequential):
+    """One network of Torch's own layers: `Linear`, perhaps `LayerNorm`, the activation, and so on."""
+
+
+def consists_of_layers(network: nn.Module) -> bool:
+    """Whether it is what `DenseStack.as_layers` makes."""
+    members = network.networks if isinstance(network, _OneAfterAnother) else [network]
+    return all(isinstance(each, DenseLayers) for each in members)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether Torch would call a hook in a pass through it. Torch has no public way to ask."""
+    hooks = [getattr(nn.modules.module, f"_global_{kind}") for kind in _HOOKS]
+    for each in module.modules():
+        hooks += [getattr(each, f"_{kind}") for kind in _HOOKS]
+    for parameter in module.parameters():
+        hooks += [parameter._backward_hooks, parameter._post_accumulate_grad_hooks]
+    return any(hooks)
+
+
+@shipped
 class DenseStack(nn.Module):
     """Dense networks of one shape, with all their weights in one tensor that has a row per network.
 
-    Small networks spend most of an ordinary Torch step on overhead, so on a CPU a stack of ReLU networks is
-    one compiled operation.
+    Small networks spend most of an ordinary Torch step on overhead, so in the recording of a loss on a CPU, a stack
+    of ReLU networks is one compiled operation.
 
     Args:
         sizes: Units in the input, each hidden layer and the output.
@@ -50,8 +77,6 @@ class DenseStack(nn.Module):
         count: The number of networks, which is the first axis of the outputs. None is one network, without that axis.
         ramps: Whether each unit of the first layer starts as a ramp in one input, with its corner between -1 and 1.
     """
-
-    under_vmap = False  # whether it is called for several seeds at once
 
     def __init__(
         self,
@@ -74,24 +99,61 @@ class DenseStack(nn.Module):
         parts = weights.split([rows * columns for rows, columns in self._shapes], dim=1)
         return [part.unflatten(1, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
+    def is_intact(self) -> bool:
+        """Whether `weights` still has the form that the kernels count on."""
+        weights = self.weights
+        size = sum(rows * columns for rows, columns in self._shapes)
+        return weights.shape[1:] == (size,) and weights.dtype == torch.float32 and weights.is_contiguous()
+
+    def as_layers(self) -> nn.Module:
+        """A copy that is made of Torch's own layers."""
+        layers = self.layers(self.weights.detach())
+        networks = [self._network([layer[index] for layer in layers]) for index in range(len(self.weights))]
+        copy = networks[0] if self.part == 0 else _OneAfterAnother(networks)
+        return copy.requires_grad_(self.weights.requires_grad)
+
+    def _network(self, layers: Sequence[Tensor]) -> DenseLayers:
+        network = DenseLayers()
+        for depth, layer in enumerate(layers):
+            outputs, inputs = layer[:, :-1].shape
+            if depth and self.layer_norm:
+                network.append(nn.LayerNorm(inputs, NORM_EPSILON, elementwise_affine=False))
+            if depth:
+                network.append(_ACTIVATIONS[self.activation]())
+            with torch.random.fork_rng(devices=[]):  # its own first weights are not kept
+                linear = nn.Linear(inputs, outputs)
+            linear.load_state_dict({"weight": layer[:, :-1], "bias": layer[:, -1]})
+            network.append(linear.to(layer.device))
+        return network
+
+    def layer_keys(self) -> list[str]:
+        """The names of the parameters of `as_layers()`, in their order."""
+        prefixes = [""] if self.part == 0 else [f"networks.{index}." for index in range(len(self.weights))]
+        spacing = 3 if self.layer_norm else 2
+        places = range(0, spacing * len(self._shapes), spacing)
+        return [f"{prefix}{place}.{kind}" for prefix in prefixes for place in places for kind in ("weight", "bias")]
+
     def forward(self, inputs: Tensor) -> Tensor:
         weights = self.weights
         if inputs.shape[-1] != self._shapes[0][1] - 1:
             raise ValueError(f"expected {self.sizes[0]} inputs, not a batch of shape {tuple(inputs.shape)}")
-        if self.activation != "relu" or not weights.is_cpu or not weights.dtype == inputs.dtype == torch.float32:
+        fits_kernels = self.activation == "relu" and weights.is_cpu and inputs.ndim == 2
+        if not (LISTENER.get() and fits_kernels and weights.dtype == inputs.dtype == torch.float32):
             return self.forward_in_torch(inputs)
-        return (_OverSeeds.apply if self.under_vmap else _compiled)(weights, inputs, self)
+        if torch.is_grad_enabled() and (weights.requires_grad or inputs.requires_grad):
+            return _CompiledStack.apply(weights, inputs, self)
+        return _forward(weights, inputs, self, keep=False)[0]
 
     def forward_in_torch(self, inputs: Tensor) -> Tensor:
-        """The same function in plain Torch: for any device and activation, and for second derivatives."""
-        values = inputs.expand(len(self.weights), -1, -1)
+        """The same function in plain Torch: for any device and activation."""
+        values = inputs.reshape(-1, inputs.shape[-1]).expand(len(self.weights), -1, -1)
         for depth, layer in enumerate(self.layers(self.weights)):
             if depth and self.layer_norm:
                 values = nn.functional.layer_norm(values, values.shape[-1:], eps=NORM_EPSILON)
             if depth:
                 values = getattr(nn.functional, self.activation)(values)
             values = torch.baddbmm(layer[:, None, :, -1], values, layer[..., :-1].mT)
-        return values[self.part]
+        return values.reshape(len(values), *inputs.shape[:-1], -1)[self.part]
 
 
 def draw_weights(stacks: Sequence[DenseStack], generator: torch.Generator | None = None) -> None:
@@ -108,74 +170,39 @@ def draw_weights(stacks: Sequence[DenseStack], generator: torch.Generator | None
         layer[..., -1].uniform_(-1, 1, generator=generator)
 
 
-def _compiled(weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
-    """Both tensors may have a leading axis of seeds, which the outputs then have too."""
-    if torch.is_grad_enabled() and (weights.requires_grad or inputs.requires_grad):
-        return _CompiledStack.apply(weights, inputs, stack)
-    return _forward(weights, inputs, stack, keep=False)[0]
-
-
 def _forward(weights: Tensor, inputs: Tensor, stack: DenseStack, keep: bool) -> tuple[Tensor, tuple[Any, ...]]:
     """The outputs, and for `backward` the listener's number of this pass and the kernel's first arguments."""
-    with listener.paused() if (listener := LISTENER.get()) else nullcontext():
-        array, rows = _array(weights), _array(inputs)
-        network = array.reshape(-1, array.shape[-1]), stack.sizes, stack.layer_norm
-        values, records = batches.forward(*network, rows.reshape(-1, *rows.shape[-2:]), keep)
-        outputs = torch.from_numpy(values.reshape(array.shape[:-1] + values.shape[1:])[..., stack.part, :, :])
-        step = listener and listener.network(
-            "forward", (outputs,), weights, inputs, stack.sizes.tolist(), stack.layer_norm, keep
-        )
+    listener = LISTENER.get()
+    with listener.paused():
+        network = _array(weights), stack.sizes, stack.layer_norm
+        values, records = batches.forward(*network, _array(inputs), keep)
+        outputs = torch.from_numpy(values[stack.part])
+        step = listener.network("forward", (outputs,), weights, inputs, stack.sizes.tolist(), stack.layer_norm, keep)
     return outputs, (step, *network, records)
-
-
-class _OverSeeds(torch.autograd.Function):
-    """Tells `torch.vmap` how to run the kernels. Outside it, a function of this kind is slow to call."""
-
-    @staticmethod
-    def forward(weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
-        raise NotImplementedError
-
-    @staticmethod
-    def setup_context(context: Any, inputs: Any, output: Any) -> None:
-        pass
-
-    @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, ...], weights: Tensor, inputs: Tensor, stack: DenseStack) -> Any:
-        weights, inputs = (
-            each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0) if axis else each
-            for each, axis in zip((weights, inputs), axes, strict=False)
-        )
-        return _compiled(weights, inputs, stack), 0
 
 
 class _CompiledStack(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
         outputs, context.arguments = _forward(weights, inputs, stack, keep=True)
-        context.stack, context.shapes = stack, (weights.shape, inputs.shape)
-        context.save_for_backward(weights, inputs)
         return outputs
 
     @staticmethod
     def backward(context: Any, output_gradients: Tensor) -> tuple[Tensor | None, ...]:
         wanted = context.needs_input_grad[:2]
-        if torch.is_grad_enabled():  # a loss that holds a gradient, such as a gradient penalty
-            sources = list(itertools.compress(context.saved_tensors, wanted))
-            outputs = context.stack.forward_in_torch(context.saved_tensors[1])
-            found = iter(torch.autograd.grad(outputs, sources, output_gradients, create_graph=True))
-            return *(next(found) if needed else None for needed in wanted), None
+        listener = LISTENER.get()
+        if torch.is_grad_enabled():  # as for a gradient penalty
+            listener.obstacle = "it differentiates a network twice"
         step, *arguments = context.arguments
-        with listener.paused() if (listener := LISTENER.get()) else nullcontext():
+        with listener.paused():
             stacked = _array(output_gradients).reshape(-1, *output_gradients.shape[-2:])
-            arrays = batches.backward(*arguments, stacked, wanted[0], context.shapes[1][:-2].numel() * wanted[1])
+            arrays = batches.backward(*arguments, stacked, *wanted)
             gradients = tuple(
-                torch.from_numpy(each.reshape(shape)) if needed else None
-                for each, shape, needed in zip(arrays, context.shapes, wanted, strict=True)
+                torch.from_numpy(each) if needed else None for each, needed in zip(arrays, wanted, strict=True)
             )
-            if listener:
-                listener.network("backward", gradients, step, output_gradients)
+            listener.network("backward", gradients, step, output_gradients)
         return *gradients, None
 
 
 def _array(tensor: Tensor) -> NDArray[np.float32]:
-    return np.ascontiguousarray(tensor.numpy())
+    return np.ascontiguousarray(tensor.detach().numpy())

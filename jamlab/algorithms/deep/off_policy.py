@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.deep.acting import policy_of
 from jamlab.algorithms.deep.columns import BatchColumns, greatest_reward
 from jamlab.algorithms.deep.compiling.loss import CompiledLoss
-from jamlab.algorithms.deep.loss_pass import only_the_loss_is_new
 from jamlab.algorithms.deep.migration import widen_rows
 from jamlab.algorithms.deep.modules import Batch, NetworkModule
+from jamlab.algorithms.deep.own_state import OwnState
 from jamlab.algorithms.deep.replay import ADPERBuffer
-from jamlab.algorithms.deep.stacking import StackedLearners
 from jamlab.algorithms.deep.transitions import TransitionRunner
+from jamlab.algorithms.deep.ways import says_compiled
 from jamlab.algorithms.spaces.encoded_env import trained_codec
 from jamlab.algorithms.spaces.policy import EncodedPolicy
 from jamlab.errors import RunError
@@ -32,15 +32,35 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         super().setup(config)
         self.columns = BatchColumns(self.env_runner.codec, self.settings.batch_size)
         self._updates_per_step = self.settings.updates_per_step_for(self.module.action_space)
-        self.compiled_loss = CompiledLoss(self.learner, self.columns)
         self._td_errors: tuple[Any, Any] = None, None  # the last tensor, and an array of it
         self._unreported = False  # whether there are updates that no curve has shown yet
         self._on_cpu = all(parameter.is_cpu for parameter in self.module.parameters())
-        if self._on_cpu:
-            self.env_runner.use_module(self.module)
-        self._may_graph = not self._on_cpu and self.learner.compiled and only_the_loss_is_new(self.learner)
-        self._graphed: StackedLearners | None = None
+        self._idle_steps = 0  # after the warm-up, those that only filled the buffer again
         self._acting_at = -1  # the updates that the local runner's copy of a module on a GPU has seen
+        self.compiled_loss = self._compile_loss()
+        self._own_state = OwnState(self.learner)
+        self._share_module()
+
+    def _compile_loss(self) -> CompiledLoss | None:
+        if self.learner.obstacle:
+            return None
+        loss = CompiledLoss(self.learner, self.columns, self._share_module)
+        # A user's loss may not be ready for a batch yet. If it cannot be compiled, its first update says so.
+        if not says_compiled(self.learner) and (obstacle := loss.rehearse()):
+            self.learner.choose_way(obstacle)
+            return None
+        return loss
+
+    def _share_module(self) -> None:
+        """Have the local runner act by the learner's module, or by a copy of one that is on a GPU."""
+        self.env_runner.use_module(self.module if self._on_cpu else copy.deepcopy(self.module).cpu())
+
+    @property
+    def loss_way(self) -> str:
+        """How the loss is worked out, in words that follow "it ran"."""
+        if self.learner.obstacle:
+            return f"in plain Torch, because {self.learner.obstacle}"
+        return "compiled" if self._on_cpu else "compiled, as a CUDA graph"
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> ADPERBuffer:
         seed = None if config.seed is None else [config.seed, 0, 2]
@@ -51,8 +71,11 @@ class OffPolicyAlgorithm(BenchAlgorithm):
         return self.settings.explore_probability.at(self.updates)
 
     def learn(self, steps: int) -> dict[str, float]:
-        for sample in self.samples_until(self.env_steps + steps):
-            self.update(*sample)
+        if self.compiled_loss:
+            self.compiled_loss.begin_iteration()
+        self._act_and_update(self.env_steps + steps)
+        if self.compiled_loss:
+            self.compiled_loss.end_iteration()
         if not self._unreported:
             return {}
         self._unreported, settings, buffer = False, self.settings, self.local_replay_buffer
@@ -64,45 +87,36 @@ class OffPolicyAlgorithm(BenchAlgorithm):
             "importance_exponent": settings.importance_exponent.at(self.updates - 1),
         }
 
-    def samples_until(self, end: int) -> Iterator[tuple[NDArray[np.float32], NDArray[np.float64]]]:
-        """Act up to step `end`, and give rows and weights for each update that is due. The update must follow."""
+    def _act_and_update(self, end: int) -> None:
         settings, buffer = self.settings, self.local_replay_buffer
         while self.env_steps < end:
             buffer.add_rows(self._collect(end))
             # The small addition keeps 30 × 0.1 from rounding down to 2.
-            due = int((self.env_steps - settings.warmup) * self._updates_per_step + 1e-9)
+            due = int((self.env_steps - settings.warmup - self._idle_steps) * self._updates_per_step + 1e-9)
+            if self.updates >= due and self.compiled_loss:
+                self.compiled_loss.follow_tensors()  # acting needs that too
             while self.updates < due and buffer.added:
                 buffer.priority_exponent = settings.priority_exponent.at(self.updates)
                 if not self.updates:
                     self.columns.reward_scale = settings.reward_scale_for(greatest_reward(buffer.rows[: len(buffer)]))
-                yield buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates))
+                self.update(*buffer.sample_rows(settings.batch_size, settings.importance_exponent.at(self.updates)))
 
     def update(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> None:
         """One update, from a sample."""
-        if self.compiled_loss.obstacle:
-            self.update_in_torch(self.batch_of(rows, weights))
+        learner, timesteps = self.learner, {NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps}
+        if self.compiled_loss:
+            learner.before_gradient_based_update(timesteps=timesteps)
+            loss = learner.update_from(self.compiled_loss.differentiate(rows, weights), timesteps)
         else:
-            found = self.compiled_loss.differentiate(rows, weights)
-            self.after_update(self.learner.update_from(found, self.timesteps()))
+            loss = learner.update_from_batch(self.batch_of(rows, weights), timesteps)
+        self.after_update(loss)
 
     def batch_of(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> Batch:
-        """A sample's columns, with the random numbers that a shipped module needs for it."""
-        batch = self.columns.load(rows, weights)
-        return batch | self.module.draws_for(batch) if isinstance(self.module, NetworkModule) else batch
-
-    def update_in_torch(self, batch: Batch) -> None:
-        """One update of this seed alone, for a loss that is not compiled."""
-        if self._may_graph and not self._graphed:
-            self._graphed = StackedLearners([self.learner])
-        if self._graphed and (found := self._graphed.differentiate([batch])):
-            self.after_update(self.learner.update_from(found[0], self.timesteps()))
-        else:
-            self._may_graph, self._graphed = False, None
-            self.after_update(self.learner.update_from_batch(batch, self.timesteps()))
-
-    def timesteps(self) -> dict[str, int]:
-        """The counts that RLlib's schedules follow."""
-        return {NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps}
+        """A sample as new tensors, which a loss may keep."""
+        batch = {name: column.clone() for name, column in self.columns.load(rows, weights).items()}
+        if isinstance(self.module, NetworkModule):  # drawn on the CPU, so that a seed draws the same on a GPU
+            batch |= self.module.draws_for(batch)
+        return batch
 
     def after_update(self, loss: float) -> None:
         """Count the learner's update, and give its batch new priorities."""
@@ -148,16 +162,29 @@ class OffPolicyAlgorithm(BenchAlgorithm):
     def export_policy(self) -> EncodedPolicy:
         codec = self.on_runners(lambda runner: trained_codec(runner.env))[0]
         module = self.module if self._on_cpu else copy.deepcopy(self.module).cpu()
+        if isinstance(module, NetworkModule):
+            module = module.for_saving()
         return copy.deepcopy(policy_of(module, codec, self.config.stochastic)).trained_by(self.config)
 
     def snapshot(self) -> dict[str, Any]:
         own = {"buffer": self.local_replay_buffer.get_state(), "reward_scale": self.columns.reward_scale}
-        return super().snapshot() | own
+        return super().snapshot() | own | {"idle_steps": self._idle_steps, "learner": self._own_state.get()}
+
+    def without_experience(self, snapshot: dict[str, Any]) -> dict[str, Any]:
+        """The buffer starts empty, so updates wait for another `warmup` steps, in which the restored policy acts."""
+        empty = self._create_local_replay_buffer_if_necessary(self.config).get_state()
+        waiting = min(snapshot["env_steps"], self.settings.warmup)
+        idle_steps = snapshot.get("idle_steps", 0) + waiting
+        return super().without_experience(snapshot) | {"buffer": empty, "idle_steps": idle_steps}
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
         super().restore_snapshot(snapshot)
         buffer = widen_rows(snapshot["buffer"], self.settings.gamma) if snapshot["format"] == 1 else snapshot["buffer"]
         self.local_replay_buffer.set_state(buffer)
         self.learner.updates, self.columns.reward_scale = self.updates, snapshot.get("reward_scale", 1.0)
-        self.compiled_loss.forget()
-        self._acting_at, self._graphed = -1, None
+        self._idle_steps = snapshot.get("idle_steps", 0)
+        if "learner" in snapshot:
+            self._own_state.set(snapshot["learner"])
+        self._acting_at = -1
+        if self.compiled_loss:
+            self.compiled_loss.forget()

@@ -19,11 +19,13 @@ from jamlab.algorithms.deep.learner import ReplayLearner
 from jamlab.algorithms.deep.modules import Batch, SACModule
 from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm
 from jamlab.algorithms.deep.settings import SACADPERSettings, SACPERSettings, SACSettings
+from jamlab.algorithms.deep.shipped import shipped
 from jamlab.algorithms.settings import AlgorithmSettings
 from jamlab.algorithms.spaces.codec import MASK_KEY
 from jamlab.errors import InputError
 
 
+@shipped
 class SACLearner(ReplayLearner):
     """Subclass it to change the loss. `SACModule` describes `fwd_out`, and `ReplayLearner` the helpers."""
 
@@ -73,7 +75,6 @@ class SACLearner(ReplayLearner):
             raise InputError(f"module: {type(networks).__name__} should keep its networks in `actor` and `critics`")
         start = torch.tensor(math.log(settings.entropy_temperature), device=self._device)
         self.log_temperature = networks.log_temperature = nn.Parameter(start)  # saved with the module
-        self._readout = start.numpy() if start.is_cpu else None  # Torch is slow to read a number, and a GPU waits
         self._log_ceiling = math.log(max(settings.max_temperature or math.inf, settings.entropy_temperature))
         self._target_entropy = settings.target_entropy_for(networks.action_space)
         self.train_with_adam("critics", networks.critics.parameters(), settings.critic_learning_rate)
@@ -85,7 +86,8 @@ class SACLearner(ReplayLearner):
 
     def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
-        if self._readout is None or self._readout.item() > self._log_ceiling:
+        # On a CPU, looking is quicker than clamping. A GPU would have to be waited for.
+        if not self.log_temperature.is_cpu or self.log_temperature.item() > self._log_ceiling:
             self.log_temperature.detach().clamp_(max=self._log_ceiling)
 
 

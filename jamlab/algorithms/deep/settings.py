@@ -19,9 +19,6 @@ from jamlab.algorithms.spaces.describing import make_codec
 from jamlab.errors import InputError
 
 MAX_BUFFER_BYTES, MAX_NETWORK_BYTES = 16 * 2**30, 6 * 2**30
-# Side by side: the most seeds, the room for their buffers, and the multiplications in a network's pass above which
-# a CPU has too little overhead left to share.
-LOCKSTEP_SEEDS, LOCKSTEP_BYTES, LOCKSTEP_PRODUCTS = 10, 2**30, 2**23
 Positive = Annotated[float, Field(gt=0)]
 _SCHEDULE_LIMITS = {"priority_exponent": 2.0, "importance_exponent": 1.0, "explore_probability": 1.0}
 LARGE_REWARD = 20.0
@@ -127,14 +124,6 @@ class ReplaySettings(NetworkSettings):
         if (size := self._buffer_bytes(codec)) > MAX_BUFFER_BYTES:
             raise InputError(f"buffer_size needs {size / 2**30:.0f} GiB; the limit is {MAX_BUFFER_BYTES // 2**30}")
 
-    def most_in_lockstep(self, observations: Space, actions: Space, on_gpu: bool) -> int:
-        codec = make_codec(observations, actions, self.history)
-        compiled = self.activation == "relu" and not self.learner  # a user's loss may turn out not to be
-        large = self._weights(codec) * self.batch_size > LOCKSTEP_PRODUCTS
-        if self.env_runners or self.module or (not on_gpu and (compiled or large)):
-            return 1
-        return max(1, min(LOCKSTEP_SEEDS, LOCKSTEP_BYTES // self._buffer_bytes(codec)))
-
     def _buffer_bytes(self, codec: Codec) -> int:
         return self.buffer_size * 8 * (codec.features + codec.mask_size + codec.action_size + 4)
 
@@ -175,7 +164,7 @@ class _SACFamily(ReplaySettings):
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
         super().check_spaces(observations, actions)
-        if isinstance(actions, spaces.Box) and not actions.is_bounded():
+        if isinstance(actions, spaces.Box) and not make_codec(observations, actions).bounds[2].all():
             raise InputError(f"SAC needs both bounds of every continuous action, but the environment has {actions}")
         self.target_entropy_for(actions)
 

@@ -71,18 +71,14 @@ def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
         if model := _settings_model(algorithm_id):
             model.parse(_modelled(model, settings)).check_spaces(observations, actions)
         else:
+            from jamlab.algorithms.rllib_options import refuse_unread_model_options
             from jamlab.algorithms.stock.importing import check
 
-            check(trial_config(env, algorithm))
+            config = trial_config(env, algorithm)
+            refuse_unread_model_options(config)
+            check(config)
     except InputError as error:
         raise InputError(f"{algorithm_id} cannot run on {env['id']}: {error}") from None
-
-
-def most_in_lockstep(env: Mapping[str, Any], algorithm: Mapping[str, Any], on_gpu: bool) -> int:
-    """How many seeds of a checked pairing one worker should train side by side."""
-    algorithm_id, settings = split_id(algorithm, "algorithm")
-    model = _settings_model(algorithm_id)
-    return model.parse(_modelled(model, settings)).most_in_lockstep(*spaces_of(to_json(env)), on_gpu) if model else 1
 
 
 def trial_config(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> Any:

@@ -76,7 +76,6 @@ class Experiment(Settings):
     checkpoint_seconds: float | None = Field(None, ge=0)
     time_limit: float | None = Field(None, gt=0, le=10**8)
     gpus_per_trial: float = Field(0, ge=0, le=1)
-    lockstep: bool = True
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
     search: Search | None = None
     evaluate_on: dict[str, dict[str, Any]] = Field(default_factory=dict, max_length=MAX_CONDITIONS)
@@ -94,6 +93,14 @@ class Experiment(Settings):
     def folder(self) -> Path:
         """Where its scenario files and Python modules are looked for."""
         return self._folder
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_lockstep(cls, given: Any) -> Any:
+        """Stored experiments name it. It allowed seeds to share a process, which they now never do."""
+        if not isinstance(given, Mapping):
+            return given
+        return {key: value for key, value in given.items() if normal_key(key) != "lockstep"}
 
     @field_validator("env", "algorithm", mode="before")
     @classmethod

@@ -2,8 +2,6 @@
 
 import math
 import random
-import time
-import types
 
 import gymnasium
 import numba
@@ -16,9 +14,10 @@ from torch.nn import functional as F
 
 from jamlab.algorithms import DDQNConfig, DDQNLearner, SACADPERConfig, SACLearner
 from jamlab.algorithms.deep.compiling import rules
-from jamlab.algorithms.deep.compiling.loss import CHECKED_RUNS, CompiledLoss
+from jamlab.algorithms.deep.compiling.loss import CompiledLoss
 from jamlab.algorithms.deep.kernels import functions
-from jamlab.algorithms.deep.loss_pass import differentiate, with_numbers
+from jamlab.algorithms.deep.loss_pass import differentiate
+from jamlab.errors import RunError
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 SMALL = {"hidden": [16, 8], "batch_size": 21, "warmup": 30, "updates_per_step": 1}
@@ -29,7 +28,7 @@ class Masked(gymnasium.Env):
     action_space = gymnasium.spaces.MultiDiscrete([2, 3])
 
     def __init__(self, config=None):
-        self.steps = 0
+        pass
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -37,14 +36,12 @@ class Masked(gymnasium.Env):
         return shown, {"action_mask": (np.ones(2, np.int8), np.array([1, shown[0] > 0.5, 1], np.int8))}
 
     def step(self, action):
-        self.steps += 1
-        SHARED["weight"] = 1.0 + (self.steps > 70)
         shown, info = self.reset()
         return shown, 50.0 * action.sum(), False, False, info
 
 
 def train(config, learner, steps=90, **attributes):
-    learner = type(learner.__name__, (learner,), attributes)
+    learner = type(learner.__name__, (learner,), attributes) if attributes else learner
     algorithm = config.copy(copy_frozen=False).learners(learner_class=learner).debugging(seed=3).build_algo()
     return algorithm, algorithm.train_until(steps)
 
@@ -53,12 +50,12 @@ def sac(env="CartPole-v1", **others):
     return SACADPERConfig().environment(env).training(**SMALL | others)
 
 
-def assert_like_torch(config, learner, obstacle=None, **attributes):
-    (ours, curves), (theirs, expected) = (train(config, learner, compiled=each, **attributes) for each in (True, False))
-    tolerance = {"rtol": 0, "atol": 0} if obstacle else {"rtol": 1e-3, "atol": 1e-4}
-    assert obstacle in ours.compiled_loss.obstacle if obstacle else ours.compiled_loss.obstacle is None
-    torch.testing.assert_close(ours.module.state_dict(), theirs.module.state_dict(), **tolerance)
-    torch.testing.assert_close(curves, expected, **tolerance)
+def assert_like_torch(config, learner):
+    (ours, curves), (theirs, expected) = train(config, learner), train(config, learner, compiled=False)
+    assert ours.loss_way == "compiled" and theirs.loss_way.startswith("in plain Torch")
+    ours.module.use_torch_layers()
+    torch.testing.assert_close(ours.module.state_dict(), theirs.module.state_dict(), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(curves, expected, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +104,8 @@ TERMS = [
     lambda x, y: F.huber_loss(x, y, delta=0.1) + F.smooth_l1_loss(x, y, reduction="none", beta=0.2) + F.mse_loss(x, y),
     lambda x, y: x * torch.randn_like(y) + torch.rand(()) * y + torch.randn(3),
     _in_place,
+    lambda x, y: x.masked_fill(y > y.mean(), -math.inf).logsumexp(1, True).clamp(min=-3) + x,
+    lambda x, y: x + y.detach().masked_fill(x[:, :1] > x[:, :1].mean(), -math.inf).logsumexp(1).clamp(min=-3)[:, None],
 ]
 
 
@@ -115,6 +114,8 @@ def trained():
     """A learner whose batches have three actions, and whose loss is whatever `term` is."""
 
     class Composed(DDQNLearner):
+        compiled = True
+
         def compute_loss_for_module(self, *, module_id, config, batch, fwd_out):
             x, y = fwd_out["qf_preds"], self.networks.q_network(batch["new_obs"] * 2)
             for term in self.terms:
@@ -127,14 +128,15 @@ def trained():
 
 def assert_replayed_like_torch(algorithm, terms):
     algorithm.learner.terms, buffer = terms, algorithm.local_replay_buffer
-    buffer.rng, loss = np.random.default_rng(0), CompiledLoss(algorithm.learner, algorithm.columns)
-    for _ in range(CHECKED_RUNS + 1):
+    buffer.rng = np.random.default_rng(0)
+    loss = CompiledLoss(algorithm.learner, algorithm.columns, lambda: None)
+    for _ in range(2):  # the second sample is not the one that was recorded
         rows, weights = buffer.sample_rows(21, 0)[0], buffer.rng.random(21)
         torch.manual_seed(0)
         found = loss.differentiate(rows, weights)
     torch.manual_seed(0)
-    expected = with_numbers(*differentiate(algorithm.learner, algorithm.columns.load(rows, weights)))
-    assert loss.obstacle is None and found.names == expected.names
+    expected = differentiate(algorithm.learner, algorithm.columns.load(rows, weights)).with_numbers()
+    assert found.names == expected.names
     parts = [(each.loss, each.values, each.td_errors, [*each.gradients.values()]) for each in (found, expected)]
     torch.testing.assert_close(*parts, rtol=1e-3, atol=2e-5)
 
@@ -150,11 +152,10 @@ def test_so_does_any_chain_of_smooth_ones(trained, terms):
     assert_replayed_like_torch(trained, terms)
 
 
-SHARED = {"weight": 1.0}
-
-
 def scaled_by(factor):
     class Scaled(SACLearner):
+        compiled = True
+
         def compute_loss_for_module(self, **arguments):
             loss = super().compute_loss_for_module(**arguments)
             return loss + factor(self, arguments["fwd_out"]["q_taken"]) * arguments["fwd_out"]["q_taken"].mean()
@@ -167,15 +168,9 @@ def _count(self, values):
     return self.calls
 
 
-def _collect(self, values):
-    vars(self).setdefault("seen", []).append(1)
-    return len(self.seen)
-
-
-def _by_the_clock(self, values):
-    from time import time
-
-    return time() > 0
+def _slope(self, values):
+    inputs = torch.ones(21, 4, requires_grad=True)
+    return torch.autograd.grad(self.networks.actor(inputs).sum(), inputs, create_graph=True)[0].mean()
 
 
 @torch.no_grad()
@@ -190,68 +185,36 @@ def _average(self, values):
         (lambda self, values: 1 + (values.tolist()[0][0] > 0.5), "takes a value out"),
         (lambda self, values: float(np.max(values.detach().numpy()) > 0.5), "takes a value out"),
         (lambda self, values: 2 if values.mean() > 0.5 else 1, "takes a value out"),
-        (lambda self, values: self.updates > 40, "`updates`"),
-        (lambda self, values: random.choice([0, 0, 0, 0, 1]), "`random`"),
-        (lambda self, values: np.random.rand() < 0.1, "`random`"),  # noqa: NPY002
-        (lambda self, values: time.time() > 0, "may hold a state"),
+        (lambda self, values: torch.tensor([self.log_temperature.exp().detach()])[0], "list of tensors"),
+        (lambda self, values: values.new_tensor([[1.0, values.detach().mean()]]).sum(), "list of tensors"),
+        (lambda self, values: torch.Tensor([values.detach().mean()])[0], "takes a value out"),
+        (lambda self, values: torch.full((), values.detach().mean()), "takes a value out"),
+        (lambda self, values: self.updates % 2, "`updates`"),
+        (lambda self, values: random.choice([0, 0, 0, 0, 1]), "generator other than Torch's"),
+        (lambda self, values: np.random.rand() < 0.1, "generator other than Torch's"),  # noqa: NPY002
         (lambda self, values: (values - values.roll(1, 1)).square().mean(), "different samples"),
         (lambda self, values: values.double().mean().float(), "another precision"),
         (lambda self, values: self.networks.critics.weights.square().mean(), "weights"),
-        (_by_the_clock, "may hold a state"),
-        (lambda self, values: np.sqrt(np.mean([4.0])) * values.sort().values[0, 0], "`sort`"),
-        (_count, "keeps a state"),
-        (_collect, "`vars`"),
+        (lambda self, values: values.sort().values[0, 0], "`sort`"),
+        (_count, "sets the attribute `calls`"),
+        (_slope, "differentiates a network twice"),
         (_average, "outlasts the update"),
     ],
 )
-def test_a_loss_that_cannot_be_replayed_runs_in_torch_once_an_update(factor, obstacle):
-    assert_like_torch(sac(), scaled_by(factor), obstacle)
+def test_a_loss_that_cannot_be_replayed_is_refused_with_the_cause(factor, obstacle):
+    with pytest.raises(RunError, match=f"Scaled cannot run compiled, because .*{obstacle}.*`compiled = False`"):
+        train(sac(), scaled_by(factor), 31)
 
 
-def test_a_value_that_the_environment_changes_counts_at_once():
-    assert_like_torch(sac(Masked), scaled_by(lambda self, values: SHARED["weight"] * math.pi))
-
-
-@pytest.mark.parametrize(
-    ("held", "read", "change"),
-    [
-        (1.0, lambda self, _: self.held, lambda learner: setattr(type(learner), "held", 5.0)),
-        (1.0, lambda self, _: self.held, lambda learner: setattr(learner, "held", 5.0)),
-        (None, lambda self, _: getattr(self, "other", 1), lambda learner: setattr(learner, "other", 5)),
-        ([{"a": 1}], lambda self, _: self.held[0]["a"], lambda learner: learner.held[0].update(a=5)),
-        (np.ones(1), lambda self, _: float(self.held[0]), lambda learner: learner.held.fill(5)),
-        (torch.ones(()), lambda self, _: self.held, lambda learner: learner.held.fill_(5)),
-        (torch.tensor(1), lambda self, _: self.held, lambda learner: learner.held.fill_(5)),
-        (types.SimpleNamespace(a=1), lambda self, _: self.held.a, lambda learner: setattr(learner.held, "a", 5)),
-    ],
-)
-def test_so_does_one_that_is_changed_between_updates(held, read, change):
-    algorithm, _ = train(sac(), scaled_by(read), held=held)
-    sample = algorithm.local_replay_buffer.sample_rows(21, 0)
-    before = algorithm.compiled_loss.differentiate(*sample).loss
-    change(algorithm.learner)
-    expected = differentiate(algorithm.learner, algorithm.columns.load(*sample))[0].item()
-    assert algorithm.compiled_loss.differentiate(*sample).loss == pytest.approx(expected, 1e-4)
-    assert expected != pytest.approx(before, 0.01) and algorithm.compiled_loss.obstacle is None
-
-
-def test_an_object_whose_methods_may_read_a_state_is_not_trusted():
-    learner = scaled_by(lambda self, values: len(self.buffer))
-    algorithm, _ = train(sac(), learner, steps=1)
-    algorithm.learner.buffer = algorithm.local_replay_buffer
-    algorithm.train_until(40)
-    assert "ADPERBuffer, which may hold a state" in algorithm.compiled_loss.obstacle
-
-
-def test_a_fault_in_the_loss_is_raised_as_it_is(caplog):
+def test_a_fault_in_the_loss_is_raised_as_it_is():
     with pytest.raises(IndexError):
         train(sac(), scaled_by(lambda self, values: values[5]))
-    assert "runs in Torch" not in caplog.text
 
 
 def test_a_wrong_translation_is_never_used(monkeypatch):
     monkeypatch.setitem(rules.RULES, "sigmoid", lambda x: x)
-    assert_like_torch(sac(), scaled_by(lambda self, values: values.mean().sigmoid() * 7), "differs")
+    with pytest.raises(RunError, match="differs from Torch's result"):
+        train(sac(), scaled_by(lambda self, values: values.mean().sigmoid() * 7))
 
 
 @pytest.mark.parametrize("name", ["exp", "log"])

@@ -6,13 +6,14 @@ import pytest
 import torch
 
 from jamlab.algorithms import DDQNConfig, SACADPERConfig, SACLearner, SACModule, load_policy
-from jamlab.algorithms.deep.lockstep import Lockstep
+from jamlab.algorithms.deep.layouts import weights_for
 
 pytestmark = [pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"), pytest.mark.ray]
 SMALL = {"hidden": [16, 8], "batch_size": 32, "warmup": 20, "updates_per_step": 1}
 
 
 class Weighted(SACLearner):
+    compiled = True
     weight = 1.0
 
     def compute_loss_for_module(self, *, fwd_out, **others):
@@ -32,6 +33,8 @@ class Copying(SACLearner):
 
 
 class Noisy(SACLearner):
+    compiled = True
+
     def compute_loss_for_module(self, *, fwd_out, **others):
         noise = torch.randn_like(fwd_out["q_taken"])
         return super().compute_loss_for_module(fwd_out=fwd_out, **others) + (noise * fwd_out["q_taken"]).mean()
@@ -51,8 +54,8 @@ def build(config, seed, gpus=1):
 
 
 def assert_same_weights(first, second, tolerance=2e-3):
-    states = first.module.state_dict(), second.module.state_dict()
-    torch.testing.assert_close(*states, rtol=0, atol=tolerance, check_device=False)
+    states = first.module.get_state(), weights_for(first.module, second.module.get_state())
+    torch.testing.assert_close(*states, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -67,21 +70,18 @@ def assert_same_weights(first, second, tolerance=2e-3):
         pytest.param(sac(learner=Copying), False, id="loss that copies"),
     ],
 )
-def test_seeds_learn_as_on_the_cpu_alone_and_side_by_side(config, graphed, matching):
+def test_a_seed_learns_as_on_the_cpu(config, graphed, matching):
     if config == "masks":
         config = sac(matching).environment(env_config={"kind": "multiple", "mask": "info"})
-    together, lockstep = [build(config, seed) for seed in range(3)], Lockstep()
-    assert lockstep.advance(together, 50) == {} and lockstep.works
-    alone, on_cpu = build(config, 2), build(config, 2, gpus=0)
-    curves = [each.train_until(50) for each in (on_cpu, alone, together[2])]
-    assert all(parameter.is_cuda for parameter in alone.module.parameters())
-    assert bool(lockstep._stacked._pass._graph) == bool(alone._graphed._pass._graph) == graphed
-    for algorithm, found in zip((alone, together[2]), curves[1:], strict=True):
-        assert_same_weights(algorithm, on_cpu)
-        assert found == pytest.approx(curves[0], rel=0.01, abs=1e-3)
+    on_gpu, on_cpu = build(config, 2), build(config, 2, gpus=0)
+    found, expected = on_gpu.train_until(50), on_cpu.train_until(50)
+    assert all(parameter.is_cuda for parameter in on_gpu.module.parameters())
+    assert ("CUDA graph" in on_gpu.loss_way) == graphed
+    assert_same_weights(on_gpu, on_cpu)
+    assert found == pytest.approx(expected, rel=0.01, abs=1e-3)
 
 
-def test_a_changed_attribute_counts_at_once():
+def test_a_changed_attribute_counts_from_the_next_iteration():
     algorithms = [build(sac(learner=Weighted), 0, gpus) for gpus in (0, 1)]
     for each in algorithms:
         each.train_until(37)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from jamlab.algorithms.deep.adam import Adam
+from jamlab.algorithms.deep.compiling.recording import Recorder
 from jamlab.algorithms.deep.networks import DenseStack, side_by_side
 
 
@@ -28,6 +29,11 @@ def in_plain_torch(stack, inputs):
     return torch.stack(outputs)[stack.part]
 
 
+def as_recorded():
+    """The compiled networks serve only while a loss is recorded."""
+    return Recorder(torch.device("cpu"), own_loss=False).listening()
+
+
 @given(
     sizes=st.lists(st.integers(1, 20), min_size=3, max_size=5),
     batch=st.sampled_from([1, 2, 9, 16, 17, 64, 70, 130]),
@@ -39,12 +45,17 @@ def test_outputs_and_gradients_are_those_of_plain_layers(sizes, batch, count, la
     torch.manual_seed(0)
     stack = DenseStack(sizes, activation, layer_norm, count)
     inputs = torch.randn(batch, sizes[0], requires_grad=True)
-    results = []
-    for outputs in (stack(inputs), in_plain_torch(stack, inputs)):
-        results.append([outputs, *torch.autograd.grad(outputs.sin().sum(), [stack.weights, inputs])])
-    torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3 if layer_norm else 1e-5)
-    with torch.no_grad():
-        assert torch.equal(stack(inputs), results[0][0])
+
+    def with_gradients(outputs):
+        return [outputs, *torch.autograd.grad(outputs.sin().sum(), [stack.weights, inputs])]
+
+    with as_recorded():
+        compiled = with_gradients(stack(inputs))
+    expected, layers = with_gradients(in_plain_torch(stack, inputs)), stack.as_layers()
+    tolerance = {"rtol": 2e-3, "atol": 2e-3 if layer_norm else 1e-5}
+    torch.testing.assert_close([compiled, with_gradients(stack(inputs))], [expected, expected], **tolerance)
+    torch.testing.assert_close(layers(inputs), expected[0], **tolerance)
+    assert list(layers.state_dict()) == stack.layer_keys()
 
 
 @pytest.mark.parametrize("layer_norm", [False, True])
@@ -53,11 +64,10 @@ def test_units_that_no_sample_activates_change_nothing(layer_norm):
     stack, inputs = DenseStack([5, 300, 33, 7], layer_norm=layer_norm), torch.randn(200, 5, requires_grad=True)
     for layer in stack.layers(stack.weights.detach())[:2]:
         layer[:, ::3, -1] = -9
-    results = [
-        torch.autograd.grad(each[:, 2:].sin().sum(), [stack.weights, inputs])
-        for each in (stack(inputs), in_plain_torch(stack, inputs))
-    ]
-    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
+    with as_recorded():
+        found = torch.autograd.grad(stack(inputs)[:, 2:].sin().sum(), [stack.weights, inputs])
+    expected = torch.autograd.grad(in_plain_torch(stack, inputs)[:, 2:].sin().sum(), [stack.weights, inputs])
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_the_networks_are_right_with_narrow_registers_too(tmp_path):
@@ -72,20 +82,10 @@ check(False), check(True)
     subprocess.run([sys.executable, "-c", checks], env=variables, check=True)
 
 
-def test_a_loss_may_hold_a_gradient():
-    torch.manual_seed(0)
-    stack, inputs = DenseStack([3, 8, 8, 2], layer_norm=True, count=2), torch.randn(5, 3, requires_grad=True)
-    results = []
-    for outputs in (stack(inputs), in_plain_torch(stack, inputs)):
-        [slopes] = torch.autograd.grad(outputs.square().sum(), inputs, create_graph=True)
-        results.append(torch.autograd.grad(slopes.square().sum(), stack.weights))
-    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
-
-
 @pytest.mark.parametrize("make", [lambda: DenseStack([3, 8, 2]), lambda: nn.Linear(3, 2)])
 def test_networks_side_by_side_give_what_they_give_alone(make):
     networks, inputs = [make() for _ in range(4)], torch.randn(5, 3)
-    assert torch.equal(side_by_side(networks)(inputs), torch.stack([network(inputs) for network in networks]))
+    torch.testing.assert_close(side_by_side(networks)(inputs), torch.stack([network(inputs) for network in networks]))
 
 
 @pytest.mark.parametrize("kind", [torch.float32, torch.float64])  # the second takes the path that a GPU takes

@@ -42,6 +42,7 @@ def test_the_examples_run_and_differ_from_the_shipped_algorithm(name, tmp_path):
     else:  # the same trials, without the wait for workers
         trials = [train(experiment, overrides | {key: variant}, **options) for variant in variants]
     assert [trial["status"] for trial in trials] == ["finished"] * len(variants)
+    assert [trial["loss_way"] == "compiled" for trial in trials] == [True] + [name != "network"] * (len(trials) - 1)
     assert len({trial["sampled_return"] for trial in trials}) == len(variants) > 1
 
 

@@ -1,7 +1,9 @@
 """What Torch does in one pass through a loss and its gradients, as plain data that equal passes share."""
 
+import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -11,10 +13,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from jamlab.algorithms.deep import networks
 from jamlab.algorithms.deep.compiling.rules import DRAWS, FILLS
+from jamlab.algorithms.deep.compiling.symbols import Untranslatable
+from jamlab.algorithms.deep.loss_pass import LossPass
 
 MAX_CONSTANTS = 2**16  # elements of a tensor that is part of the recording
 # They take values out to Python, and no operation shows it.
 _READERS = {"numpy", "tolist", "data_ptr", "untyped_storage", "__array__", "__dlpack__", "__repr__", "__format__"}
+_READERS |= {"item", "__float__", "__int__", "__index__", "__bool__"}
+_TAKES_A_VALUE = "it takes a value out of a tensor"
 
 
 class View(NamedTuple):
@@ -37,24 +43,79 @@ class Step(NamedTuple):
     function: Any = None
 
 
+@dataclass
+class Recording:
+    """One pass through a loss.
+
+    Attributes:
+        steps: Its operations.
+        wanted: The loss, each value for the curves, each gradient, and any TD errors.
+        tensors: For each storage number, a tensor in it.
+        outside: The address of each storage that no step made, by its number.
+        result: What Torch worked out.
+    """
+
+    steps: tuple[Step, ...]
+    wanted: tuple[View, ...]
+    tensors: list[Tensor]
+    outside: dict[int, int]
+    result: LossPass
+
+    def difference_from(self, other: "Recording") -> str | None:
+        """Words for the first difference, or None if a replay of the other would do the same as this."""
+        if list(map(id, self.result.gradients)) != list(map(id, other.result.gradients)):
+            return "it trains other parameters"
+        for ours, theirs in zip(self.steps, other.steps, strict=False):
+            if ours.name != theirs.name:
+                return f"it does `{ours.name}` where it did `{theirs.name}`"
+            if ours != theirs:
+                return f"a `{ours.name}` has other values"
+        if self.outside != other.outside:
+            return "it reads another tensor"
+        if (self.steps, self.wanted, self.result.names) != (other.steps, other.wanted, other.result.names):
+            return "it gives other results"
+        return None
+
+
 class Recorder(TorchDispatchMode):
     """Lets everything run as it would, and takes notes.
 
+    Args:
+        device: Where the loss runs.
+        own_loss: Whether it is a user's. The shipped ones take no values out of tensors, and looking for that is slow.
+
     Attributes:
         steps: The operations so far.
-        storages: For each storage number, a flat tensor of all of it.
-        outside: The numbers of those that no step made.
+        tensors: For each storage number, a tensor in it.
+        outside: The address of each storage that no step made, by its number.
         obstacle: Something that was done which no replay would do, or None.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device, own_loss: bool) -> None:
         super().__init__()
         self.steps: list[Step] = []
-        self.storages: list[Tensor] = []
+        self.tensors: list[Tensor] = []
         self.obstacle: str | None = None
         self._numbers: dict[int, int] = {}
-        self.outside: set[int] = set()
+        self.outside: dict[int, int] = {}
         self._paused = False
+        self._device_type, self._own_loss = device.type, own_loss
+
+    def add_column(self, column: Tensor, place: tuple[Any, ...]) -> None:
+        """Note a tensor of the batch, and where a replay finds it."""
+        self.steps.append(Step("column", (self.view(column, new=True),), place))
+
+    def recording(self, result: LossPass) -> Recording:
+        """The notes of the pass that gave `result`. Raises `Untranslatable` if it met an obstacle."""
+        numbers = [result.loss, *result.values]
+        errors = [] if result.td_errors is None else [result.td_errors]
+        wanted = self.plain([*numbers, *result.gradients.values(), *errors])
+        if self.obstacle:
+            raise Untranslatable(self.obstacle)
+        if any(each.numel() != 1 for each in numbers):
+            raise Untranslatable("it gives several numbers in place of one")
+        tensors = [each.detach() for each in self.tensors]  # autograd's graph must be gone before a CUDA graph is made
+        return Recording(tuple(self.steps), wanted, tensors, self.outside, result)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -64,7 +125,7 @@ class Recorder(TorchDispatchMode):
     def listening(self) -> Iterator[None]:
         token = networks.LISTENER.set(self)
         try:
-            with _Reads(self), self:
+            with _Reads(self) if self._own_loss else nullcontext(), self:
                 yield
         finally:
             networks.LISTENER.reset(token)
@@ -78,25 +139,29 @@ class Recorder(TorchDispatchMode):
             self._paused = before
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._paused or self.obstacle:
-            return func(*args, **kwargs or {})
-        name, changes = func.overloadpacket.__name__, func._schema.is_mutable
-        with self.paused():
-            needs_values = name not in FILLS and name not in DRAWS
-            arguments = self.plain(args) if needs_values else ()
-            result = func(*args, **kwargs or {})
-            results = result if isinstance(result, tuple | list) else [result]
-            if not all(isinstance(each, Tensor) for each in results):
-                self.obstacle = "it takes a value out of a tensor"
-            elif changes and self.view(results[0]).storage in self.outside:
-                self.obstacle = "it changes a tensor that outlasts the update"
-            elif name in FILLS:
-                self._constant(result.zero_() if "empty" in name else result)
-            elif name in DRAWS and "generator" not in (kwargs or {}):
-                self.steps.append(Step("drawn", (self.view(result, new=True),), (DRAWS[name],)))
-            elif (changes and torch.Tag.inplace_view not in func.tags) or not all(map(self._knows, results)):
-                views = tuple(self.view(each, new=True) for each in results)
-                self.steps.append(Step(name, views, arguments, self.plain(tuple((kwargs or {}).items())), func))
+        kwargs = kwargs or {}
+        if self._paused or self.obstacle or _is_view(func):  # a view shows in the tensors that later steps take
+            return func(*args, **kwargs)
+        name, changes, tags = _facts(func)
+        arguments = () if name in FILLS or name in DRAWS else self.plain(args)
+        result = func(*args, **kwargs)
+        returned = result if isinstance(result, tuple | list) else [result]
+        results = [each for each in returned if each is not None]  # a gradient that nothing needs is None
+        if not all(isinstance(each, Tensor) for each in results):
+            self.obstacle = _TAKES_A_VALUE
+        elif not results:
+            self.obstacle = f"`{name}` has no translation"
+        elif torch.Tag.nondeterministic_seeded in tags and results[0].device.type != self._device_type:
+            self.obstacle = "it draws random numbers on another device"
+        elif changes and self.view(results[0]).storage in self.outside:
+            self.obstacle = "it changes a tensor that outlasts the update"
+        elif name in FILLS:
+            self._constant(result.zero_() if "empty" in name else result)
+        elif name in DRAWS and "generator" not in kwargs:
+            self.steps.append(Step("drawn", (self.view(result, new=True),), (DRAWS[name],)))
+        elif (changes and torch.Tag.inplace_view not in tags) or not all(map(self._knows, results)):
+            views = tuple(self.view(each, new=True) for each in results)
+            self.steps.append(Step(name, views, arguments, self.plain(tuple(kwargs.items())) if kwargs else (), func))
         return result
 
     def network(self, name: str, results: tuple[Tensor | None, ...], *arguments: Any) -> int:
@@ -107,24 +172,30 @@ class Recorder(TorchDispatchMode):
         return len(self.steps) - 1
 
     def plain(self, value: Any) -> Any:
-        if isinstance(value, tuple | list):
-            return tuple(map(self.plain, value))
-        return self.view(value) if isinstance(value, Tensor) else value
+        if isinstance(value, Tensor):
+            return self.view(value)
+        return tuple(map(self.plain, value)) if isinstance(value, tuple | list) else value
 
     def view(self, tensor: Tensor, new: bool = False) -> View:
-        """Unless it is `new`, a tensor that no step made comes from outside, and is read again at each replay."""
-        if tensor.layout != torch.strided or not tensor.is_cpu:
-            self.obstacle = "it has a tensor that is sparse, or not on the CPU"
+        """Unless it is `new`, a tensor that no step made comes from outside. A replay reads float32 ones anew."""
+        if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.device.type == self._device_type):
+            self.obstacle = "it has a tensor that is sparse, or on another device"
             tensor = torch.zeros(1)
-        if not self._knows(tensor):
-            size = (storage := tensor.untyped_storage()).nbytes() // tensor.element_size()
-            self._numbers[storage.data_ptr()] = len(self.storages)
-            self.storages.append(whole := tensor.detach().as_strided((size,), (1,), 0))
+        address = tensor.untyped_storage().data_ptr()
+        if address not in self._numbers:
+            self._numbers[address] = len(self.tensors)
+            self.tensors.append(tensor)
             if not new:
-                self.outside.add(len(self.storages) - 1)
-                self.steps.append(Step("outside", (self.view(whole),), (self._values(whole, torch.float32),)))
-        number = self._numbers[tensor.untyped_storage().data_ptr()]
-        return View(number, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride(), tensor.dtype)
+                self._add_outside(whole_of(tensor))
+        return View(
+            self._numbers[address], int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride(), tensor.dtype
+        )
+
+    def _add_outside(self, whole: Tensor) -> None:
+        self.tensors[-1] = whole  # unlike a parameter, this keeps its data
+        self.outside[len(self.tensors) - 1] = whole.data_ptr()
+        read_anew = whole.dtype == torch.float32 and whole.device.type == self._device_type
+        self.steps.append(Step("outside", (self.view(whole),), (None if read_anew else self._values(whole),)))
 
     def _knows(self, tensor: Tensor) -> bool:
         return tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() in self._numbers
@@ -134,10 +205,27 @@ class Recorder(TorchDispatchMode):
         values = (first.item(),) if same else self._values(tensor)
         self.steps.append(Step("constant", (self.view(tensor, new=True),), (values,)))
 
-    def _values(self, tensor: Tensor, unless: torch.dtype | None = None) -> tuple[float, ...] | None:
-        if tensor.dtype != unless and tensor.numel() > MAX_CONSTANTS:
+    def _values(self, tensor: Tensor) -> tuple[float, ...] | None:
+        if tensor.numel() > MAX_CONSTANTS:
             self.obstacle = "it is too large"
-        return None if self.obstacle or tensor.dtype == unless else tuple(tensor.flatten().tolist())
+        return None if self.obstacle else tuple(tensor.flatten().tolist())
+
+
+def whole_of(tensor: Tensor) -> Tensor:
+    """A flat tensor of all of its storage."""
+    size = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return tensor.detach().as_strided((size,), (1,), 0)
+
+
+@functools.cache
+def _facts(func: Any) -> tuple[str, bool, frozenset[torch.Tag]]:
+    """An operation's name, whether it changes an argument, and its tags."""
+    return func.overloadpacket.__name__, func._schema.is_mutable, frozenset(func.tags)
+
+
+@functools.cache
+def _is_view(func: Any) -> bool:
+    return func.is_view and func.overloadpacket.__name__ not in FILLS
 
 
 class _Reads(TorchFunctionMode):
@@ -146,11 +234,28 @@ class _Reads(TorchFunctionMode):
         self._recorder = recorder
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in _READERS and not self._recorder._paused:
-            self._recorder.obstacle = "it takes a value out of a tensor"
-        return (_one_hot if func is torch.nn.functional.one_hot else func)(*args, **kwargs or {})
+        recorder, kwargs = self._recorder, kwargs or {}
+        if recorder._paused:
+            return func(*args, **kwargs)
+        if getattr(func, "__name__", "") in _READERS:
+            recorder.obstacle = _TAKES_A_VALUE
+        before = len(recorder.steps)
+        result = (_one_hot if func is torch.nn.functional.one_hot else func)(*args, **kwargs)
+        # As in `torch.tensor([alpha])`, Torch reads the tensors in a list unseen, and shows only the finished constant.
+        makes_constant = any(step.name == "constant" for step in recorder.steps[before:])
+        lists = [each for each in (*args, *kwargs.values()) if isinstance(each, tuple | list)]
+        if makes_constant and func is not torch.autograd.grad and _holds_a_tensor(lists):
+            recorder.obstacle = "it makes a tensor from a list of tensors; `torch.stack` would do"
+        return result
+
+
+def _holds_a_tensor(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_holds_a_tensor, value))
+    return isinstance(value, Tensor)
 
 
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Torch's takes values out of the tensor to check them."""
-    return (tensor.unsqueeze(-1) == torch.arange(num_classes if num_classes > 0 else int(tensor.max()) + 1)).long()
+    count = num_classes if num_classes > 0 else int(tensor.max()) + 1
+    return (tensor.unsqueeze(-1) == torch.arange(count, device=tensor.device)).long()

@@ -1,6 +1,7 @@
 """Torch's operations in terms of the machine's, by their ATen names and with their ATen arguments.
 
 Derivatives need no rules of their own, other than Torch's fused ones: autograd's operations are recorded too.
+The list grows only when a shipped loss needs it. Any other loss has plain Torch.
 """
 
 import functools
@@ -95,7 +96,10 @@ def _scatter(x: Symbols, dim: int, index: Symbols, values: Any) -> Symbols:
 
 
 def _log_sum_exp(x: Symbols, dim: Any, keepdim: bool = False) -> Symbols:
-    return _log(_sum(_exp(x - _amax(x, dim, True)), dim, keepdim)) + _amax(x, dim, keepdim)
+    greatest = _amax(x, dim, True)
+    shift = _abs(greatest).equals(math.inf).where(0, greatest)  # infinity less itself would be NaN
+    result = _log(_sum(_exp(x - shift), dim, True)) + shift
+    return result if keepdim else _sum(result, dim)
 
 
 def _log_softmax(x: Symbols, dim: int, half_to_float: bool) -> Symbols:

@@ -1,7 +1,4 @@
-"""The compiled networks on ordinary arrays, for a loss that Torch runs.
-
-Inputs are (seeds, batch, features), and the networks, one a row of `weights`, are shared out evenly among the seeds.
-"""
+"""The compiled networks on ordinary arrays, while a loss is recorded. Each row of `weights` is a network."""
 
 import numba
 import numpy as np
@@ -17,12 +14,12 @@ Floats = NDArray[np.float32]
 @numba.njit(cache=True)
 def forward(weights: Floats, sizes: Units, layer_norm: bool, inputs: Floats, keep: bool) -> tuple[Floats, Floats]:
     """The outputs, as (networks, batch, outputs), and the records that `backward` needs if `keep` is set."""
-    count, batch, height = len(weights), inputs.shape[1], sizes[0] + 1 + dense.record_rows(sizes, layer_norm)
+    count, batch, height = len(weights), len(inputs), sizes[0] + 1 + dense.record_rows(sizes, layer_norm)
     records, last = dense.new_rows(height * (count if keep else 1), batch), dense.new_rows(sizes[-1], batch)
     outputs = np.empty((count, batch, sizes[-1]), np.float32)
     for network in range(count):
         rows = records[height * network * keep :]
-        _to_rows(inputs[network * len(inputs) // count], rows)
+        _to_rows(inputs, rows)
         blocks = _start(rows), _start(rows[sizes[0] + 1 :]), _start(last)
         dense.forward(_start(weights[network]), sizes, layer_norm, *blocks, batch)
         for item in range(batch):
@@ -39,22 +36,23 @@ def backward(
     records: Floats,
     output_gradients: Floats,
     for_weights: bool,
-    for_inputs: int,
+    for_inputs: bool,
 ) -> tuple[Floats, Floats]:
-    """The gradients of the weights and of the inputs, if `for_inputs` gives the number of seeds."""
+    """The gradients of the weights and of the inputs. Each is filled only if it is asked for."""
     count, batch, _ = output_gradients.shape
-    weight_gradients, input_gradients = np.empty_like(weights), np.zeros((for_inputs, batch, sizes[0]), np.float32)
+    weight_gradients, input_gradients = np.empty_like(weights), np.zeros((batch, sizes[0]), np.float32)
     first, last = dense.new_rows(sizes[0], batch), dense.new_rows(sizes[-1], batch)
-    scratch, wanted = dense.new_rows(dense.scratch_rows(sizes), batch), (for_weights, for_inputs > 0)
+    scratch, wanted = dense.new_rows(dense.scratch_rows(sizes), batch), (for_weights, for_inputs)
     for network in range(count):
         rows = records[len(records) // count * network :]
         _to_rows(output_gradients[network], last)
         blocks = _start(rows), _start(rows[sizes[0] + 1 :]), _start(last)
         results = _start(weight_gradients[network]), _start(first), _start(scratch)
         dense.backward(_start(weights[network]), sizes, layer_norm, *blocks, batch, wanted, *results)
-        for item in range(batch * wanted[1]):
-            for unit in range(sizes[0]):
-                input_gradients[network * for_inputs // count, item, unit] += first[unit, item]
+        if for_inputs:
+            for item in range(batch):
+                for unit in range(sizes[0]):
+                    input_gradients[item, unit] += first[unit, item]
     _keep_alive(first, last, scratch)
     return weight_gradients, input_gradients
 
