@@ -9,11 +9,11 @@ from jamlab.fusion.axis import Axis
 from jamlab.fusion.decision.order import read_plan, settings_under
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import Judge
+from jamlab.fusion.input import Input, Records, read_records
 from jamlab.fusion.methods import METHODS, find_method
 from jamlab.fusion.methods.fit import Fit
 from jamlab.fusion.ordering import arrange, refuse_shared_seeds, stage_key
 from jamlab.fusion.parallel import Executor
-from jamlab.fusion.reading import Input, Records, read_records
 from jamlab.fusion.records import MAX_FITTED_LEVELS, Stage, has_curve, pool
 from jamlab.fusion.reporting.plan import Plan
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition

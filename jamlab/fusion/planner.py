@@ -20,10 +20,10 @@ from jamlab.fusion.decision.exact_test import Counts
 from jamlab.fusion.decision.further_trials import MOST_DAYS, MOST_TRIALS, TRIALS_A_DAY
 from jamlab.fusion.decision.planning import Planner, flat_at, growing, with_ceiling
 from jamlab.fusion.decision.settings import MAX_STAGES, FusionSettings, VerdictSettings
+from jamlab.fusion.input import Input, Records, read_records
 from jamlab.fusion.methods import find_method
 from jamlab.fusion.ordering import is_simulated
 from jamlab.fusion.parallel import Executor
-from jamlab.fusion.reading import Input, Records, read_records
 from jamlab.fusion.records import MAX_FITTED_LEVELS, Array, Stage, has_curve
 from jamlab.fusion.reporting.plan import Advice, Criterion, FalsePass, Plan, PlansByCondition
 from jamlab.fusion.scatter import discounted, scatter_of

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from jamlab.fusion.reading.settings import ReadSettings
+from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.settings import FitSettings, Probability, Share
 from jamlab.settings import Settings
 

@@ -10,8 +10,8 @@ from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import BoundedCurves, Curves, Interval, describe
 from jamlab.fusion.decision import answers
 from jamlab.fusion.decision.settings import FusionSettings
+from jamlab.fusion.input import Records
 from jamlab.fusion.methods.fit import Fit
-from jamlab.fusion.reading import Records
 from jamlab.fusion.records import Array, Stage, direction_of, level_range
 from jamlab.fusion.sampling.diagnostics import Diagnostics
 

@@ -10,7 +10,7 @@ from jamlab.fusion.decision.order import FIXED_BY_A_PLAN, PLAN_FORMAT
 from jamlab.fusion.decision.sentences import assuming, listed, requirement_text
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.staged import Look
-from jamlab.fusion.reading import Records
+from jamlab.fusion.input import Records
 from jamlab.fusion.records import Array, Stage
 from jamlab.fusion.reporting.by_condition import ByCondition
 from jamlab.pages import Table

@@ -1,8 +1,8 @@
 import openpyxl
 import pytest
 
-from jamlab.fusion.reading import read_records
-from jamlab.fusion.reading.settings import ReadSettings
+from jamlab.fusion.input import read_records
+from jamlab.fusion.input.settings import ReadSettings
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading import read_records
-from jamlab.fusion.reading.settings import ReadSettings
+from jamlab.fusion.input import read_records
+from jamlab.fusion.input.settings import ReadSettings
 
 FIELD = [(3, 2, 12), (5, 7, 14), (7, 17, 20)]
 SIMULATION = [(3, 30, 200), (5, 110, 200), (7, 180, 200), (9, 199, 200)]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.further import CONDITIONS
+from jamlab.fusion.input.further import CONDITIONS
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +120,7 @@ def test_a_verdict_asks_about_a_condition_and_a_curve_lists_it(read, case):
 def test_a_small_file_needs_neither_pandas_nor_scipys_statistics(saved):
     path = saved("crew,sir,successes,trials\na,1,2,9\nb,1,3,9\na,2,7,9\nb,2,6,9\n")
     script = (
-        "import sys; from jamlab.fusion.reading import read_records, settings;"
+        "import sys; from jamlab.fusion.input import read_records, settings;"
         "assert read_records(sys.argv[1], settings.ReadSettings()).left_out.keys() == {'crew'};"
         "assert not {'pandas', 'scipy.stats', 'openpyxl'} & set(sys.modules)"
     )

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from jamlab.errors import InputError
 from jamlab.fusion import EXAMPLE, fuse, generate
-from jamlab.fusion.reading import read_records, tables
-from jamlab.fusion.reading.settings import ReadSettings
+from jamlab.fusion.input import read_records, tables
+from jamlab.fusion.input.settings import ReadSettings
 
 CLEAN = "stage,sir,successes,trials\nfield,-1.5,2,10\nfield,0,5,10\nfield,1.5,800,1000\n"
 EXPECTED = {"field": ([-1.5, 0, 1.5], [2, 5, 800], [10, 10, 1000])}

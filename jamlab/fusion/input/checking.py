@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.cells import MISSING, CellError, NumberReader, text_of
-from jamlab.fusion.reading.columns import Column, Mask
-from jamlab.fusion.reading.counting import RowReader
-from jamlab.fusion.reading.entries import Entries
-from jamlab.fusion.reading.header import settings_for
-from jamlab.fusion.reading.layout import Layout, OutcomeColumns, find_layout
-from jamlab.fusion.reading.names import bare, names_remarks, plain
-from jamlab.fusion.reading.settings import ReadSettings
-from jamlab.fusion.reading.tables import Table
+from jamlab.fusion.input.cells import MISSING, CellError, NumberReader, text_of
+from jamlab.fusion.input.columns import Column, Mask
+from jamlab.fusion.input.counting import RowReader
+from jamlab.fusion.input.entries import Entries
+from jamlab.fusion.input.header import settings_for
+from jamlab.fusion.input.layout import Layout, OutcomeColumns, find_layout
+from jamlab.fusion.input.names import bare, names_remarks, plain
+from jamlab.fusion.input.settings import ReadSettings
+from jamlab.fusion.input.tables import Table
 from jamlab.fusion.records import Flag
 from jamlab.pages.spreadsheet import FORMULA_STARTS
 from jamlab.simulation_file import LEVEL_UNIT, ORIGIN_START, SIMULATION_COLUMNS, is_simulation_header

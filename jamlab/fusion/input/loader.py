@@ -10,17 +10,17 @@ import numpy as np
 
 from jamlab.errors import InputError
 from jamlab.files import content_hash, user_path
+from jamlab.fusion.input.checking import CheckedTable, check_table
+from jamlab.fusion.input.columns import Column
+from jamlab.fusion.input.conditions import divide
+from jamlab.fusion.input.entries import Entries, join
+from jamlab.fusion.input.settings import ReadSettings
+from jamlab.fusion.input.stages import StageBuilder
+from jamlab.fusion.input.tables import Table, check_size, frame_table
+from jamlab.fusion.input.text_files import text_table
+from jamlab.fusion.input.units import agreed_unit, in_decibels
+from jamlab.fusion.input.workbooks import workbook_tables
 from jamlab.fusion.ordering import stage_key
-from jamlab.fusion.reading.checking import CheckedTable, check_table
-from jamlab.fusion.reading.columns import Column
-from jamlab.fusion.reading.conditions import divide
-from jamlab.fusion.reading.entries import Entries, join
-from jamlab.fusion.reading.settings import ReadSettings
-from jamlab.fusion.reading.stages import StageBuilder
-from jamlab.fusion.reading.tables import Table, check_size, frame_table
-from jamlab.fusion.reading.text_files import text_table
-from jamlab.fusion.reading.units import agreed_unit, in_decibels
-from jamlab.fusion.reading.workbooks import workbook_tables
 from jamlab.fusion.records import Flag, Stage
 from jamlab.simulation_file import ORIGIN_LINK
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from jamlab.fusion.reading.units import split_unit
+from jamlab.fusion.input.units import split_unit
 
 _CALENDAR = {"day", "date", "datetime", "timestamp", "week"}
 _GROUP = {"sortie", "flight", "batch", "lot", "session", "run", "mission", "campaign", "series", "block", "outing"}

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from jamlab.errors import InputError
-from jamlab.fusion.ordering import stage_rank
-from jamlab.fusion.reading.cells import FAILURE_WORDS, FRACTION, MISSING, SUCCESS_WORDS, text_of, tidy
-from jamlab.fusion.reading.columns import Column
-from jamlab.fusion.reading.header import (
+from jamlab.fusion.input.cells import FAILURE_WORDS, FRACTION, MISSING, SUCCESS_WORDS, text_of, tidy
+from jamlab.fusion.input.columns import Column
+from jamlab.fusion.input.header import (
     OUTCOME_ROLES,
     columns_per_stage,
     find_roles,
@@ -14,10 +13,11 @@ from jamlab.fusion.reading.header import (
     holds_outcomes,
     is_result,
 )
-from jamlab.fusion.reading.names import answers_to, bare, names_groups, names_remarks, plain
-from jamlab.fusion.reading.settings import ReadSettings
-from jamlab.fusion.reading.tables import Table
-from jamlab.fusion.reading.units import split_unit
+from jamlab.fusion.input.names import answers_to, bare, names_groups, names_remarks, plain
+from jamlab.fusion.input.settings import ReadSettings
+from jamlab.fusion.input.tables import Table
+from jamlab.fusion.input.units import split_unit
+from jamlab.fusion.ordering import stage_rank
 
 _SAMPLE = 100
 

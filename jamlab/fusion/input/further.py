@@ -9,13 +9,13 @@ import re
 import numpy as np
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.cells import FAILURE_WORDS, FRACTION, SUCCESS_WORDS
-from jamlab.fusion.reading.columns import Codes, Column, determines, ranks
-from jamlab.fusion.reading.conditions import MAX_CONDITIONS
-from jamlab.fusion.reading.entries import Entries
-from jamlab.fusion.reading.groups import SERIAL, differs_for_every_trial
-from jamlab.fusion.reading.labels import blanks, labels, numbers
-from jamlab.fusion.reading.names import bare, names_remarks, names_serial_numbers
+from jamlab.fusion.input.cells import FAILURE_WORDS, FRACTION, SUCCESS_WORDS
+from jamlab.fusion.input.columns import Codes, Column, determines, ranks
+from jamlab.fusion.input.conditions import MAX_CONDITIONS
+from jamlab.fusion.input.entries import Entries
+from jamlab.fusion.input.groups import SERIAL, differs_for_every_trial
+from jamlab.fusion.input.labels import blanks, labels, numbers
+from jamlab.fusion.input.names import bare, names_remarks, names_serial_numbers
 from jamlab.fusion.records import Array
 
 CONDITIONS = "conditions, whose trials are mixed"

@@ -3,9 +3,9 @@
 import numpy as np
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.columns import Column, Mask, ranks
-from jamlab.fusion.reading.entries import Entries
-from jamlab.fusion.reading.labels import blanks, labels
+from jamlab.fusion.input.columns import Column, Mask, ranks
+from jamlab.fusion.input.entries import Entries
+from jamlab.fusion.input.labels import blanks, labels
 from jamlab.fusion.records import Flag
 
 MAX_CONDITIONS = 50

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from jamlab.fusion.input.cells import FRACTION, text_of, tidy
+from jamlab.fusion.input.names import answers_to, bare, plain
+from jamlab.fusion.input.settings import ReadSettings
+from jamlab.fusion.input.units import is_unit, split_unit
 from jamlab.fusion.ordering import stage_rank
-from jamlab.fusion.reading.cells import FRACTION, text_of, tidy
-from jamlab.fusion.reading.names import answers_to, bare, plain
-from jamlab.fusion.reading.settings import ReadSettings
-from jamlab.fusion.reading.units import is_unit, split_unit
 from jamlab.simulation_file import is_simulation_header
 
 SEARCH_ROWS = 50

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jamlab.fusion.reading.columns import Codes, Column, Mask, joined
+from jamlab.fusion.input.columns import Codes, Column, Mask, joined
 from jamlab.fusion.records import Array
 
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.cells import tidy
+from jamlab.fusion.input.cells import tidy
 
 RATIO = "linear"
 MAX_LENGTH = 20

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.cells import CellError, NumberReader, outcome, text_of, with_unit
-from jamlab.fusion.reading.columns import Codes, Column, Mask
-from jamlab.fusion.reading.layout import OutcomeColumns, holds_shares, says_percent
-from jamlab.fusion.reading.settings import ReadSettings
-from jamlab.fusion.reading.units import RATIO, in_decibels, spelled, split_unit
+from jamlab.fusion.input.cells import CellError, NumberReader, outcome, text_of, with_unit
+from jamlab.fusion.input.columns import Codes, Column, Mask
+from jamlab.fusion.input.layout import OutcomeColumns, holds_shares, says_percent
+from jamlab.fusion.input.settings import ReadSettings
+from jamlab.fusion.input.units import RATIO, in_decibels, spelled, split_unit
 from jamlab.fusion.records import Array
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.cells import text_of
-from jamlab.fusion.reading.columns import Column, ColumnBuilder, column_of
-from jamlab.fusion.reading.header import SEARCH_ROWS, Candidate
-from jamlab.fusion.reading.names import answers_to
-from jamlab.fusion.reading.settings import ReadSettings
+from jamlab.fusion.input.cells import text_of
+from jamlab.fusion.input.columns import Column, ColumnBuilder, column_of
+from jamlab.fusion.input.header import SEARCH_ROWS, Candidate
+from jamlab.fusion.input.names import answers_to
+from jamlab.fusion.input.settings import ReadSettings
 
 if TYPE_CHECKING:
     import pandas as pd

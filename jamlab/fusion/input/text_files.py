@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from jamlab.errors import InputError
-from jamlab.fusion.reading.header import SEARCH_ROWS, find_header
-from jamlab.fusion.reading.settings import ReadSettings
-from jamlab.fusion.reading.tables import Table, read_table
+from jamlab.fusion.input.header import SEARCH_ROWS, find_header
+from jamlab.fusion.input.settings import ReadSettings
+from jamlab.fusion.input.tables import Table, read_table
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 # The code pages have one byte a character and agree on digits, signs and separators, so a wrong guess among them can

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from jamlab.fusion.input.cells import MISSING, CellError, NumberReader, text_of, with_unit
+from jamlab.fusion.input.columns import Column, Mask, column_of
+from jamlab.fusion.input.names import names_days, plain
 from jamlab.fusion.ordering import stage_key
-from jamlab.fusion.reading.cells import MISSING, CellError, NumberReader, text_of, with_unit
-from jamlab.fusion.reading.columns import Column, Mask, column_of
-from jamlab.fusion.reading.names import names_days, plain
 from jamlab.fusion.records import Array
 
 _BLANK = MISSING - {"none"}  # no jammer is a condition too

@@ -1,5 +1,5 @@
 """From files and data frames, as people save them, to stages."""
 
-from jamlab.fusion.reading.loader import Input, Records, read_records
+from jamlab.fusion.input.loader import Input, Records, read_records
 
 __all__ = ["Input", "Records", "read_records"]

@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from jamlab.fusion.reading.names import plain
-from jamlab.fusion.reading.units import MAX_LENGTH, in_decibels, spelled
+from jamlab.fusion.input.names import plain
+from jamlab.fusion.input.units import MAX_LENGTH, in_decibels, spelled
 from jamlab.settings import Settings
 
 

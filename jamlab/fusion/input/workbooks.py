@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.errors import InputError
+from jamlab.fusion.input.header import SEARCH_ROWS, Candidate, find_header
+from jamlab.fusion.input.settings import ReadSettings
+from jamlab.fusion.input.tables import Table, check_size, read_table
 from jamlab.fusion.ordering import stage_rank
-from jamlab.fusion.reading.header import SEARCH_ROWS, Candidate, find_header
-from jamlab.fusion.reading.settings import ReadSettings
-from jamlab.fusion.reading.tables import Table, check_size, read_table
 from jamlab.settings import unknown
 
 
