@@ -16,10 +16,9 @@ from jamlab.fusion.input.conditions import divide
 from jamlab.fusion.input.entries import Entries, join
 from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.input.stages import StageBuilder
+from jamlab.fusion.input.table_files import text_table, workbook_tables
 from jamlab.fusion.input.tables import Table, check_size, frame_table
-from jamlab.fusion.input.text_files import text_table
 from jamlab.fusion.input.units import agreed_unit, in_decibels
-from jamlab.fusion.input.workbooks import workbook_tables
 from jamlab.fusion.ordering import stage_key
 from jamlab.fusion.records import Flag, Stage
 from jamlab.simulation_file import ORIGIN_LINK
