@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from jamlab.errors import InputError
+from jamlab.fusion.input.column_names import names_days, names_groups
 from jamlab.fusion.input.columns import Codes, Column, determines, ranks
 from jamlab.fusion.input.entries import Entries
 from jamlab.fusion.input.labels import blanks, holds_dates, holds_times, labels
-from jamlab.fusion.input.names import names_days, names_groups
 
 SERIAL = "a serial number"
 _NEARLY_ALL = 0.9  # a number that was typed twice does not turn serial numbers into groups

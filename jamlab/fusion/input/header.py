@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jamlab.fusion.input.cells import FRACTION, text_of, tidy
-from jamlab.fusion.input.names import answers_to, bare, plain
+from jamlab.fusion.input.column_names import answers_to, bare, plain
 from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.input.units import is_unit, split_unit
 from jamlab.fusion.ordering import stage_rank

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jamlab.fusion.input.cells import MISSING, CellError, NumberReader, text_of, with_unit
+from jamlab.fusion.input.column_names import names_days, plain
 from jamlab.fusion.input.columns import Column, Mask, column_of
-from jamlab.fusion.input.names import names_days, plain
 from jamlab.fusion.ordering import stage_key
 from jamlab.fusion.records import Array
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from jamlab.errors import InputError
 from jamlab.fusion.input.cells import FAILURE_WORDS, FRACTION, MISSING, SUCCESS_WORDS, text_of, tidy
+from jamlab.fusion.input.column_names import answers_to, bare, names_groups, names_remarks, plain
 from jamlab.fusion.input.columns import Column
 from jamlab.fusion.input.header import (
     OUTCOME_ROLES,
@@ -13,7 +14,6 @@ from jamlab.fusion.input.header import (
     holds_outcomes,
     is_result,
 )
-from jamlab.fusion.input.names import answers_to, bare, names_groups, names_remarks, plain
 from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.input.tables import Table
 from jamlab.fusion.input.units import split_unit

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from jamlab.fusion.input.names import plain
+from jamlab.fusion.input.column_names import plain
 from jamlab.fusion.input.units import MAX_LENGTH, in_decibels, spelled
 from jamlab.settings import Settings
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from jamlab.errors import InputError
 from jamlab.fusion.input.cells import text_of
+from jamlab.fusion.input.column_names import answers_to
 from jamlab.fusion.input.columns import Column, ColumnBuilder, column_of
 from jamlab.fusion.input.header import SEARCH_ROWS, Candidate
-from jamlab.fusion.input.names import answers_to
 from jamlab.fusion.input.settings import ReadSettings
 
 if TYPE_CHECKING:

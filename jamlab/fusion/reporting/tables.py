@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jamlab.fusion.input.names import names_groups
+from jamlab.fusion.input.column_names import names_groups
 from jamlab.fusion.records import Rows, Stage
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.scatter import scatter_of
