@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from jamlab.errors import InputError
-from jamlab.fusion.input.further import CONDITIONS
+from jamlab.fusion.input.further_columns import CONDITIONS
 
 
 @pytest.fixture(scope="module")
