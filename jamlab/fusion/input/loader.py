@@ -10,10 +10,10 @@ import numpy as np
 
 from jamlab.errors import InputError
 from jamlab.files import content_hash, user_path
-from jamlab.fusion.input.checking import CheckedTable, check_table
 from jamlab.fusion.input.columns import Column
 from jamlab.fusion.input.entries import Entries, join
 from jamlab.fusion.input.grouping import divide
+from jamlab.fusion.input.rows import CheckedTable, check_table
 from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.input.stages import StageBuilder
 from jamlab.fusion.input.table_files import text_table, workbook_tables
