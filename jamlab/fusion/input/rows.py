@@ -10,7 +10,7 @@ from jamlab.errors import InputError
 from jamlab.fusion.input.cells import MISSING, CellError, NumberReader, text_of
 from jamlab.fusion.input.column_names import bare, names_remarks, plain
 from jamlab.fusion.input.columns import Column, Mask
-from jamlab.fusion.input.counting import RowReader
+from jamlab.fusion.input.counts import RowReader
 from jamlab.fusion.input.entries import Entries
 from jamlab.fusion.input.header import settings_for
 from jamlab.fusion.input.layout import Layout, OutcomeColumns, find_layout
