@@ -11,8 +11,7 @@ import numpy as np
 from jamlab.errors import InputError
 from jamlab.fusion.input.cells import FAILURE_WORDS, FRACTION, SUCCESS_WORDS
 from jamlab.fusion.input.column_names import bare, names_remarks, names_serial_numbers
-from jamlab.fusion.input.columns import Codes, Column, determines, ranks
-from jamlab.fusion.input.entries import Entries
+from jamlab.fusion.input.columns import Codes, Column, Entries, determines, ranks
 from jamlab.fusion.input.grouping import MAX_CONDITIONS, SERIAL, differs_for_every_trial
 from jamlab.fusion.input.labels import blanks, labels, numbers
 from jamlab.fusion.records import Array

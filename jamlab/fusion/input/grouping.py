@@ -9,8 +9,7 @@ import numpy as np
 
 from jamlab.errors import InputError
 from jamlab.fusion.input.column_names import names_days, names_groups
-from jamlab.fusion.input.columns import Codes, Column, Mask, determines, ranks
-from jamlab.fusion.input.entries import Entries
+from jamlab.fusion.input.columns import Codes, Column, Entries, Mask, determines, ranks
 from jamlab.fusion.input.labels import blanks, holds_dates, holds_times, labels
 from jamlab.fusion.records import Flag
 

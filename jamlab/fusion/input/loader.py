@@ -10,8 +10,7 @@ import numpy as np
 
 from jamlab.errors import InputError
 from jamlab.files import content_hash, user_path
-from jamlab.fusion.input.columns import Column
-from jamlab.fusion.input.entries import Entries, join
+from jamlab.fusion.input.columns import Column, Entries, join
 from jamlab.fusion.input.grouping import divide
 from jamlab.fusion.input.rows import CheckedTable, check_table
 from jamlab.fusion.input.settings import ReadSettings

@@ -9,9 +9,8 @@ import numpy as np
 from jamlab.errors import InputError
 from jamlab.fusion.input.cells import MISSING, CellError, NumberReader, text_of
 from jamlab.fusion.input.column_names import bare, names_remarks, plain
-from jamlab.fusion.input.columns import Column, Mask
+from jamlab.fusion.input.columns import Column, Entries, Mask
 from jamlab.fusion.input.counts import RowReader
-from jamlab.fusion.input.entries import Entries
 from jamlab.fusion.input.header import settings_for
 from jamlab.fusion.input.layout import Layout, OutcomeColumns, find_layout
 from jamlab.fusion.input.settings import ReadSettings

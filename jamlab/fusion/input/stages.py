@@ -7,8 +7,7 @@ import numpy as np
 
 from jamlab.errors import ChoiceNeeded, InputError
 from jamlab.fusion.input.column_names import answers_to, plain
-from jamlab.fusion.input.columns import Column, Mask, ranks
-from jamlab.fusion.input.entries import Entries
+from jamlab.fusion.input.columns import Column, Entries, Mask, ranks
 from jamlab.fusion.input.further_columns import CONDITIONS, CONSTANT, classify
 from jamlab.fusion.input.grouping import SERIAL, Groups, find_groups, is_group_column
 from jamlab.fusion.input.labels import labels
