@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 from sklearn.neighbors import KernelDensity
 
-from jamlab.fusion.methods.kernel_density import EPANECHNIKOV_REACH, kernel_density
+from jamlab.fusion.methods.paper import EPANECHNIKOV_REACH, kernel_density
 from jamlab.fusion.settings import Kernel
 from jamlab.reproduction import Job
 from jamlab.reproduction.claims import Claim, Findings, bootstrap

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from jamlab.fusion import fuse, generate
 from jamlab.fusion.methods import priors
-from jamlab.fusion.methods.kernel_density import kernel_density
+from jamlab.fusion.methods.paper import kernel_density
 
 FIXED_BOUNDS = {"floor": 0, "ceiling": 1}
 LINKS = {"logit": (stats.logistic, 1.0), "probit": (stats.norm, 0.627), "cloglog": (stats.gumbel_l, 0.68)}

@@ -13,7 +13,7 @@ from scipy import stats
 from jamlab.fusion import DESIGNS, METHODS, fuse
 from jamlab.fusion.curves import Family
 from jamlab.fusion.methods import offsets, priors
-from jamlab.fusion.methods.kernel_density import kernel_density
+from jamlab.fusion.methods.paper import kernel_density
 from jamlab.fusion.parallel import IN_PROCESS
 from jamlab.fusion.records import Stage
 from jamlab.fusion.sampling import densities
