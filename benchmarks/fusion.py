@@ -41,8 +41,7 @@ def nutpie_draws(design):
     """Compiled beforehand, and given jamlab's own anchor levels."""
     from benchmarks import fusion_pymc
     from jamlab.fusion import fuse, generate
-    from jamlab.fusion.methods.offset_target import OffsetModel
-    from jamlab.fusion.methods.priors import Scale
+    from jamlab.fusion.methods.robust_model import OffsetModel, Scale
     from jamlab.fusion.sampling.densities import ANCHOR
 
     table, seeds = generate(design), itertools.count()

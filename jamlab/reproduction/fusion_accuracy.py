@@ -7,7 +7,7 @@ from scipy import stats
 
 from jamlab.fusion import DESIGNS, METHODS, Design, study
 from jamlab.fusion.designs import LevelSweep
-from jamlab.fusion.methods.priors import BOUND_PRIOR, OFFSET_PRIOR
+from jamlab.fusion.methods.robust_model import BOUND_PRIOR, OFFSET_PRIOR
 from jamlab.fusion.records import Array
 from jamlab.fusion.reporting import plots
 from jamlab.fusion.studies import SCORED_LEVELS, Scores, rmse_per_level

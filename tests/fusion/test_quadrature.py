@@ -7,7 +7,7 @@ from arviz_stats.base import array_stats
 from scipy import special, stats
 
 from jamlab.fusion import fuse, generate
-from jamlab.fusion.methods import priors
+from jamlab.fusion.methods import robust_model
 from jamlab.fusion.methods.paper import kernel_density
 
 FIXED_BOUNDS = {"floor": 0, "ceiling": 1}
@@ -27,9 +27,11 @@ def likelihood(table, alpha, beta, link="logit", floor=0.0, ceiling=1.0):
 
 def reference_prior(inflection, log_steepness, levels):
     span = np.ptp(levels)
-    usual = np.log(priors.USUAL_LOGITS_PER_SWEEP / span)
+    usual = np.log(robust_model.USUAL_LOGITS_PER_SWEEP / span)
     centre = levels.min() + span / 2
-    return stats.t.pdf(inflection, 4, centre, span) * stats.norm.pdf(log_steepness, usual, priors.LOG_STEEPNESS_SD)
+    return stats.t.pdf(inflection, 4, centre, span) * stats.norm.pdf(
+        log_steepness, usual, robust_model.LOG_STEEPNESS_SD
+    )
 
 
 def errors(draws, values, weights):
@@ -77,7 +79,7 @@ def test_one_stage(successes, trials, options):
 def test_an_estimated_floor_and_ceiling(successes, trials):
     table = pd.DataFrame({"sir": np.linspace(-1, 3, len(successes)), "successes": successes, "trials": trials})
     stretch, log_steepness = grid(np.linspace(-3.5, 3.5, 150), np.linspace(-3, 5.5, 60))
-    inflection, beta, prior = 1 + 0.5 * np.sinh(stretch), -np.exp(log_steepness), priors.BOUND_PRIOR
+    inflection, beta, prior = 1 + 0.5 * np.sinh(stretch), -np.exp(log_steepness), robust_model.BOUND_PRIOR
     shares = special.expit(-beta[:, None] * (table.sir.to_numpy() - inflection[:, None]))
     edges = np.linspace(0, 0.75, 21) ** 2
     gaps, masses = np.r_[0, (edges[1:] + edges[:-1]) / 2], np.diff(stats.beta.cdf(edges, 1, prior.shape))
@@ -111,7 +113,7 @@ def test_days_as_groups():
     normal = special.softmax(-(effects**2) / 2)
     by_day = normal @ np.exp(special.log_expit(scores) @ won.T + special.log_expit(-scores) @ (10 - won.T))
     weights = by_day.prod(axis=1) * np.cosh(stretch) * reference_prior(inflection, log_steepness, levels)
-    weights *= spread * stats.t.pdf(spread, 4, scale=priors.SPREAD_SCALE)
+    weights *= spread * stats.t.pdf(spread, 4, scale=robust_model.SPREAD_SCALE)
 
     curves = fuse(table, draws=5000, **FIXED_BOUNDS).curves
 
@@ -133,7 +135,7 @@ def test_robust_with_three_stages(design):
     ms, hwil, field = (
         cell * likelihood(table[table.stage == s], -beta * inflection, beta) for s in ("MS", "HWIL", "FT")
     )
-    prior = priors.OFFSET_PRIOR
+    prior = robust_model.OFFSET_PRIOR
 
     def student(value, scale):
         base = 1 + (value / scale) ** 2 / 4

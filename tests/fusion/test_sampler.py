@@ -12,7 +12,7 @@ from scipy import stats
 
 from jamlab.fusion import DESIGNS, METHODS, fuse
 from jamlab.fusion.curves import Family
-from jamlab.fusion.methods import offsets, priors
+from jamlab.fusion.methods import offsets, robust_model
 from jamlab.fusion.methods.paper import kernel_density
 from jamlab.fusion.parallel import IN_PROCESS
 from jamlab.fusion.records import Stage
@@ -128,7 +128,7 @@ def test_carried_density_matches_a_direct_sum(kernel):
 
 def draw_from_robust_prior(random, scale):
     """Inflection and log steepness of the reference, the next stage and a third, written from docs/fusion.md."""
-    prior = priors.OFFSET_PRIOR
+    prior = robust_model.OFFSET_PRIOR
 
     def offset_from(inflection, log_steepness):
         near = random.random() < prior.equal
@@ -142,7 +142,7 @@ def draw_from_robust_prior(random, scale):
         spread = prior.near_logits * width if near else prior.far_spans + prior.far_logits * width
         return inflection + spread * random.standard_t(4), own
 
-    reference = random.standard_t(4), random.normal(scale.usual_log_steepness, priors.LOG_STEEPNESS_SD)
+    reference = random.standard_t(4), random.normal(scale.usual_log_steepness, robust_model.LOG_STEEPNESS_SD)
     second = offset_from(*reference)
     return [reference, second, offset_from(*(second if random.random() < prior.shared_error else reference))]
 
@@ -150,7 +150,7 @@ def draw_from_robust_prior(random, scale):
 def calibration_p_values(repetitions, claimed_weight):
     """Simulation-based calibration (Talts and others 2018): the truth's rank among the draws must be uniform."""
     random = np.random.default_rng(5)
-    scale = priors.Scale(centre=0.0, unit=1.0, usual_log_steepness=math.log(8))
+    scale = robust_model.Scale(centre=0.0, unit=1.0, usual_log_steepness=math.log(8))
     levels = np.linspace(-1.5, 1.5, 13)
     ranks = []
     for repetition in range(repetitions):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from jamlab.fusion.methods import priors
+from jamlab.fusion.methods import robust_model
 from jamlab.fusion.records import Array, Stage
 from jamlab.fusion.sampling.densities import chance_of_agreeing
 
@@ -21,7 +21,7 @@ def borrowed_trials(stages: Sequence[Stage], inflections: Array, log_steepness: 
     """`stages` are standardised, with the reference first. The draws are shaped (draw, stage)."""
     stride = -(-len(inflections) // _MOST_DRAWS)
     inflections, log_steepness = inflections[::stride], log_steepness[::stride]
-    prior, steepness = priors.OFFSET_PRIOR, np.exp(np.median(log_steepness, axis=0))
+    prior, steepness = robust_model.OFFSET_PRIOR, np.exp(np.median(log_steepness, axis=0))
     own, *others = map(_information, stages, np.median(inflections, axis=0), steepness)
     near = np.array([_agreement(inflections, log_steepness, stage) for stage in range(1, len(stages))])
     tilt = (1 - prior.flatter) * prior.far_log_steepness + prior.flatter * prior.flatter_log_steepness
@@ -45,4 +45,4 @@ def _information(stage: Stage, inflection: float, steepness: float) -> Array:
 def _agreement(inflections: Array, log_steepness: Array, stage: int) -> float:
     shifts, tilts = (values[:, stage] - values[:, 0] for values in (inflections, log_steepness))
     widths = 2 / np.exp(log_steepness[:, [0, stage]]).sum(axis=1)
-    return max(chance_of_agreeing(shifts, tilts, widths, np.array(priors.OFFSET_PRIOR[1:])), 1e-12)
+    return max(chance_of_agreeing(shifts, tilts, widths, np.array(robust_model.OFFSET_PRIOR[1:])), 1e-12)

@@ -7,11 +7,10 @@ turned so that success rises, which makes every result independent of their unit
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jamlab.fusion.methods import priors
+from jamlab.fusion.methods import robust_model
 from jamlab.fusion.methods.borrowing import borrowed_trials
 from jamlab.fusion.methods.fit import Fit
-from jamlab.fusion.methods.offset_target import OffsetModel
-from jamlab.fusion.methods.priors import Scale
+from jamlab.fusion.methods.robust_model import OffsetModel, Scale
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.records import Stage, pool
 from jamlab.fusion.sampling.chains import sample
@@ -40,12 +39,12 @@ def fit_offsets(stages: Sequence[Stage], scale: Scale, settings: FitSettings, ex
     by_stage = model.curves(draws)
     described, borrowed = scale.described(), 0.0
     for bound in model.free:
-        chance, shape = getattr(priors.BOUND_PRIOR, bound), priors.BOUND_PRIOR.shape
+        chance, shape = getattr(robust_model.BOUND_PRIOR, bound), robust_model.BOUND_PRIOR.shape
         described[bound] = f"none, or with probability {chance:g} a gap of Beta(1, {shape:g})"
     if model.groups:
-        described["spread"] = f"half Student t(4), scale {priors.SPREAD_SCALE:g} logits"
+        described["spread"] = f"half Student t(4), scale {robust_model.SPREAD_SCALE:g} logits"
     if len(stages) > 1:
-        described["offsets"] = priors.OFFSET_PRIOR._asdict()
+        described["offsets"] = robust_model.OFFSET_PRIOR._asdict()
         flat = draws[..., : model.width * len(stages)].reshape(-1, len(stages), model.width)
         borrowed = borrowed_trials(model.stages, flat[..., 0], flat[..., 1], stages[-1].size)
     return Fit(by_stage[stages[-1].name], diagnostics, described, by_stage, borrowed_trials=borrowed)

@@ -4,11 +4,14 @@ Each stage, the reference first, has a location, a log steepness, and a coordina
 The location gives the stage's logit at an anchor level, which its data fix independently of the steepness, on a scale
 that turns logarithmic far out. Where no level fixes a logit, because the outcomes are separated or all alike, it is
 the inflection. If the reference has groups, the log of their effects' spread follows, then each effect.
+
+The priors of `robust`, `reference-only` and `pooled`, on levels without unit or origin.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +19,76 @@ from scipy import special
 
 from jamlab.fusion.best_fit import best_bounded_fit
 from jamlab.fusion.curves import BoundedCurves, Family
-from jamlab.fusion.methods import priors
-from jamlab.fusion.methods.priors import Scale
-from jamlab.fusion.records import Array, Stage, trend
+from jamlab.fusion.records import Array, Stage, direction_of, level_range, trend
 from jamlab.fusion.sampling import densities
 from jamlab.fusion.sampling.chains import Target
 from jamlab.fusion.scatter import discounted, scatter_of
 from jamlab.fusion.settings import FitSettings
+
+USUAL_LOGITS_PER_SWEEP = 8.0  # people choose levels so that a stage sees most of the curve
+LOG_STEEPNESS_SD = 1.25
+SPREAD_SCALE = 1.5  # of the half-t(4) prior on the standard deviation of group effects, in logits
+
+
+class BoundPrior(NamedTuple):
+    """Each stage's floor is 0 and its ceiling 1, but for these chances of a gap, which is then Beta(1, `shape`)."""
+
+    floor: float = 0.05
+    ceiling: float = 0.12
+    shape: float = 6.0
+
+    def onset(self, bound: str) -> float:
+        """The value that a Laplace variable exceeds with this bound's chance of a gap."""
+        return -math.log(2 * getattr(self, bound))
+
+
+class OffsetPrior(NamedTuple):
+    """Shares, and scales of Student t(4) densities. A shift in logits is the shift in level times the steepness."""
+
+    shared_error: float = 0.75  # that the earlier stages err together, so that their agreement counts once
+    equal: float = 0.27  # that two stages nearly agree
+    near_logits: float = 0.15
+    near_log_steepness: float = 0.08
+    far_logits: float = 1.5
+    far_spans: float = 0.15
+    far_centre: float = 0.2  # of the log steepness ratio: a less trusted stage tends to leave out some noise
+    far_log_steepness: float = 0.25
+    flatter: float = 0.48  # that a stage which is far off is much flatter instead
+    flatter_centre: float = -1.3
+    flatter_log_steepness: float = 0.5
+
+
+BOUND_PRIOR = BoundPrior()
+OFFSET_PRIOR = OffsetPrior()
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Standard level = (level - centre) / unit. The unit is negative where success falls with level."""
+
+    centre: float
+    unit: float
+    usual_log_steepness: float
+
+    @classmethod
+    def of(cls, stages: Sequence[Stage], direction: str) -> Self:
+        low, high = level_range(stages)
+        widest = max(float(np.ptp(stage.levels)) for stage in stages) or high - low
+        sign, _ = direction_of(stages, direction)
+        return cls((low + high) / 2, sign * (high - low), math.log(USUAL_LOGITS_PER_SWEEP * (high - low) / widest))
+
+    def standardise(self, stage: Stage) -> Stage:
+        levels = (stage.levels - self.centre) / self.unit
+        return replace(Stage.from_counts(stage.name, levels, stage.successes, stage.trials), weight=stage.weight)
+
+    def described(self) -> dict[str, Any]:
+        span = abs(self.unit)
+        return {
+            "inflection": f"Student t(4), centre {self.centre:.6g}, scale {span:.6g}",
+            "steepness": f"log-normal, median {math.exp(self.usual_log_steepness) / span:.6g} logits per unit of "
+            f"level, sd of the log {LOG_STEEPNESS_SD}",
+        }
+
 
 # More groups show their scatter well enough to discount their trials by it, which costs no coordinates.
 MOST_GROUP_EFFECTS = 30
@@ -50,7 +116,7 @@ class OffsetModel:
 
     def curves(self, draws: Array) -> dict[str, BoundedCurves]:
         """By stage, the reference first."""
-        width, prior, by_stage = self.width, priors.BOUND_PRIOR, {}
+        width, prior, by_stage = self.width, BOUND_PRIOR, {}
         for index, name in enumerate(self.names):
             inflection, log_steepness, *coordinates = np.moveaxis(draws[..., width * index : width * (index + 1)], 2, 0)
             gaps = {"floor": np.zeros_like(inflection), "ceiling": np.zeros_like(inflection)}
@@ -82,11 +148,11 @@ class OffsetModel:
             for row, group in zip(table[len(self.stages) :], self.groups, strict=True):
                 row[densities.ANCHOR : densities.GROUP_PRECISION + 1] = _own_logit(group, inflection, steepness)
             starts += [(0.0, 0.5), *[(0.0, 1.0)] * len(self.groups)]
-        family, prior = self.family, priors.BOUND_PRIOR
+        family, prior = self.family, BOUND_PRIOR
         constants = [
             *np.where([False, "floor" in self.free, "ceiling" in self.free], np.nan, family.constants()),
-            *(family.per_logit, self.scale.usual_log_steepness, priors.LOG_STEEPNESS_SD, len(self.stages)),
-            *(priors.SPREAD_SCALE, prior.onset("floor"), prior.onset("ceiling"), prior.shape, *priors.OFFSET_PRIOR),
+            *(family.per_logit, self.scale.usual_log_steepness, LOG_STEEPNESS_SD, len(self.stages)),
+            *(SPREAD_SCALE, prior.onset("floor"), prior.onset("ceiling"), prior.shape, *OFFSET_PRIOR),
         ]
         start, spread = np.array(starts).T
         density = f"{densities.__name__}:offset_density"
@@ -109,7 +175,7 @@ class OffsetModel:
             first_success = min(int(np.count_nonzero(stage.failures)), stage.levels.size - 1)
             anchor, location = math.nan, (stage.levels[first_success], 0.1)
         gaps = {"floor": bounds.floor / self.family.ceiling, "ceiling": (1 - bounds.ceiling) / (1 - bounds.floor)}
-        prior = priors.BOUND_PRIOR
+        prior = BOUND_PRIOR
         coordinates = [
             (prior.onset(bound) - prior.shape * math.log1p(-gaps[bound]), 0.05) if gaps[bound] else (-0.5, 0.3)
             for bound in self.free
