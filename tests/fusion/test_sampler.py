@@ -12,7 +12,7 @@ from scipy import stats
 
 from jamlab.fusion import DESIGNS, METHODS, fuse
 from jamlab.fusion.curves import Family
-from jamlab.fusion.methods import offsets, robust_model
+from jamlab.fusion.methods import robust, robust_model
 from jamlab.fusion.methods.paper import kernel_density
 from jamlab.fusion.parallel import IN_PROCESS
 from jamlab.fusion.records import Stage
@@ -162,7 +162,7 @@ def calibration_p_values(repetitions, claimed_weight):
         settings = FitSettings(
             seed=repetition, chains=2, draws=25, thin=10, burn_in=200, extensions=0, floor=0, ceiling=1
         )
-        fitted = offsets.fit_offsets(stages, scale, settings, IN_PROCESS).by_stage
+        fitted = robust.fit_offsets(stages, scale, settings, IN_PROCESS).by_stage
         shift = fitted["ms"].inflection - fitted["field"].inflection
         row = [np.sum(shift < truth["ms"][0] - truth["field"][0])]
         for name, (inflection, log_steepness) in truth.items():

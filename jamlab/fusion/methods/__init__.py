@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from jamlab.errors import InputError
-from jamlab.fusion.methods import offsets, paper, per_level
+from jamlab.fusion.methods import paper, per_level, robust
 from jamlab.fusion.methods.fit import Fit
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.records import Stage
@@ -13,9 +13,9 @@ from jamlab.settings import unknown
 Method = Callable[[Sequence[Stage], FitSettings, Executor], Fit]
 
 METHODS: dict[str, Method] = {
-    "robust": offsets.robust,
-    "reference-only": offsets.reference_only,
-    "pooled": offsets.pooled,
+    "robust": robust.robust,
+    "reference-only": robust.reference_only,
+    "pooled": robust.pooled,
     "paper": paper.paper,
     "beta": per_level.beta,
     "ahp": per_level.ahp,
