@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 from jamlab.errors import InputError
 from jamlab.fusion import DESIGNS, fuse, gain, generate
-from jamlab.fusion.best_fit import best_bounded_fit
 from jamlab.fusion.decision import checks
+from jamlab.fusion.maximum_likelihood import best_bounded_fit
 from jamlab.fusion.settings import FitSettings
 
 LEVELS = np.arange(11.0)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from jamlab.fusion.axis import Axis
-from jamlab.fusion.best_fit import BestFit, best_bounded_fit
+from jamlab.fusion.maximum_likelihood import BestFit, best_bounded_fit
 from jamlab.fusion.records import Array, Flag, Stage, pool
 from jamlab.fusion.scatter import discounted
 from jamlab.fusion.settings import FitSettings

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from jamlab.fusion.best_fit import best_bounded_fit
 from jamlab.fusion.curves import BoundedCurves, Family
+from jamlab.fusion.maximum_likelihood import best_bounded_fit
 from jamlab.fusion.records import Array, Stage, direction_of, level_range, trend
 from jamlab.fusion.sampling import densities
 from jamlab.fusion.sampling.chains import Target

@@ -7,12 +7,12 @@ from typing import Any, TypedDict
 import numpy as np
 
 from jamlab.files import content_hash, to_json
-from jamlab.fusion.best_fit import best_fit
 from jamlab.fusion.curves import Interval, describe
 from jamlab.fusion.decision import answers
 from jamlab.fusion.decision.assumptions import WAYS
 from jamlab.fusion.decision.sentences import worded_verdict
 from jamlab.fusion.decision.verdict import DEMONSTRATED, Judge, Verdict
+from jamlab.fusion.maximum_likelihood import best_fit
 from jamlab.fusion.methods.fit import Fit
 from jamlab.fusion.ordering import is_simulated
 from jamlab.fusion.records import Flag, Stage
