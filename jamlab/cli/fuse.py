@@ -91,7 +91,7 @@ def gain(
 ) -> None:
     """Give how much harder a level one system tolerates than another, from the trials of each."""
     from jamlab import fusion
-    from jamlab.fusion.comparing import gain_text
+    from jamlab.fusion.gains import gain_text
 
     check_output(out)
     new, old = (

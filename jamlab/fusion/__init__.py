@@ -1,10 +1,10 @@
 """Bayesian fusion of success records from stages of unequal trust: simulation, hardware in the loop, field."""
 
 from jamlab.fusion.analysis import fuse
-from jamlab.fusion.comparing import Gain, gain, log_gain
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import Verdict
 from jamlab.fusion.designs import DESIGNS, Design
+from jamlab.fusion.gains import Gain, gain, log_gain
 from jamlab.fusion.generating import EXAMPLE, generate
 from jamlab.fusion.methods import METHODS
 from jamlab.fusion.planner import plan
