@@ -22,7 +22,7 @@ def generate(
     as_json: JsonOption = False,
 ) -> None:
     """Write synthetic success records from one of the paper's designs or your own."""
-    from jamlab.fusion.generating import write_generated
+    from jamlab.fusion.synthetic_records import write_generated
 
     trials = {stage.name: stage.size for stage in write_generated(design, file, seed, overwrite)}
     say(f"Wrote {file}: synthetic trials of {', '.join(f'{name} ({n:,})' for name, n in trials.items())}", as_json)

@@ -5,7 +5,6 @@ from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import Verdict
 from jamlab.fusion.designs import DESIGNS, Design
 from jamlab.fusion.gains import Gain, gain, log_gain
-from jamlab.fusion.generating import EXAMPLE, generate
 from jamlab.fusion.methods import METHODS
 from jamlab.fusion.planner import plan
 from jamlab.fusion.reporting.plan import Plan, PlansByCondition
@@ -13,6 +12,7 @@ from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
 from jamlab.fusion.reporting.saving import save, save_plan, save_study
 from jamlab.fusion.reporting.summary import Summary
 from jamlab.fusion.studies import StudyResult, study
+from jamlab.fusion.synthetic_records import EXAMPLE, generate
 
 __all__ = [
     "DESIGNS",
