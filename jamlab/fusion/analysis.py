@@ -12,11 +12,11 @@ from jamlab.fusion.decision.verdict import Judge
 from jamlab.fusion.input import Input, Records, read_records
 from jamlab.fusion.methods import METHODS, find_method
 from jamlab.fusion.methods.fit import Fit
-from jamlab.fusion.ordering import arrange, refuse_shared_seeds, stage_key
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.records import MAX_FITTED_LEVELS, Stage, has_curve, pool
 from jamlab.fusion.reporting.plan import Plan
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
+from jamlab.fusion.trust_order import arrange, refuse_shared_seeds, stage_key
 
 PlanSource: TypeAlias = Plan | str | PathLike[str]
 

@@ -10,9 +10,9 @@ from pydantic import Field, model_validator
 from jamlab.errors import InputError
 from jamlab.files import require_format
 from jamlab.fusion.curves import NORMAL_QUADRATURE, Family
-from jamlab.fusion.ordering import MAX_STAGES, arrange, stage_key
 from jamlab.fusion.records import Array, Rows, Stage
 from jamlab.fusion.settings import Link, Share
+from jamlab.fusion.trust_order import MAX_STAGES, arrange, stage_key
 from jamlab.settings import Settings, unknown
 from jamlab.yaml_input import read_yaml
 

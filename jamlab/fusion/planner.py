@@ -22,12 +22,12 @@ from jamlab.fusion.decision.planning import Planner, flat_at, growing, with_ceil
 from jamlab.fusion.decision.settings import MAX_STAGES, FusionSettings, VerdictSettings
 from jamlab.fusion.input import Input, Records, read_records
 from jamlab.fusion.methods import find_method
-from jamlab.fusion.ordering import is_simulated
 from jamlab.fusion.parallel import Executor
 from jamlab.fusion.records import MAX_FITTED_LEVELS, Array, Stage, has_curve
 from jamlab.fusion.reporting.plan import Advice, Criterion, FalsePass, Plan, PlansByCondition
 from jamlab.fusion.scatter import discounted, scatter_of
 from jamlab.fusion.settings import FitSettings, Probability
+from jamlab.fusion.trust_order import is_simulated
 
 _MOST_DRAWS = 2500  # of the expected curve
 _ABOUT_DATA = ({*FusionSettings.model_fields} - {*VerdictSettings.model_fields}) | {*FitSettings.model_fields}

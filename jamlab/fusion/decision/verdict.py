@@ -19,8 +19,8 @@ from jamlab.fusion.decision.exact_test import Counts, Side
 from jamlab.fusion.decision.further_trials import Further, TippingPoint, flawless_trials_needed, tipping_point
 from jamlab.fusion.decision.settings import Requirement, VerdictSettings
 from jamlab.fusion.methods.fit import Fit
-from jamlab.fusion.ordering import is_simulated
 from jamlab.fusion.records import Stage, direction_of, pool
+from jamlab.fusion.trust_order import is_simulated
 
 Status = Literal["demonstrated", "rests on borrowed data", "not demonstrated", "not met", "withheld"]
 DEMONSTRATED: Status = "demonstrated"

@@ -7,7 +7,7 @@ from jamlab.fusion.input.cells import FRACTION, text_of, tidy
 from jamlab.fusion.input.column_names import answers_to, bare, plain
 from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.input.units import is_unit, split_unit
-from jamlab.fusion.ordering import stage_rank
+from jamlab.fusion.trust_order import stage_rank
 from jamlab.simulation_file import is_simulation_header
 
 SEARCH_ROWS = 50

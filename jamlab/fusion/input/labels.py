@@ -11,8 +11,8 @@ import numpy as np
 from jamlab.fusion.input.cells import MISSING, CellError, NumberReader, text_of, with_unit
 from jamlab.fusion.input.column_names import names_days, plain
 from jamlab.fusion.input.columns import Column, Mask, column_of
-from jamlab.fusion.ordering import stage_key
 from jamlab.fusion.records import Array
+from jamlab.fusion.trust_order import stage_key
 
 _BLANK = MISSING - {"none"}  # no jammer is a condition too
 _SAMPLE = 200

@@ -17,7 +17,7 @@ from jamlab.fusion.input.header import (
 from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.input.tables import Table
 from jamlab.fusion.input.units import split_unit
-from jamlab.fusion.ordering import stage_rank
+from jamlab.fusion.trust_order import stage_rank
 
 _SAMPLE = 100
 

@@ -18,8 +18,8 @@ from jamlab.fusion.input.stages import StageBuilder
 from jamlab.fusion.input.table_files import text_table, workbook_tables
 from jamlab.fusion.input.tables import Table, check_size, frame_table
 from jamlab.fusion.input.units import agreed_unit, in_decibels
-from jamlab.fusion.ordering import stage_key
 from jamlab.fusion.records import Flag, Stage
+from jamlab.fusion.trust_order import stage_key
 from jamlab.simulation_file import ORIGIN_LINK
 
 if TYPE_CHECKING:

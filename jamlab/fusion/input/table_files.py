@@ -18,7 +18,7 @@ from jamlab.errors import InputError
 from jamlab.fusion.input.header import SEARCH_ROWS, Candidate, find_header
 from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.input.tables import Table, check_size, read_table
-from jamlab.fusion.ordering import stage_rank
+from jamlab.fusion.trust_order import stage_rank
 from jamlab.settings import unknown
 
 SEPARATORS = (",", ";", "\t", "|", " ")

@@ -7,10 +7,10 @@ import numpy as np
 
 from jamlab.fusion.curves import BoundedCurves
 from jamlab.fusion.decision import answers, checks
-from jamlab.fusion.ordering import seed_flags
 from jamlab.fusion.records import Flag, direction_of
 from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.scatter import scatter_of
+from jamlab.fusion.trust_order import seed_flags
 
 
 def input_flags(fitted: Fitted) -> list[Flag]:

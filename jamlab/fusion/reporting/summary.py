@@ -14,11 +14,11 @@ from jamlab.fusion.decision.sentences import worded_verdict
 from jamlab.fusion.decision.verdict import DEMONSTRATED, Judge, Verdict
 from jamlab.fusion.maximum_likelihood import best_fit
 from jamlab.fusion.methods.fit import Fit
-from jamlab.fusion.ordering import is_simulated
 from jamlab.fusion.records import Flag, Stage
 from jamlab.fusion.reporting.fitted import Fitted, RateSummary
 from jamlab.fusion.reporting.flags import flags_of, input_flags
 from jamlab.fusion.scatter import scatter_of
+from jamlab.fusion.trust_order import is_simulated
 
 RESULT_FORMAT = 1
 
