@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jamlab.fusion import DESIGNS, METHODS, FusionResult, fuse, generate
-from jamlab.fusion.decision import answers
+from jamlab.fusion.decision import curve_answers
 from jamlab.fusion.parallel import IN_PROCESS, Executor
 from jamlab.fusion.reporting import plots
 from jamlab.fusion.sampling.diagnostics import autocovariance
@@ -105,7 +105,7 @@ def _statistics(design: str, seed: int) -> dict[str, Any]:
     truth = DESIGNS[design].true_rates(np.array(SHOWN_LEVEL))
     covariance = autocovariance(fit.curves.beta)
     return {
-        "auc": answers.roc(fit.curves, stages[-1])[2],
+        "auc": curve_answers.roc(fit.curves, stages[-1])[2],
         "lag_10": abs(covariance[10] / covariance[0]),
         "inflection": fit.curves.inflection.mean(),
         "beta": fit.curves.beta.mean(),

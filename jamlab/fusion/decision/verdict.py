@@ -13,8 +13,8 @@ import numpy as np
 
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.decision import exact_test, order
-from jamlab.fusion.decision.answers import probability_of_meeting
 from jamlab.fusion.decision.assumptions import SIGNS, Assumption
+from jamlab.fusion.decision.curve_answers import probability_of_meeting
 from jamlab.fusion.decision.exact_test import Counts, Side
 from jamlab.fusion.decision.further_trials import Further, TippingPoint, flawless_trials_needed, tipping_point
 from jamlab.fusion.decision.settings import Requirement, VerdictSettings

@@ -8,7 +8,7 @@ import numpy as np
 from jamlab.errors import InputError
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import BoundedCurves, Curves, Interval, describe
-from jamlab.fusion.decision import answers
+from jamlab.fusion.decision import curve_answers
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.input import Records
 from jamlab.fusion.methods.fit import Fit
@@ -65,7 +65,7 @@ class Fitted:
     @cached_property
     def positions(self) -> Array:
         """Where the curve is tabulated."""
-        return np.linspace(*level_range(self.placed), answers.CURVE_POINTS)
+        return np.linspace(*level_range(self.placed), curve_answers.CURVE_POINTS)
 
     @property
     def estimated_bounds(self) -> dict[str, Array]:
@@ -78,4 +78,6 @@ class Fitted:
         return {"sir": level, **describe(rates), "rate": rate, "probability_of_meeting": float(np.mean(rates >= rate))}
 
     def level_needed(self, curves: Curves, rate: float, confidence: float, *, if_reached: bool = False) -> float:
-        return float(self.axis.level(answers.required_level(curves, rate, confidence, self.direction, if_reached)))
+        return float(
+            self.axis.level(curve_answers.required_level(curves, rate, confidence, self.direction, if_reached))
+        )

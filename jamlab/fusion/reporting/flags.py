@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jamlab.fusion.curves import BoundedCurves
-from jamlab.fusion.decision import answers, checks
+from jamlab.fusion.decision import checks, curve_answers
 from jamlab.fusion.records import Flag, direction_of
 from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.scatter import scatter_of
@@ -29,7 +29,7 @@ def flags_of(fitted: Fitted, needed_level: float, asked_levels: Sequence[float])
     fixed = {} if isinstance(fitted.curves, BoundedCurves) else {"floor": floor, "ceiling": ceiling}
     yield from checks.stage_flags(fitted.placed, fitted.settings.model_copy(update=fixed))
     for level in dict.fromkeys(asked_levels):
-        rates = answers.thinned_rates(fitted.curves, fitted.axis.position([level]), 1000)
+        rates = curve_answers.thinned_rates(fitted.curves, fitted.axis.position([level]), 1000)
         yield from checks.contradiction_flags(fitted.reference, level, rates, fitted.axis)
     if not direction_of(fitted.placed, fitted.settings.direction)[1]:
         way = "rise" if fitted.direction > 0 else "fall"

@@ -2,7 +2,7 @@
 
 from jamlab import __version__
 from jamlab.files import to_json
-from jamlab.fusion.decision.answers import PLANNED_TRIALS
+from jamlab.fusion.decision.curve_answers import PLANNED_TRIALS
 from jamlab.fusion.reporting import plots, wording
 from jamlab.fusion.reporting.opening import add_plot, data_record, opening
 from jamlab.fusion.reporting.result import FusionResult

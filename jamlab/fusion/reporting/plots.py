@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import Curves
-from jamlab.fusion.decision import answers
+from jamlab.fusion.decision import curve_answers
 from jamlab.fusion.records import Array, Stage
 from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.sampling.diagnostics import autocovariance
@@ -35,7 +35,7 @@ def stage_style(result: Fitted, stage: Stage) -> Style:
 def curve(
     axes: Axes, curves: Curves, levels: Array, label: str, color: str, *, shaded: bool = True, linestyle: Any = "-"
 ) -> None:
-    band = answers.band(curves, levels, _MOST_DRAWS)
+    band = curve_answers.band(curves, levels, _MOST_DRAWS)
     axes.plot(levels, band["mean"], color=color, label=plain_label(label), linestyle=linestyle if shaded else "--")
     if shaded:
         axes.fill_between(levels, band["low"], band["high"], color=color, alpha=0.18, linewidth=0)
@@ -116,7 +116,7 @@ def joint_posterior(axes: Axes, result: Fitted, by_stage: Mapping[str, Curves]) 
 
 def rate_density(axes: Axes, curves: Curves, levels: Array) -> None:
     """The success rate's distribution at every level; darker is more probable."""
-    rates = answers.thinned_rates(curves, levels, 4 * _MOST_DRAWS)
+    rates = curve_answers.thinned_rates(curves, levels, 4 * _MOST_DRAWS)
     counts = np.array([np.bincount(np.minimum(row * 50, 49).astype(int), minlength=50) for row in rates])
     extent = (levels[0], levels[-1], 0, 1)
     axes.imshow(np.sqrt(counts.T), origin="lower", aspect="auto", extent=extent, cmap="Blues")
@@ -135,7 +135,7 @@ def rate_histograms(axes: Axes, curves: Mapping[str, Curves], level: float, axis
 
 def roc(axes: Axes, result: Fitted) -> None:
     for stage in result.placed:
-        false, true, area = answers.roc(result.curves, stage)
+        false, true, area = curve_answers.roc(result.curves, stage)
         if false.size:
             label = plain_label(f"{stage.name}: AUC {area:.3f}")
             axes.plot(false, true, label=label, **stage_style(result, stage))

@@ -8,7 +8,7 @@ import numpy as np
 
 from jamlab.files import content_hash, to_json
 from jamlab.fusion.curves import Interval, describe
-from jamlab.fusion.decision import answers
+from jamlab.fusion.decision import curve_answers
 from jamlab.fusion.decision.assumptions import WAYS
 from jamlab.fusion.decision.sentences import worded_verdict
 from jamlab.fusion.decision.verdict import DEMONSTRATED, Judge, Verdict
@@ -109,14 +109,14 @@ def _estimates(fitted: Fitted) -> dict[str, Any]:
         "beta": describe(curves.beta),
         "floor": floor,
         "ceiling": ceiling,
-        "curve": answers.band(curves, fitted.positions) | {"sir": axis.level(fitted.positions).tolist()},
+        "curve": curve_answers.band(curves, fitted.positions) | {"sir": axis.level(fitted.positions).tolist()},
         "rates": [fitted.described_rate(level, rate) for level, rate in dict.fromkeys(asked)],
         "required_level": default,
         "required_levels": needed,
         "borrowed_trials": comparison[settings.method]["borrowed_trials"],
         "comparison": comparison,
         "next_trials": None if settings.require else _most_telling_trials(fitted),
-        "auc": answers.roc(curves, fitted.placed[-1])[2],
+        "auc": curve_answers.roc(curves, fitted.placed[-1])[2],
         "diagnostics": {
             "r_hat": fitted.diagnostics.r_hat,
             "ess": fitted.diagnostics.ess,
@@ -193,7 +193,7 @@ def _stage(fitted: Fitted, stage: Stage, placed: Stage) -> dict[str, Any]:
 
 
 def _most_telling_trials(fitted: Fitted) -> dict[str, Any]:
-    found = answers.next_trials(fitted.curves, fitted.positions, fitted.curves.level_for(fitted.settings.rate))
+    found = curve_answers.next_trials(fitted.curves, fitted.positions, fitted.curves.level_for(fitted.settings.rate))
     return found | {key: fitted.axis.level(found[key]) for key in ("sir", "low", "high")}
 
 
