@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from jamlab.errors import InputError
 from jamlab.fusion import DESIGNS, fuse, gain, generate
-from jamlab.fusion.decision import checks
+from jamlab.fusion.decision import fit_checks
 from jamlab.fusion.maximum_likelihood import best_bounded_fit
 from jamlab.fusion.settings import FitSettings
 
@@ -33,7 +33,7 @@ def test_fit_and_conflict_tests_rarely_raise_false_alarms():
         stages = DESIGNS["no-bias"].draw(random)[::2]
         best = {stage.name: best_bounded_fit(stage, FitSettings()) for stage in stages}
         alarms.append(
-            [checks.fit_p_value(stages[0], best["MS"]), checks.conflict_p_value(*stages, best, FitSettings())]
+            [fit_checks.fit_p_value(stages[0], best["MS"]), fit_checks.conflict_p_value(*stages, best, FitSettings())]
         )
     assert np.mean(np.array(alarms) < 0.1, axis=0) == pytest.approx([0.1, 0.1], abs=0.05)
 

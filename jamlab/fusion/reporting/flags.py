@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jamlab.fusion.curves import BoundedCurves
-from jamlab.fusion.decision import checks, curve_answers
+from jamlab.fusion.decision import curve_answers, fit_checks
 from jamlab.fusion.records import Flag, direction_of
 from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.scatter import scatter_of
@@ -27,17 +27,17 @@ def flags_of(fitted: Fitted, needed_level: float, asked_levels: Sequence[float])
     yield from fitted.fit.flags
     floor, ceiling = fitted.settings.bounds
     fixed = {} if isinstance(fitted.curves, BoundedCurves) else {"floor": floor, "ceiling": ceiling}
-    yield from checks.stage_flags(fitted.placed, fitted.settings.model_copy(update=fixed))
+    yield from fit_checks.stage_flags(fitted.placed, fitted.settings.model_copy(update=fixed))
     for level in dict.fromkeys(asked_levels):
         rates = curve_answers.thinned_rates(fitted.curves, fitted.axis.position([level]), 1000)
-        yield from checks.contradiction_flags(fitted.reference, level, rates, fitted.axis)
+        yield from fit_checks.contradiction_flags(fitted.reference, level, rates, fitted.axis)
     if not direction_of(fitted.placed, fitted.settings.direction)[1]:
         way = "rise" if fitted.direction > 0 else "fall"
         yield Flag("direction", f"the data show no clear trend; the curve was taken to {way} with level (--direction)")
     inflection = float(fitted.axis.level(np.median(fitted.curves.inflection)))
     named = [("the steepest point", inflection), ("the level needed", needed_level)]
     named += [("the level asked about", level) for level in dict.fromkeys(asked_levels)]
-    yield from checks.extrapolation_flags(
+    yield from fit_checks.extrapolation_flags(
         fitted.reference, [each for each in named if math.isfinite(each[1])], fitted.axis
     )
 
