@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, overload
 
 from jamlab.errors import InputError
 from jamlab.fusion.axis import Axis
-from jamlab.fusion.decision.order import read_plan, settings_under
+from jamlab.fusion.decision.plan_verdict import read_plan, settings_under
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import Judge
 from jamlab.fusion.input import Input, Records, read_records

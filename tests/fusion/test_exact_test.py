@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from jamlab.fusion.axis import Axis
-from jamlab.fusion.decision import order, staged
+from jamlab.fusion.decision import plan_verdict, staged
 from jamlab.fusion.decision.assumptions import Assumption
 from jamlab.fusion.decision.exact_test import Counts, p_value
 from jamlab.fusion.decision.settings import FusionSettings, Order, Requirement
@@ -171,7 +171,7 @@ def test_a_plan_in_stages_keeps_its_error_however_often_it_is_judged(seed):
                 chance = before.get(failures, 0) * rate + before.get(failures - 1, 0) * (1 - rate)
                 if chance and failures not in results:
                     stage = Stage.from_counts("field", [level], [trials - failures], [trials])
-                    results[failures] = order.judge_stages(plan, stage, required, assumption, Axis())
+                    results[failures] = plan_verdict.judge_stages(plan, stage, required, assumption, Axis())
                 if chance and getattr(results[failures], verdict):
                     ever[verdict] += chance
                 elif chance:

@@ -12,7 +12,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from jamlab.fusion.axis import Axis
-from jamlab.fusion.decision import exact_test, order
+from jamlab.fusion.decision import exact_test, plan_verdict
 from jamlab.fusion.decision.assumptions import SIGNS, Assumption
 from jamlab.fusion.decision.curve_answers import probability_of_meeting
 from jamlab.fusion.decision.exact_test import Counts, Side
@@ -156,11 +156,11 @@ class Judge:
     def departure(self) -> str | None:
         """From a plan without stages."""
         plan = self.settings.plan
-        return order.departure(plan, self.reference, self.axis) if plan and not plan.stages else None
+        return plan_verdict.departure(plan, self.reference, self.axis) if plan and not plan.stages else None
 
-    def staged_result(self, required: Requirement) -> order.StagedResult:
+    def staged_result(self, required: Requirement) -> plan_verdict.StagedResult:
         assert self.settings.plan is not None
-        return order.judge_stages(self.settings.plan, self.reference, required, self.assumption, self.axis)
+        return plan_verdict.judge_stages(self.settings.plan, self.reference, required, self.assumption, self.axis)
 
     def shows(self, required: Requirement) -> bool:
         """Whether the exact test shows at least the rate."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
 from jamlab.fusion.axis import Axis
-from jamlab.fusion.decision.order import FIXED_BY_A_PLAN, PLAN_FORMAT
+from jamlab.fusion.decision.plan_verdict import FIXED_BY_A_PLAN, PLAN_FORMAT
 from jamlab.fusion.decision.sentences import assuming, listed, requirement_text
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.staged import Look
