@@ -18,7 +18,7 @@ from jamlab.fusion.curves import BoundedCurves, Family
 from jamlab.fusion.decision.assumptions import WAYS, Assumption
 from jamlab.fusion.decision.exact_test import Counts
 from jamlab.fusion.decision.further_trials import MOST_DAYS, MOST_TRIALS, TRIALS_A_DAY
-from jamlab.fusion.decision.planning import Planner, flat_at, growing, with_ceiling
+from jamlab.fusion.decision.sample_size import Planner, flat_at, growing, with_ceiling
 from jamlab.fusion.decision.settings import MAX_STAGES, FusionSettings, VerdictSettings
 from jamlab.fusion.input import Input, Records, read_records
 from jamlab.fusion.methods import find_method
