@@ -1,10 +1,16 @@
-"""A planned campaign as a test order: in words, as a table and as JSON."""
+"""A planned campaign as a test order: in words, as a table and as JSON.
+
+A planned campaign as a page: the test order on one sheet, to be signed before the first trial.
+"""
 
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+from jamlab import __version__
+from jamlab.files import to_json
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.decision.plan_verdict import FIXED_BY_A_PLAN, PLAN_FORMAT
 from jamlab.fusion.decision.sentences import assuming, listed, requirement_text
@@ -13,7 +19,7 @@ from jamlab.fusion.decision.staged import Look
 from jamlab.fusion.input import Records
 from jamlab.fusion.records import Array, Stage
 from jamlab.fusion.reporting.by_condition import ByCondition
-from jamlab.pages import Table
+from jamlab.pages import Page, Table
 
 
 class Criterion(TypedDict):
@@ -274,3 +280,31 @@ def _summary(advice: Advice | None) -> AdviceSummary:
         "chance": advice.chance if advice else None,
         "false_pass": order.false_pass,
     }
+
+
+def plan_page(plan: Plan) -> Page:
+    names = ", ".join(Path(name).name for name in plan.files)
+    title = f"Test order, from {names}" if names else "Test order"
+    page = Page(f"{title}: {plan.condition}" if plan.condition else title)
+    with page.sheet():
+        for line in plan.requirement_lines():
+            page.paragraph(line)
+        page.note(" ".join(plan.advice_lines()), "good" if plan.advice and plan.advice.reached else "bad")
+        if plan.order:
+            page.add_table(plan.table(plan.order), "trials")
+        for line in plan.caution_lines():
+            page.paragraph(line)
+        if plan.order:
+            page.signature("For the trials, the pass criterion and the assumptions above, before the first trial.")
+    plain = plan.without_assumption
+    if plain and plain.reached and plain.trials:
+        page.heading("The trials with no assumption")
+        page.add_table(plan.table(plain), "trials-with-no-assumption")
+    for warning in plan.warnings:
+        page.note(warning, "warning")
+    page.heading("Data and settings")
+    for name, digest in plan.files.items():
+        page.paragraph(f"{Path(name).name}, SHA-256 {digest}")
+    changed = plan.settings.model_dump(exclude_defaults=True, exclude={"require"}) | {"seed": plan.settings.seed}
+    page.code(to_json({"jamlab": __version__, "settings": changed}, indent=2))
+    return page

@@ -12,8 +12,7 @@ from jamlab.errors import InputError
 from jamlab.files import content_hash, slug, to_json, write_atomically
 from jamlab.fusion.decision.sentences import title
 from jamlab.fusion.reporting.by_condition import ConditionsSummary
-from jamlab.fusion.reporting.plan import Plan, PlansByCondition, PlanSummary
-from jamlab.fusion.reporting.plan_page import plan_page
+from jamlab.fusion.reporting.plan import Plan, PlansByCondition, PlanSummary, plan_page
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
 from jamlab.fusion.reporting.summary import RESULT_FORMAT, Summary
 from jamlab.fusion.reporting.tables import result_tables
