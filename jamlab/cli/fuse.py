@@ -48,7 +48,7 @@ def fuse(
     """Fuse success records from stages of unequal trust into a success curve, a verdict and a report."""
     from jamlab import fusion
     from jamlab.fusion.reporting import wording
-    from jamlab.fusion.reporting.saving import figure_formats
+    from jamlab.fusion.reporting.saved_results import figure_formats
 
     options = given(options | {"at": at})
     if check and "require" not in options and plan is None:

@@ -9,7 +9,7 @@ from jamlab.fusion.methods import METHODS
 from jamlab.fusion.planner import plan
 from jamlab.fusion.reporting.plan import Plan, PlansByCondition
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition
-from jamlab.fusion.reporting.saving import save, save_plan, save_study
+from jamlab.fusion.reporting.saved_results import save, save_plan, save_study
 from jamlab.fusion.reporting.summary import Summary
 from jamlab.fusion.studies import StudyResult, study
 from jamlab.fusion.synthetic_records import EXAMPLE, generate
