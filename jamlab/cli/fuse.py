@@ -47,7 +47,7 @@ def fuse(
 ) -> None:
     """Fuse success records from stages of unequal trust into a success curve, a verdict and a report."""
     from jamlab import fusion
-    from jamlab.fusion.reporting import wording
+    from jamlab.fusion.reporting import curve_text
     from jamlab.fusion.reporting.saved_results import figure_formats
 
     options = given(options | {"at": at})
@@ -59,7 +59,9 @@ def fuse(
     results = _by_condition(whole)
     for result in results.values():
         say(f"{result}\n", as_json)
-        for table in (wording.method_table, wording.stage_table) if len(result.stages) > 1 and result.fits else ():
+        for table in (
+            (curve_text.method_table, curve_text.stage_table) if len(result.stages) > 1 and result.fits else ()
+        ):
             print_table(*table(result.to_dict()), as_json)
             say("", as_json)
     sys.stdout.flush()  # the answer need not wait for the report

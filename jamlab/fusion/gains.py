@@ -7,9 +7,9 @@ import numpy as np
 from jamlab.errors import InputError
 from jamlab.fusion.curves import Interval, describe
 from jamlab.fusion.decision.sentences import percent
+from jamlab.fusion.reporting.curve_text import interval
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.reporting.saved_results import first_stem
-from jamlab.fusion.reporting.wording import interval
 from jamlab.runtime.descriptions import plain
 from jamlab.runtime.result_runs import log_result, run_name
 

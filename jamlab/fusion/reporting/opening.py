@@ -14,7 +14,7 @@ from jamlab import __version__
 from jamlab.fusion.decision.sentences import listed, title
 from jamlab.fusion.decision.verdict import DEMONSTRATED, NOT_MET, WITHHELD, Verdict
 from jamlab.fusion.methods.per_level import LevelRates
-from jamlab.fusion.reporting import plots, wording
+from jamlab.fusion.reporting import curve_text, plots
 from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.reporting.summary import Summary
 from jamlab.pages import Page, Table
@@ -31,18 +31,18 @@ def opening(result: Fitted, summary: Summary) -> Page:
     heading = f"Fusion of {names}" if names else "Fusion"
     page = Page(f"{heading}: {result.condition}" if result.condition else heading)
     if not result.trusted:
-        page.note(wording.diagnostics_line(summary), "bad", "Diagnostics")
+        page.note(curve_text.diagnostics_line(summary), "bad", "Diagnostics")
     for verdict in summary["verdicts"]:
         with page.sheet():
             _add_verdict(page, result, summary, verdict)
     if not result.fits:
-        page.paragraph(wording.no_curve(summary))
+        page.paragraph(curve_text.no_curve(summary))
     else:
         page.heading("An estimate from the fitted curve")
         page.paragraph(_what_the_curve_rests_on(summary))
-        answers = list(wording.answer_lines(summary))
+        answers = list(curve_text.answer_lines(summary))
         page.add_table(
-            Table(["Question", "Estimate"], answers, f"{wording.headline(summary)}.", terms=True), "estimates"
+            Table(["Question", "Estimate"], answers, f"{curve_text.headline(summary)}.", terms=True), "estimates"
         )
         add_plot(page, result, "The mean curve with its 90% band, beside the other methods.", plots.methods, result)
     for warning in summary["warnings"]:
@@ -137,4 +137,4 @@ def _curve_record(result: Fitted, summary: Summary) -> Iterator[tuple[str, str]]
     else:
         bounds = [f"{key} {'estimated' if key in summary['priors'] else 'fixed'}" for key in ("floor", "ceiling")]
         yield "Curve", f"The {settings.method} method: {settings.link} link, {', '.join(bounds)}{axis}."
-        yield "Sampling", f"Seed {settings.seed}; diagnostics {wording.diagnostics_line(summary)}."
+        yield "Sampling", f"Seed {settings.seed}; diagnostics {curve_text.diagnostics_line(summary)}."

@@ -3,7 +3,7 @@
 from jamlab import __version__
 from jamlab.files import to_json
 from jamlab.fusion.decision.curve_answers import PLANNED_TRIALS
-from jamlab.fusion.reporting import plots, wording
+from jamlab.fusion.reporting import curve_text, plots
 from jamlab.fusion.reporting.opening import add_plot, data_record, opening
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.reporting.summary import Summary
@@ -37,16 +37,16 @@ def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
     if result.settings.method == "paper":
         add_plot(page, result, "The paper's method after each stage.", plots.stages, result, result.fit.by_stage)
     caption = (
-        f"The level needed is for {wording.aim(summary['required_level'])}, and is a dash where the method can name "
+        f"The level needed is for {curve_text.aim(summary['required_level'])}, and is a dash where the method can name "
         "none. Trials borrowed are the further reference trials that would carry as much information as the method "
         "takes from the other stages."
     )
-    page.add_table(Table(*wording.method_table(summary), caption), "methods")
+    page.add_table(Table(*curve_text.method_table(summary), caption), "methods")
     caption = (
         "Each stage's bias in the robust model. A negative shift, or a ratio of levels below 1, puts its steepest "
         "point at a lower level than the reference's; a steepness ratio above 1 makes it steeper."
     )
-    page.add_table(Table(*wording.stage_table(summary), caption), "stages")
+    page.add_table(Table(*curve_text.stage_table(summary), caption), "stages")
 
 
 def _uncertainty(page: Page, result: FusionResult, summary: Summary) -> None:

@@ -9,9 +9,9 @@ from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.verdict import Verdict
 from jamlab.fusion.records import Array
 from jamlab.fusion.reporting.by_condition import ByCondition
+from jamlab.fusion.reporting.curve_text import short_summary
 from jamlab.fusion.reporting.fitted import Fitted, RateSummary
 from jamlab.fusion.reporting.summary import Summary, summarise
-from jamlab.fusion.reporting.wording import short_summary
 from jamlab.simulation_file import link_tags
 
 
