@@ -6,7 +6,7 @@ import numpy as np
 
 from jamlab.errors import InputError
 from jamlab.fusion.curves import Interval, describe
-from jamlab.fusion.decision.sentences import percent
+from jamlab.fusion.decision.verdict_text import percent
 from jamlab.fusion.reporting.curve_text import interval
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.reporting.saved_results import first_stem

@@ -6,7 +6,7 @@ from typing import Any
 
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.curves import Interval
-from jamlab.fusion.decision.sentences import percent, title
+from jamlab.fusion.decision.verdict_text import percent, title
 from jamlab.fusion.reporting.summary import Summary
 
 _FINEST_RATE = 0.005

@@ -11,8 +11,8 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from jamlab import __version__
-from jamlab.fusion.decision.sentences import listed, title
 from jamlab.fusion.decision.verdict import DEMONSTRATED, NOT_MET, WITHHELD, Verdict
+from jamlab.fusion.decision.verdict_text import listed, title
 from jamlab.fusion.methods.per_level import LevelRates
 from jamlab.fusion.reporting import curve_text, plots
 from jamlab.fusion.reporting.fitted import Fitted

@@ -13,9 +13,9 @@ from jamlab import __version__
 from jamlab.files import to_json
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.decision.plan_verdict import FIXED_BY_A_PLAN, PLAN_FORMAT
-from jamlab.fusion.decision.sentences import assuming, listed, requirement_text
 from jamlab.fusion.decision.settings import FusionSettings
 from jamlab.fusion.decision.staged import Look
+from jamlab.fusion.decision.verdict_text import assuming, listed, requirement_text
 from jamlab.fusion.input import Records
 from jamlab.fusion.records import Array, Stage
 from jamlab.fusion.reporting.by_condition import ByCondition

@@ -10,7 +10,7 @@ import numpy as np
 from jamlab import __version__
 from jamlab.errors import InputError
 from jamlab.files import content_hash, slug, to_json, write_atomically
-from jamlab.fusion.decision.sentences import title
+from jamlab.fusion.decision.verdict_text import title
 from jamlab.fusion.reporting.by_condition import ConditionsSummary
 from jamlab.fusion.reporting.plan import Plan, PlansByCondition, PlanSummary, plan_page
 from jamlab.fusion.reporting.result import FusionResult, ResultsByCondition

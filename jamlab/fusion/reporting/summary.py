@@ -14,8 +14,8 @@ from jamlab.files import content_hash, to_json
 from jamlab.fusion.curves import BoundedCurves, Interval, describe
 from jamlab.fusion.decision import curve_answers, fit_checks
 from jamlab.fusion.decision.assumptions import WAYS
-from jamlab.fusion.decision.sentences import worded_verdict
 from jamlab.fusion.decision.verdict import DEMONSTRATED, Judge, Verdict
+from jamlab.fusion.decision.verdict_text import worded_verdict
 from jamlab.fusion.maximum_likelihood import best_fit
 from jamlab.fusion.methods.fit import Fit
 from jamlab.fusion.records import Flag, Stage, direction_of
