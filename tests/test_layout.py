@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 ORDER = {
     "jamlab": ["cli", "cluster", "reproduction", "experiments", "algorithms", "fusion", "envs", "runtime", "pages"],
     "jamlab.experiments": ["evaluation", "reporting", "run", "tracking", "store", "spec"],
-    "jamlab.fusion": ["reporting", "decision", "methods", "sampling", "reading"],
+    "jamlab.fusion": ["reporting", "decision", "methods", "sampling", "input"],
 }
 FORBIDDEN = {
     "jamlab": ["unittest"],
