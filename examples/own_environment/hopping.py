@@ -44,6 +44,7 @@ class Quietest(Policy):
 
 
 class HoppingEvaluator(Evaluator):
+    independent_copies = True  # so episodes may be played side by side
     levels = "0:14:2"
     robustness = {"sensing_db": [0, 5, 10, 15]}  # noqa: RUF012
 

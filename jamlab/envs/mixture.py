@@ -30,7 +30,9 @@ class MixtureEnv(gymnasium.Env):
         self._seeded: set[int] = set()
         seen = []
         for number, case in enumerate(cases, 1):
-            if any(hasattr(each, "update_running_mean") for each in wrappers_of(case)):
+            if any(
+                hasattr(each, "update_running_mean") or hasattr(each, "get_statistics") for each in wrappers_of(case)
+            ):
                 raise InputError("env.mixture: each case would normalise by itself; list that wrapper in env.wrappers")
             translator = getattr(case.unwrapped, "translator", None)
             self._translators.append(translator and translator(base.unwrapped))
@@ -65,7 +67,7 @@ class MixtureEnv(gymnasium.Env):
         """Those of the present case; before the first episode, of the base."""
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._envs[self._number].unwrapped, name)
+        return self._envs[self._number].get_wrapper_attr(name)
 
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self._envs[0].unwrapped, gymnasium.utils.EzPickle):

@@ -28,7 +28,7 @@ def test_a_registered_evaluator_serves_every_command(ray_session, tmp_path, jaml
     solved = experiments.solve(experiment, ["env.channels=2"])
     assert solved["optimal_return"] == pytest.approx(10 * stats.norm.cdf(10**0.5 / 2**0.5))
     assert solved["baselines"]["quietest"] == pytest.approx(solved["optimal_return"], abs=0.2)
-    assert len(experiments.check_evaluator("hopping:Hopping-v0")) == 9
+    assert len(experiments.check_evaluator("hopping:Hopping-v0")) == 10
 
     swept = experiments.sweep(experiment, out=tmp_path / "runs", progress=False)
     assert 0.9 < swept["groups"][0]["share_of_optimum"] < 1.03

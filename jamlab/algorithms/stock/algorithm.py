@@ -41,12 +41,27 @@ class StockAlgorithm(SafeStart):
         curves: dict[str, float] = {}
         while self.env_steps < env_steps:
             result = self.train()
+            self._raise_fault(self.env_runner_group)
             parts = {**result, LEARNER_RESULTS: result.get(LEARNER_RESULTS, {}).get(DEFAULT_MODULE_ID, {})}
             found = ((name, parts.get(part, {}).get(key)) for (part, key), name in _CURVES.items())
             curves |= {name: float(value) for name, value in found if value is not None and not math.isnan(value)}
             if not all(weights.isfinite().all() for weights in self.get_module().parameters()):
                 raise RunError(f"diverged: a weight is not finite at step {self.env_steps}")
         return curves
+
+    def restore_env_runners(self, env_runner_group: Any) -> list[int]:
+        restored = super().restore_env_runners(env_runner_group)
+        if restored:
+            self._raise_fault(env_runner_group, restored)
+        return restored
+
+    def _raise_fault(self, group: Any, remote_ids: list[int] | None = None) -> None:
+        """RLlib would take a remote runner whose environment is at fault for a broken one, and train on."""
+        faults = group.foreach_env_runner(
+            lambda runner: runner.fault, local_env_runner=False, healthy_only=False, remote_worker_ids=remote_ids
+        )
+        for fault in filter(None, faults):
+            raise fault
 
     def export_policy(self) -> StoredPolicy:
         """A copy of the policy that the first env runner acts by, with its filters and its wrappers' statistics."""

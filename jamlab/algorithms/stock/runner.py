@@ -23,7 +23,7 @@ from jamlab.algorithms.stock.shortcut import Shortcut
 from jamlab.algorithms.stock.view import View, ViewedEnv
 from jamlab.envs.global_random import global_random_state, own_global_random, set_global_random_state
 from jamlab.envs.wrapper_statistics import copy_statistics, put_statistics
-from jamlab.errors import InputError
+from jamlab.errors import InputError, RunError
 from jamlab.runtime.patching import replaced
 
 _VECTOR_TYPES = {"sync": gymnasium.vector.SyncVectorEnv, "async": gymnasium.vector.AsyncVectorEnv}
@@ -61,6 +61,7 @@ class StockRunner(SingleAgentEnvRunner):
 
     env: Any
     _seed: int | None
+    fault: RunError | None = None  # what the environment did wrong, for the algorithm to raise if this one is remote
 
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
@@ -95,6 +96,28 @@ class StockRunner(SingleAgentEnvRunner):
             return super()._try_env_step(actions)
         except RuntimeError as error:
             raise error.__cause__ or error from None
+
+    def sample(self, **arguments: Any) -> Any:
+        try:
+            return super().sample(**arguments)
+        except RunError as fault:
+            self.fault = fault
+            raise
+
+    def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """RLlib ends a remote runner that raises, and its `fault` would be lost with it."""
+        raised = []
+
+        def guarded(runner: Any) -> Any:
+            try:
+                return func(runner, *args, **kwargs)
+            except RunError as fault:
+                raised.append(fault)
+
+        result = super().apply(guarded)
+        if raised:
+            raise raised[0]
+        return result
 
     def _sample(self, *, explore: bool, **arguments: Any) -> Any:
         if not (explore and (shortcut := type(self) is StockRunner and Shortcut.of(self))):

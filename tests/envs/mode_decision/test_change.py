@@ -4,6 +4,7 @@ import pytest
 
 from jamlab.envs import make_evaluator
 from jamlab.errors import InputError
+from jamlab.experiments import evaluate, trials
 
 ENV = "jamlab/ModeDecision-v0"
 STAY, CLIMB = np.eye(5).tolist(), np.eye(5)[[1, 2, 3, 4, 4]].tolist()
@@ -58,3 +59,18 @@ def test_the_bandit_learns_from_mission_to_mission():
 def test_a_bad_change_is_refused(change, message):
     with pytest.raises(InputError, match=message):
         make_evaluator(ENV, {"scenario": {"change": change}})
+
+
+def test_no_command_passes_over_a_change(tmp_path, capsys):
+    """Before the change `a` survives and `b` fails. After it both fail."""
+    changing, quiet = {"env.scenario": TURNING}, {"out": tmp_path, "track": False}
+    after = evaluate(
+        "best-constant", {"env.scenario": {"transitions": {"a": CLIMB, "b": CLIMB}, "horizon": 8}}, **quiet
+    )
+    result = evaluate("best-constant", changing, missions=2, runs=1, **quiet)
+    for key in ("return", "optimal_return"):
+        assert result[f"{key}_from_mission_3"] == pytest.approx(after[key])
+    assert after["return"] < 0 < result["return"]
+    assert "ends before the environment changes, at mission 3" in capsys.readouterr().err
+    with pytest.raises(InputError, match="changes at mission 3"):
+        trials("best-constant", changing, **quiet)

@@ -4,11 +4,13 @@ import pickle
 import runpy
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 from ray import cloudpickle
 
-from jamlab.algorithms import load_policy
-from jamlab.errors import InputError
+from jamlab.algorithms import PPOConfig, load_policy
+from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import build_trainee
 from jamlab.experiments.run.time_limit import TimeLimit
 from jamlab.experiments.run.trial import Trial
@@ -177,3 +179,21 @@ def test_a_restart_keeps_the_statistics_of_an_environment_that_cannot_be_copied(
     run(spec, states=states)
     last = run(spec, pickle.loads(states[-1]))
     assert last.files["policy.npz"] == run(spec).files["policy.npz"]
+
+
+def test_a_nan_observation_in_a_remote_runner_is_not_taken_for_a_broken_runner():
+    class Blank(gymnasium.ObservationWrapper):
+        def __init__(self, config):
+            super().__init__(gymnasium.make("CartPole-v1"))
+            self.shown = 0
+
+        def observation(self, observation):
+            self.shown += 1
+            return observation * np.nan if self.shown == 20 else observation
+
+    algorithm = PPOConfig().environment(Blank).env_runners(num_env_runners=1).build_algo()
+    try:
+        with pytest.raises(RunError, match="observation with NaN"):
+            algorithm.train_until(100)
+    finally:
+        algorithm.stop()
