@@ -21,7 +21,7 @@ test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-ray
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-ray --no-slow
 
 # Needs root, iproute2, openssh-server and rsync.
 test-cluster: $(INSTALLED)

@@ -24,9 +24,11 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "JAMLAB_OUT"):
 
 def pytest_addoption(parser):
     parser.addoption("--no-ray", action="store_true", help="leave out the tests that start Ray")
+    parser.addoption("--no-slow", action="store_true", help="leave out the tests that are marked slow")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes more than about a second, so `make test-quick` leaves it out")
     if config.getoption("no_ray"):
         # Ray refuses to start with this, in any process, so a test that should have been left out fails and says why.
         os.environ["RAY_OVERRIDE_RESOURCES"] = "this test needs the mark `ray`"
@@ -34,9 +36,13 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     needy = {item for item in items if item.get_closest_marker("ray") or "ray_session" in item.fixturenames}
+    left_out = set()
     if config.getoption("no_ray"):
-        config.hook.pytest_deselected(items=list(needy))
-        items[:] = [item for item in items if item not in needy]
+        left_out |= needy
+    if config.getoption("no_slow"):
+        left_out |= {item for item in items if item.get_closest_marker("slow")}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
     # The long files go first, so that neither process ends on one while the other idles.
     long_files = {item.path for item in needy}
     items.sort(key=lambda item: item.path not in long_files)
