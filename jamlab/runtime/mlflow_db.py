@@ -17,6 +17,7 @@ from jamlab.notices import notify
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 LOST_MARK = ".mlflow.lost"  # stands from when a damaged store is set aside until the sweeps are copied again
 _LOCK = ".mlflow.lock"
+_SQLITE_HEADER = b"SQLite format 3\0"
 _CHECKED_BYTES = 64 * 2**20  # a larger store is not read through at every start
 _LOCATIONS = (
     ("experiments", "artifact_location"),
@@ -99,7 +100,9 @@ def _was_a_store(path: Path) -> bool:
     with suppress(sqlite3.DatabaseError), _open(path) as database:
         if tables := {name for (name,) in database.execute("SELECT name FROM sqlite_master")}:
             return bool(tables & {"alembic_version", "experiment_tags", "latest_metrics"})
-    return path.stat().st_size == 0 or path.with_name(ARTIFACTS).is_dir()
+    with path.open("rb") as stream:
+        begins_as_one = _SQLITE_HEADER.startswith(stream.read(len(_SQLITE_HEADER)))
+    return begins_as_one or path.with_name(ARTIFACTS).is_dir()
 
 
 def _create(path: Path) -> None:
