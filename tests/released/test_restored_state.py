@@ -263,3 +263,16 @@ def test_a_checkpoint_of_the_second_release_is_restored_whole(archives, restore,
     if "buffer_size" in settings and not settings["module"]:
         check_second_networks(algorithm, stored, settings)
     assert_holds(algorithm.get_state(), stored)
+
+
+@pytest.mark.parametrize("case", ["sac-adper", "ddqn"])
+def test_those_of_a_compiled_loss_are_restored_whole_for_plain_torch_too(archives, restore, monkeypatch, case):
+    monkeypatch.setattr("jamlab.algorithms.deep.learner.ReplayLearner.compiled", False)
+
+    def in_plain_torch(folder):
+        algorithm = restore(folder)
+        assert algorithm.loss_way.startswith("in plain Torch")
+        return algorithm
+
+    test_a_checkpoint_of_the_first_release_is_restored_whole(archives, in_plain_torch, case)
+    test_a_checkpoint_of_the_second_release_is_restored_whole(archives, in_plain_torch, monkeypatch, case)

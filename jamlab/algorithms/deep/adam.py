@@ -1,7 +1,7 @@
 """Adam (Kingma and Ba, 2015) for the small networks of a compiled loss."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
@@ -87,3 +87,54 @@ class Adam(torch.optim.Optimizer):
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
+
+
+class RepeatedSteps:
+    """The steps that some optimizers have just taken, to take again once the same gradient tensors have new values.
+
+    One comparison of their states stands in for the bookkeeping of each step. The caller vouches for the parameters.
+    """
+
+    def __init__(self, optimizers: Collection[torch.optim.Optimizer]) -> None:
+        self._optimizers = optimizers
+        self._steps: list[tuple[Any, dict[str, Any]]] = []
+        self._possible = all(type(each) is Adam and "step" not in vars(each) for each in optimizers)
+        self._holders: list[dict[Any, Any]] = []
+        self._keys: list[Any] = []
+        self._moments: list[Tensor] = []
+        for optimizer in optimizers:
+            if self._possible and isinstance(optimizer, Adam):
+                self._add(optimizer)
+        # While these are held, nothing new can take their ids or their addresses.
+        self._held = [*optimizers, *map(dict.get, self._holders, self._keys), *map(Tensor.detach, self._moments)]
+        self._seen = self._look()
+
+    def _add(self, optimizer: Adam) -> None:
+        self._watch(vars(optimizer), "state", "param_groups", "step")
+        for group in optimizer.param_groups:
+            self._watch(group, "params")
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                state, arguments = optimizer.state[parameter], optimizer._addresses[id(parameter)].latest
+                self._watch(optimizer.state, parameter)
+                self._watch(state, "step", "exp_avg", "exp_avg_sq")
+                self._moments += [state["step"], state["exp_avg"], state["exp_avg_sq"]]
+                self._steps.append((arguments, group))
+                self._possible = self._possible and arguments is not None
+
+    def _watch(self, holder: dict[Any, Any], *keys: Any) -> None:
+        self._holders += [holder] * len(keys)
+        self._keys += keys
+
+    def _look(self) -> tuple[int, ...]:
+        entries = map(dict.get, self._holders, self._keys)
+        return *map(id, self._optimizers), *map(id, entries), *map(Tensor.data_ptr, self._moments)
+
+    def take(self) -> bool:
+        """False, and no step, if an optimizer has been changed or cannot be repeated."""
+        if not self._possible or self._look() != self._seen:
+            return False
+        for arguments, group in self._steps:
+            adam_step(*arguments, float(group["lr"]))
+        return True

@@ -12,14 +12,14 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from torch import Tensor, nn
 
-from jamlab.algorithms.deep.adam import Adam
+from jamlab.algorithms.deep.adam import Adam, RepeatedSteps
 from jamlab.algorithms.deep.kernels.weights import Addresses, move_towards
 from jamlab.algorithms.deep.layouts import optimizer_state_for
 from jamlab.algorithms.deep.loss_pass import Differentiated
 from jamlab.algorithms.deep.migration import name_optimizer_states
 from jamlab.algorithms.deep.modules import NetworkModule
 from jamlab.algorithms.deep.networks import LISTENER
-from jamlab.algorithms.deep.shipped import shipped
+from jamlab.algorithms.deep.shipped import is_shipped, shipped
 from jamlab.algorithms.deep.ways import obstacle_to_compiling
 from jamlab.errors import InputError
 
@@ -49,6 +49,8 @@ class ReplayLearner(TorchLearner):
             self._recorded: dict[tuple[str, ...], list[float]] = defaultdict(list)  # by the names that take turns
             self._huber_threshold = self.settings.huber_threshold or torch.finfo(torch.float32).max
             self._target_addresses = Addresses()
+            self._repeated: tuple[Differentiated, RepeatedSteps] | None = None
+            self._repeating = False
             self._rates_from_settings: set[str] = set()  # the optimizers of `train_with_adam`
             super().build()
 
@@ -158,8 +160,15 @@ class ReplayLearner(TorchLearner):
         """The same for a batch whose loss has been replayed. `before_gradient_based_update` must precede that."""
         self.td_errors = found.td_errors
         self._recorded[found.names] += found.values
-        self.apply_gradients(self.postprocess_gradients(found.gradients))
+        # A replay gives the same `found` for as long as the parameters are the same tensors.
+        self._repeating = self._repeated is not None and self._repeated[0] is found and self._repeated[1].take()
+        if not self._repeating:
+            self.apply_gradients(self.postprocess_gradients(found.gradients))
+            untouched = self.config.grad_clip is None and not self.config.log_gradients
+            if untouched and is_shipped(self) and self.compiled is None:  # so no other code runs within an update
+                self._repeated = found, RepeatedSteps(self._optimizer_parameters)
         self.after_gradient_based_update(timesteps=timesteps)
+        self._repeating = False
         return found.loss
 
     def losses_of(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -213,11 +222,13 @@ class ReplayLearner(TorchLearner):
 
     def move_targets(self, share: float) -> None:
         """Move each target network this share of the way to the network that it follows."""
+        if not self.obstacle and not self._repeating:
+            [(network, follower)] = self.networks.get_target_network_pairs()
+            self._target_addresses.of((follower.weights, network.weights))
+        if share < 1 and self._target_addresses.latest:
+            move_towards(*self._target_addresses.latest, share)
+            return
         for network, follower in self.networks.get_target_network_pairs():
-            packed = share < 1 and not self.obstacle
-            if packed and (arguments := self._target_addresses.of((follower.weights, network.weights))):
-                move_towards(*arguments, share)
-                continue
             for source, target in zip(network.state_dict().values(), follower.state_dict().values(), strict=True):
                 if share < 1 and target.is_floating_point():
                     target.lerp_(source, share)

@@ -104,6 +104,11 @@ def new_moments(learner):
         state["step"].zero_()
 
 
+def new_data_for_moments(learner):
+    for state in critics_adam(learner).state.values():
+        state["exp_avg"].data = -state["exp_avg"]
+
+
 def freeze(name, frozen=True):
     return lambda learner: getattr(learner.networks, name).requires_grad_(not frozen)
 
@@ -117,6 +122,11 @@ TO_TENSORS = {
     "all frozen": [lambda learner: learner.networks.requires_grad_(False), freeze("critics", False)],
     "data": [new_data("actor"), new_data("critics"), new_data("target_critics")],
     "temperature, settings and parameters": [new_temperature, new_settings, new_parameters],
+    "adam's entries": [
+        new_data_for_moments,
+        lambda learner: critics_adam(learner).state.clear(),
+        lambda learner: critics_adam(learner).zero_grad(),
+    ],
     "adam": [
         new_moments,
         lambda learner: setattr(critics_adam(learner), "state", defaultdict(dict)),

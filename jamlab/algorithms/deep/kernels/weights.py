@@ -25,7 +25,7 @@ class Addresses:
     def __init__(self) -> None:
         self._seen: tuple[int, ...] = ()
         self._held: list[Tensor] = []  # or a new tensor could take one of these addresses
-        self._arguments: tuple[int, ...] | None = None
+        self.latest: tuple[int, ...] | None = None  # what `of` gave last
 
     def of(self, alike: tuple[Tensor, ...], scalars: tuple[Tensor, ...] = ()) -> tuple[int, ...] | None:
         """Those of tensors of one shape and of single numbers, then the former's size. None if they fit no kernel."""
@@ -36,8 +36,8 @@ class Addresses:
             shapes_fit = all(each.shape == alike[0].shape for each in alike) and all(
                 each.numel() == 1 for each in scalars
             )
-            self._arguments = (*addresses, alike[0].numel()) if shapes_fit and all(map(is_plain, self._held)) else None
-        return self._arguments
+            self.latest = (*addresses, alike[0].numel()) if shapes_fit and all(map(is_plain, self._held)) else None
+        return self.latest
 
 
 @register_jitable
