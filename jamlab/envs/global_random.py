@@ -2,21 +2,22 @@
 
 import random
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-GENERATORS = ("python", "numpy", "torch", "cuda")
 
-
-def global_random_state(generators: Sequence[str] = GENERATORS) -> dict[str, Any]:
-    """The states of these global generators. Torch's are left out unless they are in use."""
-    getters: dict[str, Any] = {"python": random.getstate, "numpy": np.random.get_state}
-    getters |= {"torch": torch.get_rng_state} if (torch := sys.modules.get("torch")) else {}
-    getters |= {"cuda": torch.cuda.get_rng_state} if torch and torch.cuda.is_initialized() else {}
-    return {name: getters[name]() for name in generators if name in getters}
+def global_random_state() -> dict[str, Any]:
+    """The states of the global generators. Torch's are left out unless they are in use."""
+    state: dict[str, Any] = {"python": random.getstate(), "numpy": np.random.get_state()}  # noqa: NPY002
+    torch = sys.modules.get("torch")
+    if torch:
+        state["torch"] = torch.get_rng_state()
+    if torch and torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state()
+    return state
 
 
 def set_global_random_state(state: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ each attribute: `Class#count/attribute/...`.
 
 import copy
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -93,24 +93,26 @@ def last_normaliser(env: gymnasium.Env) -> Any:
     return None
 
 
-def read_statistics(env: gymnasium.Env, paths: Iterable[str] = ()) -> dict[str, Any]:
+def read_statistics(env: gymnasium.Env, fresh: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The statistics that bear on what a policy sees, but for those of the `last_normaliser`.
 
     Args:
         env: The environment.
-        paths: Further attributes to read, as a checkpoint of an earlier release names them.
+        fresh: From a checkpoint of an earlier release: the first value of each attribute, by its path. Those that
+            have changed since are statistics too.
     """
-    named, statistics, paths = _named_wrappers(env), {}, list(paths)
+    named, statistics = _named_wrappers(env), {}
+    for path, first in (fresh or {}).items():
+        value = _read(named, path)
+        if value != first:
+            statistics[path] = value
     for name, wrapper in named.items():
         if hasattr(wrapper, "get_statistics"):
             declared = _to_plain(_declared_statistics(wrapper), wrapper)
             if declared["dict"] and changes_of(wrapper) != {"rewards"}:
                 statistics[name] = declared
         elif isinstance(wrapper, wrappers.NormalizeObservation):
-            paths += [f"{name}/{attribute}" for attribute in _RUNNING_MEAN]
-    for path in paths:
-        holder, attribute = _place(named, path)
-        statistics[path] = np.asarray(holder[attribute]).tolist()
+            statistics |= {f"{name}/{path}": _read(named, f"{name}/{path}") for path in _RUNNING_MEAN}
     return statistics
 
 
@@ -251,6 +253,11 @@ def _place(named: Mapping[str, Any], path: str) -> tuple[dict[str, Any], str]:
     except (KeyError, TypeError):
         raise _lacking(path) from None
     return holder, attribute
+
+
+def _read(named: Mapping[str, Any], path: str) -> Any:
+    holder, attribute = _place(named, path)
+    return np.asarray(holder[attribute]).tolist()
 
 
 def _like(old: Any, value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -50,7 +50,7 @@ class EncodedEnv(gymnasium.Wrapper):
 
     # For one from a checkpoint of an earlier release, which names its wrappers' attributes in `_fresh_statistics`
     _asks_for_mask = False
-    _fresh_statistics: Collection[str] = ()
+    _fresh_statistics: dict[str, Any] | None = None
 
     def __init__(self, env: gymnasium.Env, codec: Codec) -> None:
         super().__init__(env)

@@ -71,7 +71,7 @@ class _Contract:
     @cached_property
     def restored(self) -> Any:
         trainee = self.build()
-        trainee.set_state(pickle.loads(self.run["state"]))
+        trainee.resume(pickle.loads(self.run["state"]))
         return trainee
 
     def check_learning(self) -> None:

@@ -56,7 +56,7 @@ def run(spec, state=None, states=None):
         ("ddqn", {"unseeded": True}),
         ("ddqn", {"fragile": True}),
         ("ppo", {"one_client": True}),
-        ("q-learning", {"one_client": True, "wrappers": ["NormalizeReward"]}),
+        ("q-learning", {"one_client": True, "wrappers": ["RecordEpisodeStatistics"]}),
     ],
 )
 def test_neither_training_nor_scoring_loses_an_episode_of_the_one_simulator(algorithm, options):
