@@ -32,6 +32,8 @@ def probe_codec(make_env: Callable[[], gymnasium.Env], history: int = 0) -> Code
 
 def require_finite(inputs: NDArray[np.float32]) -> None:
     """Raise `RunError` unless all of a network's inputs are finite. With one that is not, it would learn nothing."""
+    if math.isfinite(np.vdot(inputs, inputs)):  # the quickest test, which large finite inputs fail too
+        return
     if not np.isfinite(inputs).all():
         place = int(np.argwhere(~np.isfinite(inputs))[0, -1])
         kind = "NaN" if np.isnan(inputs[..., place]).any() else "an infinite number"
