@@ -50,7 +50,8 @@ def stock_sweep() -> None:
 
     from jamlab.algorithms import SACADPERConfig
     from jamlab.envs import make_evaluator
-    from jamlab.runtime import start_ray, tracking
+    from jamlab.runtime import start_ray
+    from jamlab.tracking import connection
 
     def score(algorithm, result, **_):
         algorithm.evaluator = algorithm.iteration > 1 and algorithm.evaluator
@@ -71,9 +72,9 @@ def stock_sweep() -> None:
     )
     config.training(steps_per_iteration=200).debugging(seed=tune.grid_search(range(TRIALS // 3)))
     with tempfile.TemporaryDirectory() as out:
-        tracker = tracking.connect(out)
+        tracker = connection.connect(out)
         tracker.experiment("stock")
-        callback = CurvesOnly(tracking.tracking_uri(tracking.make_output_folder(out)), experiment_name="stock")
+        callback = CurvesOnly(connection.tracking_uri(connection.make_output_folder(out)), experiment_name="stock")
         run = tune.RunConfig(stop={"training_iteration": 25}, storage_path=out, callbacks=[callback], verbose=0)
         space = config.callbacks(on_train_result=score)
         tuner = tune.Tuner(

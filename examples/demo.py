@@ -5,7 +5,7 @@ import shlex
 
 from jamlab.cli.app import app
 from jamlab.experiments import train
-from jamlab.runtime.tracking import server_url
+from jamlab.tracking.connection import server_url
 
 
 def jamlab(command: str) -> None:

@@ -62,7 +62,7 @@ def say(text: str, as_json: bool = False) -> None:
 
 def say_run(run_id: str | None, as_json: bool) -> None:
     """Link to a run, if it is on a server."""
-    from jamlab.runtime.tracking import server_url
+    from jamlab.tracking.connection import server_url
 
     if run_id and (url := server_url(run_id)):
         say(f"MLflow: {url}", as_json)

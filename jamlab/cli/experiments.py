@@ -61,7 +61,7 @@ def sweep(
     with quiet_stdout(as_json):
         result = experiments.sweep(experiment, overrides, out=out, address=address, same_code=same_code)
     from jamlab.experiments.reporting.table import closing_table
-    from jamlab.runtime.tracking import server_url
+    from jamlab.tracking.connection import server_url
 
     headings, rows, notes = closing_table(result["groups"], result["labels"])
     ways = Counter(trial["loss_way"] for trial in result["trials"] if trial.get("loss_way"))

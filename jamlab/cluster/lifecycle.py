@@ -13,7 +13,7 @@ from jamlab.errors import InputError, RunError
 from jamlab.notices import notify
 from jamlab.runtime.hosts import Host, HostCheck, live_nodes
 from jamlab.runtime.ray_session import scratch_folder, start_ray
-from jamlab.runtime.tracking import make_output_folder
+from jamlab.tracking.connection import make_output_folder
 from jamlab.yaml_input import read_yaml
 
 HEAD_CONFIG = Path("~/ray_bootstrap_config.yaml")  # `ray up` leaves the cluster file here on the head

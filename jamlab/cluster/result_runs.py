@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.cluster.connection import Connection
-from jamlab.runtime import tracking
 from jamlab.runtime.mlflow_db import ARTIFACTS, DATABASE
 from jamlab.runtime.result_runs import RESULT_TAG
+from jamlab.tracking import connection
 
 
 def described(out: Path) -> list[dict[str, Any]]:
     """On the head: each finished one in its own store. With a tracking server there is nothing to carry."""
-    if tracking.named_store() or not (out / DATABASE).exists():
+    if connection.named_store() or not (out / DATABASE).exists():
         return []
-    client, found = tracking.connect(out).client, []
-    for experiment in tracking.pages(client.search_experiments):
+    client, found = connection.connect(out).client, []
+    for experiment in connection.pages(client.search_experiments):
         condition = f"tags.`{RESULT_TAG}` != '' AND attributes.status = 'FINISHED'"
-        for run in tracking.pages(partial(client.search_runs, [experiment.experiment_id], condition)):
+        for run in connection.pages(partial(client.search_runs, [experiment.experiment_id], condition)):
             info, data = run.info, run.data
             points = (point for name in data.metrics for point in client.get_metric_history(info.run_id, name))
             found.append(
@@ -39,7 +39,7 @@ def enter(head: Connection, head_out: str, out: Path) -> None:
     """At home: log those that this store lacks."""
     if not (runs := head.ask("results")["runs"]):
         return
-    tracker = tracking.connect(out)
+    tracker = connection.connect(out)
     for given in runs:
         place, key = tracker.experiment(given["experiment"]), {RESULT_TAG: given["tags"][RESULT_TAG]}
         start, end = given["times"]

@@ -9,8 +9,8 @@ from jamlab.experiments.results import LoggedPolicy
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.tracking import models
 from jamlab.files import user_path
-from jamlab.runtime import tracking
 from jamlab.runtime.lineage import TRIAL_TAG, training_runs
+from jamlab.tracking import connection
 
 MAX_NAME = 200
 
@@ -43,7 +43,7 @@ def log_model(
     policy = tested.saved
     assert policy
     try:
-        tracker, own = tracking.connect(out), {TRIAL_TAG: tested.training_trial or models.policy_hash(path)}
+        tracker, own = connection.connect(out), {TRIAL_TAG: tested.training_trial or models.policy_hash(path)}
         if not (run := next(iter(training_runs(tracker, [*tested.links, ("training_trial", own[TRIAL_TAG])])), None)):
             run = tracker.start_run(tracker.experiment("policies"), tested.name, own)
             tracker.set_status(run, "FINISHED")
@@ -53,7 +53,7 @@ def log_model(
     except InputError:
         raise
     except Exception as error:  # MLflow, HTTP, SQL and storage each have their own
-        raise RunError(f"MLflow did not take the model ({tracking.cause(error)})") from None
+        raise RunError(f"MLflow did not take the model ({connection.cause(error)})") from None
     return {
         "policy": tested.name,
         "checkpoint": str(path),

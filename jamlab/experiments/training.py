@@ -21,7 +21,7 @@ from jamlab.experiments.tracking.publisher import Publisher
 from jamlab.files import output_path
 from jamlab.notices import collecting
 from jamlab.runtime import start_ray
-from jamlab.runtime.tracking import make_output_folder
+from jamlab.tracking.connection import make_output_folder
 
 
 def train(

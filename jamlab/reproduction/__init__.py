@@ -9,8 +9,9 @@ from pathlib import Path
 from jamlab.errors import InputError
 from jamlab.reproduction.claims import Reproduction, write_report
 from jamlab.reproduction.job import Job
-from jamlab.runtime import start_ray, tracking
+from jamlab.runtime import start_ray
 from jamlab.settings import normal_key, unknown
+from jamlab.tracking import connection
 
 __all__ = ["Reproduction", "reproduce"]
 
@@ -32,7 +33,7 @@ def reproduce(paper: str, out: Path | str = "runs", quick: bool = False, address
     name = normal_key(paper).replace("_", "-")
     if name not in PAPERS:
         raise InputError(unknown("paper", paper, PAPERS))
-    out = tracking.make_output_folder(out)
+    out = connection.make_output_folder(out)
     if address:
         start_ray(address)  # before a step that takes no address starts a Ray of its own
     job = Job(out, out / "reproduction" / (f"{name}-quick" if quick else name), quick, address)

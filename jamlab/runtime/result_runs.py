@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from jamlab.errors import TrackingWarning
 from jamlab.files import content_hash
-from jamlab.runtime import tracking
 from jamlab.runtime.lineage import sources
 from jamlab.runtime.second_process import where_mlflow_is
 from jamlab.settings import value_text
 from jamlab.simulation_file import Link, link_tags
+from jamlab.tracking import connection
 
 RESULT_TAG = "jamlab.result"
 _NAME_LENGTH = 100
@@ -57,7 +57,7 @@ def log_result(
     Returns:
         The run's id, or None if MLflow did not take it.
     """
-    links, metrics = list(links), tracking.flatten(metrics)
+    links, metrics = list(links), connection.flatten(metrics)
     tags = link_tags(links) | dict(tags or {})
     entry = _Entry(experiment, name, params, metrics, list(files), tags, links, description)
     try:
@@ -75,7 +75,7 @@ def _send(out: Path | str, entry: _Entry) -> tuple[str | None, str | None]:
     key = {RESULT_TAG: content_hash([entry.name, entry.params, entry.metrics, sorted(entry.tags.items())], 16)}
     run_id, missing = None, "it"
     try:
-        tracker = tracking.connect(out)
+        tracker = connection.connect(out)
         place = tracker.experiment(entry.experiment)
         run = next(tracker.search(key, place), None) or tracker.start_run(place, entry.name, entry.tags | key)
         try:
@@ -92,7 +92,7 @@ def _send(out: Path | str, entry: _Entry) -> tuple[str | None, str | None]:
         for path in entry.files:
             tracker.files(run.location).log_artifact(str(path))
     except Exception as error:  # MLflow, HTTP, SQL and storage each have their own
-        return run_id, f"{missing} ({tracking.cause(error)})"
+        return run_id, f"{missing} ({connection.cause(error)})"
     return run_id, None
 
 
@@ -102,7 +102,7 @@ def run_name(title: str, choices: Mapping[str, Any], identity: Any) -> str:
     return f"{words[:_NAME_LENGTH]}{'…' * (len(words) > _NAME_LENGTH)} ({content_hash([choices, identity], 4)})"
 
 
-def _points(metrics: Mapping[str, Any], time: int) -> list[tracking.Point]:
+def _points(metrics: Mapping[str, Any], time: int) -> list[connection.Point]:
     curves = {name: enumerate(each, 1) if isinstance(each, list) else [(0, each)] for name, each in metrics.items()}
     return [
         (name, float(value), time, step) for name, curve in curves.items() for step, value in curve if value is not None

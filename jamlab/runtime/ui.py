@@ -9,23 +9,23 @@ from typing import NoReturn
 
 from jamlab.errors import InputError
 from jamlab.files import user_path
-from jamlab.runtime import tracking
 from jamlab.runtime.mlflow_db import ARTIFACTS, DATABASE
+from jamlab.tracking import connection
 
 
 def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:
     """Become an MLflow server on loopback. `refill` is called once the store is known to be sound."""
     out = user_path(out)
-    if url := tracking.server_url():
+    if url := connection.server_url():
         raise InputError(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {url}")
-    uri = tracking.tracking_uri(out)
-    if not tracking.named_store() and not (out / DATABASE).exists():
+    uri = connection.tracking_uri(out)
+    if not connection.named_store() and not (out / DATABASE).exists():
         raise InputError(f"{out}: has no {DATABASE}; run something first, or name its folder with --out")
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         raise InputError(f"--port {port}: {os.strerror(error.errno or 0)}; choose another") from None
-    tracker = tracking.connect(out)  # this follows the folder if it has moved
+    tracker = connection.connect(out)  # this follows the folder if it has moved
     refill(out.resolve())
     page = _first_page(tracker)
     print(f"MLflow UI (Ctrl-C stops it): http://127.0.0.1:{port}/{page}", file=sys.stderr, flush=True)
@@ -38,10 +38,10 @@ def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:
     )
 
 
-def _first_page(tracker: tracking.Tracker) -> str:
+def _first_page(tracker: connection.Tracker) -> str:
     """The runs of the latest sweep, or else of the latest work. MLflow's own start page is for language models."""
     everywhere = [experiment.experiment_id for experiment in tracker.client.search_experiments()]
     for condition in ("attributes.run_name LIKE 'sweep %'", ""):
         for run in tracker.client.search_runs(everywhere, condition, max_results=1):
-            return tracking.ui_page(f"experiments/{run.info.experiment_id}/runs")
+            return connection.ui_page(f"experiments/{run.info.experiment_id}/runs")
     return ""

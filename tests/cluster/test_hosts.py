@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from jamlab.algorithms import load_policy
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 pytestmark = pytest.mark.cluster
 
@@ -196,7 +196,7 @@ def test_the_results_come_home_equal_to_those_of_one_machine(hosts):
     desk, home = hosts.desk, hosts.desk.home / "study/runs"
     said = desk.run("jamlab cluster fetch")
     assert "Still running" not in said and not re.search("(grid|search)-.*MLflow is missing", said)
-    client = tracking.connect(home).client
+    client = connection.connect(home).client
     for name, options in (("grid", "--set seeds=3"), ("search", "")):
         alone = as_json(desk, f"sweep {name}.yaml {options} --out ~/alone")
         fetched = home / Path(alone["folder"]).name

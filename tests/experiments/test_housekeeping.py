@@ -13,7 +13,7 @@ from jamlab.cli.app import app
 from jamlab.errors import InputError
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import TrialFolder
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 
@@ -101,6 +101,6 @@ def test_status_and_delete_of_a_raised_sweep(guessing, tmp_path):
     assert command.invoke(app, ["delete", short["folder"]], input="n\n").exit_code == 1 and files(out) == before
     assert command.invoke(app, ["delete", short["folder"]], input="y\n").exit_code == 0
     assert not Path(short["folder"]).exists() and len(experiments.status(out)) == 1
-    client = tracking.connect(out).client
+    client = connection.connect(out).client
     left = client.search_runs([client.get_experiment_by_name("guess").experiment_id])
     assert {run.info.run_id for run in left} == {each["mlflow_run_id"] for each in (long, *long["trials"])}

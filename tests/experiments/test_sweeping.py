@@ -15,7 +15,7 @@ from jamlab.experiments.run.local import run_here
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 SMALL = {"steps": 300, "algorithm.warmup": 100, "algorithm.hidden": [16], "score_every": 100, "seeds": 2}
@@ -54,7 +54,7 @@ def test_a_sweep_from_start_to_moved_folder(tmp_path):
     assert "http" not in page.replace("http-equiv", "").partition("base64")[0]
 
     moved = Path(shutil.move(out, tmp_path / "elsewhere"))
-    client = tracking.connect(moved).client
+    client = connection.connect(moved).client
     runs = client.search_runs([client.get_experiment_by_name("quickstart").experiment_id])
     assert {run.info.status for run in runs} == {"FINISHED"} and len(runs) == 13
     run = client.get_run(trial["mlflow_run_id"])
@@ -69,7 +69,7 @@ def test_a_sweep_from_start_to_moved_folder(tmp_path):
     best = max((t for t in result["trials"] if t["params"] == result["groups"][0]["params"]), key=lambda t: t["return"])
     model = client.get_logged_model(result["mlflow_model"].removeprefix("models:/"))
     assert model.source_run_id == best["mlflow_run_id"] and model.artifact_location.startswith(moved.as_uri())
-    assert model.model_id in client.get_run(result["mlflow_run_id"]).data.tags[tracking.DESCRIPTION]
+    assert model.model_id in client.get_run(result["mlflow_run_id"]).data.tags[connection.DESCRIPTION]
     (tmp_path / "download").mkdir()
     assert (
         load_policy(client.download_artifacts(run.info.run_id, "policy.npz", str(tmp_path / "download"))).about["seed"]
@@ -91,7 +91,7 @@ def test_failing_trials_are_counted_and_a_killed_worker_is_replaced(guessing, tm
     assert [(group["iqm"], group["failed"]) for group in result["groups"]] == [(1, 0), (1, 0), (None, 1), (None, 1)]
     page = Path(result["report"]).read_text()
     assert "&lt;b&gt;broken" in page and "<script>" not in page
-    client = tracking.connect(tmp_path).client
+    client = connection.connect(tmp_path).client
     assert [client.get_run(t["mlflow_run_id"]).info.status for t in result["trials"]] == ["FAILED"] * 2 + [
         "FINISHED"
     ] * 2

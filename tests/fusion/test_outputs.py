@@ -18,7 +18,7 @@ import pytest
 from jamlab.cli.app import main
 from jamlab.fusion import EXAMPLE, fuse, gain, generate, plan, save
 from jamlab.fusion.sampling import chains
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_fuse_prints_json_writes_files_and_logs_a_run(command, tmp_path):
         "<img",
     ]
     assert sorted(order, key=page.index) == order
-    client = tracking.connect(tmp_path / "runs").client
+    client = connection.connect(tmp_path / "runs").client
     logged = client.get_run(printed["mlflow_run_id"]).data
     assert logged.params["input_sha256"] == hashlib.sha256(EXAMPLE.read_bytes()).hexdigest()
     assert logged.params["seed"] == "3" and logged.params["priors.inflection"] == printed["priors"]["inflection"]
@@ -162,13 +162,13 @@ def test_gain_and_plan_give_what_python_gives(command, tmp_path):
     status, output, errors = command("gain", "new.csv", "old.csv", "--rate", 0.7, "--unit", "dB", "--json")
     expected = gain(*(fuse(tmp_path / name, unit="dB") for name in ("new.csv", "old.csv")), rate=0.7)
     printed = json.loads(output)
-    logged = tracking.connect(tmp_path / "runs").client.get_run(printed.pop("mlflow_run_id"))
+    logged = connection.connect(tmp_path / "runs").client.get_run(printed.pop("mlflow_run_id"))
     assert (status, printed) == (0, expected) and "Gain at 70% success: 2.0" in errors
     assert logged.data.metrics["gain.median"] == expected["median"]
     status, output, _ = command("plan", "--require", 11, "--inflection", 6, "--steepness", 1, "--no-ray", "--json")
     planned = json.loads(output)
     assert status == 0 and plan(require=11, inflection=6, steepness=1, ray=False).to_dict().items() <= planned.items()
-    logged = tracking.connect(tmp_path / "runs").client.get_run(planned["mlflow_run_id"])
+    logged = connection.connect(tmp_path / "runs").client.get_run(planned["mlflow_run_id"])
     assert logged.data.metrics["trials"] == planned["trials"]
     assert f"Plan: {planned['trials']} trials" in Path(planned["report"]).read_text()
 

@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from jamlab.algorithms import load_policy
 from jamlab.experiments import evaluate, load_results, report, status, sweep, train
 from jamlab.fusion import fuse, save
-from jamlab.runtime.tracking import connect
+from jamlab.tracking.connection import connect
 
 # What training measured on the way. Unlike a score, these change with the smallest difference in the restored state.
 LEARNING_CURVES = ("updates", "observed_return", "critic_loss", "actor_loss", "entropy", "drift", "estimated_noise")

@@ -9,7 +9,7 @@ from jamlab.pages import new_figure
 from jamlab.reproduction import reproduce
 from jamlab.reproduction.claims import Claim, Estimate, Findings, bootstrap, write_report
 from jamlab.reproduction.job import Job
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 
 @pytest.mark.parametrize(
@@ -66,4 +66,4 @@ def test_report_reaches_every_format_and_mlflow(tmp_path):
     assert "underpowered" in (tmp_path / "fusion/report.html").read_text()
     assert json.loads((tmp_path / "fusion/report.json").read_text())["claims"][0]["verdict"] == "does not hold"
     assert (tmp_path / "fusion/figures/blank.png").read_bytes().startswith(b"\x89PNG")
-    assert tracking.connect(tmp_path).client.get_run(summary["mlflow_run_id"]).data.metrics["does not hold"] == 1
+    assert connection.connect(tmp_path).client.get_run(summary["mlflow_run_id"]).data.metrics["does not hold"] == 1

@@ -15,7 +15,7 @@ from jamlab.errors import InputError
 from jamlab.runtime.capacity import Need
 from jamlab.runtime.hosts import HostCheck, _examine, live_nodes, source_hashes, versions
 from jamlab.runtime.ray_session import _answering
-from jamlab.runtime.tracking import make_output_folder
+from jamlab.tracking.connection import make_output_folder
 
 SCRIPT = """
 import os, sys, pytest, ray

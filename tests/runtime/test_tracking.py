@@ -11,8 +11,9 @@ from markdown_it import MarkdownIt
 from mlflow.store.db.utils import _get_alembic_config
 
 from jamlab.errors import InputError
-from jamlab.runtime import descriptions, tracking
+from jamlab.runtime import descriptions
 from jamlab.runtime.result_runs import log_result
+from jamlab.tracking import connection
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def rows(path):
 
 
 def test_awkward_names_values_and_sizes(out):
-    tracker = tracking.connect(out)
+    tracker = connection.connect(out)
     run = tracker.start_run(tracker.experiment("a 'name'"), "run")
     points = [("loss[0]", step / 2, 1000, step) for step in range(1500)] + [("loss[0]", -math.inf, 1000, 1500)]
     for _ in range(2):
@@ -48,13 +49,13 @@ def test_awkward_names_values_and_sizes(out):
 
 
 def test_a_repeat_adds_no_run_and_keeps_the_users_notes(out):
-    tracker = tracking.connect(out)
+    tracker = connection.connect(out)
     tracker.client.delete_experiment(tracker.experiment("study"))
     run_id = log_result(out, "study", "run", {}, {"score": 1}, description=["first"])
-    notes = f"mine\n\n{tracker.client.get_run(run_id).data.tags[tracking.DESCRIPTION]}\n\nalso mine"
-    tracker.client.set_tag(run_id, tracking.DESCRIPTION, notes)
+    notes = f"mine\n\n{tracker.client.get_run(run_id).data.tags[connection.DESCRIPTION]}\n\nalso mine"
+    tracker.client.set_tag(run_id, connection.DESCRIPTION, notes)
     assert log_result(out, "study", "run", {}, {"score": 1}, description=["second"]) == run_id
-    assert tracker.client.get_run(run_id).data.tags[tracking.DESCRIPTION] == notes.replace("first", "second")
+    assert tracker.client.get_run(run_id).data.tags[connection.DESCRIPTION] == notes.replace("first", "second")
     assert len(tracker.client.get_metric_history(run_id, "score")) == 1
     assert log_result(out, "study", "run", {}, {"score": 2}) != run_id
 
@@ -63,9 +64,9 @@ def test_a_repeat_adds_no_run_and_keeps_the_users_notes(out):
 def test_a_store_of_an_earlier_mlflow_is_backed_up_and_migrated(stored, revisions, capsys):
     folder, run_id = stored
     today = rows(folder / "mlflow.db")
-    command.downgrade(_get_alembic_config(tracking.tracking_uri(folder)), f"-{revisions}")
+    command.downgrade(_get_alembic_config(connection.tracking_uri(folder)), f"-{revisions}")
     earlier = rows(folder / "mlflow.db")
-    tracker = tracking.connect(folder)
+    tracker = connection.connect(folder)
     [backup] = folder.glob("mlflow.db.*.backup")
     assert rows(backup) == earlier != today == rows(folder / "mlflow.db") and backup.name in capsys.readouterr().err
     run = tracker.client.get_run(run_id)
@@ -80,14 +81,14 @@ def test_a_store_that_cannot_be_migrated_is_left_as_it_is(stored, revision, said
         database.execute("UPDATE alembic_version SET version_num = ?", [revision])
     before = path.read_bytes()
     with pytest.raises(InputError, match=said):
-        tracking.connect(path.parent)
+        connection.connect(path.parent)
     assert path.read_bytes() == before and not list(path.parent.glob("*draft*"))
 
 
 def test_a_new_store_is_its_own_whether_the_empty_one_is_missing_kept_or_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in ("missing", "kept", "damaged"):
-        client = tracking.connect(tmp_path / name).client
+        client = connection.connect(tmp_path / name).client
         [default] = client.search_experiments()
         assert default.artifact_location.startswith((tmp_path / name).as_uri())
         client.create_experiment("only here")
@@ -98,8 +99,8 @@ def test_a_new_store_is_its_own_whether_the_empty_one_is_missing_kept_or_damaged
 
 def test_a_servers_link_holds_no_password(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:secret@127.0.0.1:8/mlflow/")
-    assert tracking.server_url("abc").startswith("https://127.0.0.1:8/mlflow/#/runs/abc?")
-    assert "secret" not in tracking.cause(OSError("request to https://me:secret@127.0.0.1:8/api failed"))
+    assert connection.server_url("abc").startswith("https://127.0.0.1:8/mlflow/#/runs/abc?")
+    assert "secret" not in connection.cause(OSError("request to https://me:secret@127.0.0.1:8/api failed"))
 
 
 @given(st.lists(st.text("a1 _*`|\\[]()<>&#;!:-~\n", min_size=1).filter(str.strip), min_size=2, max_size=2))

@@ -8,14 +8,14 @@ import urllib.request
 
 import psutil
 
-from jamlab.runtime import tracking
 from jamlab.runtime.result_runs import log_result
+from jamlab.tracking import connection
 
 
 def test_the_ui_links_to_the_sweep_and_serves_files_of_a_moved_folder(tmp_path):
     (tmp_path / "note.txt").write_text("kept")
     run_id = log_result(tmp_path / "runs", "study", "sweep study", {}, {}, [tmp_path / "note.txt"])
-    experiment_id = tracking.connect(tmp_path / "runs").experiment("study")
+    experiment_id = connection.connect(tmp_path / "runs").experiment("study")
     log_result(tmp_path / "runs", "later", "one run", {}, {})
     moved = shutil.move(tmp_path / "runs", tmp_path / "my runs")
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -20,7 +20,7 @@ from jamlab.experiments.results import Comparison
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
 from jamlab.files import content_hash, slug, user_path
-from jamlab.runtime.tracking import make_output_folder
+from jamlab.tracking.connection import make_output_folder
 
 DRAWS, INTERVAL = 2000, 0.9
 DEFAULT_COUNT = 500

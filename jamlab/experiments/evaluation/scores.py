@@ -21,7 +21,7 @@ from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
 from jamlab.pages.spreadsheet import write_csv
 from jamlab.progress import counted
-from jamlab.runtime.tracking import make_output_folder
+from jamlab.tracking.connection import make_output_folder
 from jamlab.yaml_input import parse_yaml
 
 EVALUATION_FORMAT = 1

@@ -28,7 +28,7 @@ from jamlab.experiments.store.trial_folder import FINISHED
 from jamlab.files import content_hash, to_json, user_path, write_atomically
 from jamlab.pages.spreadsheet import write_csv
 from jamlab.progress import counted
-from jamlab.runtime.tracking import make_output_folder
+from jamlab.tracking.connection import make_output_folder
 
 SWEEP_EVALUATION_FORMAT = 1
 _COLUMNS = ("iqm", "low", "high", "success", "yardstick", "yardstick_return", "regret", "time_to_recover")

@@ -17,8 +17,8 @@ from jamlab.experiments.store.groups import Group, group_trials
 from jamlab.experiments.store.sweep_folder import MANIFEST, STAGES, SweepFolder
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.files import to_json
-from jamlab.runtime.tracking import flatten
 from jamlab.settings import canonical
+from jamlab.tracking.connection import flatten
 
 
 class _ReadOnce(TrialFolder):

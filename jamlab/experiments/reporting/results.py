@@ -15,7 +15,7 @@ from jamlab.experiments.reporting.reading import Sweeps, best_first
 from jamlab.experiments.store.sweep_folder import SweepFolder, sweeps_in
 from jamlab.files import content_hash, slug, user_path, write_atomically
 from jamlab.pages import FORMATS, Page, Table, checked_formats, csv_text
-from jamlab.runtime.tracking import make_output_folder
+from jamlab.tracking.connection import make_output_folder
 from jamlab.yaml_input import dump_yaml
 
 if TYPE_CHECKING:

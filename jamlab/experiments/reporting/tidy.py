@@ -6,7 +6,7 @@ from typing import Any
 from jamlab.experiments.reporting.reading import Setting, Sweeps
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.store.trial_folder import flat_scores
-from jamlab.runtime.tracking import flatten
+from jamlab.tracking.connection import flatten
 
 Tidy = tuple[list[str], Iterable[Sequence[Any]]]
 NAME = "setting"

@@ -16,9 +16,9 @@ from jamlab.experiments.store.sweep_folder import OPEN_RUNS, SweepFolder, sweeps
 from jamlab.experiments.store.trial_folder import ENDED, TrialFolder, new_record
 from jamlab.experiments.tracking.sweep_runs import FOLDER_TAG, HOME_TAG, OWNER_TAG, end_run, home_of, listed_folders
 from jamlab.notices import notify
-from jamlab.runtime import tracking
 from jamlab.runtime.lineage import models_of
-from jamlab.runtime.tracking import Run, Tracker
+from jamlab.tracking import connection
+from jamlab.tracking.connection import Run, Tracker
 
 
 def delete_runs(sweep: SweepFolder) -> int:
@@ -33,18 +33,18 @@ def delete_runs(sweep: SweepFolder) -> int:
     from jamlab.experiments.tracking.models import source_of
 
     out = sweep.path.resolve().parent
-    if not tracking.has_store(out):
+    if not connection.has_store(out):
         return 0
     try:
-        tracker = tracking.connect(out)
+        tracker = connection.connect(out)
         found = list(tracker.search({OWNER_TAG: sweep.manifest["id"]}))
         runs = _own_runs(sweep, found)
-        versions = tracking.pages(tracker.client.search_model_versions) if runs else ()
+        versions = connection.pages(tracker.client.search_model_versions) if runs else ()
         registered = " ".join(source_of(tracker, version) for version in versions)
         for run in runs:
             _delete_run(tracker, sweep, run, registered)
     except Exception as error:  # MLflow, HTTP and SQL each have their own
-        raise RunError(f"{sweep.path}: its MLflow runs could not be deleted: {tracking.cause(error)}") from None
+        raise RunError(f"{sweep.path}: its MLflow runs could not be deleted: {connection.cause(error)}") from None
     if len(runs) < len(found):
         notify(f"{len(found) - len(runs)} MLflow runs stay, since they may be those of another copy of {sweep.path}.")
     return len(runs)
@@ -56,7 +56,7 @@ def end_abandoned_runs(sweeps: Iterable[SweepFolder]) -> None:
         if not _may_be_abandoned(sweep):
             continue
         try:
-            tracker = tracking.connect(sweep.path.resolve().parent)
+            tracker = connection.connect(sweep.path.resolve().parent)
             runs = _own_runs(sweep, list(tracker.search({OWNER_TAG: sweep.manifest["id"]}, status="RUNNING")))
             if sweep.is_running():  # it was started again meanwhile
                 continue
@@ -68,7 +68,7 @@ def end_abandoned_runs(sweeps: Iterable[SweepFolder]) -> None:
                 end_run(tracker, run, record)
             (sweep.path / OPEN_RUNS).unlink(missing_ok=True)
         except Exception as error:  # MLflow, HTTP and SQL each have their own
-            notify(f"{sweep.path} is not running, but MLflow could not be told ({tracking.cause(error)}).")
+            notify(f"{sweep.path} is not running, but MLflow could not be told ({connection.cause(error)}).")
 
 
 def _may_be_abandoned(sweep: SweepFolder) -> bool:
@@ -76,26 +76,26 @@ def _may_be_abandoned(sweep: SweepFolder) -> bool:
     try:
         sweep.read()
         if (sweep.path / OPEN_RUNS).exists():
-            left_open = (sweep.path / OPEN_RUNS).read_text() == tracking.store_key(out)
+            left_open = (sweep.path / OPEN_RUNS).read_text() == connection.store_key(out)
         elif "inputs" not in sweep.manifest:  # earlier releases leave no mark
             left_open = any(trial.record()["status"] not in ENDED for trial in listed_folders(sweep))
         else:
             left_open = False
     except (InputError, OSError):
         return False
-    return left_open and tracking.has_store(out) and not sweep.is_running()
+    return left_open and connection.has_store(out) and not sweep.is_running()
 
 
 def _own_runs(sweep: SweepFolder, runs: list[Run]) -> list[Run]:
     """Those of the runs with the sweep's id that no other copy of its folder can have."""
     out, here = sweep.path.resolve().parent, home_of(sweep)
-    if tracking.uses_own_store(out) and not any(_is_a_copy(other, sweep) for other in sweeps_in(out)):
+    if connection.uses_own_store(out) and not any(_is_a_copy(other, sweep) for other in sweeps_in(out)):
         return runs
 
     def is_here(home: str) -> bool:
         host, _, path = home.partition(":")
         has_moved = host == platform.node() and not _is_a_copy(SweepFolder(Path(path)), sweep)
-        return home == here or (has_moved and not tracking.uses_own_store(out))
+        return home == here or (has_moved and not connection.uses_own_store(out))
 
     homes = {home for home in {run.tags.get(HOME_TAG) for run in runs} if home and is_here(home)}
     return [run for run in runs if run.tags.get(HOME_TAG) in homes]

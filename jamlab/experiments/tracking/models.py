@@ -21,9 +21,9 @@ from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import FINISHED, TrialFolder
 from jamlab.experiments.tracking import model_loader
 from jamlab.files import content_hash, to_json
-from jamlab.runtime import tracking
 from jamlab.runtime.lineage import models_of
-from jamlab.runtime.tracking import Run, Tracker
+from jamlab.tracking import connection
+from jamlab.tracking.connection import Run, Tracker
 
 POLICY_TAG = "jamlab.policy"  # the hash of its file
 _PARAMS, _SCORES = ("env.id", "algorithm.id", "steps", "seed"), ("return", "success")  # those of its run that it shows
@@ -102,7 +102,7 @@ def register(tracker: Tracker, model: Any, name: str) -> str:
 
 def versions_of(tracker: Tracker, model: Any) -> list[Any]:
     """In the registry, under any name."""
-    found = tracking.pages(partial(tracker.client.search_model_versions, f"run_id = '{model.source_run_id}'"))
+    found = connection.pages(partial(tracker.client.search_model_versions, f"run_id = '{model.source_run_id}'"))
     return [version for version in found if model.model_id in source_of(tracker, version)]
 
 

@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from jamlab.runtime.tracking import can_pass, cause
+from jamlab.tracking.connection import can_pass, cause
 
 RETRY_SECONDS = 3.0
 

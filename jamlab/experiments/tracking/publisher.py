@@ -18,8 +18,9 @@ from jamlab.experiments.tracking.outbox import Outbox
 from jamlab.experiments.tracking.sweep_runs import MISSING_TAG, PARENT, SweepRuns, listed_folders
 from jamlab.files import write_atomically
 from jamlab.notices import notify
-from jamlab.runtime import descriptions, lineage, tracking
-from jamlab.runtime.tracking import Run
+from jamlab.runtime import descriptions, lineage
+from jamlab.tracking import connection
+from jamlab.tracking.connection import Run
 
 # How long the end of a command waits for a tracking server, and for a store of files, that is away
 SERVER_PATIENCE, FILES_PATIENCE = 60.0, 5.0
@@ -59,7 +60,7 @@ class Publisher:
     def import_ahead(self) -> None:
         """While Ray's workers start. Later, this would take a core from a trial, or keep the command from ending."""
         names = ["mlflow.pyfunc"]
-        if not tracking.named_store():
+        if not connection.named_store():
             names.append("mlflow.store.tracking.sqlalchemy_store")
         self._metrics.put("imports", lambda: [*map(importlib.import_module, names)])
 
@@ -91,7 +92,7 @@ class Publisher:
     @cached_property
     def _runs(self) -> SweepRuns:
         runs = SweepRuns(self._sweep, self._experiment, self._single)
-        write_atomically(self._sweep.path / OPEN_RUNS, tracking.store_key(self._sweep.path.parent))
+        write_atomically(self._sweep.path / OPEN_RUNS, connection.store_key(self._sweep.path.parent))
         return runs
 
     def _publish(self, folder: TrialFolder) -> None:
@@ -117,7 +118,7 @@ class Publisher:
         parent = runs.parent(check=True)
         self.parent_id = parent.id
         runs.adopt()
-        statuses, now = [folder.record()["status"] for folder in listed_folders(self._sweep)], tracking.now()
+        statuses, now = [folder.record()["status"] for folder in listed_folders(self._sweep)], connection.now()
         metrics = entries.sweep_metrics(best, statuses)
         runs.tracker.log(parent, points=[(name, value, now, 0) for name, value in metrics.items()])
         runs.close("FAILED" if FAILED in statuses else "FINISHED")

@@ -9,9 +9,10 @@ from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, STOPPED, TrialFolder
 from jamlab.experiments.tracking import entries
-from jamlab.runtime import descriptions, tracking
+from jamlab.runtime import descriptions
 from jamlab.runtime.lineage import SWEEP_TAG
-from jamlab.runtime.tracking import Run, Tracker
+from jamlab.tracking import connection
+from jamlab.tracking.connection import Run, Tracker
 
 OWNER_TAG, FOLDER_TAG, SETTING_TAG = "jamlab.owner", "jamlab.folder", "jamlab.setting"
 MISSING_TAG = "jamlab.missing"  # what MLflow still lacks of a trial: `curves`, then `files`, then `nothing`
@@ -28,7 +29,7 @@ class SweepRuns:
         self._sweep, self._experiment, self._single = sweep, experiment, single
         self._owner = {OWNER_TAG: sweep.manifest["id"]}
         self._home = {HOME_TAG: home_of(sweep)}
-        self.tracker = tracking.connect(sweep.path.parent)
+        self.tracker = connection.connect(sweep.path.parent)
         self._place = self.tracker.experiment(experiment.name)
         self.runs = {run.tags.get(FOLDER_TAG, PARENT): run for run in self.tracker.search(self._owner, self._place)}
         self._colours = {
@@ -58,8 +59,8 @@ class SweepRuns:
             if run.status == status != "FAILED" and ended and run.tags.get(MISSING_TAG) != "curves":
                 tracker.log(run, entries.trial_params(spec), tags=family)
                 return run
-            if run.status == "FAILED" and MISSING_TAG not in run.tags and tracking.DESCRIPTION in run.tags:
-                tracker.client.delete_tag(run.id, tracking.DESCRIPTION)  # release 0.1.0 did not mark its own text
+            if run.status == "FAILED" and MISSING_TAG not in run.tags and connection.DESCRIPTION in run.tags:
+                tracker.client.delete_tag(run.id, connection.DESCRIPTION)  # release 0.1.0 did not mark its own text
             if "FAILED" in (run.status, status):
                 tracker.describe(run, [descriptions.lines(record["error"])] if record.get("error") else [])
             params = None if run.id in self._rows_sent else entries.trial_params(spec)

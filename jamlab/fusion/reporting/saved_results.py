@@ -18,10 +18,10 @@ from jamlab.fusion.reporting.summary import RESULT_FORMAT, Summary
 from jamlab.fusion.reporting.tables import result_tables
 from jamlab.fusion.studies import StudyResult, StudySummary
 from jamlab.pages import checked_formats, write_csv
-from jamlab.runtime import tracking
 from jamlab.runtime.descriptions import lines, plain
 from jamlab.runtime.result_runs import log_result, run_name
 from jamlab.settings import Settings
+from jamlab.tracking import connection
 
 
 class Saved(TypedDict):
@@ -235,7 +235,7 @@ def first_stem(files: Mapping[str, str]) -> str:
 def _folder(out: Path | str, name: str, identity: Any) -> Path:
     """Named after everything that decides the content, so that a result can replace only its equal."""
     key = content_hash([__version__, identity], 8)
-    return tracking.make_output_folder(Path(out) / "fusion" / f"{slug(name)}-{key}")
+    return connection.make_output_folder(Path(out) / "fusion" / f"{slug(name)}-{key}")
 
 
 def _metrics(summary: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from jamlab.errors import InputError
 from jamlab.experiments import evaluate, train, trials
 from jamlab.experiments.evaluation.comparison import compare, gain
 from jamlab.experiments.evaluation.success_records import Campaign
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 MODE, UAV = "jamlab/ModeDecision-v0", "jamlab/UavNetwork-v0"
 
@@ -34,14 +34,14 @@ def test_from_policy_to_verdict_with_the_training_run_linked(trained, tmp_path):
     assert fused.stages[0].levels.tolist() == [-10, -8, -6, -4, -2, 0]
 
     saved = fusion.save(fused, trained["out"], report=False)
-    client = tracking.connect(trained["out"]).client
+    client = connection.connect(trained["out"]).client
     tags = client.get_run(saved["mlflow_run_id"]).data.tags
     assert tags["jamlab.training_run"] == trained["mlflow_run_id"]
     assert client.get_run(tags["jamlab.training_run"]).data.tags["jamlab.trial"] == tags["jamlab.training_trial"]
     assert fusion.fuse(files[1]).training_tags == {}
 
     def linked(run_id):
-        description = client.get_run(run_id).data.tags[tracking.DESCRIPTION]
+        description = client.get_run(run_id).data.tags[connection.DESCRIPTION]
         return set(re.findall(r"\]\(#/experiments/\d+/runs/(\w+)\?", description))
 
     assert linked(saved["mlflow_run_id"]) == {result["mlflow_run_id"], trained["mlflow_run_id"]}
@@ -193,5 +193,5 @@ def test_the_commands(trained, jamlab_command, tmp_path):
         jamlab_command("trials", trained["checkpoint"], "--levels=-15,-5,5", "--json", "--no-track").stdout
     )
     fused = jamlab_command("fuse", written["file"], "--out", trained["out"], "--no-report", "--json")
-    run = tracking.connect(trained["out"]).client.get_run(json.loads(fused.stdout)["mlflow_run_id"])
+    run = connection.connect(trained["out"]).client.get_run(json.loads(fused.stdout)["mlflow_run_id"])
     assert run.data.tags["jamlab.training_run"] == trained["mlflow_run_id"]

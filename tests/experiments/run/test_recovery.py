@@ -22,7 +22,7 @@ from mlflow import MlflowClient
 
 from jamlab import experiments
 from jamlab.algorithms import load_policy
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 KILLS = int(os.environ.get("JAMLAB_TEST_KILLS", 3))
 BOTH_SYSTEMS = {
@@ -115,7 +115,7 @@ def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_ses
         done = finished()
     assert process.returncode == 130 and 0 < len(done) < 2 * KILLS
     assert_all_end(left)
-    client = tracking.connect(out).client
+    client = connection.connect(out).client
     statuses = {run.info.status for run in client.search_runs([client.get_experiment_by_name("both").experiment_id])}
     assert "KILLED" in statuses and "RUNNING" not in statuses
     Path(scratch).rmdir()  # only if it is empty
@@ -129,7 +129,7 @@ def test_a_sweep_killed_again_and_again_equals_an_unbroken_one(tmp_path, ray_ses
         ]
     for ours, theirs in zip(result["trials"], unbroken["trials"], strict=True):
         np.testing.assert_equal(*(load_policy(trial["checkpoint"]).arrays() for trial in (ours, theirs)))
-    assert_one_whole_run_per_trial(tracking.connect(out).client, result, out)
+    assert_one_whole_run_per_trial(connection.connect(out).client, result, out)
 
 
 def test_a_killed_search_keeps_its_trials(guessing, tmp_path, ray_session):
@@ -208,4 +208,4 @@ def test_two_sweeps_share_an_output_folder(guessing, tmp_path):
     theirs = json.loads(process.communicate()[0])
     assert [trial["return"] for trial in ours["trials"]] == [trial["return"] for trial in theirs["trials"][:4]]
     for result in (ours, theirs):
-        assert_one_whole_run_per_trial(tracking.connect(out).client, result, tmp_path / "runs")
+        assert_one_whole_run_per_trial(connection.connect(out).client, result, tmp_path / "runs")

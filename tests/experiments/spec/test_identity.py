@@ -17,7 +17,7 @@ from jamlab.experiments.store.finding import find_folder
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.notices import collecting
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 # Each key's values, the default first. They are written out here, so that the test does not ask the resolver.
 CHOICES = {
@@ -136,7 +136,7 @@ def test_a_table_says_when_it_spans_versions_of_an_algorithm(tmp_path):
 
 def test_different_settings_keep_different_keys_in_mlflow():
     params = {"a[0]": 1, "a(0)": 2, "b": {"c": 3}, "b.c": 4, "x" * 300 + "1": 5, "x" * 300 + "2": 6}
-    assert sorted(tracking.parameters(params).values()) == list("123456")
+    assert sorted(connection.parameters(params).values()) == list("123456")
 
 
 @pytest.mark.parametrize("given", [{"Lr": 0.0005}, {"gamma": 0.99, "lr": 5e-4}])

@@ -22,7 +22,7 @@ from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import Update, new_record
 from jamlab.notices import collecting
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 STUDY = {"name": "study", "env": "jamlab/ModeDecision-v0", "algorithm": "ddqn", "steps": 2000, "seeds": 2}
 NAMES = [
@@ -85,7 +85,7 @@ def project(path):
 
 
 def live_runs(out):
-    return len(list(tracking.connect(out).search({})))
+    return len(list(connection.connect(out).search({})))
 
 
 @settings(max_examples=12)
@@ -159,7 +159,7 @@ def test_the_sweeps_of_earlier_releases_go_whole_but_for_the_users_files(release
     assert others and [path for folder in others for path in folder.rglob("*")] == []
     assert sorted(first.rglob("*")) == [first / "trials", first / "trials" / "notes.txt"]
     assert "such as trials/notes.txt" in notes[-1]
-    assert not any("jamlab.owner" in run.tags for run in tracking.connect(first.parent).search({}))
+    assert not any("jamlab.owner" in run.tags for run in connection.connect(first.parent).search({}))
 
 
 def test_a_trial_that_was_moved_and_linked_is_not_followed(sweep, tmp_path):
@@ -175,7 +175,7 @@ def test_another_database_of_the_stores_name_is_not_repaired(tmp_path):
         database.execute("CREATE TABLE runs (metres)")
     before = (tmp_path / "mlflow.db").read_bytes()
     with pytest.raises(InputError, match="is no MLflow store"):
-        tracking.connect(tmp_path)
+        connection.connect(tmp_path)
     assert (tmp_path / "mlflow.db").read_bytes() == before
 
 
@@ -186,7 +186,7 @@ def test_a_copy_beside_the_original_leaves_its_runs(sweep):
 
 
 def test_in_a_shared_store_a_copy_leaves_the_runs_and_a_moved_sweep_takes_them(tmp_path, monkeypatch):
-    tracking.connect(tmp_path / "team")
+    connection.connect(tmp_path / "team")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/team/mlflow.db")
     sweep = finished(tmp_path / "runs")
     experiments.delete(shutil.copytree(sweep.path, tmp_path / "other" / sweep.path.name))
@@ -197,7 +197,7 @@ def test_in_a_shared_store_a_copy_leaves_the_runs_and_a_moved_sweep_takes_them(t
 
 def test_a_promoted_model_outlives_its_sweep_and_the_version_that_it_was_copied_from(sweep):
     experiments.log_model(sweep.path, register="staging", out=sweep.path.parent)
-    client = tracking.connect(sweep.path.parent).client
+    client = connection.connect(sweep.path.parent).client
     client.copy_model_version("models:/staging/1", "production")
     client.delete_registered_model("staging")
     model = Path(client.get_model_version_download_uri("production", "1").removeprefix("file://"))

@@ -10,7 +10,7 @@ from jamlab import experiments
 from jamlab.algorithms import load_policy
 from jamlab.errors import InputError
 from jamlab.experiments.store.trial_folder import TrialFolder
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 
@@ -22,7 +22,7 @@ def cut_short(path):
 def outcome(result):
     """All that a trial stored and told MLflow, apart from times."""
     folder = Path(result["checkpoint"])
-    client = tracking.connect(folder.parents[2]).client
+    client = connection.connect(folder.parents[2]).client
     run = client.get_run(result["mlflow_run_id"])
     return {
         "curve": [row | {"time": 0} for row in json.loads((folder / "record.json").read_text())["curve"]],
@@ -71,7 +71,7 @@ def test_a_sweep_with_a_fault_in_every_trial_and_in_its_own_files(guessing, tmp_
     assert len(second["notes"]) == 7 and experiments.report(home)
     for before, after in zip(first["trials"], second["trials"], strict=True):
         assert all(before[key] == after[key] for key in ("checkpoint", "return", "updates", "status"))
-    client = tracking.connect(out).client
+    client = connection.connect(out).client
     for name, count in (("guess", 7), ("other", 1)):
         runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
         assert [run.info.status for run in runs] == ["FINISHED"] * count

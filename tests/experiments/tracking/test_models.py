@@ -14,7 +14,7 @@ from jamlab.algorithms.deep.policy import NetworkPolicy
 from jamlab.algorithms.spaces.describing import make_codec
 from jamlab.errors import InputError
 from jamlab.experiments import log_model, train
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 NESTED = spaces.Dict(
     {"seen": spaces.Box(-1, 1, (2, 2)), "more": spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary(2)])}
@@ -82,7 +82,7 @@ def test_each_kind_of_policy(ray_session, tmp_path):
         belief = trained({"id": "jamlab/ModeDecision-v0", "noise": 1.5}, {"id": "belief", "adapt": adapt}, 1000)
         case(belief, [[row] for row in pulses], [pulses[:3]], [pulses[3:], {"reset": False}], needs_jamlab=adapt)
 
-    given = pickle.dumps((tracking.tracking_uri(out), cases))
+    given = pickle.dumps((connection.tracking_uri(out), cases))
     done = subprocess.run([sys.executable, "-c", PREDICT], input=given, capture_output=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr.decode()
     assert pickle.loads(done.stdout) == expected and cases[0][0] == "models:/swing/1"

@@ -20,7 +20,7 @@ from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import new_record
 from jamlab.experiments.tracking import publisher
 from jamlab.experiments.tracking.cleanup import delete_runs
-from jamlab.runtime import tracking
+from jamlab.tracking import connection
 
 DAY = 86_400_000
 
@@ -50,7 +50,7 @@ def sweep(out, request):
 
 def runs_of(sweep):
     """The client, the parent run, and the trials' runs in order."""
-    client = tracking.connect(sweep.path.parent).client
+    client = connection.connect(sweep.path.parent).client
     runs = client.search_runs([client.get_experiment_by_name(sweep.path.name).experiment_id])
     by_folder = {run.data.tags.get("jamlab.folder"): run for run in runs}
     assert len(by_folder) == len(runs)
@@ -73,7 +73,7 @@ def test_settings_colours_durations_and_a_deleted_parent(sweep):
         first, second, *others = (run.data.tags[tag] for run in runs)
         assert first != second and others == [first, second]
     assert {(run.info.start_time, run.info.end_time) for run in runs} == {(DAY, DAY + 2500)}
-    description = parent.data.tags[tracking.DESCRIPTION]
+    description = parent.data.tags[connection.DESCRIPTION]
     [model] = client.search_logged_models([parent.info.experiment_id])
     assert re.search(r"\| 1.5\W+\| 2.00\W+\|", description) and model.model_id in description
     assert (model.source_run_id, model.status) == (runs[3].info.run_id, "READY")
@@ -84,7 +84,10 @@ def test_settings_colours_durations_and_a_deleted_parent(sweep):
     sweep.update(trials=sweep.manifest["trials"][2:])  # the runs of the others must follow too
     republish(sweep)
     _, again, _ = runs_of(sweep)
-    assert (again.info.status, again.data.tags[tracking.DESCRIPTION].count("|")) == ("FINISHED", description.count("|"))
+    assert (again.info.status, again.data.tags[connection.DESCRIPTION].count("|")) == (
+        "FINISHED",
+        description.count("|"),
+    )
     assert {client.get_run(run.info.run_id).data.tags["mlflow.parentRunId"] for run in runs} == {again.info.run_id}
 
     assert delete_runs(sweep) == 5 and runs_of(sweep)[1:] == (None, [None, None])
@@ -101,13 +104,13 @@ def test_an_interrupt_and_a_retry(sweep):
     with pytest.raises(KeyboardInterrupt), publisher.Publisher(sweep, experiment, single=False) as sending:
         sending.submit(running)
         sending.submit(failed)
-        client = tracking.connect(sweep.path.parent).client
+        client = connection.connect(sweep.path.parent).client
         while not failed.run_id() or client.get_run(failed.run_id()).data.tags["jamlab.missing"] != "nothing":
             time.sleep(0.05)
         raise KeyboardInterrupt
     _, parent, runs = runs_of(sweep)
     assert [run.info.status for run in (parent, *runs[:2])] == ["KILLED", "KILLED", "FAILED"]
-    assert "it broke" in runs[1].data.tags[tracking.DESCRIPTION] and "error.txt" in files(client, runs[1])
+    assert "it broke" in runs[1].data.tags[connection.DESCRIPTION] and "error.txt" in files(client, runs[1])
 
     running.write_record(running.record() | {"status": "stopped"})  # by a search, which MLflow also calls KILLED
     failed.write_record(whole)
@@ -115,7 +118,7 @@ def test_an_interrupt_and_a_retry(sweep):
     republish(sweep)
     _, parent, runs = runs_of(sweep)
     assert [run.info.status for run in (parent, *runs[:2])] == ["FINISHED", "KILLED", "FINISHED"]
-    assert tracking.DESCRIPTION not in runs[1].data.tags
+    assert connection.DESCRIPTION not in runs[1].data.tags
     assert files(client, runs[0]) == files(client, runs[1]) == {"config.json", "policy.npz"}
 
 
@@ -143,7 +146,7 @@ def test_a_single_run_has_no_group_and_a_registered_model_outlives_its_run(sweep
     logged = experiments.log_model(sweep.folders("trials")[0].path, register="kept", out=out)
     assert logged["mlflow_run_id"] == run.info.run_id and delete_runs(sweep) == 1
     moved = shutil.copytree(out, tmp_path / "moved")
-    location = tracking.connect(moved).client.get_model_version_download_uri("kept", "1")
+    location = connection.connect(moved).client.get_model_version_download_uri("kept", "1")
     assert Path(location.removeprefix("file://"), "MLmodel").relative_to(moved) and Path(location[7:]).is_dir()
 
 
@@ -176,13 +179,13 @@ def test_status_ends_the_runs_of_a_driver_that_is_gone(sweep):
 
 def test_a_store_that_a_script_reads_from_gets_no_other_folders_results(out, tmp_path, monkeypatch):
     def place(name):
-        tracker = tracking.connect(tmp_path / "other")
+        tracker = connection.connect(tmp_path / "other")
         return tracker.client.tracking_uri, tracker.client.get_experiment(tracker.experiment(name)).artifact_location
 
     def own(folder):
         return f"sqlite:///{folder}/mlflow.db", f"file://{folder}/mlflow-artifacts/runs"
 
-    tracking.connect(out)
+    connection.connect(out)
     monkeypatch.chdir(tmp_path)
     mlflow.set_tracking_uri(own(out)[0])
     try:
@@ -198,8 +201,8 @@ def test_only_a_server_that_is_away_is_waited_for(tmp_path, monkeypatch):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         with pytest.raises((MlflowException, InputError)) as raised:
-            tracking.connect(tmp_path).experiment("any")
-        return tracking.can_pass(raised.value)
+            connection.connect(tmp_path).experiment("any")
+        return connection.can_pass(raised.value)
 
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
@@ -207,4 +210,4 @@ def test_only_a_server_that_is_away_is_waited_for(tmp_path, monkeypatch):
     assert not any(map(can_pass, [tmp_path.as_uri(), "htp://typo"]))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://")
     with pytest.raises(InputError, match="names no host"):
-        tracking.connect(tmp_path)  # which sends no request
+        connection.connect(tmp_path)  # which sends no request
