@@ -15,9 +15,9 @@ from jamlab.experiments.republishing import republish
 from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.store.sweep_folder import LOCK, MANIFEST, OPEN_RUNS, SweepFolder, sweeps_in
 from jamlab.experiments.store.trial_folder import RECORD, RUN_ID
-from jamlab.runtime.mlflow_db import ARTIFACTS
 from jamlab.settings import unknown
 from jamlab.tracking.connection import make_output_folder
+from jamlab.tracking.database import ARTIFACTS
 
 _INDEXES = (RECORD, f"*{MANIFEST}")  # they say what else is there
 _OF_THE_HEAD = (RUN_ID, LOCK, OPEN_RUNS, "*.draft")

@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from jamlab.errors import InputError
 from jamlab.files import user_path
-from jamlab.runtime.mlflow_db import ARTIFACTS, DATABASE
 from jamlab.tracking import connection
+from jamlab.tracking.database import ARTIFACTS, DATABASE
 
 
 def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:

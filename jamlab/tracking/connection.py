@@ -17,8 +17,9 @@ from urllib.parse import urlencode, urlsplit
 
 from jamlab.errors import InputError
 from jamlab.files import content_hash, output_path, to_json
-from jamlab.runtime import descriptions, mlflow_db
+from jamlab.runtime import descriptions
 from jamlab.settings import value_text
+from jamlab.tracking import database as mlflow_db
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
