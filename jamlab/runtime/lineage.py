@@ -5,9 +5,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from jamlab.runtime.descriptions import link
 from jamlab.simulation_file import Link
 from jamlab.tracking.connection import Run, Tracker, pages, ui_page
+from jamlab.tracking.descriptions import link
 
 # The tags by which the runs at the far end are found, even if they were made again since
 SIMULATION_TAG, TRIAL_TAG, SWEEP_TAG = "jamlab.records", "jamlab.trial", "jamlab.parent_of"

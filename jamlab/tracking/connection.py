@@ -17,9 +17,9 @@ from urllib.parse import urlencode, urlsplit
 
 from jamlab.errors import InputError
 from jamlab.files import content_hash, output_path, to_json
-from jamlab.runtime import descriptions
 from jamlab.settings import value_text
 from jamlab.tracking import database as mlflow_db
+from jamlab.tracking import descriptions
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

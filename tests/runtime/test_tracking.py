@@ -11,9 +11,8 @@ from markdown_it import MarkdownIt
 from mlflow.store.db.utils import _get_alembic_config
 
 from jamlab.errors import InputError
-from jamlab.runtime import descriptions
 from jamlab.runtime.result_runs import log_result
-from jamlab.tracking import connection
+from jamlab.tracking import connection, descriptions
 
 
 @pytest.fixture(scope="module")

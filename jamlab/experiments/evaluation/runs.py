@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest
-from jamlab.runtime import descriptions
 from jamlab.runtime.lineage import SIMULATION_TAG
 from jamlab.runtime.result_runs import log_result, run_name
 from jamlab.settings import value_text
+from jamlab.tracking import descriptions
 
 Result = Mapping[str, Any]
 _CAMPAIGN = ("levels", "count", "seed", "threshold")

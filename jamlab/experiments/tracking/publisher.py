@@ -18,8 +18,8 @@ from jamlab.experiments.tracking.outbox import Outbox
 from jamlab.experiments.tracking.sweep_runs import MISSING_TAG, PARENT, SweepRuns, listed_folders
 from jamlab.files import write_atomically
 from jamlab.notices import notify
-from jamlab.runtime import descriptions, lineage
-from jamlab.tracking import connection
+from jamlab.runtime import lineage
+from jamlab.tracking import connection, descriptions
 from jamlab.tracking.connection import Run
 
 # How long the end of a command waits for a tracking server, and for a store of files, that is away
