@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.cluster.connection import Connection
-from jamlab.runtime.result_runs import RESULT_TAG
 from jamlab.tracking import connection
 from jamlab.tracking.database import ARTIFACTS, DATABASE
+from jamlab.tracking.result_runs import RESULT_TAG
 
 
 def described(out: Path) -> list[dict[str, Any]]:

@@ -9,8 +9,8 @@ from jamlab.experiments.results import LoggedPolicy
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.tracking import models
 from jamlab.files import user_path
-from jamlab.runtime.lineage import TRIAL_TAG, training_runs
 from jamlab.tracking import connection
+from jamlab.tracking.result_runs import TRIAL_TAG, training_runs
 
 MAX_NAME = 200
 

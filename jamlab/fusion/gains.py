@@ -10,8 +10,8 @@ from jamlab.fusion.decision.verdict_text import percent
 from jamlab.fusion.reporting.curve_text import interval
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.reporting.saved_results import first_stem
-from jamlab.runtime.result_runs import log_result, run_name
 from jamlab.tracking.descriptions import plain
+from jamlab.tracking.result_runs import log_result, run_name
 
 
 class Gain(Interval):

@@ -16,7 +16,7 @@ from jamlab.files import slug, to_json, write_atomically
 from jamlab.pages import Page, Table
 from jamlab.pages.figures import png_bytes, restacked
 from jamlab.pages.tables import cell_text
-from jamlab.runtime.result_runs import log_result
+from jamlab.tracking.result_runs import log_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -17,7 +17,7 @@ main()
 """
 FAULTS = """
 import json, multiprocessing, pathlib, warnings
-from jamlab.runtime.result_runs import log_result
+from jamlab.tracking.result_runs import log_result
 from jamlab.runtime.second_process import importing_mlflow
 
 def log(files):

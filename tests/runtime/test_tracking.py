@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 from mlflow.store.db.utils import _get_alembic_config
 
 from jamlab.errors import InputError
-from jamlab.runtime.result_runs import log_result
 from jamlab.tracking import connection, descriptions
+from jamlab.tracking.result_runs import log_result
 
 
 @pytest.fixture(scope="module")

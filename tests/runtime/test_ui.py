@@ -8,8 +8,8 @@ import urllib.request
 
 import psutil
 
-from jamlab.runtime.result_runs import log_result
 from jamlab.tracking import connection
+from jamlab.tracking.result_runs import log_result
 
 
 def test_the_ui_links_to_the_sweep_and_serves_files_of_a_moved_folder(tmp_path):

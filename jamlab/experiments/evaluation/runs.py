@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest
-from jamlab.runtime.lineage import SIMULATION_TAG
-from jamlab.runtime.result_runs import log_result, run_name
 from jamlab.settings import value_text
 from jamlab.tracking import descriptions
+from jamlab.tracking.result_runs import SIMULATION_TAG, log_result, run_name
 
 Result = Mapping[str, Any]
 _CAMPAIGN = ("levels", "count", "seed", "threshold")

@@ -16,9 +16,9 @@ from jamlab.experiments.store.sweep_folder import OPEN_RUNS, SweepFolder, sweeps
 from jamlab.experiments.store.trial_folder import ENDED, TrialFolder, new_record
 from jamlab.experiments.tracking.sweep_runs import FOLDER_TAG, HOME_TAG, OWNER_TAG, end_run, home_of, listed_folders
 from jamlab.notices import notify
-from jamlab.runtime.lineage import models_of
 from jamlab.tracking import connection
 from jamlab.tracking.connection import Run, Tracker
+from jamlab.tracking.result_runs import models_of
 
 
 def delete_runs(sweep: SweepFolder) -> int:

@@ -8,9 +8,9 @@ from jamlab.experiments.spec.labels import label
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.trial_folder import FAILED, FINISHED, flat_scores, made_with
 from jamlab.files import content_hash
-from jamlab.runtime.lineage import TRIAL_TAG
 from jamlab.settings import merged
 from jamlab.tracking.connection import Point, flatten
+from jamlab.tracking.result_runs import TRIAL_TAG
 
 _GOLDEN_TURN = (3 - 5**0.5) / 2  # hues this far apart stay well spread, however many there are
 

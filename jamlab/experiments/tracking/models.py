@@ -21,9 +21,9 @@ from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import FINISHED, TrialFolder
 from jamlab.experiments.tracking import model_loader
 from jamlab.files import content_hash, to_json
-from jamlab.runtime.lineage import models_of
 from jamlab.tracking import connection
 from jamlab.tracking.connection import Run, Tracker
+from jamlab.tracking.result_runs import models_of
 
 POLICY_TAG = "jamlab.policy"  # the hash of its file
 _PARAMS, _SCORES = ("env.id", "algorithm.id", "steps", "seed"), ("return", "success")  # those of its run that it shows

@@ -18,8 +18,7 @@ from jamlab.experiments.tracking.outbox import Outbox
 from jamlab.experiments.tracking.sweep_runs import MISSING_TAG, PARENT, SweepRuns, listed_folders
 from jamlab.files import write_atomically
 from jamlab.notices import notify
-from jamlab.runtime import lineage
-from jamlab.tracking import connection, descriptions
+from jamlab.tracking import connection, descriptions, result_runs
 from jamlab.tracking.connection import Run
 
 # How long the end of a command waits for a tracking server, and for a store of files, that is away
@@ -127,7 +126,7 @@ class Publisher:
         run = runs.runs.get(trial.path.name) if trial else None
 
         def describe() -> None:
-            links = f"**Best seed of the best setting:** {lineage.policy_links(runs.tracker, run)}" if run else ""
+            links = f"**Best seed of the best setting:** {result_runs.policy_links(runs.tracker, run)}" if run else ""
             runs.tracker.describe(parent, [links, *blocks])
 
         def log_best(path: Path, run: Run) -> None:

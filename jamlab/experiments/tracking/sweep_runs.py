@@ -9,9 +9,9 @@ from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, STOPPED, TrialFolder
 from jamlab.experiments.tracking import entries
-from jamlab.runtime.lineage import SWEEP_TAG
 from jamlab.tracking import connection, descriptions
 from jamlab.tracking.connection import Run, Tracker
+from jamlab.tracking.result_runs import SWEEP_TAG
 
 OWNER_TAG, FOLDER_TAG, SETTING_TAG = "jamlab.owner", "jamlab.folder", "jamlab.setting"
 MISSING_TAG = "jamlab.missing"  # what MLflow still lacks of a trial: `curves`, then `files`, then `nothing`

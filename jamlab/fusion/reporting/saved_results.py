@@ -18,10 +18,10 @@ from jamlab.fusion.reporting.summary import RESULT_FORMAT, Summary
 from jamlab.fusion.reporting.tables import result_tables
 from jamlab.fusion.studies import StudyResult, StudySummary
 from jamlab.pages import checked_formats, write_csv
-from jamlab.runtime.result_runs import log_result, run_name
 from jamlab.settings import Settings
 from jamlab.tracking import connection
 from jamlab.tracking.descriptions import lines, plain
+from jamlab.tracking.result_runs import log_result, run_name
 
 
 class Saved(TypedDict):
