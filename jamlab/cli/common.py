@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 
 from jamlab.errors import InputError
 from jamlab.files import output_path, to_json
-from jamlab.runtime.second_process import importing_mlflow
+from jamlab.tracking.second_process import importing_mlflow
 
 OutOption = Annotated[Path, typer.Option("--out", envvar="JAMLAB_OUT", callback=output_path, help="Output folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from jamlab.errors import TrackingWarning
 from jamlab.files import content_hash
-from jamlab.runtime.second_process import where_mlflow_is
 from jamlab.settings import value_text
 from jamlab.simulation_file import Link, link_tags
 from jamlab.tracking import connection
 from jamlab.tracking.connection import Run, Tracker, pages, ui_page
 from jamlab.tracking.descriptions import link
+from jamlab.tracking.second_process import where_mlflow_is
 
 # The tags by which the runs at the far end are found, even if they were made again since
 SIMULATION_TAG, TRIAL_TAG, SWEEP_TAG = "jamlab.records", "jamlab.trial", "jamlab.parent_of"

@@ -18,7 +18,7 @@ main()
 FAULTS = """
 import json, multiprocessing, pathlib, warnings
 from jamlab.tracking.result_runs import log_result
-from jamlab.runtime.second_process import importing_mlflow
+from jamlab.tracking.second_process import importing_mlflow
 
 def log(files):
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -35,7 +35,7 @@ with importing_mlflow():
     log([])
 """
 WAITING = """
-from jamlab.runtime.second_process import importing_mlflow
+from jamlab.tracking.second_process import importing_mlflow
 
 with importing_mlflow():
     print("forked", flush=True)
