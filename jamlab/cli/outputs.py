@@ -46,6 +46,6 @@ def ui(
 ) -> None:
     """Open the MLflow UI on an output folder."""
     from jamlab.experiments.republishing import mend_tracking
-    from jamlab.runtime.ui import serve
+    from jamlab.tracking.ui import serve
 
     serve(out, port, mend_tracking)
