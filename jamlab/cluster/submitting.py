@@ -14,7 +14,7 @@ from jamlab.cluster.connection import SSH_FAILED, Connection
 from jamlab.cluster.working_folder import pack
 from jamlab.errors import InputError, RunError
 from jamlab.files import content_hash, slug, to_json
-from jamlab.runtime.git import COMMIT_VARIABLE, git_commit
+from jamlab.git import COMMIT_VARIABLE, git_commit
 from jamlab.runtime.hosts import source_hashes
 
 COMMANDS = ("sweep", "train", "reproduce", "study", "plan", "fuse")

@@ -12,7 +12,7 @@ from jamlab.experiments.spec.imported import imported_config, shipped_ancestor
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import content_hash
-from jamlab.runtime.git import git_commit
+from jamlab.git import git_commit
 from jamlab.runtime.hosts import versions
 
 
