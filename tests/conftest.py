@@ -6,8 +6,8 @@ import pytest
 import threadpoolctl
 from hypothesis import settings
 
+from jamlab.garbage_collection import collect_rarely
 from jamlab.runtime import start_ray
-from jamlab.runtime.collector import collect_rarely
 
 collect_rarely()
 settings.register_profile("jamlab", derandomize=True, deadline=None, max_examples=30, database=None)

@@ -23,8 +23,8 @@ from jamlab.cli import (
 )
 from jamlab.cli.common import OnceOnlyCommand
 from jamlab.errors import ChoiceNeeded, InputError, RunError, TrackingWarning
+from jamlab.garbage_collection import collect_rarely
 from jamlab.progress import showing_progress
-from jamlab.runtime.collector import collect_rarely
 
 _FORMAT_WARNING = warnings.formatwarning
 

@@ -26,7 +26,7 @@ from jamlab.experiments.spec.code.loading import SnapshotFinder
 from jamlab.experiments.spec.code.watching import VARIABLE, Reading, Source, Watch
 from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.runtime.collector import collect_rarely
+from jamlab.garbage_collection import collect_rarely
 from jamlab.runtime.ray_session import is_private, scratch_folder, variables_changed_since_start
 
 _KEY_VARIABLE, _NAMESPACE = "JAMLAB_BUNDLE", "jamlab"

@@ -20,7 +20,7 @@ from jamlab.experiments.spec.imports import unpack_registrations
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STOPPED, Update, dump_state, load_state
-from jamlab.runtime.collector import lasting
+from jamlab.garbage_collection import lasting
 
 FAILED_SCORE = -1e30  # searches need a number, and only its rank matters
 
