@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from jamlab.errors import InputError
-from jamlab.runtime import knocking
+from jamlab.runtime import probe
 from jamlab.runtime.enclosure import Enclosure
 from jamlab.runtime.patching import disabled, preceded
 
@@ -73,10 +73,10 @@ def _answering(address: str) -> str:
         address = services.get_ray_address_from_environment(address, None)
     if not (parts := re.fullmatch(r"(?:\[([\w:.%]+)\]|(\w[\w.-]*)):(\d{1,5})", address)) or int(parts[3]) > 65535:
         raise ValueError("give `auto`, or the head's HOST:PORT. From another machine, use `jamlab cluster submit`")
-    command = [sys.executable, "-P", knocking.__file__, parts[1] or parts[2], parts[3]]
+    command = [sys.executable, "-P", probe.__file__, parts[1] or parts[2], parts[3]]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode == -signal.SIGALRM:
-        raise ConnectionError(f"Ray did not answer in {knocking.SECONDS} s. Check the address, and that it is up")
+        raise ConnectionError(f"Ray did not answer in {probe.SECONDS} s. Check the address, and that it is up")
     if done.returncode:
         raise ConnectionError((done.stdout.strip() or done.stderr.strip()).rpartition("\n")[2])
     return address
