@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 
 from jamlab.errors import InputError
 from jamlab.runtime import probe
-from jamlab.runtime.enclosure import Enclosure
+from jamlab.runtime.cleanup import Enclosure
 from jamlab.runtime.patching import disabled, preceded
 
 # Checkpoints pass through the store in small pieces; by default Ray would map 30% of memory for it.
