@@ -13,7 +13,7 @@ from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFET
 from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.deep.acting import policy_of
 from jamlab.algorithms.deep.columns import BatchColumns, greatest_reward
-from jamlab.algorithms.deep.compiling.loss import CompiledLoss
+from jamlab.algorithms.deep.compiler.loss import CompiledLoss
 from jamlab.algorithms.deep.migration import widen_rows
 from jamlab.algorithms.deep.modules import Batch, NetworkModule
 from jamlab.algorithms.deep.own_state import OwnState

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from jamlab.algorithms import DDQNConfig, DDQNLearner, SACADPERConfig, SACLearner
-from jamlab.algorithms.deep.compiling import rules
-from jamlab.algorithms.deep.compiling.loss import CompiledLoss
+from jamlab.algorithms.deep.compiler import rules
+from jamlab.algorithms.deep.compiler.loss import CompiledLoss
 from jamlab.algorithms.deep.kernels import functions
 from jamlab.algorithms.deep.loss_pass import differentiate
 from jamlab.errors import RunError

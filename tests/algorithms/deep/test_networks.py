@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from jamlab.algorithms.deep.adam import Adam
-from jamlab.algorithms.deep.compiling.recording import Recorder
+from jamlab.algorithms.deep.compiler.recording import Recorder
 from jamlab.algorithms.deep.networks import DenseStack, side_by_side
 
 

@@ -268,7 +268,7 @@ def test_in_plain_torch_a_layer_can_be_frozen_or_hooked_and_the_saved_policy_fol
 
 
 def test_a_shipped_loss_that_is_too_large_to_compile_runs_in_plain_torch(monkeypatch):
-    monkeypatch.setattr("jamlab.algorithms.deep.compiling.symbols.MAX_RESULTS", 20)
+    monkeypatch.setattr("jamlab.algorithms.deep.compiler.symbols.MAX_RESULTS", 20)
     large, plain = sac(batch_size=5).build_algo(), sac(batch_size=5, learner=PLAIN).build_algo()
     assert large.loss_way == "in plain Torch, because it is too large"
     assert large.train_until(30) == plain.train_until(30)

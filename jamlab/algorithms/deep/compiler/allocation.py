@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from jamlab.algorithms.deep.compiling.symbols import FIRST_RESULT, Assembler
+from jamlab.algorithms.deep.compiler.symbols import FIRST_RESULT, Assembler
 from jamlab.algorithms.deep.kernels.machine import Integers, Operation
 
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from jamlab.algorithms.deep.compiling.allocation import allocate
-from jamlab.algorithms.deep.compiling.recording import Step, View
-from jamlab.algorithms.deep.compiling.rules import MOVES, ON_BOOLEANS, RULES
-from jamlab.algorithms.deep.compiling.symbols import Assembler, Symbols, Untranslatable
+from jamlab.algorithms.deep.compiler.allocation import allocate
+from jamlab.algorithms.deep.compiler.recording import Step, View
+from jamlab.algorithms.deep.compiler.rules import MOVES, ON_BOOLEANS, RULES
+from jamlab.algorithms.deep.compiler.symbols import Assembler, Symbols, Untranslatable
 from jamlab.algorithms.deep.kernels import dense
 from jamlab.algorithms.deep.kernels.machine import SAMPLE, WEIGHTS, Integers, Operation
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from jamlab.algorithms.deep.compiling.recording import Recording, whole_of
-from jamlab.algorithms.deep.compiling.translation import translate
+from jamlab.algorithms.deep.compiler.recording import Recording, whole_of
+from jamlab.algorithms.deep.compiler.translation import translate
 from jamlab.algorithms.deep.kernels import dense, machine
 from jamlab.algorithms.deep.loss_pass import Differentiated
 

@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from jamlab.algorithms.deep import networks
-from jamlab.algorithms.deep.compiling.rules import DRAWS, FILLS
-from jamlab.algorithms.deep.compiling.symbols import Untranslatable
+from jamlab.algorithms.deep.compiler.rules import DRAWS, FILLS
+from jamlab.algorithms.deep.compiler.symbols import Untranslatable
 from jamlab.algorithms.deep.loss_pass import LossPass
 
 MAX_CONSTANTS = 2**16  # elements of a tensor that is part of the recording

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.columns import BatchColumns
-from jamlab.algorithms.deep.compiling.symbols import Untranslatable
+from jamlab.algorithms.deep.compiler.symbols import Untranslatable
 from jamlab.algorithms.deep.loss_pass import Differentiated, differentiate
 from jamlab.algorithms.deep.modules import Batch
 

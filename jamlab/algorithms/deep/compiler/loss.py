@@ -23,10 +23,10 @@ from ray.rllib.core import Columns
 from torch import Tensor
 
 from jamlab.algorithms.deep.columns import BatchColumns
-from jamlab.algorithms.deep.compiling.cuda_graph import GraphReplay, batch_for_gpu
-from jamlab.algorithms.deep.compiling.recording import Recorder, Recording
-from jamlab.algorithms.deep.compiling.replay import Replay
-from jamlab.algorithms.deep.compiling.symbols import Untranslatable
+from jamlab.algorithms.deep.compiler.cuda_graph import GraphReplay, batch_for_gpu
+from jamlab.algorithms.deep.compiler.recording import Recorder, Recording
+from jamlab.algorithms.deep.compiler.replay import Replay
+from jamlab.algorithms.deep.compiler.symbols import Untranslatable
 from jamlab.algorithms.deep.kernels import machine
 from jamlab.algorithms.deep.loss_pass import Differentiated, agree, differentiate
 from jamlab.algorithms.deep.modules import Batch

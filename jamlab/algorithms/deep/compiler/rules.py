@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from jamlab.algorithms.deep.compiling.symbols import Symbols, Untranslatable
+from jamlab.algorithms.deep.compiler.symbols import Symbols, Untranslatable
 from jamlab.algorithms.deep.kernels.machine import Operation
 
 # These only move elements, or fill with zeros, so Torch can apply them to the places themselves.
