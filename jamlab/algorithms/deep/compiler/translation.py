@@ -2,21 +2,45 @@
 
 Each storage of the recording has a shadow that holds its elements' places. Views and changes in place then need no
 rules, since they are views and changes of the shadow.
+
+Dropping the instructions whose results nothing uses, and using rows again, so that they stay in the cache.
 """
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from jamlab.algorithms.deep.compiler.allocation import allocate
 from jamlab.algorithms.deep.compiler.recording import Step, View
 from jamlab.algorithms.deep.compiler.rules import MOVES, ON_BOOLEANS, RULES
-from jamlab.algorithms.deep.compiler.symbols import Assembler, Symbols, Untranslatable
+from jamlab.algorithms.deep.compiler.symbols import FIRST_RESULT, Assembler, Symbols, Untranslatable
 from jamlab.algorithms.deep.kernels import dense
 from jamlab.algorithms.deep.kernels.machine import SAMPLE, WEIGHTS, Integers, Operation
+
+
+def allocate(assembler: Assembler, wanted: list[int]) -> tuple[Integers, list[int], int]:
+    """The final code, the rows where the `wanted` ones are in the end, and the number of rows."""
+    unused, free = itertools.count(assembler.rows), list[int]()
+    given: dict[int, int] = {}
+
+    def row_for(row: int) -> int:
+        if row >= FIRST_RESULT and row not in given:
+            given[row] = free.pop() if free else next(unused)
+        return given.get(row, row)
+
+    final, code = list(map(row_for, wanted)), []
+    # From the end, a result takes a row at its last use, and gives it up where it is made.
+    for operation, target, *operands in reversed(assembler.code):
+        if target < FIRST_RESULT or target in given:
+            code.append(
+                (operation, row_for(target), *(map(row_for, operands) if operation < Operation.LOAD else operands))
+            )
+            free += [given[target]] if target in given else []
+    return np.array(code[::-1], np.int64), final, next(unused)
+
 
 MAX_OUTSIDE = 1024  # elements of a tensor from outside, each of which fills a row
 _ON_WEIGHTS = "it calculates with a network's weights"
