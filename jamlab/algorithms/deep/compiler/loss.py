@@ -27,7 +27,7 @@ from jamlab.algorithms.deep.compiler.cuda_graph import GraphReplay, batch_for_gp
 from jamlab.algorithms.deep.compiler.recording import Recorder, Recording
 from jamlab.algorithms.deep.compiler.replay import Replay
 from jamlab.algorithms.deep.compiler.symbols import Untranslatable
-from jamlab.algorithms.deep.kernels import machine
+from jamlab.algorithms.deep.kernels import interpreter
 from jamlab.algorithms.deep.loss_pass import Differentiated, agree, differentiate
 from jamlab.algorithms.deep.modules import Batch
 from jamlab.algorithms.deep.ways import obstacle_to_compiling, says_compiled
@@ -53,7 +53,7 @@ class CompiledLoss:
         self._told_of_change = False
         self.forget()
         if self._on_cpu:
-            machine.load()
+            interpreter.load()
 
     def forget(self) -> None:
         """Start afresh, as after a restore."""

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.compiler.recording import Recording, whole_of
 from jamlab.algorithms.deep.compiler.translation import translate
-from jamlab.algorithms.deep.kernels import dense, machine
+from jamlab.algorithms.deep.kernels import dense, interpreter
 from jamlab.algorithms.deep.loss_pass import Differentiated
 
 
@@ -54,6 +54,6 @@ class Replay:
             raise ValueError(f"expected replay rows of shape {self._shape} and a weight for each, not {rows.shape}")
         for draw in self._draws:
             draw()
-        self._found.loss = machine.run(*self._arguments, np.ascontiguousarray(rows, np.float32), weights)
+        self._found.loss = interpreter.run(*self._arguments, np.ascontiguousarray(rows, np.float32), weights)
         self._found.values = self._values.tolist()
         return self._found

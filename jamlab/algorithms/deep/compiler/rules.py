@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from jamlab.algorithms.deep.compiler.symbols import Symbols, Untranslatable
-from jamlab.algorithms.deep.kernels.machine import Operation
+from jamlab.algorithms.deep.kernels.interpreter import Operation
 
 # These only move elements, or fill with zeros, so Torch can apply them to the places themselves.
 MOVES = {"cat", "stack", "clone", "flip", "repeat", "roll", "select_backward", "slice_backward"}

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jamlab.algorithms.deep.kernels.machine import WEIGHTS, ZEROS, Integers, Operation
+from jamlab.algorithms.deep.kernels.interpreter import WEIGHTS, ZEROS, Integers, Operation
 
 MAX_FLOATS, MAX_RESULTS = 2**28, 2**17  # in rows with fixed numbers; instructions
 FIRST_RESULT = 2**19  # rows from here on get their true numbers once all code is written

@@ -18,7 +18,7 @@ from jamlab.algorithms.deep.compiler.recording import Step, View
 from jamlab.algorithms.deep.compiler.rules import MOVES, ON_BOOLEANS, RULES
 from jamlab.algorithms.deep.compiler.symbols import FIRST_RESULT, Assembler, Symbols, Untranslatable
 from jamlab.algorithms.deep.kernels import dense
-from jamlab.algorithms.deep.kernels.machine import SAMPLE, WEIGHTS, Integers, Operation
+from jamlab.algorithms.deep.kernels.interpreter import SAMPLE, WEIGHTS, Integers, Operation
 
 
 def allocate(assembler: Assembler, wanted: list[int]) -> tuple[Integers, list[int], int]:
