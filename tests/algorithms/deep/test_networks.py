@@ -74,7 +74,7 @@ def test_the_networks_are_right_with_narrow_registers_too(tmp_path):
     variables = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     checks = f"""
 import runpy
-from jamlab.algorithms.deep.kernels.lanes import LANES
+from jamlab.algorithms.deep.kernels.simd import LANES
 assert LANES == 16
 check = runpy.run_path({__file__!r})["test_units_that_no_sample_activates_change_nothing"]
 check(False), check(True)

@@ -5,8 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.kernels import dense
-from jamlab.algorithms.deep.kernels.lanes import Pointer, pointer
 from jamlab.algorithms.deep.kernels.products import Units
+from jamlab.algorithms.deep.kernels.simd import Pointer, pointer
 
 Floats = NDArray[np.float32]
 

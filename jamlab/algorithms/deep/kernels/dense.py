@@ -9,7 +9,8 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from jamlab.algorithms.deep.kernels.lanes import (
+from jamlab.algorithms.deep.kernels.products import BIASED, GATED, PLAIN, RECTIFIED, Units, dots, product, rows_in_use
+from jamlab.algorithms.deep.kernels.simd import (
     LANES,
     Pointer,
     load,
@@ -20,7 +21,6 @@ from jamlab.algorithms.deep.kernels.lanes import (
     square_root,
     store,
 )
-from jamlab.algorithms.deep.kernels.products import BIASED, GATED, PLAIN, RECTIFIED, Units, dots, product, rows_in_use
 
 NORM_EPSILON = 1e-5
 

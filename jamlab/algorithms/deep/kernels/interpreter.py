@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.kernels import dense
 from jamlab.algorithms.deep.kernels.functions import either, exp, log
-from jamlab.algorithms.deep.kernels.lanes import Pointer, moved, pointer
+from jamlab.algorithms.deep.kernels.simd import Pointer, moved, pointer
 
 Integers = NDArray[np.int64]
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.algorithms.deep.kernels.lanes import (
+from jamlab.algorithms.deep.kernels.simd import (
     LANES,
     REGISTERS,
     WIDTH,

@@ -5,8 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.kernels.dense import NORM_EPSILON
-from jamlab.algorithms.deep.kernels.lanes import moved, pointer
 from jamlab.algorithms.deep.kernels.products import Units
+from jamlab.algorithms.deep.kernels.simd import moved, pointer
 
 Floats = NDArray[np.float32]
 

@@ -9,7 +9,7 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
-from jamlab.algorithms.deep.kernels.lanes import pointer
+from jamlab.algorithms.deep.kernels.simd import pointer
 
 MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8
 
