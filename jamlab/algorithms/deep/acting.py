@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.algorithms.deep.kernels.single import best_output, outputs_for
+from jamlab.algorithms.deep.kernels.single_observation import best_output, outputs_for
 from jamlab.algorithms.deep.module_policy import ModulePolicy
 from jamlab.algorithms.deep.modules import NetworkModule
 from jamlab.algorithms.deep.networks import DenseStack
