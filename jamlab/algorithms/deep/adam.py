@@ -7,7 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jamlab.algorithms.deep.kernels.weights import EPSILON, MEAN_DECAY, SQUARE_DECAY, Addresses, adam_step, corrections
+from jamlab.algorithms.deep.kernels.weight_updates import (
+    EPSILON,
+    MEAN_DECAY,
+    SQUARE_DECAY,
+    Addresses,
+    adam_step,
+    corrections,
+)
 
 _FIXED = {"betas": (MEAN_DECAY, SQUARE_DECAY), "eps": EPSILON, "weight_decay": 0, "amsgrad": False, "maximize": False}
 

@@ -13,7 +13,7 @@ from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from torch import Tensor, nn
 
 from jamlab.algorithms.deep.adam import Adam, RepeatedSteps
-from jamlab.algorithms.deep.kernels.weights import Addresses, move_towards
+from jamlab.algorithms.deep.kernels.weight_updates import Addresses, move_towards
 from jamlab.algorithms.deep.layouts import optimizer_state_for
 from jamlab.algorithms.deep.loss_pass import Differentiated
 from jamlab.algorithms.deep.migration import name_optimizer_states
