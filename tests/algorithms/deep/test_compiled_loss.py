@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from jamlab.algorithms import DDQNConfig, DDQNLearner, SACADPERConfig, SACLearner
 from jamlab.algorithms.deep.compiler import rules
 from jamlab.algorithms.deep.compiler.loss import CompiledLoss
-from jamlab.algorithms.deep.kernels import functions
+from jamlab.algorithms.deep.kernels import elementary_functions
 from jamlab.algorithms.deep.loss_pass import differentiate
 from jamlab.errors import RunError
 
@@ -222,6 +222,6 @@ def test_exp_and_log_are_right_to_two_bits_over_all_floats(name):
     values = np.random.default_rng(0).integers(2**32, size=200_000, dtype=np.uint32).view(np.float32)
     values = np.append(values, np.float32([0, 1, np.inf, -np.inf, np.nan, -1e9, *np.linspace(-105, 90, 10_001)]))
     with np.errstate(all="ignore"):
-        ours = numba.vectorize(["float32(float32)"])(getattr(functions, name).py_func)(values)
+        ours = numba.vectorize(["float32(float32)"])(getattr(elementary_functions, name).py_func)(values)
         exact = getattr(np, name)(values.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(ours, exact, rtol=3 * 2**-23, atol=2e-45)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.kernels import dense
-from jamlab.algorithms.deep.kernels.functions import either, exp, log
+from jamlab.algorithms.deep.kernels.elementary_functions import either, exp, log
 from jamlab.algorithms.deep.kernels.simd import Pointer, moved, pointer
 
 Integers = NDArray[np.int64]
