@@ -14,9 +14,8 @@ from torch import Tensor, nn
 
 from jamlab.algorithms.deep.adam import Adam, RepeatedSteps
 from jamlab.algorithms.deep.kernels.weight_updates import Addresses, move_towards
-from jamlab.algorithms.deep.layouts import optimizer_state_for
 from jamlab.algorithms.deep.loss_pass import Differentiated
-from jamlab.algorithms.deep.migration import name_optimizer_states
+from jamlab.algorithms.deep.migration import name_optimizer_states, optimizer_state_for
 from jamlab.algorithms.deep.modules import NetworkModule
 from jamlab.algorithms.deep.networks import LISTENER
 from jamlab.algorithms.deep.shipped import is_shipped, shipped

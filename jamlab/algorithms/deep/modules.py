@@ -14,8 +14,7 @@ from torch import Tensor, nn
 
 from jamlab.algorithms.deep.choices import Choices
 from jamlab.algorithms.deep.columns import NEXT_MASK_KEY
-from jamlab.algorithms.deep.layouts import weights_for
-from jamlab.algorithms.deep.migration import split_stacked_weights
+from jamlab.algorithms.deep.migration import split_stacked_weights, weights_for
 from jamlab.algorithms.deep.networks import DenseLayers, DenseStack, draw_weights, has_hooks, side_by_side
 from jamlab.algorithms.deep.shipped import is_shipped, shipped
 from jamlab.algorithms.spaces.codec import MASK_KEY

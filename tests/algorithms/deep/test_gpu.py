@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from jamlab.algorithms import DDQNConfig, SACADPERConfig, SACLearner, SACModule, load_policy
-from jamlab.algorithms.deep.layouts import weights_for
+from jamlab.algorithms.deep.migration import weights_for
 
 pytestmark = [pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"), pytest.mark.ray]
 SMALL = {"hidden": [16, 8], "batch_size": 32, "warmup": 20, "updates_per_step": 1}

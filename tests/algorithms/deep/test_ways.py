@@ -13,7 +13,7 @@ from torch.nn.utils import parametrizations
 
 from jamlab.algorithms import DDQNConfig, SACADPERConfig, SACLearner, SACModule, load_policy
 from jamlab.algorithms.deep import shipped
-from jamlab.algorithms.deep.layouts import weights_for
+from jamlab.algorithms.deep.migration import weights_for
 from jamlab.errors import RunError
 
 pytestmark = pytest.mark.usefixtures("ray_session")
