@@ -13,13 +13,13 @@ from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from torch import Tensor, nn
 
 from jamlab.algorithms.deep.adam import Adam, RepeatedSteps
+from jamlab.algorithms.deep.compiled_or_plain import obstacle_to_compiling
 from jamlab.algorithms.deep.kernels.weight_updates import Addresses, move_towards
 from jamlab.algorithms.deep.loss_pass import Differentiated
 from jamlab.algorithms.deep.migration import name_optimizer_states, optimizer_state_for
 from jamlab.algorithms.deep.modules import NetworkModule
 from jamlab.algorithms.deep.networks import LISTENER
 from jamlab.algorithms.deep.shipped import is_shipped, shipped
-from jamlab.algorithms.deep.ways import obstacle_to_compiling
 from jamlab.errors import InputError
 
 

@@ -13,13 +13,13 @@ from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFET
 from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.algorithms.deep.acting import policy_of
 from jamlab.algorithms.deep.columns import BatchColumns, greatest_reward
+from jamlab.algorithms.deep.compiled_or_plain import says_compiled
 from jamlab.algorithms.deep.compiler.loss import CompiledLoss
 from jamlab.algorithms.deep.migration import widen_rows
 from jamlab.algorithms.deep.modules import Batch, NetworkModule
 from jamlab.algorithms.deep.own_state import OwnState
 from jamlab.algorithms.deep.replay import ADPERBuffer
 from jamlab.algorithms.deep.transitions import TransitionRunner
-from jamlab.algorithms.deep.ways import says_compiled
 from jamlab.algorithms.spaces.encoded_env import trained_codec
 from jamlab.algorithms.spaces.policy import EncodedPolicy
 from jamlab.errors import RunError

@@ -23,6 +23,7 @@ from ray.rllib.core import Columns
 from torch import Tensor
 
 from jamlab.algorithms.deep.columns import BatchColumns
+from jamlab.algorithms.deep.compiled_or_plain import obstacle_to_compiling, says_compiled
 from jamlab.algorithms.deep.compiler.cuda_graph import GraphReplay, batch_for_gpu
 from jamlab.algorithms.deep.compiler.recording import Recorder, Recording
 from jamlab.algorithms.deep.compiler.replay import Replay
@@ -30,7 +31,6 @@ from jamlab.algorithms.deep.compiler.symbols import Untranslatable
 from jamlab.algorithms.deep.kernels import interpreter
 from jamlab.algorithms.deep.loss_pass import Differentiated, agree, differentiate
 from jamlab.algorithms.deep.modules import Batch
-from jamlab.algorithms.deep.ways import obstacle_to_compiling, says_compiled
 from jamlab.errors import RunError
 
 Sample = tuple[NDArray[np.float32], NDArray[np.float64]]  # replay rows, and their importance weights
