@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from jamlab.algorithms.deep.shipped import shipped
+from jamlab.algorithms.deep.shipped_loss import shipped
 
 _FORBIDDEN = -1e9  # not minus infinity, whose product with a probability of 0 is NaN
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from jamlab.algorithms.deep.adam import Adam
 from jamlab.algorithms.deep.modules import NetworkModule
 from jamlab.algorithms.deep.networks import DenseStack, has_hooks
-from jamlab.algorithms.deep.shipped import departure, is_shipped
+from jamlab.algorithms.deep.shipped_loss import departure, is_shipped
 
 if TYPE_CHECKING:
     from ray.rllib.core.learner.torch.torch_learner import TorchLearner

@@ -12,7 +12,7 @@ from jamlab.algorithms.deep.learner import ReplayLearner
 from jamlab.algorithms.deep.modules import Batch, DDQNModule
 from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm
 from jamlab.algorithms.deep.settings import DDQNSettings
-from jamlab.algorithms.deep.shipped import shipped
+from jamlab.algorithms.deep.shipped_loss import shipped
 
 
 @shipped

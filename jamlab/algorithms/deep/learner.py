@@ -19,7 +19,7 @@ from jamlab.algorithms.deep.loss_pass import Differentiated
 from jamlab.algorithms.deep.migration import name_optimizer_states, optimizer_state_for
 from jamlab.algorithms.deep.modules import NetworkModule
 from jamlab.algorithms.deep.networks import LISTENER
-from jamlab.algorithms.deep.shipped import is_shipped, shipped
+from jamlab.algorithms.deep.shipped_loss import is_shipped, shipped
 from jamlab.errors import InputError
 
 

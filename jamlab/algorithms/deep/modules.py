@@ -16,7 +16,7 @@ from jamlab.algorithms.deep.choices import Choices
 from jamlab.algorithms.deep.columns import NEXT_MASK_KEY
 from jamlab.algorithms.deep.migration import split_stacked_weights, weights_for
 from jamlab.algorithms.deep.networks import DenseLayers, DenseStack, draw_weights, has_hooks, side_by_side
-from jamlab.algorithms.deep.shipped import is_shipped, shipped
+from jamlab.algorithms.deep.shipped_loss import is_shipped, shipped
 from jamlab.algorithms.spaces.codec import MASK_KEY
 from jamlab.algorithms.spaces.policy import LOG_DEVIATION_RANGE
 

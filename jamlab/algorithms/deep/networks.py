@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from jamlab.algorithms.deep.kernels import batches
 from jamlab.algorithms.deep.kernels.dense import NORM_EPSILON
-from jamlab.algorithms.deep.shipped import shipped
+from jamlab.algorithms.deep.shipped_loss import shipped
 
 # Torch does not see the compiled passes, so they are reported to the `Recorder` that is here.
 LISTENER: ContextVar[Any] = ContextVar("listener", default=None)

@@ -13,7 +13,7 @@ import torch
 from ray import cloudpickle
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
-from jamlab.algorithms.deep.shipped import is_shipped
+from jamlab.algorithms.deep.shipped_loss import is_shipped
 from jamlab.errors import RunError
 from jamlab.notices import notify
 

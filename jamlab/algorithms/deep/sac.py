@@ -19,7 +19,7 @@ from jamlab.algorithms.deep.learner import ReplayLearner
 from jamlab.algorithms.deep.modules import Batch, SACModule
 from jamlab.algorithms.deep.off_policy import OffPolicyAlgorithm
 from jamlab.algorithms.deep.settings import SACADPERSettings, SACPERSettings, SACSettings
-from jamlab.algorithms.deep.shipped import shipped
+from jamlab.algorithms.deep.shipped_loss import shipped
 from jamlab.algorithms.settings import AlgorithmSettings
 from jamlab.algorithms.spaces.codec import MASK_KEY
 from jamlab.errors import InputError

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 from jamlab.algorithms import DDQNConfig, SACADPERConfig, SACLearner, SACModule, load_policy
-from jamlab.algorithms.deep import shipped
+from jamlab.algorithms.deep import shipped_loss
 from jamlab.algorithms.deep.migration import weights_for
 from jamlab.errors import RunError
 
@@ -207,12 +207,14 @@ def test_a_replaced_method_is_not_the_shipped_loss(monkeypatch):
 
 
 def test_nor_is_one_that_was_edited_in_a_clone(tmp_path, monkeypatch):
-    assert shipped.SHIPPED_DIGEST == shipped.DIGEST, "see the comment on SOURCE_FILES, and renew SHIPPED_DIGEST"
-    for name in shipped.SOURCE_FILES:
-        shutil.copy(Path(shipped.__file__).with_name(name), tmp_path)
+    assert shipped_loss.SHIPPED_DIGEST == shipped_loss.DIGEST, (
+        "see the comment on SOURCE_FILES, and renew SHIPPED_DIGEST"
+    )
+    for name in shipped_loss.SOURCE_FILES:
+        shutil.copy(Path(shipped_loss.__file__).with_name(name), tmp_path)
     source = (tmp_path / "sac.py").read_text()
     (tmp_path / "sac.py").write_text(source.replace("return critic_loss +", "return critic_loss * self.factor +"))
-    monkeypatch.setattr(shipped, "DIGEST", shipped.source_digest(tmp_path))
+    monkeypatch.setattr(shipped_loss, "DIGEST", shipped_loss.source_digest(tmp_path))
     assert sac().build_algo().loss_way == "in plain Torch, because the source of the shipped losses has been edited"
 
 
