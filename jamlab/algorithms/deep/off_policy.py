@@ -17,9 +17,9 @@ from jamlab.algorithms.deep.compiled_or_plain import says_compiled
 from jamlab.algorithms.deep.compiler.loss import CompiledLoss
 from jamlab.algorithms.deep.migration import widen_rows
 from jamlab.algorithms.deep.modules import Batch, NetworkModule
-from jamlab.algorithms.deep.own_state import OwnState
 from jamlab.algorithms.deep.replay import ADPERBuffer
 from jamlab.algorithms.deep.transitions import TransitionRunner
+from jamlab.algorithms.deep.user_state import OwnState
 from jamlab.algorithms.spaces.encoded_env import trained_codec
 from jamlab.algorithms.spaces.policy import EncodedPolicy
 from jamlab.errors import RunError
