@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.algorithms.belief.posterior import Posterior
+from jamlab.algorithms.exported_source import plain_source
 from jamlab.algorithms.policies import StoredPolicy
-from jamlab.algorithms.standalone import plain_source
 from jamlab.envs.mode_decision.briefing import Briefing
 from jamlab.envs.mode_decision.filter import SURVIVED, Filter, update_beliefs
 from jamlab.envs.mode_decision.qmdp import QMDPPolicy
