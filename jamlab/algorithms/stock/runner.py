@@ -18,7 +18,7 @@ from ray.tune.registry import ENV_CREATOR, _global_registry
 from jamlab.algorithms.runner import refuse_copies_that_share
 from jamlab.algorithms.spaces.encoded_env import probe_codec
 from jamlab.algorithms.spaces.policy import EncodedPolicy
-from jamlab.algorithms.stock.saving import saved_policy
+from jamlab.algorithms.stock.policy_export import saved_policy
 from jamlab.algorithms.stock.shortcut import Shortcut
 from jamlab.algorithms.stock.view import View, ViewedEnv
 from jamlab.envs.global_random import global_random_state, own_global_random, set_global_random_state

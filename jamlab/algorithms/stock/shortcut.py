@@ -11,7 +11,7 @@ from ray.rllib.core import Columns
 from jamlab.algorithms.deep.policy import NetworkPolicy
 from jamlab.algorithms.rllib_options import callbacks_in_use
 from jamlab.algorithms.stock.masking import FORBIDDEN, MaskedModule
-from jamlab.algorithms.stock.saving import saved_policy
+from jamlab.algorithms.stock.policy_export import saved_policy
 
 
 class Shortcut:
