@@ -78,7 +78,7 @@ def stock_sac(env_config: dict[str, Any], warmup: int, **training: Any) -> Any:
     from ray.rllib.algorithms.sac import SACConfig
 
     import jamlab.envs  # noqa: F401
-    from jamlab.algorithms.stock.importing import adapt
+    from jamlab.algorithms.stock.imported_config import adapt
 
     replay = {"type": "PrioritizedEpisodeReplayBuffer", "capacity": 100_000, "alpha": 0.6, "beta": 0.4}
     config = SACConfig().environment(ENV, env_config=env_config).env_runners(rollout_fragment_length=1)

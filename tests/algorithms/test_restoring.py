@@ -12,7 +12,7 @@ from ray.rllib.algorithms.dqn import DQNConfig
 
 from jamlab.algorithms import BeliefConfig, DDQNConfig, PPOConfig, QLearningConfig, SACConfig
 from jamlab.algorithms.base import ORIGIN
-from jamlab.algorithms.stock.importing import adapt
+from jamlab.algorithms.stock.imported_config import adapt
 from jamlab.errors import InputError
 from jamlab.experiments import train
 

@@ -72,7 +72,7 @@ def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
             model.parse(_modelled(model, settings)).check_spaces(observations, actions)
         else:
             from jamlab.algorithms.rllib_options import refuse_unread_model_options
-            from jamlab.algorithms.stock.importing import check
+            from jamlab.algorithms.stock.imported_config import check
 
             config = trial_config(env, algorithm)
             refuse_unread_model_options(config)
@@ -87,7 +87,7 @@ def trial_config(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> Any:
 
     config, (env_id, options) = build_config(algorithm), gymnasium_arguments(*split_id(env, "env"))
     if not isinstance(config, BenchConfig):
-        from jamlab.algorithms.stock.importing import adapt
+        from jamlab.algorithms.stock.imported_config import adapt
 
         config = adapt(config)
     return config.environment(env_id, env_config=options)
