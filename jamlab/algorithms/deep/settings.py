@@ -15,7 +15,7 @@ from jamlab.algorithms.deep.parts import Part
 from jamlab.algorithms.schedules import Schedule
 from jamlab.algorithms.settings import AlgorithmSettings
 from jamlab.algorithms.spaces.codec import Codec
-from jamlab.algorithms.spaces.describing import make_codec
+from jamlab.algorithms.spaces.encoded_env import make_codec
 from jamlab.errors import InputError
 
 MAX_BUFFER_BYTES, MAX_NETWORK_BYTES = 16 * 2**30, 6 * 2**30

@@ -12,8 +12,7 @@ from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPP
 from ray.rllib.models.utils import get_filter_config
 
 from jamlab.algorithms.spaces.codec import Codec
-from jamlab.algorithms.spaces.describing import network_spaces
-from jamlab.algorithms.spaces.encoded_env import EncodedEnv
+from jamlab.algorithms.spaces.encoded_env import EncodedEnv, network_spaces
 from jamlab.errors import InputError, RunError
 
 

@@ -12,8 +12,7 @@ from gymnasium import spaces, wrappers
 from jamlab.algorithms import load_policy
 from jamlab.algorithms.deep.policy import NetworkPolicy
 from jamlab.algorithms.spaces.dense import ACTIVATIONS, dense_outputs
-from jamlab.algorithms.spaces.describing import make_codec
-from jamlab.algorithms.spaces.encoded_env import EncodedEnv, probe_codec
+from jamlab.algorithms.spaces.encoded_env import EncodedEnv, make_codec, probe_codec
 from jamlab.errors import InputError
 
 BOX = spaces.Box(-2, 3, (2, 3))

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from jamlab.algorithms import load_policy
 from jamlab.algorithms.deep.policy import NetworkPolicy
-from jamlab.algorithms.spaces.describing import make_codec
+from jamlab.algorithms.spaces.encoded_env import make_codec
 from jamlab.errors import InputError
 from jamlab.experiments import log_model, train
 from jamlab.tracking import connection
