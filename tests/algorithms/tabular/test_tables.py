@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from jamlab.algorithms.tabular.acting import Transitions
-from jamlab.algorithms.tabular.additive import RESIDUAL_VARIANCE, WEIGHT_VARIANCE, AdditiveModel, RewardScale
+from jamlab.algorithms.tabular.factored import RESIDUAL_VARIANCE, WEIGHT_VARIANCE, AdditiveModel, RewardScale
 from jamlab.algorithms.tabular.indexing import TableShape
 from jamlab.algorithms.tabular.q_table import QTable, corrected_rules, paper_rules, plain_rules
 from jamlab.algorithms.tabular.settings import DGQLSettings, FactoredQSettings, QLearningSettings
