@@ -15,7 +15,7 @@ from jamlab.algorithms.belief.explorer import Explorer
 from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.settings import BeliefSettings
 from jamlab.envs import DEFAULT_ENV, Evaluator, make_evaluator
-from jamlab.envs.making import make_env
+from jamlab.envs.factory import make_env
 from jamlab.experiments.evaluation.drawing import mission_figures
 from jamlab.experiments.evaluation.missions import Course
 from jamlab.pages.column import contact_sheet

@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from jamlab.envs.factory import make_env, vector_maker
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.making import make_env, vector_maker
 from jamlab.envs.mixture import shape_of
 from jamlab.envs.policy import Policy
 from jamlab.envs.random_policy import RandomPolicy

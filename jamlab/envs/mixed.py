@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.evaluator import Evaluator
-from jamlab.envs.making import mixture_cases, without_mixture
+from jamlab.envs.factory import mixture_cases, without_mixture
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 

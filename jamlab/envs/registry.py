@@ -10,7 +10,7 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from gymnasium.error import Error as GymnasiumError
 
 from jamlab.envs.evaluator import Evaluator
-from jamlab.envs.making import WRAPPED_ID, make_env, mixture_cases, without_mixture, without_wrappers
+from jamlab.envs.factory import WRAPPED_ID, make_env, mixture_cases, without_mixture, without_wrappers
 from jamlab.envs.mixed import MixtureEvaluator
 from jamlab.envs.sharing import Sharing, observe_sharing
 from jamlab.envs.wrapped import WrappedEvaluator

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.evaluator import Evaluator
+from jamlab.envs.factory import make_bare_env, make_env, with_wrappers, without_wrappers
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.making import make_bare_env, make_env, with_wrappers, without_wrappers
 from jamlab.envs.policy import Policy
 from jamlab.envs.rewards import NumberReward
 from jamlab.envs.sharing import OBSERVED_EPISODES, OBSERVED_STEPS, random_episode

@@ -5,7 +5,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from jamlab.envs import Evaluator, FixedPolicy, Policy, make_evaluator
-from jamlab.envs.making import make_env
+from jamlab.envs.factory import make_env
 from jamlab.errors import InputError
 from jamlab.experiments.spec.conditions import changed_env, resolve_section
 from jamlab.experiments.spec.sections import split_id

@@ -9,7 +9,7 @@ from typing import Any
 
 from jamlab.contracts import require, run_checks
 from jamlab.envs import Evaluator, make_evaluator
-from jamlab.envs.making import make_env
+from jamlab.envs.factory import make_env
 from jamlab.envs.rollout import Source, play
 from jamlab.envs.sharing import Sharing, observe_sharing
 from jamlab.experiments.evaluation.success_records import Campaign

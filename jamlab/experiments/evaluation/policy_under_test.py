@@ -9,7 +9,7 @@ from typing import Any
 from jamlab.algorithms.policies import POLICY_FILE, StoredPolicy, load_policy
 from jamlab.envs import DEFAULT_ENV, evaluator_class, make_evaluator
 from jamlab.envs.evaluator import Evaluator, space_shapes
-from jamlab.envs.making import without_mixture
+from jamlab.envs.factory import without_mixture
 from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import trained_env

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from jamlab.envs import Evaluator, Policy, make_evaluator
+from jamlab.envs.factory import make_env, without_mixture
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.making import make_env, without_mixture
 from jamlab.envs.registry import find_sharing
 from jamlab.envs.sharing import Sharing
 from jamlab.envs.worst_case import sampled_scores

@@ -18,8 +18,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from jamlab.envs.factory import make_env
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.making import make_env
 from jamlab.envs.masks import MASK_KEY, allowed_choices, has_mask_method, observes_mask, with_method_mask
 from jamlab.experiments.run.time_limit import TimeIsUp, TimeLimit
 from jamlab.experiments.spec.code.loading import serving

@@ -7,7 +7,7 @@ from typing import Any
 
 from jamlab.algorithms.catalog import ALGORITHMS
 from jamlab.envs import with_good_settings
-from jamlab.envs.making import gymnasium_arguments
+from jamlab.envs.factory import gymnasium_arguments
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import spaces_of
 from jamlab.experiments.spec.imported import (

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from jamlab.envs import Evaluator, evaluator_class, make_evaluator
-from jamlab.envs.making import without_mixture
+from jamlab.envs.factory import without_mixture
 from jamlab.envs.mixture import shape_of
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import named_files, resolve_env, spaces_of

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from jamlab.envs.making import make_env, parse_wrappers
+from jamlab.envs.factory import make_env, parse_wrappers
 from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
 from jamlab.errors import InputError
 from jamlab.experiments.spec.sections import as_spelled, split_id
