@@ -14,7 +14,7 @@ from jamlab.envs.global_random import own_global_random
 from jamlab.envs.registry import find_sharing
 from jamlab.envs.sharing import Sharing
 from jamlab.envs.worst_case import sampled_scores
-from jamlab.envs.wrapped import refuse_undeclared_statistics
+from jamlab.envs.wrapper_evaluator import refuse_undeclared_statistics
 from jamlab.errors import RunError
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.trial import TrialSpec
