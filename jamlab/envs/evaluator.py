@@ -1,4 +1,7 @@
-"""What is known about an environment: its optimum, its baselines, and how a policy is measured on it."""
+"""What is known about an environment: its optimum, its baselines, and how a policy is measured on it.
+
+The scores of an evaluator that knows a policy's worst opponent, and those of a policy that draws its actions.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -253,3 +256,12 @@ def space_shapes(env_id: str, options: Mapping[str, Any]) -> tuple[Any, ...]:
     """What must be equal for a policy to carry over: the spaces, apart from the bounds of real observations."""
     with make_env(env_id, options) as env:
         return shape_of(env.observation_space), env.action_space
+
+
+WORST_CASE_SCORES = ("worst_case_return", "exploitability")
+
+
+def sampled_scores(evaluator: Evaluator, policy: Policy) -> dict[str, float]:
+    """An opponent can foresee a likeliest action, but not a draw, so the worst case is among them."""
+    scores = evaluator.score(policy, greedy=False) if policy.stochastic else {}
+    return {f"sampled_{name}": scores[name] for name in ("return", *WORST_CASE_SCORES) if name in scores}

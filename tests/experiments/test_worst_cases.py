@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jamlab.envs import FixedPolicy, make_evaluator
-from jamlab.envs.worst_case import sampled_scores
+from jamlab.envs.evaluator import sampled_scores
 from jamlab.experiments import evaluate, report, train
 from jamlab.experiments.reporting.table import closing_table
 from jamlab.experiments.store.groups import group_trials

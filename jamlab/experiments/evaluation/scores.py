@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from jamlab import __version__
 from jamlab.envs import evaluator_class
-from jamlab.envs.worst_case import WORST_CASE_SCORES, sampled_scores
+from jamlab.envs.evaluator import WORST_CASE_SCORES, sampled_scores
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fly_missions, mission_rows
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jamlab.envs.worst_case import WORST_CASE_SCORES
+from jamlab.envs.evaluator import WORST_CASE_SCORES
 from jamlab.experiments.reporting.table import condition_cell
 from jamlab.settings import value_text
 

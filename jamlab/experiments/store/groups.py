@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.envs.worst_case import WORST_CASE_SCORES
+from jamlab.envs.evaluator import WORST_CASE_SCORES
 from jamlab.experiments.spec.labels import label
 from jamlab.experiments.statistics import iqm, iqm_interval
 from jamlab.experiments.store.trial_folder import FAILED, FINISHED, STOPPED, TrialFolder
