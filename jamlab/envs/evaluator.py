@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from jamlab.envs.factory import make_env, vector_maker
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.mixture import shape_of
-from jamlab.envs.policy import Policy
-from jamlab.envs.random_policy import RandomPolicy
+from jamlab.envs.policy import Policy, RandomPolicy
 from jamlab.envs.rollout import Source, play, play_runs
 from jamlab.errors import InputError
 from jamlab.progress import counted

@@ -15,8 +15,7 @@ import numpy as np
 
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.masks import has_mask_method, with_method_mask
-from jamlab.envs.policy import stack_observations
-from jamlab.envs.random_policy import RandomPolicy
+from jamlab.envs.policy import RandomPolicy, stack_observations
 from jamlab.envs.rollout import UNLIMITED_STEPS
 from jamlab.envs.wrapper_statistics import wrappers_kept
 from jamlab.errors import RunError

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.masks import LATE_MASK, first_info, has_mask_method, with_method_mask
-from jamlab.envs.random_policy import true_bounds
+from jamlab.envs.policy import true_bounds
 from jamlab.envs.rewards import reward_number
 from jamlab.envs.wrapper_statistics import last_normaliser, read_statistics, wrappers_of
 from jamlab.errors import InputError, RunError
