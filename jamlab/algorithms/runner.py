@@ -16,7 +16,7 @@ from ray.rllib.utils.checkpoints import Checkpointable
 
 from jamlab.envs.global_random import global_random_state, set_global_random_state
 from jamlab.envs.registry import says_independent
-from jamlab.envs.sharing import Sharing, Turns, observe_sharing
+from jamlab.envs.shared_simulator import Sharing, Turns, observe_sharing
 from jamlab.envs.wrapper_statistics import copy_statistics, put_statistics
 from jamlab.errors import InputError
 

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from jamlab.envs.masks import MASK_KEY, first_info
 from jamlab.envs.mixture import MixtureEnv
 from jamlab.envs.rewards import NumberReward
-from jamlab.envs.sharing import Turns
+from jamlab.envs.shared_simulator import Turns
 from jamlab.envs.wrapper_statistics import wrappers_of
 from jamlab.errors import InputError
 from jamlab.settings import import_object, normal_key, unknown

@@ -12,7 +12,7 @@ from gymnasium.error import Error as GymnasiumError
 from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.factory import WRAPPED_ID, make_env, mixture_cases, without_mixture, without_wrappers
 from jamlab.envs.mixture_evaluator import MixtureEvaluator
-from jamlab.envs.sharing import Sharing, observe_sharing
+from jamlab.envs.shared_simulator import Sharing, observe_sharing
 from jamlab.envs.wrapper_evaluator import WrappedEvaluator
 from jamlab.errors import InputError
 from jamlab.settings import import_object, merged

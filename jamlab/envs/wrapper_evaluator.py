@@ -18,7 +18,7 @@ from jamlab.envs.factory import make_bare_env, make_env, with_wrappers, without_
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.policy import Policy
 from jamlab.envs.rewards import NumberReward
-from jamlab.envs.sharing import OBSERVED_EPISODES, OBSERVED_STEPS, random_episode
+from jamlab.envs.shared_simulator import OBSERVED_EPISODES, OBSERVED_STEPS, random_episode
 from jamlab.envs.wrapper_statistics import (
     changes_of,
     copy_statistics,

@@ -27,7 +27,7 @@ from jamlab.envs.masks import (
 )
 from jamlab.envs.moves import NO_MOTION
 from jamlab.envs.rewards import reward_number
-from jamlab.envs.sharing import Sharing
+from jamlab.envs.shared_simulator import Sharing
 from jamlab.envs.wrapper_statistics import freeze_statistics, read_statistics
 from jamlab.errors import InputError, RunError
 from jamlab.notices import notify

@@ -11,7 +11,7 @@ from jamlab.contracts import require, run_checks
 from jamlab.envs import Evaluator, make_evaluator
 from jamlab.envs.factory import make_env
 from jamlab.envs.rollout import Source, play
-from jamlab.envs.sharing import Sharing, observe_sharing
+from jamlab.envs.shared_simulator import Sharing, observe_sharing
 from jamlab.experiments.evaluation.success_records import Campaign
 from jamlab.experiments.spec.algorithm import recommended_settings_problems
 from jamlab.experiments.spec.conditions import changed_env

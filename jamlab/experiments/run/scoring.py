@@ -13,7 +13,7 @@ from jamlab.envs.evaluator import sampled_scores
 from jamlab.envs.factory import make_env, without_mixture
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.registry import find_sharing
-from jamlab.envs.sharing import Sharing
+from jamlab.envs.shared_simulator import Sharing
 from jamlab.envs.wrapper_evaluator import refuse_undeclared_statistics
 from jamlab.errors import RunError
 from jamlab.experiments.spec.sections import split_id

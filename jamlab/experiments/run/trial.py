@@ -17,7 +17,7 @@ import threadpoolctl
 
 from jamlab.algorithms.policies import POLICY_FILE
 from jamlab.envs import Policy
-from jamlab.envs.sharing import Turns
+from jamlab.envs.shared_simulator import Turns
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import build_trainee
 from jamlab.experiments.run.provenance import package_versions
