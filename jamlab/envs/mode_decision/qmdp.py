@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs.mode_decision.briefing import Briefing
-from jamlab.envs.mode_decision.exact import HiddenChain
 from jamlab.envs.mode_decision.filter import STARTED, SURVIVED, Filter, RadarModel
+from jamlab.envs.mode_decision.values import HiddenChain
 from jamlab.envs.policy import Policy
 
 MAX_PLANNING_STEPS = 200
