@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.mode_decision.bandit import ThompsonBandit
 from jamlab.envs.mode_decision.filter import RadarModel
+from jamlab.envs.mode_decision.good_settings import tuned_settings
 from jamlab.envs.mode_decision.likelihood import levels_of
 from jamlab.envs.mode_decision.pulses import Pulses
 from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.mode_decision.recogniser import DISCARDED, fit_recogniser, recognise
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
-from jamlab.envs.mode_decision.tuned import tuned_settings
 from jamlab.envs.mode_decision.values import ControlVariate, HiddenChain, less_regression
 from jamlab.envs.policy import FixedPolicy, Policy
 from jamlab.envs.rollout import Episodes, run_episodes
