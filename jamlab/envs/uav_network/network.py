@@ -8,7 +8,7 @@ from gymnasium.error import InvalidAction
 from numpy.typing import NDArray
 
 from jamlab.envs.uav_network import links, stepping
-from jamlab.envs.uav_network.actions import ActionSet
+from jamlab.envs.uav_network.actions import ActionSet, build_rules
 from jamlab.envs.uav_network.information import (
     GAMMA_SHAPE,
     Floats,
@@ -18,7 +18,6 @@ from jamlab.envs.uav_network.information import (
     ranging_information,
 )
 from jamlab.envs.uav_network.jammers import build_machine
-from jamlab.envs.uav_network.motion import build_rules
 from jamlab.envs.uav_network.scenario import Scenario
 from jamlab.envs.uav_network.sight import build_sight, sighted_ghz
 
