@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs.uav_network.network import Network, Outcome, State
 from jamlab.envs.uav_network.options import UavNetworkOptions
-from jamlab.envs.uav_network.player import Mission
-from jamlab.envs.uav_network.transfer import familiar_situations
+from jamlab.envs.uav_network.player import Mission, familiar_situations
 from jamlab.errors import InputError
 from jamlab.settings import unknown
 

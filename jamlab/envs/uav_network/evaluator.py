@@ -12,8 +12,7 @@ from jamlab.envs.policy import Policy
 from jamlab.envs.uav_network import baselines, exact, game
 from jamlab.envs.uav_network.network import State
 from jamlab.envs.uav_network.options import UavNetworkOptions
-from jamlab.envs.uav_network.player import Player
-from jamlab.envs.uav_network.transfer import familiar_situations
+from jamlab.envs.uav_network.player import Player, familiar_situations
 from jamlab.errors import InputError
 from jamlab.notices import notify
 
