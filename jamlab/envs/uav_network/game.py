@@ -13,7 +13,7 @@ import numpy as np
 
 from jamlab.envs.uav_network.information import Floats, Indices
 from jamlab.envs.uav_network.network import Network, State, build_network
-from jamlab.envs.uav_network.sight import count_backlogs
+from jamlab.envs.uav_network.observation import count_backlogs
 from jamlab.errors import RunError
 
 MAX_PAYOFFS, MAX_POSITIONS = 4_000_000, 200_000

@@ -18,8 +18,8 @@ from jamlab.envs.uav_network.information import (
     ranging_information,
 )
 from jamlab.envs.uav_network.jammers import build_machine
+from jamlab.envs.uav_network.observation import build_sight, sighted_ghz
 from jamlab.envs.uav_network.scenario import Scenario
-from jamlab.envs.uav_network.sight import build_sight, sighted_ghz
 
 
 class State(NamedTuple):

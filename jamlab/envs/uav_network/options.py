@@ -7,8 +7,8 @@ from pydantic import Field, field_validator, model_validator
 from jamlab.envs.scenario_files import load_scenario
 from jamlab.envs.uav_network.actions import ActionSet
 from jamlab.envs.uav_network.jammers import count_frequencies, count_states
+from jamlab.envs.uav_network.observation import count_backlogs
 from jamlab.envs.uav_network.scenario import ANY_CASE, Scenario
-from jamlab.envs.uav_network.sight import count_backlogs
 from jamlab.errors import InputError
 from jamlab.settings import Settings
 
