@@ -12,7 +12,7 @@ from scipy import sparse
 from jamlab.envs.uav_network.information import Floats, Indices
 from jamlab.envs.uav_network.network import Network, State
 from jamlab.envs.uav_network.observation import is_unknown
-from jamlab.envs.uav_network.stepping import carry_out
+from jamlab.envs.uav_network.step_kernel import carry_out
 
 # From seen states to one action each, or to one row of action probabilities each.
 Chooser = Callable[[State], NDArray[Any]]

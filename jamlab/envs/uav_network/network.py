@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.error import InvalidAction
 from numpy.typing import NDArray
 
-from jamlab.envs.uav_network import links, stepping
+from jamlab.envs.uav_network import links, step_kernel
 from jamlab.envs.uav_network.actions import ActionSet, build_rules
 from jamlab.envs.uav_network.information import (
     GAMMA_SHAPE,
@@ -123,7 +123,7 @@ class Network:
         late = len(self.sight.next_backlog) > 1
         backlog, row = np.divmod(state.situation, self.situations) if late else (0, state.situation)
         try:
-            situation, relay, *results = stepping.advance(*self._step_tables, row, *state[1:], asked, echo, branch)
+            situation, relay, *results = step_kernel.advance(*self._step_tables, row, *state[1:], asked, echo, branch)
         except IndexError:
             raise InvalidAction(f"actions run from 0 to {self.actions.size - 1}, not {asked}") from None
         if late:
