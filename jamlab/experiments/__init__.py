@@ -13,7 +13,13 @@ if TYPE_CHECKING:
     from jamlab.experiments.housekeeping import delete, status
     from jamlab.experiments.registering import log_model
     from jamlab.experiments.reporting.results import Results, load_results, report
-    from jamlab.experiments.results import (
+    from jamlab.experiments.run.algorithm_contract import check_algorithm
+    from jamlab.experiments.solving import solve
+    from jamlab.experiments.spec.experiment import Experiment, load_experiment
+    from jamlab.experiments.spec.shipped import shipped_experiments
+    from jamlab.experiments.sweeping import sweep
+    from jamlab.experiments.training import train
+    from jamlab.experiments.types import (
         Comparison,
         Evaluation,
         GroupResult,
@@ -26,12 +32,6 @@ if TYPE_CHECKING:
         TrainResult,
         TrialResult,
     )
-    from jamlab.experiments.run.algorithm_contract import check_algorithm
-    from jamlab.experiments.solving import solve
-    from jamlab.experiments.spec.experiment import Experiment, load_experiment
-    from jamlab.experiments.spec.shipped import shipped_experiments
-    from jamlab.experiments.sweeping import sweep
-    from jamlab.experiments.training import train
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 

@@ -6,11 +6,11 @@ from datetime import datetime
 from pathlib import Path
 
 from jamlab.errors import DamagedFile, InputError
-from jamlab.experiments.results import SweepStatus
 from jamlab.experiments.store.own_files import own_files, remove
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder, sweeps_in
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, PENDING, TrialFolder
 from jamlab.experiments.tracking.cleanup import delete_runs, end_abandoned_runs
+from jamlab.experiments.types import SweepStatus
 from jamlab.files import user_path
 from jamlab.notices import notify
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.evaluation.policy_under_test import load_policy_under_test
 from jamlab.experiments.evaluation.scores import is_sweep
-from jamlab.experiments.results import LoggedPolicy
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.tracking import models
+from jamlab.experiments.types import LoggedPolicy
 from jamlab.files import user_path
 from jamlab.tracking import connection
 from jamlab.tracking.result_runs import TRIAL_TAG, training_runs

@@ -3,11 +3,11 @@
 from typing import Any, cast
 
 from jamlab.envs import make_evaluator
-from jamlab.experiments.results import Solution
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.sections import split_id
+from jamlab.experiments.types import Solution
 from jamlab.files import to_json
 
 

@@ -16,9 +16,9 @@ from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import is_checkpoint, load_policy_under_test
 from jamlab.experiments.evaluation.runs import log_comparison
 from jamlab.experiments.evaluation.success_records import Campaign, Levels
-from jamlab.experiments.results import Comparison
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
+from jamlab.experiments.types import Comparison
 from jamlab.files import content_hash, slug, user_path
 from jamlab.tracking.connection import make_output_folder
 

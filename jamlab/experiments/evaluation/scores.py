@@ -12,12 +12,12 @@ from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fl
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
 from jamlab.experiments.evaluation.runs import log_evaluation, options_given
 from jamlab.experiments.evaluation.wording import after_change_keys, condition_name
-from jamlab.experiments.results import Evaluation
 from jamlab.experiments.run.scoring import forget_evaluators, scores_after_changes
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
 from jamlab.experiments.store.sweep_folder import SweepFolder
+from jamlab.experiments.types import Evaluation
 from jamlab.files import content_hash, refuse_overwrite, slug, to_json, user_path, write_atomically
 from jamlab.pages.spreadsheet import write_csv
 from jamlab.progress import counted

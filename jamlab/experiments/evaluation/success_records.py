@@ -11,9 +11,9 @@ from jamlab.envs import evaluator_class
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.policy_under_test import load_policy_under_test
 from jamlab.experiments.evaluation.runs import log_trials
-from jamlab.experiments.results import SuccessRecords
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.overrides import Overrides
+from jamlab.experiments.types import SuccessRecords
 from jamlab.files import content_hash, refuse_overwrite, slug, user_path, write_atomically
 from jamlab.pages.spreadsheet import csv_text
 from jamlab.settings import Settings

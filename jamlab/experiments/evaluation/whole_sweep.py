@@ -16,7 +16,6 @@ from jamlab.experiments.evaluation.runs import log_sweep_evaluation, options_giv
 from jamlab.experiments.evaluation.scores import Ranges, is_sweep, parse_ranges
 from jamlab.experiments.evaluation.wording import by_condition
 from jamlab.experiments.reporting.reading import Setting, Sweeps
-from jamlab.experiments.results import SweepEvaluation
 from jamlab.experiments.run.scoring import forget_evaluators, later_phases, yardstick_entries
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text
@@ -25,6 +24,7 @@ from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.store.groups import over_seeds
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import FINISHED
+from jamlab.experiments.types import SweepEvaluation
 from jamlab.files import content_hash, to_json, user_path, write_atomically
 from jamlab.pages.spreadsheet import write_csv
 from jamlab.progress import counted
