@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from jamlab.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from jamlab.experiments.commands.sweep import sweep
     from jamlab.experiments.commands.train import train
     from jamlab.experiments.evaluation.comparison import compare
     from jamlab.experiments.evaluation.evaluator_contract import check_evaluator
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from jamlab.experiments.solving import solve
     from jamlab.experiments.spec.experiment import Experiment, load_experiment
     from jamlab.experiments.spec.shipped import shipped_experiments
-    from jamlab.experiments.sweeping import sweep
     from jamlab.experiments.types import (
         Comparison,
         Evaluation,
