@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from jamlab.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from jamlab.experiments.commands.solve import solve
     from jamlab.experiments.commands.sweep import sweep
     from jamlab.experiments.commands.train import train
     from jamlab.experiments.evaluation.comparison import compare
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from jamlab.experiments.registering import log_model
     from jamlab.experiments.reporting.results import Results, load_results, report
     from jamlab.experiments.run.algorithm_contract import check_algorithm
-    from jamlab.experiments.solving import solve
     from jamlab.experiments.spec.experiment import Experiment, load_experiment
     from jamlab.experiments.spec.shipped import shipped_experiments
     from jamlab.experiments.types import (
