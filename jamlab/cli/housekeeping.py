@@ -50,14 +50,14 @@ def delete(
     """Delete sweeps and their MLflow runs, after asking."""
     from rich.filesize import decimal
 
-    from jamlab.experiments import housekeeping
+    from jamlab.experiments.commands import status_and_delete
 
-    paths = list(dict.fromkeys(housekeeping.deletable(folder).path for folder in folders))
+    paths = list(dict.fromkeys(status_and_delete.deletable(folder).path for folder in folders))
     for path in paths:
-        [each] = housekeeping.status(path)
+        [each] = status_and_delete.status(path)
         say(f"{path}: {each['state']}, {each['ended']} of {each['trials']} trials ended, {decimal(each['bytes'])}")
     if not yes:
         typer.confirm("Delete for good what jamlab wrote there, and the MLflow runs?", abort=True)
     for path in paths:
-        housekeeping.delete(path)
+        status_and_delete.delete(path)
         say(f"Deleted the sweep in {path}" if path.exists() else f"Deleted {path}")

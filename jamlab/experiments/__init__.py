@@ -7,6 +7,7 @@ from jamlab.lazy import lazy_exports
 if TYPE_CHECKING:
     from jamlab.experiments.commands.log_model import log_model
     from jamlab.experiments.commands.solve import solve
+    from jamlab.experiments.commands.status_and_delete import delete, status
     from jamlab.experiments.commands.sweep import sweep
     from jamlab.experiments.commands.train import train
     from jamlab.experiments.evaluation.comparison import compare
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from jamlab.experiments.evaluation.scores import evaluate
     from jamlab.experiments.evaluation.success_records import trials
     from jamlab.experiments.evaluation.whole_sweep import evaluate_sweep
-    from jamlab.experiments.housekeeping import delete, status
     from jamlab.experiments.reporting.results import Results, load_results, report
     from jamlab.experiments.run.algorithm_contract import check_algorithm
     from jamlab.experiments.spec.experiment import Experiment, load_experiment
