@@ -11,10 +11,10 @@ from typing import TypedDict
 from jamlab.cluster import result_runs
 from jamlab.cluster.connection import Connection, rsync
 from jamlab.errors import InputError
-from jamlab.experiments.republishing import republish
 from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.store.sweep_folder import LOCK, MANIFEST, OPEN_RUNS, SweepFolder, sweeps_in
 from jamlab.experiments.store.trial_folder import RECORD, RUN_ID
+from jamlab.experiments.tracking.refill import republish
 from jamlab.settings import unknown
 from jamlab.tracking.connection import make_output_folder
 from jamlab.tracking.database import ARTIFACTS

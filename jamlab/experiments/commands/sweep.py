@@ -6,7 +6,6 @@ from typing import Any, cast
 from jamlab.experiments.reporting.reading import Sweeps, best_first
 from jamlab.experiments.reporting.results import write_report
 from jamlab.experiments.reporting.table import ShownSweep, closing_table
-from jamlab.experiments.republishing import mend_tracking
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.seeded_episode import observe_inputs
 from jamlab.experiments.run.stages import run_stage
@@ -18,6 +17,7 @@ from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.finding import find_folder
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.tracking.publisher import Publisher
+from jamlab.experiments.tracking.refill import mend_tracking
 from jamlab.experiments.types import SweepResult
 from jamlab.files import output_path
 from jamlab.notices import collecting, notify

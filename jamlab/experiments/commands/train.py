@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any, cast
 
 from jamlab.errors import RunError
-from jamlab.experiments.republishing import mend_tracking
 from jamlab.experiments.run.building import remote_actors
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.seeded_episode import observe_inputs
@@ -17,6 +16,7 @@ from jamlab.experiments.store.finding import find_folder
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED
 from jamlab.experiments.tracking.publisher import Publisher
+from jamlab.experiments.tracking.refill import mend_tracking
 from jamlab.experiments.types import TrainResult
 from jamlab.files import output_path
 from jamlab.notices import collecting
