@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jamlab.experiments.evaluation import drawing, wording
+from jamlab.experiments.evaluation import plots, wording
 from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, condition_cell
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.files import write_atomically
@@ -41,7 +41,7 @@ def write_evaluation(result: Result, flown: Flown, changes: Result, folder: Path
     if conditions:
         page.heading("Other conditions")
         for key in dict.fromkeys(each["key"] for each in conditions):
-            figure = drawing.conditions_figure(result["policy"], [each for each in conditions if each["key"] == key])
+            figure = plots.conditions_figure(result["policy"], [each for each in conditions if each["key"] == key])
             page.figure(
                 figure, "Only this key is varied. Bars are 95% intervals of a simulated score.", f"conditions {key}"
             )
@@ -70,7 +70,7 @@ def write_sweep_evaluation(result: Result, changes: Result, folder: Path) -> dic
         return _save(page, folder)
     page.heading("Every setting")
     shown = list(cells.items())[: max(1, MOST_ROWS // len(result["groups"]))]
-    for figure in drawing.settings_figures(dict(shown)):
+    for figure in plots.settings_figures(dict(shown)):
         page.figure(figure, "Interquartile mean over seeds, with its 95% interval.", "conditions")
     if len(shown) < len(cells):
         page.note(f"The first {len(shown):,} of {len(cells):,} conditions are drawn. The table has all.")
@@ -84,7 +84,7 @@ def write_comparison(result: Result, changes: Result, folder: Path) -> Path:
     first, second, gain, *advice = wording.comparison_lines(result)
     page.note(" ".join([f"{first}. {second}.", *advice]), title=gain)
     caption = "Simulated success by level. Shaded: the 90% interval of the level at which each reaches the rate."
-    page.figure(drawing.success_figure(result), caption, "success")
+    page.figure(plots.success_figure(result), caption, "success")
     rows = list(zip(result["levels"], candidate["successes"], reference["successes"], strict=True))
     caption = f"Successes in {result['count']:,} trials a level, with seed {result['seed']}."
     caption += "" if result["threshold"] is None else f" The threshold is {value_text(result['threshold'])}."
@@ -107,7 +107,7 @@ def _add_missions(page: Page, flown: Flown, rows: list[dict[str, Any]]) -> None:
                 f"The first {done:,} of {len(flown):,} conditions are drawn. The table and missions.csv have all."
             )
             break
-        for kind, figure in drawing.mission_figures(title, curves):
+        for kind, figure in plots.mission_figures(title, curves):
             page.figure(figure, _MISSION_CAPTIONS[kind], f"missions {kind} {title}")
     page.add_table(_table(rows), "missions")
 

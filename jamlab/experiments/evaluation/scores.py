@@ -140,8 +140,8 @@ def _measure(tested: PolicyUnderTest, env: Mapping[str, Any], run: tuple[int, in
 
 def _save(result: dict[str, Any], env: Mapping[str, Any], changes: Mapping[str, Any], out: Path) -> dict[str, str]:
     """The folder is named after its content, so that a result can replace only its equal."""
-    from jamlab.experiments.evaluation.drawing import is_number
     from jamlab.experiments.evaluation.pages import write_evaluation
+    from jamlab.experiments.evaluation.plots import is_number
 
     stored = {"format": EVALUATION_FORMAT, "jamlab": __version__, "env": env, **result, "render": None}
     folder = out / "evaluation" / f"{slug(result['policy'])}-{content_hash(stored, 10)}"
