@@ -55,7 +55,7 @@ def evaluate(
 ) -> None:
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
-    from jamlab.experiments.evaluation import wording
+    from jamlab.experiments.evaluation import text
     from jamlab.experiments.evaluation.scores import is_sweep, mission_curves
 
     if is_sweep(checkpoint):
@@ -94,14 +94,12 @@ def evaluate(
             out=out,
             track=track,
         )
-    _print_rows([{"": row["score"], result["policy"]: row["value"]} for row in wording.score_rows(result)], as_json)
+    _print_rows([{"": row["score"], result["policy"]: row["value"]} for row in text.score_rows(result)], as_json)
     _print_rows(result["behaviour"], as_json)
-    _print_rows(wording.condition_rows(result), as_json)
+    _print_rows(text.condition_rows(result), as_json)
     if missions:
         curves = mission_curves(result).items()
-        flown = [
-            wording.mission_row(title, name, each) for title, policies in curves for name, each in policies.items()
-        ]
+        flown = [text.mission_row(title, name, each) for title, policies in curves for name, each in policies.items()]
         _print_rows(flown, as_json)
     for label, key in (("Picture", "render"), ("Plot", "plot"), ("Report", "report")):
         if result.get(key):
@@ -112,7 +110,7 @@ def evaluate(
 
 
 def _print_sweep(result: Any, as_json: bool) -> None:
-    from jamlab.experiments.evaluation.wording import sweep_rows
+    from jamlab.experiments.evaluation.text import sweep_rows
     from jamlab.experiments.reporting.table import TOO_FEW_SEEDS
     from jamlab.experiments.statistics import ENOUGH_SEEDS
 

@@ -14,7 +14,7 @@ from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, Course, check_s
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
 from jamlab.experiments.evaluation.runs import log_sweep_evaluation, options_given
 from jamlab.experiments.evaluation.scores import Ranges, is_sweep, parse_ranges
-from jamlab.experiments.evaluation.wording import by_condition
+from jamlab.experiments.evaluation.text import by_condition
 from jamlab.experiments.reporting.reading import Setting, Sweeps
 from jamlab.experiments.run.scoring import forget_evaluators, later_phases, yardstick_entries
 from jamlab.experiments.spec.conditions import changed_env
