@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.errors import InputError
+from jamlab.experiments.evaluation.mlflow_runs import log_comparison
 from jamlab.experiments.evaluation.policy_under_test import is_checkpoint, load_policy_under_test
-from jamlab.experiments.evaluation.runs import log_comparison
 from jamlab.experiments.evaluation.success_records import Campaign, Levels
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides

@@ -9,8 +9,8 @@ from pydantic import Field, field_validator, model_validator
 
 from jamlab.envs import evaluator_class
 from jamlab.errors import InputError
+from jamlab.experiments.evaluation.mlflow_runs import log_trials
 from jamlab.experiments.evaluation.policy_under_test import load_policy_under_test
-from jamlab.experiments.evaluation.runs import log_trials
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.types import SuccessRecords
