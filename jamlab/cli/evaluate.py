@@ -56,7 +56,7 @@ def evaluate(
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
     from jamlab.experiments.evaluation import text
-    from jamlab.experiments.evaluation.scores import is_sweep, mission_curves
+    from jamlab.experiments.evaluation.single_policy import is_sweep, mission_curves
 
     if is_sweep(checkpoint):
         if render or seed or env_of or overwrite:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jamlab.experiments.commands.train import train
     from jamlab.experiments.evaluation.comparison import compare
     from jamlab.experiments.evaluation.evaluator_contract import check_evaluator
-    from jamlab.experiments.evaluation.scores import evaluate
+    from jamlab.experiments.evaluation.single_policy import evaluate
     from jamlab.experiments.evaluation.success_records import trials
     from jamlab.experiments.evaluation.whole_sweep import evaluate_sweep
     from jamlab.experiments.reporting.results import Results, load_results, report

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.evaluation.policy_under_test import load_policy_under_test
-from jamlab.experiments.evaluation.scores import is_sweep
+from jamlab.experiments.evaluation.single_policy import is_sweep
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.tracking import models
 from jamlab.experiments.types import LoggedPolicy

@@ -13,7 +13,7 @@ from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, Course, check_sizes, mission_rows
 from jamlab.experiments.evaluation.mlflow_runs import log_sweep_evaluation, options_given
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
-from jamlab.experiments.evaluation.scores import Ranges, is_sweep, parse_ranges
+from jamlab.experiments.evaluation.single_policy import Ranges, is_sweep, parse_ranges
 from jamlab.experiments.evaluation.text import by_condition
 from jamlab.experiments.reporting.reading import Setting, Sweeps
 from jamlab.experiments.run.scoring import forget_evaluators, later_phases, yardstick_entries
