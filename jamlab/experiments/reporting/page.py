@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jamlab.experiments.reporting import plots, tidy
-from jamlab.experiments.reporting.finding import Finding
+from jamlab.experiments.reporting.conclusion import Finding
 from jamlab.experiments.reporting.reading import Environment, Setting, Sweeps, best_first
 from jamlab.experiments.reporting.table import closing_table
 from jamlab.experiments.spec.naming import SWEEP, told_apart

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from jamlab.errors import InputError
 from jamlab.experiments.reporting import tidy
 from jamlab.experiments.reporting.comparisons import Comparisons
-from jamlab.experiments.reporting.finding import find
+from jamlab.experiments.reporting.conclusion import find
 from jamlab.experiments.reporting.reading import Sweeps, best_first
 from jamlab.experiments.store.sweep_folder import SweepFolder, sweeps_in
 from jamlab.files import content_hash, slug, user_path, write_atomically
