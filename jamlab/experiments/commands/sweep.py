@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, cast
 
-from jamlab.experiments.reporting.reading import Sweeps, best_first
 from jamlab.experiments.reporting.results import write_report
+from jamlab.experiments.reporting.sweeps import Sweeps, best_first
 from jamlab.experiments.reporting.table import ShownSweep, closing_table
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.seeded_episode import observe_inputs

@@ -15,7 +15,7 @@ from jamlab.experiments.evaluation.mlflow_runs import log_sweep_evaluation, opti
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
 from jamlab.experiments.evaluation.single_policy import Ranges, is_sweep, parse_ranges
 from jamlab.experiments.evaluation.text import by_condition
-from jamlab.experiments.reporting.reading import Setting, Sweeps
+from jamlab.experiments.reporting.sweeps import Setting, Sweeps
 from jamlab.experiments.run.scoring import forget_evaluators, later_phases, yardstick_entries
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jamlab.experiments.reporting.reading import Environment, Setting
+from jamlab.experiments.reporting.sweeps import Environment, Setting
 from jamlab.experiments.reporting.table import decimals
 from jamlab.experiments.statistics import ENOUGH_SEEDS, at_least_typical, iqm_error, probability_better, welch_test
 from jamlab.pages import Table

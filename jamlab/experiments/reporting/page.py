@@ -9,7 +9,7 @@ import numpy as np
 
 from jamlab.experiments.reporting import plots, tidy
 from jamlab.experiments.reporting.conclusion import Finding
-from jamlab.experiments.reporting.reading import Environment, Setting, Sweeps, best_first
+from jamlab.experiments.reporting.sweeps import Environment, Setting, Sweeps, best_first
 from jamlab.experiments.reporting.table import closing_table
 from jamlab.experiments.spec.naming import SWEEP, told_apart
 from jamlab.experiments.store.groups import Group

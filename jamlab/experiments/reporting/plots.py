@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
-from jamlab.experiments.reporting.bands import Band, band
+from jamlab.experiments.reporting.sweeps import Band, band
 from jamlab.experiments.store.groups import Group
 from jamlab.pages import COLOURS, line_style, plain_label
 from jamlab.pages.column import FONT_SIZE, LINE, WIDTH, column_figure, text_width, wrapped

@@ -11,7 +11,7 @@ from jamlab.errors import InputError
 from jamlab.experiments.reporting import tidy
 from jamlab.experiments.reporting.comparisons import Comparisons
 from jamlab.experiments.reporting.conclusion import find
-from jamlab.experiments.reporting.reading import Sweeps, best_first
+from jamlab.experiments.reporting.sweeps import Sweeps, best_first
 from jamlab.experiments.store.sweep_folder import SweepFolder, sweeps_in
 from jamlab.files import content_hash, slug, user_path, write_atomically
 from jamlab.pages import FORMATS, Page, Table, checked_formats, csv_text

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from jamlab.experiments.reporting.reading import Setting, Sweeps
+from jamlab.experiments.reporting.sweeps import Setting, Sweeps
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.store.trial_folder import flat_scores
 from jamlab.tracking.connection import flatten

@@ -29,8 +29,8 @@ def mend_tracking(out: Path) -> None:
 
 def republish(sweep: SweepFolder) -> None:
     """Copy one sweep or single run to MLflow, and say what did not arrive. It logs no model, as that runs code."""
-    from jamlab.experiments.reporting.reading import Sweeps, best_first
     from jamlab.experiments.reporting.results import Results
+    from jamlab.experiments.reporting.sweeps import Sweeps, best_first
     from jamlab.experiments.reporting.table import closing_table
 
     single = "sweep" not in sweep.manifest["experiment"]
