@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jamlab.experiments.reporting import plots, tidy
+from jamlab.experiments.reporting import data_tables, plots
 from jamlab.experiments.reporting.conclusion import Finding
 from jamlab.experiments.reporting.sweeps import Environment, Setting, Sweeps, best_first
 from jamlab.experiments.reporting.table import closing_table
@@ -83,7 +83,7 @@ def _add_scores(page: Page, sweeps: Sweeps, settings: Sequence[Setting], name: s
     headings, rows, notes = closing_table([setting.summary for setting in settings], sweeps.labels.given)
     filled = [any(row[index] != "-" for row in rows) for index in range(len(headings))]
     headings, *rows = (list(itertools.compress(row, filled)) for row in [headings, *rows])
-    columns, numbers = tidy.groups(settings)
+    columns, numbers = data_tables.groups(settings)
     page.add_table(Table(headings, rows, " ".join(notes), (columns, list(numbers))), name)
 
 
@@ -181,5 +181,5 @@ def _add_policies(page: Page, sweeps: Sweeps, drawn: Sequence[Environment]) -> N
     page.paragraph("Each setting's median seed. tables/policies.csv has them all.")
     for setting, seed, rows in (described[s] for env in drawn for s in env.ranking if s in described):
         page.add_table(Table(list(rows[0]), [list(row.values()) for row in rows]), fold=f"{setting.name}: seed {seed}")
-    columns, cells = tidy.policies(list(described.values()))
+    columns, cells = data_tables.policies(list(described.values()))
     page.tables["policies"] = Table(columns, list(cells))

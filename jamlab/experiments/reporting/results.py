@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jamlab.errors import InputError
-from jamlab.experiments.reporting import tidy
+from jamlab.experiments.reporting import data_tables
 from jamlab.experiments.reporting.comparisons import Comparisons
 from jamlab.experiments.reporting.conclusion import find
 from jamlab.experiments.reporting.sweeps import Sweeps, best_first
@@ -48,22 +48,22 @@ class Results:
     @cached_property
     def trials(self) -> DataFrame:
         """A row for each trial: its seed, status, scores and `checkpoint`."""
-        return _frame(tidy.trials(self._sweeps))
+        return _frame(data_tables.trials(self._sweeps))
 
     @cached_property
     def curves(self) -> DataFrame:
         """A row for each trial and scored `step`, and a column for each curve."""
-        return _frame(tidy.curves(self._sweeps))
+        return _frame(data_tables.curves(self._sweeps))
 
     @cached_property
     def groups(self) -> DataFrame:
         """A row for each setting, best first, with `iqm`, `low` and `high`. Of a search, the finalists."""
-        return _frame(tidy.groups(best_first(self._sweeps.settings)))
+        return _frame(data_tables.groups(best_first(self._sweeps.settings)))
 
     @cached_property
     def bands(self) -> DataFrame:
         """A row for each setting and `step`: the learning curves as they are drawn."""
-        return _frame(tidy.bands(self._sweeps.settings))
+        return _frame(data_tables.bands(self._sweeps.settings))
 
     @cached_property
     def comparisons(self) -> DataFrame:
@@ -107,9 +107,9 @@ class Results:
     def _data(self) -> dict[str, str]:
         """Without what changes when a folder is moved or logged again."""
         return {
-            "trials.csv": csv_text(*tidy.trials(self._sweeps, without=("checkpoint", "mlflow_run_id"))),
-            "curves.csv": csv_text(*tidy.curves(self._sweeps)),
-            "bands.csv": csv_text(*tidy.bands(self._sweeps.settings)),
+            "trials.csv": csv_text(*data_tables.trials(self._sweeps, without=("checkpoint", "mlflow_run_id"))),
+            "curves.csv": csv_text(*data_tables.curves(self._sweeps)),
+            "bands.csv": csv_text(*data_tables.bands(self._sweeps.settings)),
         }
 
     @cached_property
