@@ -15,8 +15,8 @@ from typing import Any
 
 from jamlab import experiments
 from jamlab.experiments.run import tuning
+from jamlab.experiments.run.checkpoint_transfer import ChunkWriter
 from jamlab.experiments.run.jobs import Dispatcher
-from jamlab.experiments.run.parcels import ChunkWriter
 from jamlab.experiments.run.worker import Assignment, Delivery, TrialWorker
 from jamlab.experiments.store.trial_folder import FINISHED, RECORD, RUN_ID, RUNNING, STATE, Update
 from jamlab.runtime.ray_session import environment, start_ray

@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jamlab.experiments import sweep, train
-from jamlab.experiments.run.parcels import CHUNK_BYTES, ChunkReader, ChunkWriter, pieces
+from jamlab.experiments.run.checkpoint_transfer import CHUNK_BYTES, ChunkReader, ChunkWriter, pieces
 
 # Each step adds two observations of 4-byte numbers to the buffer, so 50 steps fill more than one piece.
 WIDTH = CHUNK_BYTES // 300
