@@ -16,9 +16,9 @@ from ray.air._internal import usage
 
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.building import remote_actors
+from jamlab.experiments.run.code_transfer import admit_readings, prepare_host, shipped
 from jamlab.experiments.run.jobs import Dispatcher, JobSource
 from jamlab.experiments.run.monitor import Monitor
-from jamlab.experiments.run.shipping import admit_readings, prepare_host, shipped
 from jamlab.experiments.run.worker import TrialWorker
 from jamlab.experiments.spec.code.modules import packages_used
 from jamlab.experiments.spec.imports import pack_registrations
