@@ -16,7 +16,7 @@ import pytest
 import torch
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from jamlab.experiments.run.building import build_trainee
+from jamlab.experiments.run.algorithm_factory import build_trainee
 from jamlab.experiments.spec.earlier import upgraded
 from jamlab.experiments.store.trial_folder import TrialFolder
 

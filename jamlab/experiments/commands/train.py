@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from jamlab.errors import RunError
-from jamlab.experiments.run.building import remote_actors
+from jamlab.experiments.run.algorithm_factory import remote_actors
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.seeded_episode import observe_inputs
 from jamlab.experiments.spec.code.inputs import Inputs

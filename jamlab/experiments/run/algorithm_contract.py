@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.contracts import require, run_checks
-from jamlab.experiments.run.building import build_trainee
+from jamlab.experiments.run.algorithm_factory import build_trainee
 from jamlab.experiments.run.scoring import score_point
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides

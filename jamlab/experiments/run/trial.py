@@ -19,7 +19,7 @@ from jamlab.algorithms.policies import POLICY_FILE
 from jamlab.envs import Policy
 from jamlab.envs.shared_simulator import Turns
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.run.building import build_trainee
+from jamlab.experiments.run.algorithm_factory import build_trainee
 from jamlab.experiments.run.code_transfer import on_the_driver, on_this_host
 from jamlab.experiments.run.provenance import package_versions
 from jamlab.experiments.run.scoring import check_wrappers, final_entries, score_point, sharing_in

@@ -15,7 +15,7 @@ from ray import tune
 from ray.air._internal import usage
 
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.run.building import remote_actors
+from jamlab.experiments.run.algorithm_factory import remote_actors
 from jamlab.experiments.run.code_transfer import admit_readings, prepare_host, shipped
 from jamlab.experiments.run.jobs import Dispatcher, JobSource
 from jamlab.experiments.run.monitor import Monitor

@@ -11,7 +11,7 @@ from ray import cloudpickle
 
 from jamlab.algorithms import PPOConfig, load_policy
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.run.building import build_trainee
+from jamlab.experiments.run.algorithm_factory import build_trainee
 from jamlab.experiments.run.time_limit import TimeLimit
 from jamlab.experiments.run.trial import Trial
 from jamlab.experiments.spec.experiment import load_experiment
