@@ -78,7 +78,7 @@ def _drive(
     with Monitor(publisher, len(specs), progress) as monitor:
         if experiment.search:
             start_ray(address, importing="ray.tune")
-            from jamlab.experiments.run.searching import run_search
+            from jamlab.experiments.run.search import run_search
 
             run_search(resolver, specs, folder, monitor)
         else:
