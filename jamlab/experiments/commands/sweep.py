@@ -6,9 +6,9 @@ from typing import Any, cast
 from jamlab.experiments.reporting.results import write_report
 from jamlab.experiments.reporting.sweeps import Sweeps, best_first
 from jamlab.experiments.reporting.table import ShownSweep, closing_table
+from jamlab.experiments.run.grid import run_stage
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.seeded_episode import observe_inputs
-from jamlab.experiments.run.stages import run_stage
 from jamlab.experiments.spec.code.inputs import Inputs
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
