@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from jamlab import experiments
-from jamlab.experiments.run import tuning
+from jamlab.experiments.run import tuner
 from jamlab.experiments.run.checkpoint_transfer import ChunkWriter
 from jamlab.experiments.run.jobs import Dispatcher
 from jamlab.experiments.run.worker import Assignment, Delivery, TrialWorker
@@ -89,7 +89,7 @@ def main(folder: Path) -> None:
             marks.append((time.process_time(), len(stored), sum(stored)))
 
     SimulatedWorker.signal, SimulatedWorker.sources = folder / "start", sources
-    tuning.TrialWorker, Dispatcher._store = SimulatedWorker, timed_store
+    tuner.TrialWorker, Dispatcher._store = SimulatedWorker, timed_store
     (watch := threading.Thread(target=mark_phases, daemon=True)).start()
     sweep = {"seeds": WORKERS, "steps": 10**6}
     trials = experiments.sweep(EXPERIMENT, sweep, out=folder, progress=False)["trials"]

@@ -77,7 +77,7 @@ def _run(resolver: Resolver, specs: list[TrialSpec], home: SweepFolder, progress
         if folder.record()["status"] != FINISHED:
             start_ray(importing="torch")
             from jamlab.experiments.run.local import run_here
-            from jamlab.experiments.run.tuning import require_resources
+            from jamlab.experiments.run.tuner import require_resources
 
             require_resources(remote_actors(specs[0]), experiment.gpus_per_trial)
             run_here(folder, resolver)

@@ -33,7 +33,7 @@ def run_stage(
             missing.append(folder)
     if missing:
         start_ray(address, importing="ray.tune")
-        from jamlab.experiments.run.tuning import TuneRunner
+        from jamlab.experiments.run.tuner import TuneRunner
 
         runner = TuneRunner(resolver, sweep.path, monitor, specs)
         runner.run(_Listed(missing))

@@ -10,7 +10,7 @@ from ray.tune.schedulers import ASHAScheduler
 from jamlab.experiments.run.grid import run_stage
 from jamlab.experiments.run.jobs import Job
 from jamlab.experiments.run.monitor import Monitor
-from jamlab.experiments.run.tuning import TuneRunner
+from jamlab.experiments.run.tuner import TuneRunner
 from jamlab.experiments.run.worker import job_score
 from jamlab.experiments.spec.experiment import Range, Search
 from jamlab.experiments.spec.resolver import Resolver
