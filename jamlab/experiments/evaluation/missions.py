@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs import Evaluator, Policy
 from jamlab.errors import InputError
-from jamlab.experiments.run.scoring import yardstick_of
+from jamlab.experiments.run.scores import yardstick_of
 from jamlab.notices import notify
 
 DEFAULT_RUNS = 32

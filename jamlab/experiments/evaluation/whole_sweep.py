@@ -16,7 +16,7 @@ from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, loa
 from jamlab.experiments.evaluation.single_policy import Ranges, is_sweep, parse_ranges
 from jamlab.experiments.evaluation.text import by_condition
 from jamlab.experiments.reporting.sweeps import Setting, Sweeps
-from jamlab.experiments.run.scoring import forget_evaluators, later_phases, yardstick_entries
+from jamlab.experiments.run.scores import forget_evaluators, later_phases, yardstick_entries
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides

@@ -9,7 +9,7 @@ from typing import Any
 
 from jamlab.contracts import require, run_checks
 from jamlab.experiments.run.algorithm_factory import build_trainee
-from jamlab.experiments.run.scoring import score_point
+from jamlab.experiments.run.scores import score_point
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver

@@ -5,7 +5,7 @@ from typing import Any
 from jamlab.errors import DamagedFile
 from jamlab.experiments.run.output import Echo
 from jamlab.experiments.run.provenance import Provenance
-from jamlab.experiments.run.scoring import forget_evaluators
+from jamlab.experiments.run.scores import forget_evaluators
 from jamlab.experiments.run.time_limit import TimeLimit
 from jamlab.experiments.run.trial import Trial
 from jamlab.experiments.spec.code.loading import serving

@@ -22,7 +22,7 @@ from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.algorithm_factory import build_trainee
 from jamlab.experiments.run.code_transfer import on_the_driver, on_this_host
 from jamlab.experiments.run.provenance import package_versions
-from jamlab.experiments.run.scoring import check_wrappers, final_entries, score_point, sharing_in
+from jamlab.experiments.run.scores import check_wrappers, final_entries, score_point, sharing_in
 from jamlab.experiments.run.time_limit import TimeIsUp, TimeLimit
 from jamlab.experiments.spec.imports import imports_of
 from jamlab.experiments.spec.trial import TrialSpec

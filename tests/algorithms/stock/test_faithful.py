@@ -10,7 +10,7 @@ from jamlab.algorithms.base import BenchAlgorithm
 from jamlab.envs.mode_decision.qmdp import QMDPPolicy
 from jamlab.envs.wrapper_statistics import last_normaliser
 from jamlab.errors import InputError
-from jamlab.experiments.run.scoring import score_point
+from jamlab.experiments.run.scores import score_point
 
 STOCK = "ray.rllib.algorithms."
 DENSE = {"model_config": {"fcnet_hiddens": [16], "head_fcnet_hiddens": [8]}}
