@@ -15,7 +15,7 @@ from ray.tune.search import Searcher
 from jamlab.errors import RunError
 from jamlab.experiments.run.checkpoint_transfer import CHUNK_BYTES, ChunkWriter, Parcel, pieces
 from jamlab.experiments.run.monitor import Monitor
-from jamlab.experiments.run.output import take_output
+from jamlab.experiments.run.printed_output import take_output
 from jamlab.experiments.run.provenance import Provenance
 from jamlab.experiments.run.time_limit import GRACE_SECONDS, time_is_up
 from jamlab.experiments.run.worker import Assignment, Delivery, due, output_path

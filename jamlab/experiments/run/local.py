@@ -3,7 +3,7 @@
 from typing import Any
 
 from jamlab.errors import DamagedFile
-from jamlab.experiments.run.output import Echo
+from jamlab.experiments.run.printed_output import Echo
 from jamlab.experiments.run.provenance import Provenance
 from jamlab.experiments.run.scores import forget_evaluators
 from jamlab.experiments.run.time_limit import TimeLimit

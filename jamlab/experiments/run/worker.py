@@ -13,7 +13,7 @@ from ray import tune
 
 from jamlab.errors import DamagedFile
 from jamlab.experiments.run.checkpoint_transfer import ChunkReader, Chunks, ChunkWriter, Parcel
-from jamlab.experiments.run.output import redirected, take_output
+from jamlab.experiments.run.printed_output import redirected, take_output
 from jamlab.experiments.run.time_limit import TimeLimit
 from jamlab.experiments.run.trial import Trial
 from jamlab.experiments.spec.imports import unpack_registrations
