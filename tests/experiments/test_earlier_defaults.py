@@ -4,7 +4,7 @@ import tarfile
 from pathlib import Path
 
 from jamlab import experiments
-from jamlab.experiments.spec.earlier import upgraded
+from jamlab.experiments.spec.stored_defaults import upgraded
 from jamlab.experiments.store.trial_folder import TrialFolder
 
 

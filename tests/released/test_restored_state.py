@@ -17,7 +17,7 @@ import torch
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from jamlab.experiments.run.algorithm_factory import build_trainee
-from jamlab.experiments.spec.earlier import upgraded
+from jamlab.experiments.spec.stored_defaults import upgraded
 from jamlab.experiments.store.trial_folder import TrialFolder
 
 FIRST_CASES = ["sac-adper", "ddqn", "ppo", "dgql", "belief"]

@@ -19,8 +19,8 @@ from jamlab.experiments.run.printed_output import take_output
 from jamlab.experiments.run.provenance import Provenance
 from jamlab.experiments.run.time_limit import GRACE_SECONDS, time_is_up
 from jamlab.experiments.run.worker import Assignment, Delivery, due, output_path
-from jamlab.experiments.spec.earlier import upgraded
 from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.stored_defaults import upgraded
 from jamlab.experiments.store.repair import discard_state
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STATE, STOPPED, TrialFolder
 from jamlab.files import replacing

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jamlab.errors import InputError
 from jamlab.experiments.spec.code.inputs import Inputs
-from jamlab.experiments.spec.earlier import Precedent, given_value, upgraded
 from jamlab.experiments.spec.environment import named_files
 from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.spec.identity import setting_identity
 from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.resolver import Resolver
+from jamlab.experiments.spec.stored_defaults import Precedent, given_value, upgraded
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.shorter import ShorterTrials, Stored
 from jamlab.experiments.store.sweep_folder import UNUSED, SweepFolder

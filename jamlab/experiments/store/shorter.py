@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jamlab.errors import InputError
-from jamlab.experiments.spec.earlier import StoredIdentities
+from jamlab.experiments.spec.stored_defaults import StoredIdentities
 from jamlab.experiments.spec.trial import TrialSpec, default_score_every
 from jamlab.experiments.store.trial_folder import STATE, TrialFolder
 from jamlab.files import replacing

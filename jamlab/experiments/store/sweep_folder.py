@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from jamlab.errors import DamagedFile, InputError
 from jamlab.experiments.spec.code.snapshot import Snapshot
-from jamlab.experiments.spec.earlier import StoredIdentities
+from jamlab.experiments.spec.stored_defaults import StoredIdentities
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.formats import read_stored, write_stored
 from jamlab.experiments.store.repair import make_ready
