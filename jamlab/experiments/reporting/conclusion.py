@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jamlab.experiments.reporting.comparisons import BETTER, TOO_FEW, UNSURE, Comparisons, Pair
 from jamlab.experiments.reporting.sweeps import Environment, Setting, Sweeps
 from jamlab.experiments.reporting.table import decimals
-from jamlab.experiments.spec.naming import SWEEP
+from jamlab.experiments.spec.labels import SWEEP
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.pages import Table
 

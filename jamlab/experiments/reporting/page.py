@@ -11,7 +11,7 @@ from jamlab.experiments.reporting import data_tables, plots
 from jamlab.experiments.reporting.conclusion import Finding
 from jamlab.experiments.reporting.sweeps import Environment, Setting, Sweeps, best_first
 from jamlab.experiments.reporting.table import closing_table
-from jamlab.experiments.spec.naming import SWEEP, told_apart
+from jamlab.experiments.spec.labels import SWEEP, told_apart
 from jamlab.experiments.store.groups import Group
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED
 from jamlab.pages import COLOURS, Page, Table

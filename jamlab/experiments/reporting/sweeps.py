@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import upgrade_env
 from jamlab.experiments.spec.experiment import Experiment
-from jamlab.experiments.spec.labels import value_text
-from jamlab.experiments.spec.naming import SWEEP, Labels, told_apart
+from jamlab.experiments.spec.labels import SWEEP, Labels, told_apart, value_text
 from jamlab.experiments.statistics import iqm, iqm_interval
 from jamlab.experiments.store.groups import Group, group_trials
 from jamlab.experiments.store.sweep_folder import MANIFEST, STAGES, SweepFolder

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jamlab.experiments.spec.naming import Labels, told_apart
+from jamlab.experiments.spec.labels import Labels, told_apart
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.experiments.store.trial_folder import FAILED, STOPPED
 from jamlab.pages import Page
