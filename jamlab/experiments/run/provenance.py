@@ -8,7 +8,7 @@ import jamlab.algorithms
 from jamlab import __version__
 from jamlab.algorithms.catalog import ALGORITHMS
 from jamlab.experiments.spec.code.modules import meaning
-from jamlab.experiments.spec.imported import imported_config, shipped_ancestor
+from jamlab.experiments.spec.imported_algorithm import imported_config, shipped_ancestor
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import content_hash

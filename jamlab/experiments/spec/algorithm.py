@@ -10,7 +10,7 @@ from jamlab.envs import with_good_settings
 from jamlab.envs.factory import gymnasium_arguments
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import spaces_of
-from jamlab.experiments.spec.imported import (
+from jamlab.experiments.spec.imported_algorithm import (
     imported_config,
     own_attributes,
     own_settings,
