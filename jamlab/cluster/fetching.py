@@ -11,7 +11,7 @@ from typing import TypedDict
 from jamlab.cluster import result_runs
 from jamlab.cluster.connection import Connection, rsync
 from jamlab.errors import InputError
-from jamlab.experiments.spec.imports import look_in
+from jamlab.experiments.spec.user_modules import look_in
 from jamlab.experiments.store.sweep_folder import LOCK, MANIFEST, OPEN_RUNS, SweepFolder, sweeps_in
 from jamlab.experiments.store.trial_folder import RECORD, RUN_ID
 from jamlab.experiments.tracking.refill import republish

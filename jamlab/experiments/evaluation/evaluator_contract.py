@@ -16,8 +16,8 @@ from jamlab.experiments.evaluation.success_records import Campaign
 from jamlab.experiments.spec.algorithm import recommended_settings_problems
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.environment import resolve_env
-from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.sections import split_id
+from jamlab.experiments.spec.user_modules import look_in
 from jamlab.files import to_json
 
 EPISODES, TRIALS = 400, 20

@@ -14,9 +14,9 @@ from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import trained_env
 from jamlab.experiments.spec.experiment import load_experiment
-from jamlab.experiments.spec.imports import import_again
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.sections import split_id
+from jamlab.experiments.spec.user_modules import import_again
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.files import user_path
 from jamlab.settings import normal_key, unknown

@@ -24,8 +24,8 @@ from jamlab.experiments.spec.code.bundle import Bundle, moved
 from jamlab.experiments.spec.code.inputs import Inputs
 from jamlab.experiments.spec.code.loading import SnapshotFinder
 from jamlab.experiments.spec.code.watching import VARIABLE, Reading, Source, Watch
-from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.experiments.spec.user_modules import look_in
 from jamlab.garbage_collection import collect_rarely
 from jamlab.runtime.ray_session import is_private, scratch_folder, variables_changed_since_start
 

@@ -24,8 +24,8 @@ from jamlab.experiments.run.code_transfer import on_the_driver, on_this_host
 from jamlab.experiments.run.provenance import package_versions
 from jamlab.experiments.run.scores import check_wrappers, final_entries, score_point, sharing_in
 from jamlab.experiments.run.time_limit import TimeIsUp, TimeLimit
-from jamlab.experiments.spec.imports import imports_of
 from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.experiments.spec.user_modules import imports_of
 from jamlab.experiments.statistics import steps_to_converge
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED, RUNNING, Update, made_with
 from jamlab.files import slug

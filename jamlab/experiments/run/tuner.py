@@ -21,9 +21,9 @@ from jamlab.experiments.run.jobs import Dispatcher, JobSource
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.worker import TrialWorker
 from jamlab.experiments.spec.code.modules import packages_used
-from jamlab.experiments.spec.imports import pack_registrations
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
+from jamlab.experiments.spec.user_modules import pack_registrations
 from jamlab.runtime.capacity import Need, Vigil
 from jamlab.runtime.hosts import HostCheck
 from jamlab.runtime.patching import disabled

@@ -12,10 +12,10 @@ from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_vali
 
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import file_options
-from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.labels import Labels
 from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
 from jamlab.experiments.spec.shipped import shipped_experiments
+from jamlab.experiments.spec.user_modules import look_in
 from jamlab.files import to_json, user_path
 from jamlab.settings import Settings, normal_key, unknown
 from jamlab.yaml_input import read_yaml

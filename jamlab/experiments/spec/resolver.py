@@ -20,10 +20,10 @@ from jamlab.experiments.spec.conditions import held_out, resolve_section
 from jamlab.experiments.spec.environment import env_defaults, spaces_of
 from jamlab.experiments.spec.experiment import Experiment, Range
 from jamlab.experiments.spec.identity import setting_identity, trial_key
-from jamlab.experiments.spec.imports import look_in
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.stored_defaults import Precedent, is_given
 from jamlab.experiments.spec.trial import TrialSpec, default_score_every
+from jamlab.experiments.spec.user_modules import look_in
 from jamlab.files import content_hash, to_json
 from jamlab.settings import normal_key, same
 
