@@ -17,9 +17,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from jamlab.errors import RunError
-from jamlab.experiments.spec.code.loading import forget_import
-from jamlab.experiments.spec.code.snapshot import Snapshot
-from jamlab.experiments.spec.code.watching import (
+from jamlab.experiments.spec.code.file_audit import (
     ABSENT,
     FILE,
     FOLDER,
@@ -33,6 +31,8 @@ from jamlab.experiments.spec.code.watching import (
     digest_of,
     files_under,
 )
+from jamlab.experiments.spec.code.loading import forget_import
+from jamlab.experiments.spec.code.snapshot import Snapshot
 from jamlab.notices import notify
 
 ANY = "any"  # in place of a hash: the user has said that this source may change
