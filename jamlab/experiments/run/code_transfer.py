@@ -22,8 +22,8 @@ from ray.experimental import internal_kv
 
 from jamlab.experiments.spec.code.bundle import Bundle, moved
 from jamlab.experiments.spec.code.file_audit import VARIABLE, Reading, Source, Watch
+from jamlab.experiments.spec.code.importer import SnapshotFinder
 from jamlab.experiments.spec.code.inputs import Inputs
-from jamlab.experiments.spec.code.loading import SnapshotFinder
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.spec.user_modules import look_in
 from jamlab.garbage_collection import collect_rarely

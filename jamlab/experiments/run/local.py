@@ -8,7 +8,7 @@ from jamlab.experiments.run.provenance import Provenance
 from jamlab.experiments.run.scores import forget_evaluators
 from jamlab.experiments.run.time_limit import TimeLimit
 from jamlab.experiments.run.trial import Trial
-from jamlab.experiments.spec.code.loading import serving
+from jamlab.experiments.spec.code.importer import serving
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.stored_defaults import upgraded
 from jamlab.experiments.store.repair import discard_state

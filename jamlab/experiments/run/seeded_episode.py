@@ -22,7 +22,7 @@ from jamlab.envs.factory import make_env
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.masks import MASK_KEY, allowed_choices, has_mask_method, observes_mask, with_method_mask
 from jamlab.experiments.run.time_limit import TimeIsUp, TimeLimit
-from jamlab.experiments.spec.code.loading import serving
+from jamlab.experiments.spec.code.importer import serving
 from jamlab.experiments.spec.identity import env_identity
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.sections import split_id

@@ -14,8 +14,8 @@ from jamlab.experiments.spec.algorithm import (
     check_pairing,
     resolve_algorithm,
 )
+from jamlab.experiments.spec.code.importer import serving
 from jamlab.experiments.spec.code.inputs import Inputs
-from jamlab.experiments.spec.code.loading import serving
 from jamlab.experiments.spec.conditions import held_out, resolve_section
 from jamlab.experiments.spec.environment import env_defaults, spaces_of
 from jamlab.experiments.spec.experiment import Experiment, Range

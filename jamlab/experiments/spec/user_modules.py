@@ -10,7 +10,7 @@ import gymnasium
 
 from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
 from jamlab.errors import InputError
-from jamlab.experiments.spec.code.loading import reload_if_edited
+from jamlab.experiments.spec.code.importer import reload_if_edited
 from jamlab.experiments.spec.code.modules import closure
 from jamlab.notices import notify
 

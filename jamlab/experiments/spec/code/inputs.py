@@ -31,7 +31,7 @@ from jamlab.experiments.spec.code.file_audit import (
     digest_of,
     files_under,
 )
-from jamlab.experiments.spec.code.loading import forget_import
+from jamlab.experiments.spec.code.importer import forget_import
 from jamlab.experiments.spec.code.snapshot import Snapshot
 from jamlab.notices import notify
 

@@ -14,7 +14,7 @@ from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
 from jamlab.errors import InputError
 from jamlab.experiments.spec.code.bundle import MAX_BYTES, Bundle, DataFile
 from jamlab.experiments.spec.code.file_audit import files_under
-from jamlab.experiments.spec.code.loading import reload_if_edited
+from jamlab.experiments.spec.code.importer import reload_if_edited
 from jamlab.experiments.spec.code.modules import IMPORT_PATH, Module, closure
 from jamlab.experiments.spec.code.objects import LiveObject, is_importable
 from jamlab.files import content_hash, user_path
