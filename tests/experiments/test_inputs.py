@@ -14,7 +14,7 @@ from jamlab.errors import RunError
 from jamlab.experiments.run.seeded_episode import observe_inputs
 from jamlab.experiments.spec.code.inputs import Inputs
 from jamlab.experiments.spec.resolver import Resolver
-from jamlab.experiments.store.finding import find_folder
+from jamlab.experiments.store.lookup import find_folder
 from jamlab.notices import collecting
 
 ENV = """

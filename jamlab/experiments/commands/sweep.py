@@ -14,7 +14,7 @@ from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.experiments.store.finding import find_folder
+from jamlab.experiments.store.lookup import find_folder
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.tracking.publisher import Publisher
 from jamlab.experiments.tracking.refill import mend_tracking

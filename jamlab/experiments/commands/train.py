@@ -12,7 +12,7 @@ from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides, parse_overrides
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.experiments.store.finding import find_folder
+from jamlab.experiments.store.lookup import find_folder
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED
 from jamlab.experiments.tracking.publisher import Publisher

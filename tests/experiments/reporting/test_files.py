@@ -17,7 +17,7 @@ from jamlab.cli.app import app
 from jamlab.errors import InputError
 from jamlab.experiments import load_experiment, load_results, report
 from jamlab.experiments.spec.resolver import Resolver
-from jamlab.experiments.store.finding import find_folder
+from jamlab.experiments.store.lookup import find_folder
 from jamlab.experiments.store.trial_folder import TrialFolder
 
 NAMES = ["top_10%", "R&D $x$"]

@@ -13,8 +13,8 @@ from jamlab.algorithms.tabular.settings import QLearningSettings
 from jamlab.experiments import load_experiment
 from jamlab.experiments.reporting.table import closing_table
 from jamlab.experiments.spec.resolver import Resolver
-from jamlab.experiments.store.finding import find_folder
 from jamlab.experiments.store.groups import group_trials
+from jamlab.experiments.store.lookup import find_folder
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.notices import collecting
 from jamlab.tracking import connection
