@@ -15,9 +15,9 @@ from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.stored_defaults import Precedent, given_value, upgraded
 from jamlab.experiments.spec.trial import TrialSpec
-from jamlab.experiments.store.shorter import ShorterTrials, Stored
 from jamlab.experiments.store.sweep_folder import UNUSED, SweepFolder
 from jamlab.experiments.store.trial_folder import CONFIG
+from jamlab.experiments.store.warm_start import ShorterTrials, Stored
 from jamlab.files import content_hash, slug
 from jamlab.notices import notify
 from jamlab.settings import canonical, normal_key, same

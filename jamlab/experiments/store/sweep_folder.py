@@ -19,8 +19,8 @@ from jamlab.experiments.spec.stored_defaults import StoredIdentities
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.formats import read_stored, write_stored
 from jamlab.experiments.store.repair import make_ready
-from jamlab.experiments.store.shorter import ShorterTrials
 from jamlab.experiments.store.trial_folder import CONFIG, RECORD, SOURCE, TrialFolder
+from jamlab.experiments.store.warm_start import ShorterTrials
 from jamlab.files import content_hash, remove_drafts, set_aside, to_json, write_atomically
 
 MANIFEST = "sweep.json"
