@@ -34,7 +34,7 @@ def status() -> dict[str, Any]:
 
 
 def results() -> dict[str, Any]:
-    from jamlab.cluster.result_runs import described
+    from jamlab.cluster.fetch import described
 
     return {"runs": described(_out())}
 
