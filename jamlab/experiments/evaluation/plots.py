@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jamlab.pages import COLOURS, line_style, plain_label
 from jamlab.pages.column import column_figure, wrapped
-from jamlab.pages.rows import row_figures
+from jamlab.pages.row_figures import row_figures
 from jamlab.settings import value_text
 
 Scores = Mapping[str, Any]
