@@ -18,7 +18,7 @@ from jamlab.envs import DEFAULT_ENV, Evaluator, make_evaluator
 from jamlab.envs.factory import make_env
 from jamlab.experiments.evaluation.missions import Course
 from jamlab.experiments.evaluation.plots import mission_figures
-from jamlab.pages.column import contact_sheet
+from jamlab.pages.column_figures import contact_sheet
 
 STEPS, SEEDS, PERTURBATIONS, MISSIONS, RUNS, EPISODES = 5000, 5, 10, 30, 20, 1024
 

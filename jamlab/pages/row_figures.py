@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jamlab.pages.column import FONT_SIZE, LINE, WIDTH, column_figure, text_height, text_width, wrapped
+from jamlab.pages.column_figures import FONT_SIZE, LINE, WIDTH, column_figure, text_height, text_width, wrapped
 from jamlab.pages.figures import plain_label
 
 Item = TypeVar("Item")

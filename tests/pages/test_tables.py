@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from jamlab.pages import Table
-from jamlab.pages.column import text_width, wrapped
+from jamlab.pages.column_figures import text_width, wrapped
 from jamlab.pages.tables import latex_text
 
 awkward = st.text(string.punctuation + "a1", min_size=1, max_size=12)

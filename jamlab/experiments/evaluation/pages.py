@@ -10,7 +10,7 @@ from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, condition_cell
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.files import write_atomically
 from jamlab.pages import FORMATS, Page, Table
-from jamlab.pages.column import contact_sheet
+from jamlab.pages.column_figures import contact_sheet
 from jamlab.settings import value_text
 
 MOST_MISSION_FIGURES, MOST_ROWS = 24, 400

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jamlab.pages import COLOURS, line_style, plain_label
-from jamlab.pages.column import column_figure, wrapped
+from jamlab.pages.column_figures import column_figure, wrapped
 from jamlab.pages.row_figures import row_figures
 from jamlab.settings import value_text
 

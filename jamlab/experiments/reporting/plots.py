@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from jamlab.experiments.reporting.sweeps import Band, band
 from jamlab.experiments.store.groups import Group
 from jamlab.pages import COLOURS, line_style, plain_label
-from jamlab.pages.column import FONT_SIZE, LINE, WIDTH, column_figure, text_width, wrapped
+from jamlab.pages.column_figures import FONT_SIZE, LINE, WIDTH, column_figure, text_width, wrapped
 from jamlab.pages.row_figures import Panels, row_figures
 
 Summary = Mapping[str, Any]

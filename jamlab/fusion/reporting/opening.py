@@ -18,7 +18,7 @@ from jamlab.fusion.reporting import curve_text, plots
 from jamlab.fusion.reporting.fitted import Fitted
 from jamlab.fusion.reporting.summary import Summary
 from jamlab.pages import Page, Table
-from jamlab.pages.column import column_figure
+from jamlab.pages.column_figures import column_figure
 from jamlab.pages.page import Tone
 
 _TONES: dict[str, Tone] = {DEMONSTRATED: "good", NOT_MET: "bad", WITHHELD: "bad"}
