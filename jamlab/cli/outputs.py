@@ -45,7 +45,7 @@ def ui(
     out: OutOption = DEFAULT_OUT, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
 ) -> None:
     """Open the MLflow UI on an output folder."""
-    from jamlab.experiments.tracking.refill import mend_tracking
+    from jamlab.experiments.commands.refill_mlflow import mend_tracking
     from jamlab.tracking.ui import serve
 
     serve(out, port, mend_tracking)

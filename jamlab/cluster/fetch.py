@@ -14,10 +14,10 @@ from typing import Any, TypedDict
 
 from jamlab.cluster.connection import Connection, rsync
 from jamlab.errors import InputError
+from jamlab.experiments.commands.refill_mlflow import republish
 from jamlab.experiments.spec.user_modules import look_in
 from jamlab.experiments.store.sweep_folder import LOCK, MANIFEST, OPEN_RUNS, SweepFolder, sweeps_in
 from jamlab.experiments.store.trial_folder import RECORD, RUN_ID
-from jamlab.experiments.tracking.refill import republish
 from jamlab.settings import unknown
 from jamlab.tracking import connection
 from jamlab.tracking.connection import make_output_folder

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, cast
 
+from jamlab.experiments.commands.refill_mlflow import mend_tracking
 from jamlab.experiments.reporting.results import write_report
 from jamlab.experiments.reporting.sweeps import Sweeps, best_first
 from jamlab.experiments.reporting.table import ShownSweep, closing_table
@@ -17,7 +18,6 @@ from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.lookup import find_folder
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.tracking.publisher import Publisher
-from jamlab.experiments.tracking.refill import mend_tracking
 from jamlab.experiments.types import SweepResult
 from jamlab.files import output_path
 from jamlab.notices import collecting, notify

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from jamlab.errors import RunError
+from jamlab.experiments.commands.refill_mlflow import mend_tracking
 from jamlab.experiments.run.algorithm_factory import remote_actors
 from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.seeded_episode import observe_inputs
@@ -16,7 +17,6 @@ from jamlab.experiments.store.lookup import find_folder
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED
 from jamlab.experiments.tracking.publisher import Publisher
-from jamlab.experiments.tracking.refill import mend_tracking
 from jamlab.experiments.types import TrainResult
 from jamlab.files import output_path
 from jamlab.notices import collecting

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from jamlab import experiments
 from jamlab.algorithms.deep.policy import NetworkPolicy
 from jamlab.errors import InputError
+from jamlab.experiments.commands.refill_mlflow import mend_tracking, republish
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import Update, new_record
-from jamlab.experiments.tracking.refill import mend_tracking, republish
 from jamlab.notices import collecting
 from jamlab.tracking import connection
 

@@ -14,12 +14,12 @@ from mlflow.exceptions import MlflowException
 from jamlab import experiments
 from jamlab.algorithms.deep.policy import NetworkPolicy
 from jamlab.errors import InputError
+from jamlab.experiments.commands.refill_mlflow import republish
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.sweep_folder import SweepFolder
 from jamlab.experiments.store.trial_folder import new_record
 from jamlab.experiments.tracking import publisher
 from jamlab.experiments.tracking.cleanup import delete_runs
-from jamlab.experiments.tracking.refill import republish
 from jamlab.tracking import connection
 
 DAY = 86_400_000
