@@ -26,7 +26,7 @@ def submit(
     cluster_file: ClusterOption = DEFAULT_FILE,
 ) -> None:
     """Send the working folder to the head, and run a command there."""
-    from jamlab.cluster import submit as submitting
+    from jamlab.cluster import submission as submitting
     from jamlab.cluster.connection import Connection
 
     job = submitting.submit(head := Connection.to_head(cluster_file), command)["job"]
@@ -124,7 +124,7 @@ def down(cluster_file: Annotated[Path, typer.Argument(envvar=_FILE_VARIABLE, hel
 
 
 def _follow(head: Any, job: int) -> None:
-    from jamlab.cluster.submit import follow
+    from jamlab.cluster.submission import follow
     from jamlab.cluster.working_folder import LEFT_OUT
 
     status = follow(head, job)
