@@ -79,7 +79,7 @@ def fetch(
     as_json: JsonOption = False,
 ) -> None:
     """Bring the head's results home, ready for `jamlab ui`."""
-    from jamlab.cluster import fetch as fetching
+    from jamlab.cluster import results as fetching
     from jamlab.cluster.connection import Connection
 
     result = fetching.fetch(Connection.to_head(cluster_file), out, folders or ())

@@ -34,7 +34,7 @@ def status() -> dict[str, Any]:
 
 
 def results() -> dict[str, Any]:
-    from jamlab.cluster.fetch import described
+    from jamlab.cluster.results import described
 
     return {"runs": described(_out())}
 

@@ -8,8 +8,8 @@ import pytest
 
 from jamlab.cluster import working_folder
 from jamlab.cluster.connection import read_cluster_file, rsync
-from jamlab.cluster.fetch import _only
 from jamlab.cluster.jobs import Job
+from jamlab.cluster.results import _only
 from jamlab.cluster.submission import submit
 from jamlab.errors import InputError
 
