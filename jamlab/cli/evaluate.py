@@ -55,7 +55,7 @@ def evaluate(
 ) -> None:
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
-    from jamlab.experiments.evaluation import text
+    from jamlab.experiments.evaluation import sentences
     from jamlab.experiments.evaluation.single_policy import is_sweep, mission_curves
 
     if is_sweep(checkpoint):
@@ -94,12 +94,14 @@ def evaluate(
             out=out,
             track=track,
         )
-    _print_rows([{"": row["score"], result["policy"]: row["value"]} for row in text.score_rows(result)], as_json)
+    _print_rows([{"": row["score"], result["policy"]: row["value"]} for row in sentences.score_rows(result)], as_json)
     _print_rows(result["behaviour"], as_json)
-    _print_rows(text.condition_rows(result), as_json)
+    _print_rows(sentences.condition_rows(result), as_json)
     if missions:
         curves = mission_curves(result).items()
-        flown = [text.mission_row(title, name, each) for title, policies in curves for name, each in policies.items()]
+        flown = [
+            sentences.mission_row(title, name, each) for title, policies in curves for name, each in policies.items()
+        ]
         _print_rows(flown, as_json)
     for label, key in (("Picture", "render"), ("Plot", "plot"), ("Report", "report")):
         if result.get(key):
@@ -110,7 +112,7 @@ def evaluate(
 
 
 def _print_sweep(result: Any, as_json: bool) -> None:
-    from jamlab.experiments.evaluation.text import sweep_rows
+    from jamlab.experiments.evaluation.sentences import sweep_rows
     from jamlab.experiments.reporting.table import TOO_FEW_SEEDS
     from jamlab.experiments.statistics import ENOUGH_SEEDS
 

@@ -88,7 +88,7 @@ def compare(
 ) -> None:
     """Give the gain in dB of one policy over another, with an interval."""
     from jamlab import experiments
-    from jamlab.experiments.evaluation.text import comparison_lines
+    from jamlab.experiments.evaluation.sentences import comparison_lines
 
     with quiet_stdout(as_json):
         result = experiments.compare(

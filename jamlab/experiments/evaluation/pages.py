@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.experiments.evaluation import plots
-from jamlab.experiments.evaluation import text as wording
+from jamlab.experiments.evaluation import sentences as wording
 from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, condition_cell
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.files import write_atomically

@@ -11,7 +11,7 @@ from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, check_sizes, fly_missions, mission_rows
 from jamlab.experiments.evaluation.mlflow_runs import log_evaluation, options_given
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
-from jamlab.experiments.evaluation.text import after_change_keys, condition_name
+from jamlab.experiments.evaluation.sentences import after_change_keys, condition_name
 from jamlab.experiments.run.scores import forget_evaluators, scores_after_changes
 from jamlab.experiments.spec.conditions import changed_env
 from jamlab.experiments.spec.labels import value_text

@@ -13,8 +13,8 @@ from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import DEFAULT_RUNS, Course, check_sizes, mission_rows
 from jamlab.experiments.evaluation.mlflow_runs import log_sweep_evaluation, options_given
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest, load_policy_under_test
+from jamlab.experiments.evaluation.sentences import by_condition
 from jamlab.experiments.evaluation.single_policy import Ranges, is_sweep, parse_ranges
-from jamlab.experiments.evaluation.text import by_condition
 from jamlab.experiments.reporting.sweeps import Setting, Sweeps
 from jamlab.experiments.run.scores import forget_evaluators, later_phases, yardstick_entries
 from jamlab.experiments.spec.conditions import changed_env
