@@ -21,7 +21,7 @@ from jamlab.experiments.store.trial_folder import RECORD, RUN_ID
 from jamlab.settings import unknown
 from jamlab.tracking import connection
 from jamlab.tracking.connection import make_output_folder
-from jamlab.tracking.database import ARTIFACTS, DATABASE
+from jamlab.tracking.mlflow_db import ARTIFACTS, DATABASE
 from jamlab.tracking.result_runs import RESULT_TAG
 
 

@@ -18,8 +18,7 @@ from urllib.parse import urlencode, urlsplit
 from jamlab.errors import InputError
 from jamlab.files import content_hash, output_path, to_json
 from jamlab.settings import value_text
-from jamlab.tracking import database as mlflow_db
-from jamlab.tracking import descriptions
+from jamlab.tracking import descriptions, mlflow_db
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

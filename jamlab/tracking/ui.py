@@ -10,7 +10,7 @@ from typing import NoReturn
 from jamlab.errors import InputError
 from jamlab.files import user_path
 from jamlab.tracking import connection
-from jamlab.tracking.database import ARTIFACTS, DATABASE
+from jamlab.tracking.mlflow_db import ARTIFACTS, DATABASE
 
 
 def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:

@@ -8,7 +8,7 @@ from jamlab.experiments.tracking.cleanup import end_abandoned_runs
 from jamlab.experiments.tracking.publisher import Publisher
 from jamlab.experiments.tracking.sweep_runs import listed_folders
 from jamlab.notices import notify
-from jamlab.tracking.database import LOST_MARK
+from jamlab.tracking.mlflow_db import LOST_MARK
 
 
 def mend_tracking(out: Path) -> None:
