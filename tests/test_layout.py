@@ -11,13 +11,24 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each part may import only those after it. A part that is not listed must still be in no circle.
 ORDER = {
-    "jamlab": ["cli", "cluster", "reproduction", "experiments", "algorithms", "fusion", "envs", "runtime", "pages"],
-    "jamlab.experiments": ["evaluation", "reporting", "run", "tracking", "store", "spec"],
+    "jamlab": [
+        "cli",
+        "cluster",
+        "reproduction",
+        "experiments",
+        "algorithms",
+        "fusion",
+        "envs",
+        "tracking",
+        "runtime",
+        "pages",
+    ],
+    "jamlab.experiments": ["commands", "evaluation", "reporting", "run", "tracking", "store", "spec"],
     "jamlab.fusion": ["reporting", "decision", "methods", "sampling", "input"],
 }
 FORBIDDEN = {
     "jamlab": ["unittest"],
-    "jamlab.envs": ["ray", "torch", "jamlab.runtime"],
+    "jamlab.envs": ["ray", "torch", "jamlab.runtime", "jamlab.tracking"],
     "jamlab.fusion": ["torch"],
     "jamlab.algorithms": ["jamlab.fusion"],
 }

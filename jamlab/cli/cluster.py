@@ -26,10 +26,10 @@ def submit(
     cluster_file: ClusterOption = DEFAULT_FILE,
 ) -> None:
     """Send the working folder to the head, and run a command there."""
-    from jamlab.cluster import submission as submitting
+    from jamlab.cluster import submission
     from jamlab.cluster.connection import Connection
 
-    job = submitting.submit(head := Connection.to_head(cluster_file), command)["job"]
+    job = submission.submit(head := Connection.to_head(cluster_file), command)["job"]
     print(f"Job {job} has started, and goes on without this connection.", file=sys.stderr)
     if wait:
         _follow(head, job)
@@ -79,10 +79,10 @@ def fetch(
     as_json: JsonOption = False,
 ) -> None:
     """Bring the head's results home, ready for `jamlab ui`."""
-    from jamlab.cluster import results as fetching
+    from jamlab.cluster import results
     from jamlab.cluster.connection import Connection
 
-    result = fetching.fetch(Connection.to_head(cluster_file), out, folders or ())
+    result = results.fetch(Connection.to_head(cluster_file), out, folders or ())
     say(f"Fetched into {out}: {', '.join(result['fetched']) or 'nothing'}", as_json)
     if result["running"]:
         say(f"Still running, and not in MLflow until fetched again: {', '.join(result['running'])}", as_json)

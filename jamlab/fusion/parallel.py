@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from jamlab.errors import InputError, RunError
 from jamlab.progress import counted
-from jamlab.runtime.capacity import Need, Vigil
+from jamlab.runtime.capacity import Need, WaitNotice
 from jamlab.runtime.hosts import HostCheck
 
 Result = TypeVar("Result")
@@ -42,11 +42,11 @@ class Executor:
         # No `ray.cancel` to tidy up: on a task that is just finishing it aborts the whole driver (Ray 2.61).
         try:
             results = [task.remote(function, job) for job in jobs]
-            left, vigil = results, Vigil("task", "finished", Need())
+            left, notice = results, WaitNotice("task", "finished", Need())
             for remaining in counted(range(len(jobs), 0, -1), "tasks"):
                 while len(left) >= remaining:
                     done, left = ray.wait(left, num_returns=len(left), timeout=1)
-                    vigil.look(progress=bool(ray.get(done)))
+                    notice.look(progress=bool(ray.get(done)))
                     self._hosts.require()
             return ray.get(results)
         except ray.exceptions.RayError as error:

@@ -1,4 +1,4 @@
-"""Starting or joining Ray with its outward defaults off, and the MLflow connection."""
+"""Starting or joining Ray with its outward defaults off."""
 
 from jamlab.runtime.ray_session import start_ray
 

@@ -31,7 +31,7 @@ class Need:
         return f"{1 + self.actors} CPU" + f" and {self.gpus:g} GPU" * bool(self.gpus)
 
 
-class Vigil:
+class WaitNotice:
     """Says what a `kind` of work waits for, when none has `advanced`. A cluster may grow, so waiting is no error."""
 
     def __init__(self, kind: str, advanced: str, need: Need) -> None:

@@ -22,7 +22,7 @@ import os, sys, pytest, ray
 from jamlab.errors import InputError
 from jamlab.fusion.parallel import Executor
 from jamlab.runtime import start_ray
-from jamlab.runtime.capacity import Need, Vigil
+from jamlab.runtime.capacity import Need, WaitNotice
 
 os.environ["RAY_AUTH_MODE"] = "disabled"
 start_ray(cpus=1)
@@ -33,7 +33,7 @@ ray.shutdown()
 assert "RAY_AUTH_TOKEN" not in os.environ and os.environ.pop("RAY_AUTH_MODE") == "disabled"
 
 assert Executor(address=sys.argv[1]).map(pow, [(2, 3), (3, 2)], 0) == [8, 9]
-Vigil("trial", "run", Need(actors=100)).look(progress=False)
+WaitNotice("trial", "run", Need(actors=100)).look(progress=False)
 with pytest.raises(InputError, match="has joined"):
     start_ray("127.0.0.1:1")
 ray.shutdown()

@@ -12,7 +12,7 @@ from typing import TypeVar
 # All that a pass through a shipped loss runs. After an edit to one of them, make sure that the loss still reads
 # nothing that changes between updates, other than its batch and the parameters. Then renew the digest.
 SOURCE_FILES = ("choices.py", "columns.py", "ddqn.py", "learner.py", "modules.py", "networks.py", "sac.py")
-SHIPPED_DIGEST = "30e191b41cf6b6ff"
+SHIPPED_DIGEST = "fc5e8b17b6a2490d"
 
 Class = TypeVar("Class", bound=type)
 _methods_as_shipped: dict[type, dict[str, object]] = {}

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jamlab.experiments.evaluation import plots
-from jamlab.experiments.evaluation import sentences as wording
+from jamlab.experiments.evaluation import plots, sentences
 from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, condition_cell
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.files import write_atomically
@@ -36,7 +35,7 @@ def write_evaluation(result: Result, flown: Flown, changes: Result, folder: Path
             )
     if conditions:
         worst = min(conditions, key=lambda each: each["return"])
-        name, least = wording.condition_name(worst), worst["return"]
+        name, least = sentences.condition_name(worst), worst["return"]
         text += f" Of {len(conditions):,} other conditions, {name} gives the least: {least:.4g}."
     page.note(text)
     if conditions:
@@ -46,10 +45,10 @@ def write_evaluation(result: Result, flown: Flown, changes: Result, folder: Path
             page.figure(
                 figure, "Only this key is varied. Bars are 95% intervals of a simulated score.", f"conditions {key}"
             )
-        page.add_table(_table(wording.condition_rows(result)), "conditions")
-    _add_missions(page, flown, [wording.mission_row(t, name, each) for t in flown for name, each in flown[t].items()])
+        page.add_table(_table(sentences.condition_rows(result)), "conditions")
+    _add_missions(page, flown, [sentences.mission_row(t, name, each) for t in flown for name, each in flown[t].items()])
     page.heading("Scores")
-    page.add_table(_table(wording.score_rows(result)), "scores")
+    page.add_table(_table(sentences.score_rows(result)), "scores")
     if result["behaviour"]:
         page.heading("The policy")
         page.add_table(_table(result["behaviour"]), "policy")
@@ -58,7 +57,7 @@ def write_evaluation(result: Result, flown: Flown, changes: Result, folder: Path
 
 def write_sweep_evaluation(result: Result, changes: Result, folder: Path) -> dict[str, str]:
     """Of a whole sweep. Returns where the `report` is, and a `plot` of its figures."""
-    page, cells = Page(f"Evaluation of {result['sweep']}", _changed(changes)), wording.by_condition(result)
+    page, cells = Page(f"Evaluation of {result['sweep']}", _changed(changes)), sentences.by_condition(result)
     page.paragraph("Each setting's interquartile mean over seeds, under each condition.")
     if any(group["seeds"] < ENOUGH_SEEDS for group in result["groups"]):
         page.note(TOO_FEW_SEEDS, "warning")
@@ -67,7 +66,7 @@ def write_sweep_evaluation(result: Result, changes: Result, folder: Path) -> dic
     caption = "The highest score, which need not be clearly ahead: compare the intervals below."
     page.add_table(Table(["condition", "highest", "IQM (95% interval)"], rows, caption), "highest")
     if "missions" in best[0][2]:
-        _add_missions(page, cells, wording.sweep_rows(result))
+        _add_missions(page, cells, sentences.sweep_rows(result))
         return _save(page, folder)
     page.heading("Every setting")
     shown = list(cells.items())[: max(1, MOST_ROWS // len(result["groups"]))]
@@ -75,14 +74,14 @@ def write_sweep_evaluation(result: Result, changes: Result, folder: Path) -> dic
         page.figure(figure, "Interquartile mean over seeds, with its 95% interval.", "conditions")
     if len(shown) < len(cells):
         page.note(f"The first {len(shown):,} of {len(cells):,} conditions are drawn. The table has all.")
-    page.add_table(_table(wording.sweep_rows(result)), "conditions")
+    page.add_table(_table(sentences.sweep_rows(result)), "conditions")
     return _save(page, folder)
 
 
 def write_comparison(result: Result, changes: Result, folder: Path) -> Path:
     candidate, reference = result["candidate"], result["reference"]
     page = Page(f"{candidate['policy']} against {reference['policy']}", _changed(changes))
-    first, second, gain, *advice = wording.comparison_lines(result)
+    first, second, gain, *advice = sentences.comparison_lines(result)
     page.note(" ".join([f"{first}. {second}.", *advice]), title=gain)
     caption = "Simulated success by level. Shaded: the 90% interval of the level at which each reaches the rate."
     page.figure(plots.success_figure(result), caption, "success")

@@ -24,7 +24,7 @@ from jamlab.experiments.spec.code.modules import packages_used
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.spec.user_modules import pack_registrations
-from jamlab.runtime.capacity import Need, Vigil
+from jamlab.runtime.capacity import Need, WaitNotice
 from jamlab.runtime.hosts import HostCheck
 from jamlab.runtime.patching import disabled
 from jamlab.runtime.ray_session import environment, is_private, scratch_folder
@@ -66,8 +66,8 @@ class TuneRunner:
             hosts.require()
             self._monitor.publisher.import_ahead()
             dispatcher = Dispatcher(source, list(rungs), self._resolver, self._monitor)
-            vigil = Vigil("trial", "run", self._need)
-            events = _Events(dispatcher, hosts, vigil, partial(admit_readings, key, inputs))
+            notice = WaitNotice("trial", "run", self._need)
+            events = _Events(dispatcher, hosts, notice, partial(admit_readings, key, inputs))
             self._tune(dispatcher, events, rungs, scheduler)
 
     def _tune(self, dispatcher: Dispatcher, events: "_Events", rungs: Sequence[float], scheduler: Any) -> None:
@@ -128,9 +128,9 @@ def require_resources(cpus: int, gpus: float) -> None:
 class _Events(tune.Callback):
     """Tune would take an error here for one of the trial, so the first is kept, and ends the sweep."""
 
-    def __init__(self, dispatcher: Dispatcher, hosts: HostCheck, vigil: Vigil, admit: Callable[[], None]) -> None:
+    def __init__(self, dispatcher: Dispatcher, hosts: HostCheck, notice: WaitNotice, admit: Callable[[], None]) -> None:
         self._admit = admit
-        self._dispatcher, self._hosts, self._vigil = dispatcher, hosts, vigil
+        self._dispatcher, self._hosts, self._vigil = dispatcher, hosts, notice
         self._hosts_seen = time.monotonic()
         self.problem: Exception | None = None
 

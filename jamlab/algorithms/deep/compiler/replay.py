@@ -1,4 +1,4 @@
-"""Replaying a recorded loss on a CPU, by the interpreter in `kernels/machine.py`."""
+"""Replaying a recorded loss on a CPU, by the interpreter in `kernels/interpreter.py`."""
 
 import numpy as np
 import torch
