@@ -71,6 +71,11 @@ def stage_rank(key: str) -> int:
     return next((rank for rank, names in enumerate(_KNOWN_NAMES) if re.fullmatch(names, letters)), -1)
 
 
+def is_known_stage(key: str) -> bool:
+    """Whether the name is a usual one for a simulation, for hardware in the loop or for the field."""
+    return stage_rank(key) >= 0
+
+
 def is_simulated(stage: Stage) -> bool:
     """Whether a stage is named as a simulation, or has rows that `jamlab trials` made."""
     return stage_rank(stage_key(stage.name)) == 0 or bool(stage.origins)

@@ -1,4 +1,8 @@
-"""What a column's name says about it."""
+"""What a column's name says about it.
+
+Names are compared without their letter case, spacing and unit. What kind of thing a name stands for is told by its
+last noun, so that `Flight No.` names flights and `flight level` does not.
+"""
 
 import re
 import unicodedata
@@ -25,10 +29,12 @@ def bare(name: object) -> str:
 
 
 def answers_to(name: object, wanted: str) -> bool:
+    """Whether `wanted` names the column, with or without its unit."""
     return plain(wanted) in (plain(name), bare(name))
 
 
 def names_days(name: str) -> bool:
+    """True of `day`, `Test date` and `time stamp`."""
     return _subject(name) in _CALENDAR or _words(name)[-2:] in (["date", "time"], ["time", "stamp"])
 
 
@@ -43,15 +49,19 @@ def names_serial_numbers(name: str) -> bool:
 
 
 def names_remarks(name: str) -> bool:
+    """True of `notes` and `Reason for failure`."""
     return bool(_REMARK.search(" ".join(_words(name))))
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", split_unit(name)[0]).casefold())
+    without_unit, _ = split_unit(name)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", without_unit)  # as in `testDay`
+    return re.findall(r"[^\W\d_]+", spaced.casefold())
 
 
 def _subject(name: str) -> str:
     """The noun that the other words qualify."""
     words = [word for word in _words(name) if word not in _NUMBERING]
-    words = words[: words.index("of")] if "of" in words else words
+    if "of" in words:
+        words = words[: words.index("of")]
     return words[-1] if words else ""

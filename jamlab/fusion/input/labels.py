@@ -1,10 +1,12 @@
-"""Read a further column's cells as labels or as numbers."""
+"""Read a further column's cells as labels or as numbers.
 
-import operator
+Cells that mean the same become one label: two spellings of a word, or two times on one day. Labels are sorted, so that
+no result depends on the order of the rows.
+"""
+
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,14 +19,20 @@ from jamlab.fusion.trust_order import stage_key
 _BLANK = MISSING - {"none"}  # no jammer is a condition too
 _SAMPLE = 200
 _DATE = re.compile(
-    r"(\w+,? )?(\d{4}([-/.])\d\d?\3\d\d?|\d\d?([-/.])\d\d?\4(\d{4}|\d\d)|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ]\d{2,4}"
-    r"|[^\W\d]{3,9}\.? \d\d?,? \d{4})"
+    r"(\w+,? )?("  # a day of the week
+    r"\d{4}([-/.])\d\d?\3\d\d?"  # 2025-03-04
+    r"|\d\d?([-/.])\d\d?\4(\d{4}|\d\d)"  # 4/3/2025
+    r"|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ]\d{2,4}"  # 4 March 2025
+    r"|[^\W\d]{3,9}\.? \d\d?,? \d{4})"  # March 4, 2025
 )
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _TIME = re.compile(r"(?:,? |[T_])\d\d?:\d\d")
-# Days as a spreadsheet counts them, and Unix seconds and milliseconds, from about 1980 to 2100.
+# Days as a spreadsheet counts them, Unix seconds and Unix milliseconds.
+# Each has its reading in about 1980, that in about 2100, and its steps in a day.
 _CLOCKS = ((29_000, 73_000, 1), (3e8, 4e9, 86_400), (3e11, 4e12, 86_400_000))
+
+_SortingKey = tuple[tuple[int | str, ...], str]
 
 
 def labels(column: Column) -> Column:
@@ -32,37 +40,42 @@ def labels(column: Column) -> Column:
     dated = holds_dates(column)
     if dated or names_days(column.name):
         column = _dates(column)
-    if (names_days(column.name) or plain(column.name) == "time") and (clock := numbers(column)) is not None:
-        for low, high, ticks in _CLOCKS:
-            if ((low < clock) & (clock < high)).all():
-                column = column_of(column.name, (clock // ticks).astype(int).tolist())
+    if names_days(column.name) or plain(column.name) == "time":
+        column = _clock_days(column)
     texts = [_label(value) for value in column.values]
-    keys = _date_keys(texts) if dated else list(map(_sorting_key, texts))
-    spellings = dict(sorted(zip(keys, texts, strict=True), reverse=True))
-    order = {key: rank for rank, key in enumerate(reversed(spellings))}
-    codes = np.array([order[key] for key in keys], dtype=np.intp)[column.codes]
-    return replace(column, values=np.array([spellings[key] for key in order], dtype=object), codes=codes)
+    keys = _date_keys(texts) if dated else [_sorting_key(text) for text in texts]
+    spellings: dict[_SortingKey, str] = {}
+    for key, text in sorted(zip(keys, texts, strict=True)):
+        spellings.setdefault(key, text)
+    rank_of = {key: rank for rank, key in enumerate(spellings)}
+    new_codes = np.array([rank_of[key] for key in keys], dtype=np.intp)
+    return Column(column.name, np.array(list(spellings.values()), dtype=object), new_codes[column.codes])
 
 
 def blanks(labelled: Column) -> Mask:
+    """The blank rows of a column that `labels` has read."""
     return np.asarray(labelled.values == "")[labelled.codes]
 
 
 def holds_dates(column: Column) -> bool:
-    filled = [text for value in column.values[:_SAMPLE] if (text := _label(_date(value)))]
+    """Whether the first cells that are filled are all dates or timestamps."""
+    texts = [_label(_date(value)) for value in column.values[:_SAMPLE]]
+    filled = [text for text in texts if text]
     return bool(filled) and all(map(_DATE.fullmatch, filled))
 
 
 def holds_times(column: Column) -> bool:
     """Whether the column says when each trial was made, in cells that only its name tells from other numbers."""
-    return plain(column.name) == "time" and _label(column.values[0])[:9].isdecimal() and len(str(column.values[0])) > 9
+    if plain(column.name) != "time":
+        return False
+    first = column.values[0]
+    return len(str(first)) > 9 and _label(first)[:9].isdecimal()  # Unix time has ten digits or more
 
 
 def numbers(column: Column) -> Array | None:
     """Each row's number, or NaN where it has none; None for a column of text."""
-    with suppress(ValueError, TypeError, OverflowError):
-        found = column.values.astype(float)
-        return np.where(np.isfinite(found), found, np.nan)[column.codes]
+    with suppress(ValueError, TypeError, OverflowError):  # the quick way, for plain numbers
+        return _finite_or_nan(column.values.astype(float))[column.codes]
     reader = NumberReader(column.values[:_SAMPLE], None, None)
 
     def read(cell: object) -> float:
@@ -74,7 +87,22 @@ def numbers(column: Column) -> Array | None:
     sample = np.array([read(value) for value in column.values[:_SAMPLE] if _label(value)])
     if not sample.size or np.isfinite(sample).mean() < 0.8:
         return None
-    return np.nan_to_num(column.each(read, float), nan=np.nan, posinf=np.nan, neginf=np.nan)
+    return _finite_or_nan(column.per_row(read, float))
+
+
+def _finite_or_nan(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _clock_days(column: Column) -> Column:
+    """Each row's day if the column holds the readings of one of `_CLOCKS`, and otherwise the column as it is."""
+    readings = numbers(column)
+    if readings is None:
+        return column
+    for earliest, latest, per_day in _CLOCKS:
+        if ((earliest < readings) & (readings < latest)).all():
+            return column_of(column.name, (readings // per_day).astype(int).tolist())
+    return column
 
 
 def _label(cell: object) -> str:
@@ -85,35 +113,50 @@ def _label(cell: object) -> str:
 
 
 def _dates(column: Column) -> Column:
-    """Timestamps of one width are cut alike, which is far quicker than a search in each."""
-    if column.values.size > _SAMPLE and (width := len(_date(column.values[0])) + 1) < len(str(column.values[0])):
-        heads = column_of(column.name, map(operator.itemgetter(slice(width)), map(str, column.values)))
-        if all(_DATE.fullmatch(head[:-1]) and head[-1] in " T" for head in heads.values):
-            return replace(heads, codes=heads.codes[column.codes]).converted(lambda head: head[:-1])
+    """The column without its times of day."""
+    if column.values.size > _SAMPLE:
+        # Timestamps of one width are cut alike, which is far quicker than a search in each.
+        first = column.values[0]
+        width = len(_date(first)) + 1  # with the character that parts the date from the time
+        if width < len(str(first)):
+            heads = column_of(column.name, (str(value)[:width] for value in column.values))
+            if all(_DATE.fullmatch(head[:-1]) and head[-1] in " T" for head in heads.values):
+                return replace(heads, codes=heads.codes[column.codes]).converted(lambda head: head[:-1])
     return column.converted(_date)
 
 
 def _date(cell: object) -> str:
     text = text_of(cell)
-    return text[: time.start()] if (time := _TIME.search(text)) else text
+    time = _TIME.search(text)
+    return text[: time.start()] if time else text
 
 
-def _sorting_key(text: str) -> tuple[Any, ...]:
+def _sorting_key(text: str) -> _SortingKey:
     """Day 2 comes before day 10."""
-    pieces = re.split(r"(\d{1,30})", stage_key(text))
-    return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces)), stage_key(text)
+    key = stage_key(text)
+    pieces = re.split(r"(\d{1,30})", key)  # text and digits in turn
+    return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces)), key
 
 
-def _date_keys(texts: list[str]) -> list[tuple[Any, ...]]:
+def _date_keys(texts: list[str]) -> list[_SortingKey]:
     """3/4/2025 and 03.04.2025 are one day. Whether day or month comes first affects only the days' order."""
-    fields = [[int(digits) for digits in re.findall(r"\d{1,8}", text)] for text in texts]
-    month_first = any(len(each) == 3 and each[0] <= 12 < each[1] for each in fields)
-    keys = []
-    for text, each in zip(texts, fields, strict=True):
-        months = [number for number, name in enumerate(_MONTHS, 1) if name in text.casefold()]
-        if len(each) == 2 and months:
-            each = [each[1], months[0], each[0]]
-        elif len(each) == 3 and each[0] < 100:
-            each = [each[2], *each[:2]] if month_first else each[::-1]
-        keys.append((tuple(each), "" if len(each) == 3 else stage_key(text)))
-    return keys
+    all_fields = [list(map(int, re.findall(r"\d{1,8}", text))) for text in texts]
+    month_first = any(len(fields) == 3 and fields[0] <= 12 < fields[1] for fields in all_fields)
+    return [_date_key(text, fields, month_first) for text, fields in zip(texts, all_fields, strict=True)]
+
+
+def _date_key(text: str, fields: list[int], month_first: bool) -> _SortingKey:
+    """The year, month and day, from the numbers `fields` that the text holds."""
+    named_months = [number for number, name in enumerate(_MONTHS, 1) if name in text.casefold()]
+    if len(fields) == 2 and named_months:
+        day, year = fields
+        month = named_months[0]
+    elif len(fields) != 3:
+        return tuple(fields), stage_key(text)  # no date, so its text tells it from others
+    elif fields[0] >= 100:
+        year, month, day = fields
+    elif month_first:
+        month, day, year = fields
+    else:
+        day, month, year = fields
+    return (year, month, day), ""

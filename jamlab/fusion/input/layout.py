@@ -1,4 +1,8 @@
-"""Say what each column of a table holds."""
+"""Say what each column of a table holds.
+
+`header` gives roles by name alone. Here the cells have their say too, and one set of outcome columns is chosen: for the
+whole table or, where the stages stand side by side, for each stage. Every other column is a further one.
+"""
 
 from dataclasses import dataclass
 
@@ -8,6 +12,7 @@ from jamlab.fusion.input.column_names import answers_to, bare, names_groups, nam
 from jamlab.fusion.input.columns import Column
 from jamlab.fusion.input.header import (
     OUTCOME_ROLES,
+    Roles,
     columns_per_stage,
     find_roles,
     given_names,
@@ -16,16 +21,19 @@ from jamlab.fusion.input.header import (
 )
 from jamlab.fusion.input.settings import ReadSettings
 from jamlab.fusion.input.tables import Table
-from jamlab.fusion.input.units import split_unit
-from jamlab.fusion.trust_order import stage_rank
+from jamlab.fusion.input.units import RATIO, split_unit
+from jamlab.fusion.trust_order import is_known_stage
 
-_SAMPLE = 100
+_SAMPLE = 100  # so many distinct cells show what a column holds
+_RATE_WORDS = ("rate", "probability", "proportion", "pd")
 
 OutcomeColumns = dict[str, Column]  # by role; "fraction" is a column of cells like 17/20
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A table's columns by what they hold."""
+
     stage: Column | None
     level: Column
     outcomes: dict[str, OutcomeColumns]  # by stage where each has its own columns, and otherwise by ""
@@ -33,59 +41,84 @@ class Layout:
 
 
 def find_layout(table: Table, settings: ReadSettings) -> Layout:
-    """Or an error that says which column is missing or ambiguous."""
+    """The table's layout, or an error that says which column is missing or ambiguous."""
     names = [column.name for column in table.columns]
-    found, given = find_roles(names, settings), given_names(settings)
+    roles = find_roles(names, settings)
+    given = given_names(settings)
     for role in ("sir", *given):
-        if role not in found:
+        if role not in roles:
             raise _absent(table, role, given)
-    per_stage = {} if "stage" in found or given.keys() & set(OUTCOME_ROLES) else columns_per_stage(names)
-    claimed = {index for roles in per_stage.values() for index in roles.values()}
-    found = {role: left for role, indices in found.items() if (left := [i for i in indices if i not in claimed])}
-    columns = {role: table.columns[indices[0]] for role, indices in found.items()}
-    shared = {role: columns[role] for role in OUTCOME_ROLES if role in columns}
-    sets = {stage: {role: table.columns[i] for role, i in roles.items()} for stage, roles in per_stage.items()}
-    if not sets and not shared.keys() & {"success", "successes", "failures"}:
-        sets = _result_columns(table, [c for c in table.columns if c not in columns.values()], shared, settings)
-    if len(sets) > 1 and "stage" in columns:
+
+    by_stage: dict[str, OutcomeColumns] = {}
+    if "stage" not in roles and given.keys().isdisjoint(OUTCOME_ROLES):
+        for stage, indices in columns_per_stage(names).items():
+            by_stage[stage] = {role: table.columns[index] for role, index in indices.items()}
+            roles = _without(roles, set(indices.values()))
+    columns = {role: table.columns[indices[0]] for role, indices in roles.items()}
+    shared = _pick(columns, *OUTCOME_ROLES)
+    if not by_stage and shared.keys().isdisjoint(("success", "successes", "failures")):
+        unused = [column for column in table.columns if column not in columns.values()]
+        by_stage = _result_columns(table, unused, shared, settings)
+    if len(by_stage) > 1 and "stage" in columns:
         raise InputError(
-            f"{table.place}: has a stage column, and outcomes in {' and '.join(map(repr, sets))}; "
+            f"{table.place}: has a stage column, and outcomes in {' and '.join(map(repr, by_stage))}; "
             "name the one that is meant with --successes-column"
         )
-    trials = {role: shared[role] for role in ("trials",) if role in shared}
-    outcomes = {
-        stage: _outcome_columns(table, (trials | own) if _lacks_trials(own) else own, given)
-        for stage, own in (sets or {"": shared}).items()
-    }
-    used = [column for own in outcomes.values() for column in own.values()]
-    used += [columns[role] for role in ("stage", "sir") if role in columns]
-    for role, indices in found.items():
-        if len(indices) > 1 and columns[role] in used:
+    if not by_stage:
+        by_stage = {"": shared}
+
+    outcomes = {}
+    used = list(_pick(columns, "stage", "sir").values())
+    for stage, candidates in by_stage.items():
+        if _lacks_trials(candidates):
+            candidates = _pick(shared, "trials") | candidates
+        outcomes[stage] = _outcome_columns(table, candidates, given)
+        used += outcomes[stage].values()
+    _refuse_unclear_roles(table, roles, given, used)
+    further = [column for column in table.columns if column not in used]
+    return Layout(columns.get("stage"), columns["sir"], outcomes, further)
+
+
+def _without(roles: Roles, claimed: set[int]) -> Roles:
+    remaining = {}
+    for role, indices in roles.items():
+        unclaimed = [index for index in indices if index not in claimed]
+        if unclaimed:
+            remaining[role] = unclaimed
+    return remaining
+
+
+def _pick(columns: dict[str, Column], *roles: str) -> dict[str, Column]:
+    return {role: columns[role] for role in roles if role in columns}
+
+
+def _lacks_trials(columns: OutcomeColumns) -> bool:
+    return not holds_outcomes(columns) and not any(map(_holds_fractions, columns.values()))
+
+
+def _refuse_unclear_roles(table: Table, roles: Roles, given: dict[str, str], used: list[Column]) -> None:
+    for role, indices in roles.items():
+        if len(indices) > 1 and table.columns[indices[0]] in used:
             raise InputError(f"{table.place}: {len(indices)} columns could be '{given.get(role, role)}'; rename one")
-    if len({found[role][0] for role in given}) < len(given):
+    named = {role: table.columns[roles[role][0]] for role in given}
+    if len(set(named.values())) < len(named):
         raise InputError(f"{table.place}: one column is named for two roles")
-    for role in given:
-        if columns[role] not in used:
+    for role, column in named.items():
+        if column not in used:
             raise InputError(f"{table.place}: --{role}-column does not go with the table's other outcome columns")
-    return Layout(columns.get("stage"), columns["sir"], outcomes, [c for c in table.columns if c not in used])
-
-
-def _lacks_trials(own: OutcomeColumns) -> bool:
-    return not holds_outcomes(own) and not any(map(_holds_fractions, own.values()))
 
 
 def holds_shares(column: Column) -> bool:
     """Whether the column gives percentages or rates in the place of counts."""
-    named = says_percent(column.name) or bare(column.name).split()[-1:] in (
-        ["rate"],
-        ["probability"],
-        ["proportion"],
-        ["pd"],
-    )
-    return named or split_unit(column.name)[1] == "linear" or any(map(_is_percentage, column.values[:_SAMPLE]))
+    words = bare(column.name).split()
+    _, unit = split_unit(column.name)
+    if says_percent(column.name) or unit == RATIO or (words and words[-1] in _RATE_WORDS):
+        return True
+    return any(map(_is_percentage, column.values[:_SAMPLE]))
 
 
 def says_percent(name: str) -> bool:
+    """Whether a column's name says that it holds percentages."""
     return any(word in plain(name) for word in ("%", "percent", "pct"))
 
 
@@ -94,57 +127,74 @@ def _result_columns(
 ) -> dict[str, OutcomeColumns]:
     """Where no name says "successes", columns that are named for a stage or hold cells like 17/20."""
     chosen = [name for _, name in settings.column_choices()]
-    sets = {}
+    by_stage = {}
     for column in unused:
         name = column.name
         if names_groups(name) or names_remarks(name) or any(answers_to(name, other) for other in chosen):
             continue
-        if stage_rank(bare(name)) >= 0 or _holds_fractions(column) or ("trials" in shared and holds_shares(column)):
-            counted = "trials" in shared or holds_shares(column)
-            if (stage := split_unit(name)[0]) in sets:
+        if is_known_stage(bare(name)) or _holds_fractions(column) or ("trials" in shared and holds_shares(column)):
+            stage, _ = split_unit(name)
+            if stage in by_stage:
                 raise InputError(f"{table.place}: 2 columns could be the stage '{stage}'; rename one")
-            sets[stage] = {"successes" if counted else "success": column}
-    if len(sets) == 1 and stage_rank(bare(*sets)) < 0:
-        (only,) = sets.values()
-        return {"": only} if any(map(_holds_fractions, only.values())) else {}  # a percentage of what?
-    return sets
+            role = "successes" if "trials" in shared or holds_shares(column) else "success"
+            by_stage[stage] = {role: column}
+    if len(by_stage) == 1:
+        [(stage, columns)] = by_stage.items()
+        if not is_known_stage(bare(stage)):
+            # A lone column's name is no stage's. Fractions are surely outcomes, but a percentage may be of anything.
+            return {"": columns} if any(map(_holds_fractions, columns.values())) else {}
+    return by_stage
 
 
-def _outcome_columns(table: Table, columns: OutcomeColumns, given: dict[str, str]) -> OutcomeColumns:
-    """Those that go together. Any other is a further column."""
-    columns = dict(columns)
+def _outcome_columns(table: Table, candidates: OutcomeColumns, given: dict[str, str]) -> OutcomeColumns:
+    """Those of the candidates that go together. Any other is a further column."""
     if "success" in given:
-        return {role: columns[role] for role in ("success", "count") if role in columns}
+        return _pick(candidates, "success", "count")
+    columns = dict(candidates)
     if "failures" in columns and "failures" not in given and _holds_words(columns["failures"]):
         del columns["failures"]  # it says how a trial failed
-    if "success" in columns:
-        single = columns.pop("success")
-        counted = "successes" in columns and (holds_outcomes(columns) or "successes" in given)
-        if not counted and (holds_shares(single) or _holds_fractions(single) or "failures" in columns):
-            columns["successes"] = single
-        elif not counted and "trials" in columns and "count" not in given:
+    success = columns.pop("success", None)
+    has_counts = "successes" in columns and (holds_outcomes(columns) or "successes" in given)
+    if success and not has_counts:
+        if not (holds_shares(success) or _holds_fractions(success) or "failures" in columns):
+            return _single_outcomes(table, success, columns, given)
+        columns["successes"] = success  # it counts, in spite of its name
+    return _count_columns(table, columns, given)
+
+
+def _single_outcomes(table: Table, success: Column, others: OutcomeColumns, given: dict[str, str]) -> OutcomeColumns:
+    """For rows that have one outcome each, and perhaps the number of trials that had it."""
+    if "count" not in given:
+        if "trials" in others:
             raise InputError(
-                f"{table.place}: has both '{single.name}', which is one trial a row, and '{columns['trials'].name}'; "
+                f"{table.place}: has both '{success.name}', which is one trial a row, and '{others['trials'].name}'; "
                 "say what is meant with --successes-column, --count-column or --ignore"
             )
-        elif not counted:
-            if "count" in columns and "count" not in given and _counts_rows(columns["count"]):
-                raise InputError(
-                    f"{table.place}: '{columns['count'].name}' may number the trials or count them; say which with "
-                    "--ignore or --count-column"
-                )
-            return {"success": single} | {role: columns[role] for role in ("count",) if role in columns}
+        if "count" in others and _counts_rows(others["count"]):
+            raise InputError(
+                f"{table.place}: '{others['count'].name}' may number the trials or count them; say which with "
+                "--ignore or --count-column"
+            )
+    return {"success": success} | _pick(others, "count")
+
+
+def _count_columns(table: Table, columns: OutcomeColumns, given: dict[str, str]) -> OutcomeColumns:
+    """For rows that count successes or failures, as numbers, fractions or percentages. It changes `columns`."""
     count = columns.pop("count", None)
     if "successes" in columns and _holds_fractions(columns["successes"]):
-        return {"fraction": columns.pop("successes"), **columns}
+        fraction = columns.pop("successes")
+        return {"fraction": fraction, **columns}
     if "successes" in columns and holds_shares(columns["successes"]):
         if count is not None:
             columns.setdefault("trials", count)
         if len(columns) == 3 and "successes" not in given:
             del columns["successes"]  # the other two are exact
-    needs_trials = any(holds_shares(column) for role, column in columns.items() if role != "trials")
-    if len(columns) < 2 or (needs_trials and "trials" not in columns):
-        raise _absent(table, "success" if not columns else "successes" if "trials" in columns else "trials", given)
+    if not columns:
+        raise _absent(table, "success", given)
+    if list(columns) == ["trials"]:
+        raise _absent(table, "successes", given)
+    if "trials" not in columns and (len(columns) < 2 or any(map(holds_shares, columns.values()))):
+        raise _absent(table, "trials", given)
     return columns
 
 
@@ -158,8 +208,10 @@ def _holds_words(column: Column) -> bool:
 
 
 def _counts_rows(column: Column) -> bool:
-    numbers = sorted(int(text) for value in column.values if (text := text_of(value)).isdecimal())
-    return len(numbers) > max(4, 0.9 * column.codes.size) and numbers[-1] - numbers[0] < len(numbers)
+    """Whether nearly every row has a number of its own, and the numbers are consecutive."""
+    texts = map(text_of, column.values)
+    numbers = [int(text) for text in texts if text.isdecimal()]
+    return len(numbers) > max(4, 0.9 * column.codes.size) and max(numbers) - min(numbers) < len(numbers)
 
 
 def _is_percentage(cell: object) -> bool:

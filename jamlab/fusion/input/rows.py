@@ -1,7 +1,11 @@
-"""Check a table's rows, and set aside those that hold no trials."""
+"""Check a table's rows, and set aside those that hold no trials.
+
+Empty rows and repeated headers are dropped in silence. Totals and rows without an outcome are dropped with a flag that
+names them. Every other row must be readable, and becomes an entry: one for each stage, where stages stand side by side.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -27,6 +31,8 @@ _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|.+ total):?")  # as spreadshee
 
 @dataclass
 class CheckedTable:
+    """What one table holds. It has a part for each set of outcome columns."""
+
     labelled: bool  # whether the table names its own stages
     parts: list[Entries] = field(default_factory=list)
     stages: set[str] = field(default_factory=set)  # also those without a trial, so that none vanishes unnoticed
@@ -35,46 +41,64 @@ class CheckedTable:
 
 
 def check_table(table: Table, settings: ReadSettings) -> CheckedTable:
+    """Read the table's trials, or refuse the first row that cannot be read."""
+    no_trials = InputError(f"{table.source}: no row below the header holds an outcome")
     names = [column.name for column in table.columns]
-    if not (names and table.columns[0].codes.size):
-        raise InputError(f"{table.source}: no row below the header holds an outcome")
+    if not names or not table.columns[0].codes.size:
+        raise no_trials
     settings = settings_for(names, settings)
     layout = find_layout(table, settings)
     simulated = is_simulation_header(map(bare, names))
     origin = _origin(layout)
-    own_names = SIMULATION_COLUMNS if simulated else ("origin",) if origin.values.any() else ()
-    further = _by_name(column for column in layout.further if bare(column.name) not in own_names)
-    used = [layout.level, *(column for own in layout.outcomes.values() for column in own.values())]
-    numbers = NumberReader((cell for column in used for cell in column.values), settings.decimal, table.separator)
+    further = _further_columns(layout, origin, simulated)
+    numbers = NumberReader(_number_cells(layout), settings.decimal, table.separator)
     row_numbers = np.arange(layout.level.codes.size) + table.header_row + 1
     sieve = _Sieve(layout, settings)
-    checked = CheckedTable(layout.stage is not None or "" not in layout.outcomes)
-    set_aside = {"total": row_numbers[sieve.totals].tolist(), "no outcome": [], "rounded": []}
+
+    checked = CheckedTable(labelled=layout.stage is not None or "" not in layout.outcomes)
+    flagged = {"total": row_numbers[sieve.totals].tolist(), "no outcome": [], "rounded": []}
     for name, columns in layout.outcomes.items():
         stage = layout.stage or Column.filled("stage", name or table.default_stage, row_numbers.size)
         kept, empty = sieve.split(columns)
-        untried = np.all([sieve.blank(column) for column in columns.values()], axis=0) & bool(name)
-        set_aside["no outcome"] += row_numbers[empty & ~untried].tolist()
+        # Where stages stand side by side, one that leaves all its cells of a row blank was just not tried there.
+        missed = empty & ~sieve.all_blank(columns) if name else empty
+        flagged["no outcome"] += row_numbers[missed].tolist()
+
         named = (kept | empty) & ~sieve.blank(stage) & ~sieve.no_level
-        checked.stages.update(
-            RowReader(table.source, row_numbers[named], numbers, settings).read(stage.take(named), _stage_name)
-        )
+        name_reader = RowReader(table.source, row_numbers[named], numbers, settings)
+        checked.stages.update(name_reader.read(stage.take(named), _stage_name))
         if not kept.any():
             continue
-        reader = RowReader(table.source, row_numbers[kept], numbers, settings, checked.units, set_aside["rounded"])
+
+        reader = RowReader(table.source, row_numbers[kept], numbers, settings, checked.units, flagged["rounded"])
         stage = stage.take(kept)
-        stage = replace(stage, values=np.array(reader.read(stage, _stage_name), dtype=object))
+        stage_names = np.array(reader.read(stage, _stage_name), dtype=object)
         levels = reader.levels(layout.level.take(kept), LEVEL_UNIT if simulated else None)
-        won, tried = reader.counts({role: column.take(kept) for role, column in columns.items()})
-        source = Column.filled("source", table.source, levels.size)
-        by_outcome = np.full(levels.size, "success" in columns or tried.max() == 1)
-        others = {key: column.take(kept) for key, column in further.items()}
-        part = Entries(source, reader.row_numbers, stage, levels, won, tried, by_outcome, origin.take(kept), others)
-        checked.parts.append(part.take(tried > 0))
+        successes, trials = reader.counts({role: column.take(kept) for role, column in columns.items()})
+        part = Entries(
+            source=Column.filled("source", table.source, levels.size),
+            row_numbers=reader.row_numbers,
+            stage=replace(stage, values=stage_names),
+            levels=levels,
+            successes=successes,
+            trials=trials,
+            by_outcome=np.full(levels.size, "success" in columns or trials.max() == 1),
+            origin=origin.take(kept),
+            further={key: column.take(kept) for key, column in further.items()},
+        )
+        checked.parts.append(part.take(trials > 0))
     if not checked.parts:
-        raise InputError(f"{table.source}: no row below the header holds an outcome")
-    checked.flags = [_flag(table.source, kind, sorted(set(rows))) for kind, rows in set_aside.items() if rows]
+        raise no_trials
+    checked.flags = [_flag(table.source, kind, sorted(set(rows))) for kind, rows in flagged.items() if rows]
     return checked
+
+
+def _number_cells(layout: Layout) -> Iterator[object]:
+    """The cells that show the table's decimal mark."""
+    yield from layout.level.values
+    for columns in layout.outcomes.values():
+        for column in columns.values():
+            yield from column.values
 
 
 class _Sieve:
@@ -82,27 +106,34 @@ class _Sieve:
 
     def __init__(self, layout: Layout, settings: ReadSettings) -> None:
         self._missing = MISSING | {word.strip().casefold() for word in settings.missing}
-        level, stage = layout.level, layout.stage
-        self.no_level = self.blank(level)
-        self._no_place = self.no_level if stage is None else self.no_level & self.blank(stage)
-        title = level.name.casefold()
-        self._headers = level.each(lambda cell: text_of(cell).lstrip("\ufeff").casefold() == title)
-        self.totals = level.each(_is_total) if stage is None else level.each(_is_total) | stage.each(_is_total)
+        title = layout.level.name.casefold()
+        self._headers = layout.level.per_row(lambda cell: text_of(cell).lstrip("\ufeff").casefold() == title)
+        self.no_level = self.blank(layout.level)
+        self._no_level_or_stage = self.no_level.copy()
+        self.totals = layout.level.per_row(_is_total)
+        if layout.stage is not None:
+            self._no_level_or_stage &= self.blank(layout.stage)
+            self.totals |= layout.stage.per_row(_is_total)
         for column in layout.further:
             if column.values.size < _MAX_LABELS and not names_remarks(column.name):
-                marked = column.each(_is_total)
-                self.totals |= marked if _sums_the_rest(marked, layout) else marked & self.no_level
+                marked = column.per_row(_is_total)
+                if not _sums_the_rest(marked, layout):
+                    marked &= self.no_level
+                self.totals |= marked
 
     def blank(self, column: Column) -> Mask:
-        return column.each(lambda cell: text_of(cell).casefold() in self._missing)
+        return column.per_row(lambda cell: text_of(cell).casefold() in self._missing)
+
+    def all_blank(self, columns: OutcomeColumns) -> Mask:
+        return np.all([self.blank(column) for column in columns.values()], axis=0)
 
     def split(self, columns: OutcomeColumns) -> tuple[Mask, Mask]:
         """The rows with an outcome, and those that lack one."""
-        blanks = [self.blank(column) for column in columns.values()]
-        listed = ~(self._headers | self.totals | (self._no_place & np.all(blanks, axis=0)))
-        outcomes = [blank for role, blank in zip(columns, blanks, strict=True) if role not in ("trials", "count")]
-        empty = np.all(outcomes, axis=0)  # a blank beside a count may mean 0, and is refused later
-        return listed & ~empty, listed & empty
+        empty_rows = self._no_level_or_stage & self.all_blank(columns)
+        listed = ~(self._headers | self.totals | empty_rows)
+        outcomes = {role: column for role, column in columns.items() if role not in ("trials", "count")}
+        no_outcome = self.all_blank(outcomes)  # a blank beside a count may mean 0, and is refused later
+        return listed & ~no_outcome, listed & no_outcome
 
 
 def _origin(layout: Layout) -> Column:
@@ -121,18 +152,30 @@ def _sums_the_rest(marked: Mask, layout: Layout) -> bool:
     """In a further column "total" may be a condition, unless its rows add the others up."""
     if not marked.any():
         return False
-    counted = [column for own in layout.outcomes.values() for role, column in own.items() if role != "success"]
-    counts = [
-        column.each(lambda cell: int(text) if (text := text_of(cell)).isdecimal() else 0, float) for column in counted
-    ]
-    return any(each[marked].sum() == each[~marked].sum() > 0 for each in counts[-1:]) and all(
-        each[marked].sum() == each[~marked].sum() for each in counts
-    )
+    counts = []
+    for columns in layout.outcomes.values():
+        counts += [column.per_row(_count_or_zero, float) for role, column in columns.items() if role != "success"]
+    if not counts or not counts[-1].any():
+        return False
+    return all(column[marked].sum() == column[~marked].sum() for column in counts)
 
 
-def _by_name(columns: Iterable[Column]) -> dict[str, Column]:
+def _count_or_zero(cell: object) -> int:
+    text = text_of(cell)
+    return int(text) if text.isdecimal() else 0
+
+
+def _further_columns(layout: Layout, origin: Column, simulated: bool) -> dict[str, Column]:
+    """By plain name, and without those that `jamlab trials` wrote."""
+    jamlab_names: tuple[str, ...] = ()
+    if simulated:
+        jamlab_names = SIMULATION_COLUMNS
+    elif origin.values.any():
+        jamlab_names = ("origin",)
     named: dict[str, Column] = {}
-    for column in columns:
+    for column in layout.further:
+        if bare(column.name) in jamlab_names:
+            continue
         while (key := plain(column.name) or column.name) in named:
             column = replace(column, name=f"{column.name} again")
         named[key] = column
@@ -150,7 +193,9 @@ def _stage_name(cell: object) -> str:
 
 
 def _flag(source: str, kind: str, rows: list[int]) -> Flag:
-    named = ", ".join(map(str, rows[:_ROWS_NAMED]))
-    more = f" and {len(rows) - _ROWS_NAMED:,} more" if len(rows) > _ROWS_NAMED else ""
+    named = "row " if len(rows) == 1 else "rows "
+    named += ", ".join(map(str, rows[:_ROWS_NAMED]))
+    if len(rows) > _ROWS_NAMED:
+        named += f" and {len(rows) - _ROWS_NAMED:,} more"
     fate = "the percentage fits several counts; the nearest is used" if kind == "rounded" else "left out, not counted"
-    return Flag(kind, f"{source}, {'rows' if rows[1:] else 'row'} {named}{more}: {fate}")
+    return Flag(kind, f"{source}, {named}: {fate}")

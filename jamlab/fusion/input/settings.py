@@ -1,6 +1,6 @@
-"""What a user can say about their tables."""
+"""What a user can say about their tables: which column holds what, the levels' unit, and how a file is written."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -36,15 +36,17 @@ class ReadSettings(Settings):
 
     @field_validator("group", "by", "ignore", "missing", mode="before")
     @classmethod
-    def _one_word_or_several(cls, value: Any) -> Any:
+    def _one_word_or_several(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value
 
     @field_validator("unit")
     @classmethod
     def _one_spelling(cls, unit: str | None) -> str | None:
-        if unit is not None and not (0 < len(unit.strip()) <= MAX_LENGTH and unit.isprintable()):
+        if unit is None:
+            return None
+        if not (0 < len(unit.strip()) <= MAX_LENGTH and unit.isprintable()):
             raise ValueError(f"takes 1 to {MAX_LENGTH} printable characters")
-        return unit and spelled(unit)
+        return spelled(unit)
 
     @field_validator("encoding")
     @classmethod

@@ -1,4 +1,8 @@
-"""Build each condition's stages, and account for every further column on the way."""
+"""Build each condition's stages, and account for every further column on the way.
+
+A further column may be a group in one stage and blank in another, so it is judged in each stage by itself. Only when
+all stages are built can the builder say why a column was left out, or ask what it is.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -19,23 +23,27 @@ _VALUES_SHOWN = 4
 
 
 class StageBuilder:
+    """Call `stages` for each condition, and then `left_out`. `all_names` are those of every table's columns."""
+
     def __init__(self, entries: Entries, settings: ReadSettings, all_names: list[str]) -> None:
         self._entries = entries
         self._chosen = _chosen_columns(entries, settings, all_names)
         unnamed = [key for key in entries.further if key not in self._chosen]
         self._grouping = self._keys("group") + [key for key in unnamed if is_group_column(entries.further[key])]
         self._others = [key for key in unnamed if key not in self._grouping]
-        self._used: set[str] = set()
+        self._used: set[str] = set()  # the columns that form groups in some stage
         self._kinds: dict[str, set[str]] = defaultdict(set)  # what each column is, in the stages so far
         self._conditions: dict[str, Entries] = {}  # the first stage in which a column holds conditions
 
     @property
     def by(self) -> list[Column]:
+        """The columns whose values each get an answer."""
         return [self._entries.further[key] for key in self._keys("by")]
 
     def stages(self, rows: Mask) -> list[Stage]:
-        stage = self._entries.stage
-        return [self._stage(self._entries.take(rows & (stage.codes == code))) for code in np.unique(stage.codes[rows])]
+        """The stages among one condition's rows, sorted by name."""
+        codes = self._entries.stage.codes
+        return [self._stage(self._entries.take(rows & (codes == code))) for code in np.unique(codes[rows])]
 
     def left_out(self) -> dict[str, str]:
         """What each unused column is."""
@@ -76,9 +84,12 @@ class StageBuilder:
             "--group": "the values are a sample, as days are",
             "--ignore": "one answer, for the mix that was tried",
         }
-        choices = [
-            ([word for name in names for word in (option, name)], meaning) for option, meaning in meanings.items()
-        ]
+        choices = []
+        for option, meaning in meanings.items():
+            words = []
+            for name in names:
+                words += [option, name]
+            choices.append((words, meaning))
         raise ChoiceNeeded(f"{question} Say so with one of:", choices)
 
     def _keys(self, option: str) -> list[str]:
@@ -87,7 +98,8 @@ class StageBuilder:
     def _stage(self, entries: Entries) -> Stage:
         reasons: dict[str, str] = {}
         groups = find_groups(entries, self._grouping, reasons)
-        self._used.update(groups.columns if groups else ())
+        if groups:
+            self._used.update(groups.columns)
         for key, reason in reasons.items():
             self._kinds[key].add(reason)
         for key in self._others:
@@ -105,7 +117,8 @@ def _chosen_columns(entries: Entries, settings: ReadSettings, all_names: list[st
     chosen: dict[str, str] = {}
     for option, name in settings.column_choices():
         keys = [key for key in entries.further if key in (name, plain(name))]
-        keys = keys or [key for key, column in entries.further.items() if answers_to(column.name, name)]
+        if not keys:
+            keys = [key for key, column in entries.further.items() if answers_to(column.name, name)]
         if not keys and any(answers_to(other, name) for other in all_names):
             raise InputError(
                 f"{option}: '{name}' holds the stages, levels or outcomes, or belongs to a simulation's file"
@@ -119,16 +132,20 @@ def _chosen_columns(entries: Entries, settings: ReadSettings, all_names: list[st
 
 
 def _rows(entries: Entries, groups: Groups | None) -> Rows:
+    """Add up the entries of each group and level. Without groups, rows of counts stay apart to show their scatter."""
     if groups:
-        merged = ranks(groups.codes, entries.levels)
+        batches = groups.codes
     else:
-        merged = ranks(np.where(entries.by_outcome | entries.single, 0, np.arange(entries.size) + 1), entries.levels)
-    won, tried = (np.bincount(merged, counts).astype(float) for counts in (entries.successes, entries.trials))
-    any_row = np.zeros(won.size, dtype=np.intp)
-    any_row[merged] = np.arange(entries.size)
-    levels = entries.levels[any_row]
+        shows_no_scatter = entries.by_outcome | entries.single
+        batches = np.where(shows_no_scatter, 0, np.arange(entries.size) + 1)
+    merged = ranks(batches, entries.levels)
+    successes = np.bincount(merged, entries.successes).astype(float)
+    trials = np.bincount(merged, entries.trials).astype(float)
+    one_entry = np.zeros(trials.size, dtype=np.intp)  # of each merged row
+    one_entry[merged] = np.arange(entries.size)
+    levels = entries.levels[one_entry]
     if groups:
         names = ", ".join(entries.further[key].name for key in groups.columns)
-        return Rows(levels, won, tried, groups.codes[any_row], names)
-    order = np.lexsort((tried, won, levels))
-    return Rows(levels[order], won[order], tried[order])
+        return Rows(levels, successes, trials, groups.codes[one_entry], names)
+    order = np.lexsort((trials, successes, levels))  # so that no result depends on the order in the file
+    return Rows(levels[order], successes[order], trials[order])

@@ -1,11 +1,14 @@
-"""A table as columns, whether it came from text, a workbook or a data frame."""
+"""A table as columns, whether it came from text, a workbook or a data frame.
+
+Rows are taken in small batches and handed to a builder for each column. No cell is interpreted yet.
+"""
 
 import csv
 import itertools
 import operator
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jamlab.errors import InputError
 from jamlab.fusion.input.cells import text_of
@@ -25,6 +28,8 @@ _BATCH = 256  # rows; more would outlive the garbage collector's cheap first gen
 
 @dataclass(frozen=True)
 class Table:
+    """`source` names the table in messages. `default_stage` is its stage if it names none."""
+
     source: str
     default_stage: str
     columns: list[Column]
@@ -33,28 +38,34 @@ class Table:
 
     @property
     def place(self) -> str:
+        """Where the header stands."""
         return f"{self.source}, row {self.header_row}" if self.header_row else self.source
 
 
 def frame_table(frame: "pd.DataFrame") -> Table:
+    """The table in a data frame. A named index counts as columns."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()  # as after groupby
     titles = [" ".join(map(str, name)) if isinstance(name, tuple) else text_of(name) for name in frame.columns]
-    columns = []
-    for index, name in enumerate(_named(titles)):
-        series = frame.iloc[:, index]
-        cells = series.astype(object).where(series.notna(), None).tolist() if series.hasnans else series.tolist()
-        if series.dtype == object:
-            cells = [cell if isinstance(cell, Hashable) else str(cell) for cell in cells]
-        columns.append(column_of(name, cells))
+    columns = [column_of(name, _cells(frame.iloc[:, index])) for index, name in enumerate(_named(titles))]
     return Table("the data frame", "data", columns)
+
+
+def _cells(series: "pd.Series") -> list[object]:
+    """With None for each of pandas's missing values, and text for a value such as a list, which has no hash."""
+    if series.hasnans:
+        series = series.astype(object).where(series.notna(), None)
+    cells = series.tolist()
+    if series.dtype == object:
+        return [cell if isinstance(cell, Hashable) else str(cell) for cell in cells]
+    return cells
 
 
 def read_table(
     source: str,
     default_stage: str,
     header: Candidate,
-    rows: Iterator[Sequence[Any]],
+    rows: Iterator[Sequence[object]],
     settings: ReadSettings,
     separator: str | None = None,
 ) -> Table:
@@ -86,14 +97,15 @@ def read_table(
 
 
 def check_size(source: object, size: int) -> None:
+    """Refuse a file of `size` bytes that is too large to read into memory."""
     if size > MAX_BYTES:
         raise InputError(
             f"{source}: holds more than {MAX_BYTES // 10**6} MB; give counts per level instead of single trials"
         )
 
 
-def _next_batch(rows: Iterator[Sequence[Any]], source: str, first_number: int) -> list[Sequence[Any]]:
-    batch: list[Sequence[Any]] = []
+def _next_batch(rows: Iterator[Sequence[object]], source: str, first_number: int) -> list[Sequence[object]]:
+    batch: list[Sequence[object]] = []
     try:
         batch.extend(itertools.islice(rows, _BATCH))
     except csv.Error as error:
@@ -113,7 +125,8 @@ class _Widths:
         self._source, self._width, self._separator = source, width, separator
         self._first_row_of: dict[int, int] = {}  # each length from the header's up
 
-    def fitted(self, rows: list[Sequence[Any]], first_number: int) -> list[Sequence[Any]]:
+    def fitted(self, rows: list[Sequence[object]], first_number: int) -> list[Sequence[object]]:
+        """The rows, each at least as long as the header."""
         if set(map(len, rows)) == {self._width}:
             self._first_row_of.setdefault(self._width, first_number)
             return rows
@@ -122,7 +135,8 @@ class _Widths:
                 raise self._too_wide(number, len(cells))
             if len(cells) >= self._width and any(cells):
                 self._first_row_of.setdefault(len(cells), number)
-        return [cells if len(cells) >= self._width else [*cells, *[None] * self._width] for cells in rows]
+        padding = [None] * self._width
+        return [cells if len(cells) >= self._width else [*cells, *padding] for cells in rows]
 
     def check(self) -> None:
         """A comma at the end of every row is harmless. On some rows only, it may come from a decimal comma."""

@@ -1,4 +1,8 @@
-"""The levels' unit. It is named and checked, never converted."""
+"""The levels' unit. It is named and checked, never converted.
+
+A unit may stand in the header, in a row below it, in each cell or in `--unit`. All of them must agree, once each is in
+its usual spelling.
+"""
 
 import re
 import unicodedata
@@ -38,6 +42,7 @@ def spelled(unit: str) -> str:
 
 
 def in_decibels(unit: str | None) -> bool:
+    """True of dB, dBm, dBW and the like."""
     return unit is not None and unit.casefold().startswith("db")
 
 
@@ -45,22 +50,31 @@ def split_unit(name: str) -> tuple[str, str | None]:
     """A column's name without its unit or other aside, and the unit."""
     name = tidy(name).rstrip("?:*").strip()
     if match := _BRACKETS.fullmatch(name):
-        aside = match[2] or match[3] or ""
-        words = re.split(r"[\s,;]+", aside.strip())
-        unit = next(filter(is_unit, reversed(words)), None)
-        if unit is None and len(words) == 1 and 0 < len(aside) <= MAX_LENGTH and aside.casefold() not in _NOT_UNITS:
-            unit = aside
-        return match[1], unit and spelled(unit)
-    if (match := _LAST_WORD.fullmatch(name)) and is_unit(match[2]):
+        return match[1], _unit_in(match[2] or match[3] or "")
+    match = _LAST_WORD.fullmatch(name)
+    if match and is_unit(match[2]):
         return match[1], spelled(match[2])
     return name, None
+
+
+def _unit_in(aside: str) -> str | None:
+    """The last known unit in the brackets. One unknown word there is taken for a unit too."""
+    words = re.split(r"[\s,;]+", aside.strip())
+    for word in reversed(words):
+        if is_unit(word):
+            return spelled(word)
+    if len(words) == 1 and 0 < len(aside) <= MAX_LENGTH and aside.casefold() not in _NOT_UNITS:
+        return spelled(aside)
+    return None
 
 
 def agreed_unit(claims: dict[str, str]) -> str | None:
     """The one unit among `claims`, which say where each was found."""
     distinct: dict[str, str] = {}
     for unit in sorted(claims):
-        distinct.setdefault(unit[0] + unit[1:].casefold() if unit[0] in "mMpP" else unit.casefold(), unit)
+        # Letter case matters only in a prefix that may be milli or mega, pico or peta.
+        key = unit[0] + unit[1:].casefold() if unit[0] in "mMpP" else unit.casefold()
+        distinct.setdefault(key, unit)
     if len(distinct) > 1:
         first, second = list(distinct.values())[:2]
         raise InputError(
@@ -71,4 +85,5 @@ def agreed_unit(claims: dict[str, str]) -> str | None:
 
 
 def is_unit(word: str) -> bool:
+    """Whether the word is a unit that jamlab knows."""
     return word.casefold() in _SPELLINGS or bool(_BY_CASE.fullmatch(word))
