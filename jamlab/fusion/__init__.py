@@ -1,4 +1,10 @@
-"""Bayesian fusion of success records from stages of unequal trust: simulation, hardware in the loop, field."""
+"""Bayesian fusion of success records from stages of unequal trust: simulation, hardware in the loop, field.
+
+`fuse` reads tables into stages (`input`), orders them by trust (`trust_order`), fits the most trusted stage's success
+curve (`methods`, `sampling`), judges requirements by an exact test (`decision`) and returns a result that can be
+printed and saved (`reporting`). `plan` works out the trials that a requirement will take. `generate` and `study` draw
+synthetic campaigns from `designs`, whose truth is known.
+"""
 
 from jamlab.fusion.analysis import fuse
 from jamlab.fusion.decision.settings import FusionSettings

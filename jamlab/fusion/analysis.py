@@ -1,4 +1,8 @@
-"""`fuse`: read, order and fit the stages."""
+"""`fuse`: read, order and fit the stages.
+
+All that can be refused is refused before the first fit. Each condition is then fitted by the chosen method, and by
+those that are always shown beside it. The result works its answers out from these fits when they are first asked for.
+"""
 
 from collections.abc import Iterable, Sequence
 from os import PathLike
@@ -75,9 +79,11 @@ def fuse(
     options = {"method": method, "by": by or (), **options}
     if plan is None:
         settings = FusionSettings.parse(options)
+    elif isinstance(plan, Plan):
+        settings = settings_under(plan.to_dict(), options)
     else:
-        settings = settings_under(plan.to_dict() if isinstance(plan, Plan) else read_plan(plan), options)
-    find_method(settings.method)
+        settings = settings_under(read_plan(plan), options)
+    find_method(settings.method)  # refuses an unknown one before any file is read
     executor = Executor(ray, address)
     records = read_records(data, settings, for_verdict=bool(settings.require))
     conditions = arranged_conditions(records, settings)
@@ -99,12 +105,8 @@ def arranged_conditions(records: Records, settings: FusionSettings) -> dict[str,
     order = arrange(whole, settings.reference, settings.order, settings.weights)
     arranged = {}
     for condition, stages in records.conditions.items():
-        own = {stage_key(stage.name): stage for stage in stages}
-        kept = {stage.name: stage.weight for stage in order if stage_key(stage.name) in own}
         try:
-            if order[-1].name not in kept:
-                raise InputError(f"the reference '{order[-1].name}' has no trials; remove the other stages' rows")
-            arranged[condition] = arrange([own[stage_key(name)] for name in kept], order=list(kept), weights=kept)
+            arranged[condition] = _arranged_like(order, stages)
             refuse_shared_seeds(arranged[condition])
         except InputError as error:
             if not settings.by:
@@ -113,23 +115,45 @@ def arranged_conditions(records: Records, settings: FusionSettings) -> dict[str,
     return arranged
 
 
+def _arranged_like(order: list[Stage], stages: list[Stage]) -> list[Stage]:
+    """One condition's stages, in the order and with the weights that the stages of all conditions have."""
+    by_key = {stage_key(stage.name): stage for stage in stages}
+    weights = {stage.name: stage.weight for stage in order if stage_key(stage.name) in by_key}
+    reference = order[-1].name
+    if reference not in weights:
+        raise InputError(f"the reference '{reference}' has no trials; remove the other stages' rows")
+    return arrange([by_key[stage_key(name)] for name in weights], order=list(weights), weights=weights)
+
+
 def _check_verdicts(conditions: Iterable[list[Stage]], axis: Axis, settings: FusionSettings) -> None:
     """Refuse what cannot be judged, before any curve is fitted."""
-    if settings.plan and len({settings.plan.unit, axis.unit} - {None}) > 1:
+    if settings.plan and not axis.may_be_in(settings.plan.unit):
         raise InputError(f"plan: its levels are in {settings.plan.unit}, and those of the trials in {axis.unit}")
+    if not settings.requirements:
+        return
     for stages in conditions:
         judge = Judge([axis.placed(stage) for stage in stages], None, axis, settings, settings.names_reference)
-        for requirement in settings.requirements[:1]:
-            judge.status(requirement)
+        judge.status(settings.requirements[0])  # which raises if the assumption or the plan cannot be used
 
 
 def _fuse_stages(
     stages: list[Stage], condition: str, records: Records, settings: FusionSettings, executor: Executor
 ) -> FusionResult:
     axis = Axis(records.unit, settings.log)
-    fitted = [axis.placed(stage).coarsened(MAX_FITTED_LEVELS) for stage in stages]
+    placed = [axis.placed(stage).coarsened(MAX_FITTED_LEVELS) for stage in stages]
+    fits = _fits(placed, settings, executor) if has_curve(stages) else {}
+    return FusionResult(stages, placed, settings, axis, fits, records, condition)
+
+
+def _fits(stages: list[Stage], settings: FusionSettings, executor: Executor) -> dict[str, Fit]:
+    """By the chosen method first, and then by those shown beside it."""
     fits: dict[str, Fit] = {}
-    for name in dict.fromkeys((settings.method, *SHOWN_BESIDE)) if has_curve(stages) else ():
-        twin = next((other for other in fits if len(stages) == 1 and {name, other} <= set(SHOWN_BESIDE)), None)
-        fits[name] = fits[twin] if twin else METHODS[name](fitted, settings, executor)
-    return FusionResult(stages, fitted, settings, axis, fits, records, condition)
+    shared_fit = None  # with one stage, the methods in SHOWN_BESIDE are one model
+    for name in dict.fromkeys((settings.method, *SHOWN_BESIDE)):
+        if shared_fit is None:
+            fits[name] = METHODS[name](stages, settings, executor)
+        else:
+            fits[name] = shared_fit
+        if len(stages) == 1 and name in SHOWN_BESIDE:
+            shared_fit = fits[name]
+    return fits

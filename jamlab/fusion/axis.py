@@ -16,18 +16,24 @@ class Axis:
     log: bool = False
 
     def position(self, levels: ArrayLike) -> Array:
+        """The positions of these levels."""
         return np.log10(levels) if self.log else np.asarray(levels, dtype=float)
 
     def level(self, positions: ArrayLike) -> Array:
-        """Also turns a difference of positions into a difference of levels or, on a log axis, their ratio."""
+        """The levels at these positions. A difference of positions gives one of levels or, on a log axis, a ratio."""
         values = np.asarray(positions, dtype=float)
-        return np.where(np.isfinite(values), 10 ** np.clip(values, -300, 300), values) if self.log else values
+        if not self.log:
+            return values
+        levels = 10 ** np.clip(values, -300, 300)  # clipped, since a far-out draw would overflow
+        return np.where(np.isfinite(values), levels, values)
 
     def placed(self, stage: Stage) -> Stage:
         """The stage with positions for its levels."""
         if not self.log:
             return stage
-        rows = stage.rows and replace(stage.rows, levels=self.position(stage.rows.levels))
+        rows = stage.rows
+        if rows is not None:
+            rows = replace(rows, levels=self.position(rows.levels))
         return replace(stage, levels=self.position(stage.levels), rows=rows)
 
     def shown(self, position: float) -> float:
@@ -36,13 +42,20 @@ class Axis:
 
     def rounded(self, position: float) -> float:
         """A level near `position` that a test order can state."""
-        return float(f"{self.level(position):.{3 if self.log else 12}g}")
+        digits = 3 if self.log else 12
+        return float(f"{self.level(position):.{digits}g}")
+
+    def may_be_in(self, unit: str | None) -> bool:
+        """False only if both units are known, and differ."""
+        return unit is None or self.unit is None or unit == self.unit
 
     def text(self, level: float) -> str:
+        """A level as a sentence names it."""
         return f"{level:.6g} {self.unit}" if self.unit else f"level {level:.6g}"
 
     @property
     def suffix(self) -> str:
+        """The unit, to follow a number."""
         return f" {self.unit}" if self.unit else ""
 
     @property
@@ -52,4 +65,5 @@ class Axis:
 
     @property
     def label(self) -> str:
+        """The heading of a plot's axis or of a table's column."""
         return f"Level ({self.unit})" if self.unit else "Level"

@@ -1,4 +1,8 @@
-"""Success curves in the paper's form: P(x) = floor + (ceiling - floor) F(-(βx + α))."""
+"""Success curves in the paper's form: P(x) = floor + (ceiling - floor) F(-(βx + α)).
+
+F is the link, and its argument is called the score. So β is negative where success rises with level. A `Family` fixes
+the link and the bounds. `Curves` holds many draws of one curve, from which every answer is a mean or a quantile.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,12 +24,18 @@ class _LinkFunctions(NamedTuple):
     per_logit: float  # its units per logit at the steepest point, so that one prior fits all links
 
 
+def _cloglog_share(scores: Array) -> Array:
+    return -np.expm1(-np.exp(np.minimum(scores, 50)))  # the limit keeps exp from overflowing
+
+
+def _cloglog_score(shares: Array) -> Array:
+    return np.log(-np.log1p(-shares))
+
+
 _LINKS = {
     "logit": _LinkFunctions(densities.LOGIT, special.expit, special.logit, 1.0),
     "probit": _LinkFunctions(densities.PROBIT, special.ndtr, special.ndtri, 0.627),
-    "cloglog": _LinkFunctions(
-        densities.CLOGLOG, lambda z: -np.expm1(-np.exp(np.minimum(z, 50))), lambda p: np.log(-np.log1p(-p)), 0.68
-    ),
+    "cloglog": _LinkFunctions(densities.CLOGLOG, _cloglog_share, _cloglog_score, 0.68),
 }
 # Points and weights for a mean over a standard normal effect. Even steps cope with a wide spread; Hermite's do not.
 _EFFECTS = np.linspace(-4.4, 4.4, 23)
@@ -42,16 +52,20 @@ class Family:
 
     @classmethod
     def of(cls, settings: FitSettings) -> Self:
+        """With the stated floor and ceiling, and 0 and 1 for those that are not stated."""
         return cls(settings.link, *settings.bounds)
 
     @property
     def per_logit(self) -> float:
+        """The change of score that moves the curve as much as one logit does, at the steepest point."""
         return _LINKS[self.link].per_logit
 
     def rate(self, scores: ArrayLike) -> Array:
+        """The success rates at these scores."""
         return self.floor + (self.ceiling - self.floor) * _LINKS[self.link].forward(np.asarray(scores))
 
     def score(self, rates: ArrayLike) -> Array:
+        """The scores at these success rates. They are finite even at a bound, or beyond it."""
         share = (np.asarray(rates) - self.floor) / (self.ceiling - self.floor)
         return _LINKS[self.link].inverse(np.clip(share, 1e-9, 1 - 1e-9))
 
@@ -70,6 +84,7 @@ class Curves:
 
     @property
     def inflection(self) -> Array:
+        """The level at which each draw is steepest."""
         return -self.alpha / self.beta
 
     def rates(self, levels: ArrayLike, stride: int = 1) -> Array:
@@ -93,7 +108,8 @@ class BoundedCurves(Curves):
     spread: Array | None = None  # the effects' standard deviation, in scores
 
     def rates(self, levels: ArrayLike, stride: int = 1) -> Array:
-        floor, ceiling = self.floor.ravel()[::stride], self.ceiling.ravel()[::stride]
+        floor = self.floor.ravel()[::stride]
+        ceiling = self.ceiling.ravel()[::stride]
         return floor + (ceiling - floor) * self._shares(self._scores(levels, stride), stride)
 
     def level_for(self, rate: float) -> Array:
@@ -101,33 +117,41 @@ class BoundedCurves(Curves):
         share = ((rate - self.floor) / (self.ceiling - self.floor)).ravel()
         scores = Family(self.family.link).score(share)
         if self.spread is not None:
+            # The mean over the effects has no inverse in closed form, so bisect.
             step = (np.abs(scores) + 5) * (1 + self.spread.ravel())
             for _ in range(20):
                 step /= 2
                 scores += np.where(self._shares(scores, 1) < share, step, -step)
-        scores = np.where(share >= 1, np.inf, np.where(share <= 0, -np.inf, scores))
+        scores[share >= 1] = np.inf
+        scores[share <= 0] = -np.inf
         return -(scores + self.alpha.ravel()) / self.beta.ravel()
 
     def day_rates(self, levels: Array, campaigns: int, days: int, random: np.random.Generator) -> Array:
         """Success rates shaped (campaign, day, level). Each campaign meets one draw, and each day an effect."""
         met = self.take(random.integers(self.alpha.size, size=(campaigns, 1, 1)))
-        effects = (0 if met.spread is None else met.spread) * random.standard_normal((campaigns, days, 1))
+        spread = 0 if met.spread is None else met.spread
+        effects = spread * random.standard_normal((campaigns, days, 1))
         shares = _LINKS[self.family.link].forward(effects - met.alpha - met.beta * levels)
         return met.floor + (met.ceiling - met.floor) * shares
 
     def take(self, draws: NDArray[np.intp]) -> "BoundedCurves":
         """The draws with these indices, counted through all chains."""
-        alpha, beta, floor, ceiling = (
-            each.ravel()[draws] for each in (self.alpha, self.beta, self.floor, self.ceiling)
+        return BoundedCurves(
+            alpha=self.alpha.ravel()[draws],
+            beta=self.beta.ravel()[draws],
+            family=self.family,
+            floor=self.floor.ravel()[draws],
+            ceiling=self.ceiling.ravel()[draws],
+            spread=None if self.spread is None else self.spread.ravel()[draws],
         )
-        spread = None if self.spread is None else self.spread.ravel()[draws]
-        return BoundedCurves(alpha, beta, self.family, floor, ceiling, spread)
 
     def _shares(self, scores: Array, stride: int) -> Array:
+        """How far each rate lies from the floor towards the ceiling, as a mean over the groups' effects."""
         link = _LINKS[self.family.link].forward
         if self.spread is None:
             return link(scores)
-        spread, total = self.spread.ravel()[::stride], np.zeros_like(scores)
+        spread = self.spread.ravel()[::stride]
+        total = np.zeros_like(scores)
         for effect, weight in zip(*NORMAL_QUADRATURE, strict=True):
             total += weight * link(scores + effect * spread)
         return np.minimum(total, 1)
@@ -143,5 +167,6 @@ class Interval(TypedDict):
 
 
 def describe(draws: Array) -> Interval:
+    """The mean, median and central 90% interval of the draws."""
     low, median, high = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
     return {"mean": float(np.mean(draws)), "median": median, "low": low, "high": high}

@@ -1,4 +1,8 @@
-"""Synthetic test campaigns: the paper's, and users' own."""
+"""Synthetic test campaigns: the paper's, and users' own.
+
+A `Design` states each stage's true curve and the trials made on it. `generate` draws one campaign from it, and `study`
+draws many, to see how well the truth is recovered.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,10 +21,15 @@ from jamlab.settings import Settings, unknown
 from jamlab.yaml_input import read_yaml
 
 DESIGN_FORMAT = 1
-MAX_LEVELS, MAX_DAYS, MAX_ROWS = 5000, 1000, 100_000  # a stage
+# Limits for one stage.
+MAX_LEVELS = 5000
+MAX_DAYS = 1000
+MAX_ROWS = 100_000
 
 
 class LevelSweep(Settings):
+    """`count` evenly spaced levels from `start` to `stop`."""
+
     start: float
     stop: float
     count: int = Field(ge=1, le=MAX_LEVELS)
@@ -48,11 +57,17 @@ class StageDesign(Settings):
     days: Days | None = None
 
     def level_values(self) -> Array:
+        """The levels at which trials are made."""
         if isinstance(self.levels, LevelSweep):
             # Rounded, so that sweeps with different steps share the levels that they should.
             exact = np.linspace(self.levels.start, self.levels.stop, self.levels.count)
             return np.array([float(f"{level:.12g}") for level in exact])
         return np.array(self.levels, dtype=float)
+
+    @property
+    def day_sd(self) -> float:
+        """The standard deviation of the curve's shift from day to day; 0 if there are no days."""
+        return self.days.sd if self.days else 0.0
 
     @model_validator(mode="after")
     def _has_levels(self) -> Self:
@@ -65,34 +80,44 @@ class StageDesign(Settings):
 
 @dataclass(frozen=True)
 class TrueCurve:
+    """The success rates that a stage's trials are drawn with."""
+
     stage: StageDesign
     family: Family
 
     def rates(self, levels: Array) -> Array:
-        """Over all days."""
+        """The mean over all days."""
         effects, weights = NORMAL_QUADRATURE if self.stage.days else (np.zeros(1), np.ones(1))
         return weights @ self._shifted(np.atleast_1d(levels), effects[:, None])
 
     def day_rates(self, levels: Array, campaigns: int, days: int, random: np.random.Generator) -> Array:
-        """Shaped (campaign, day, level)."""
+        """On days that are drawn at random, shaped (campaign, day, level)."""
         shape = (campaigns, days, 1)
-        return self._shifted(levels, random.standard_normal(shape) if self.stage.days else np.zeros(shape))
+        effects = random.standard_normal(shape) if self.stage.days else np.zeros(shape)
+        return self._shifted(levels, effects)
 
     def level_where(self, rate: float) -> float:
         """The hardest level at which the rate over all days is `rate`."""
         stage = self.stage
-        reach = 20 / (stage.steepness or 1) + np.sign(stage.steepness) * 6 * (stage.days.sd if stage.days else 0)
+        # A fine grid from the hard end to the easy one, which takes in 20 logits and 6 deviations of a day either way.
+        reach = 20 / (stage.steepness or 1) + np.sign(stage.steepness) * 6 * stage.day_sd
         levels = stage.inflection + np.linspace(-reach, reach, 20_001)
         rates = self.rates(levels)
-        if not (first := int(np.argmax(rates >= rate))):
+        first = int(np.argmax(rates >= rate))
+        if first == 0:  # either all of them reach the rate, or none does
             raise InputError(f"the curve of stage '{stage.name}' never crosses the rate {rate:g}")
-        return float(np.interp(rate, rates[first - 1 : first + 1], levels[first - 1 : first + 1]))
+        crossing = slice(first - 1, first + 1)
+        return float(np.interp(rate, rates[crossing], levels[crossing]))
 
     def _shifted(self, levels: Array, effects: Array) -> Array:
+        """The rates on days with these standard normal effects."""
         stage = self.stage
-        shifts = effects * (stage.days.sd if stage.days else 0)
-        lost = np.interp(levels, *np.transpose(sorted(stage.losses.items()))) if stage.losses else 0
-        return (1 - lost) * self.family.rate(stage.steepness * (levels + shifts - stage.inflection))
+        shifts = effects * stage.day_sd
+        rates = self.family.rate(stage.steepness * (levels + shifts - stage.inflection))
+        if not stage.losses:
+            return rates
+        loss_levels, losses = np.transpose(sorted(stage.losses.items()))
+        return (1 - np.interp(levels, loss_levels, losses)) * rates
 
 
 class Design(Settings):
@@ -109,17 +134,21 @@ class Design(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not 1 <= len(self.stages) == len({stage_key(stage.name) for stage in self.stages}) <= MAX_STAGES:
+        distinct_names = {stage_key(stage.name) for stage in self.stages}
+        if not 1 <= len(self.stages) <= MAX_STAGES or len(distinct_names) < len(self.stages):
             raise ValueError(f"stages: give 1 to {MAX_STAGES}, each with its own name")
-        if any(curve.family.floor >= curve.family.ceiling for curve in map(self.curve, range(len(self.stages)))):
-            raise ValueError("the floor must lie below the ceiling")
+        for index in range(len(self.stages)):
+            family = self.curve(index).family
+            if family.floor >= family.ceiling:
+                raise ValueError("the floor must lie below the ceiling")
         return self
 
     def curve(self, index: int = -1) -> TrueCurve:
         """A stage's true curve; by default the reference's."""
         stage = self.stages[index]
         floor = self.floor if stage.floor is None else stage.floor
-        return TrueCurve(stage, Family(self.link, floor, self.ceiling if stage.ceiling is None else stage.ceiling))
+        ceiling = self.ceiling if stage.ceiling is None else stage.ceiling
+        return TrueCurve(stage, Family(self.link, floor, ceiling))
 
     def true_rates(self, levels: Array) -> Array:
         """The reference's success rates at `levels`, over all days."""
@@ -129,9 +158,11 @@ class Design(Settings):
         """One campaign."""
         stages = []
         for index, stage in enumerate(self.stages):
-            levels, days = stage.level_values(), stage.days.count if stage.days else 1
-            won = random.binomial(stage.trials, self.curve(index).day_rates(levels, 1, days, random)).ravel()
-            rows = Rows(np.tile(levels, days), won.astype(float), np.full(won.size, float(stage.trials)))
+            levels = stage.level_values()
+            days = stage.days.count if stage.days else 1
+            rates = self.curve(index).day_rates(levels, 1, days, random)
+            successes = random.binomial(stage.trials, rates).ravel().astype(float)
+            rows = Rows(np.tile(levels, days), successes, np.full(successes.size, float(stage.trials)))
             if stage.days and stage.days.named:
                 rows = replace(rows, groups=np.repeat(np.arange(days), levels.size), group_column="day")
             stages.append(Stage.from_rows(stage.name, rows))
@@ -140,12 +171,10 @@ class Design(Settings):
 
 def _campaign(curves: list[tuple[float, float]], sizes: list[tuple[int, int]]) -> Design:
     """Stages over 0 to 10 dB, from the paper's (α, β) and (levels, trials a level)."""
-    stages = [
-        StageDesign(
-            name=name, inflection=-alpha / beta, steepness=-beta, levels=LevelSweep(start=0, stop=10, count=n), trials=k
-        )
-        for name, (alpha, beta), (n, k) in zip(("MS", "HWIL", "FT"), curves, sizes, strict=False)
-    ]
+    stages = []
+    for name, (alpha, beta), (level_count, trials) in zip(("MS", "HWIL", "FT"), curves, sizes, strict=False):
+        levels = LevelSweep(start=0, stop=10, count=level_count)
+        stages.append(StageDesign(name=name, inflection=-alpha / beta, steepness=-beta, levels=levels, trials=trials))
     return Design(stages=tuple(stages))
 
 

@@ -1,4 +1,8 @@
-"""Success records, reduced to counts per distinct level. Nothing after this depends on the number of trials."""
+"""Success records, reduced to counts per distinct level. Nothing after this depends on the number of trials.
+
+A `Stage` is what every method and the verdict take. It keeps the `Rows` that it was added up from, because only those
+show whether its trials are independent.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[np.float64]
 MAX_FITTED_LEVELS = 5000  # a stage
+CLEAR_TREND = 2.5  # the z score beyond which success is taken to change with level
 Pattern = Literal["one outcome", "one level", "separated", "overlapping"]
 
 
@@ -35,7 +40,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One source of trials. `weight` multiplies its log likelihood."""
+    """One source of trials, with its counts at each of its rising `levels`. `weight` multiplies its log likelihood."""
 
     name: str
     levels: Array
@@ -48,31 +53,50 @@ class Stage:
     @classmethod
     def from_counts(cls, name: str, levels: ArrayLike, successes: ArrayLike, trials: ArrayLike) -> Self:
         """Sort by level, add up repeated levels, and drop those without trials."""
-        distinct, index = np.unique(np.asarray(levels, dtype=float) + 0.0, return_inverse=True)
-        won, tried = (np.bincount(index, np.asarray(n, dtype=float)).astype(float) for n in (successes, trials))
-        return cls(name, distinct[tried > 0], won[tried > 0], tried[tried > 0])
+        levels = np.asarray(levels, dtype=float) + 0.0  # which turns -0 into 0
+        distinct, index = np.unique(levels, return_inverse=True)
+        total_successes = _sums(index, successes)
+        total_trials = _sums(index, trials)
+        tried = total_trials > 0
+        return cls(name, distinct[tried], total_successes[tried], total_trials[tried])
 
     @classmethod
     def from_rows(cls, name: str, rows: Rows) -> Self:
+        """Add the rows up by level, and keep them."""
         return replace(cls.from_counts(name, rows.levels, rows.successes, rows.trials), rows=rows)
 
     @property
     def failures(self) -> Array:
+        """At each level."""
         return self.trials - self.successes
 
     @property
     def size(self) -> int:
+        """The number of trials."""
         return round(self.trials.sum())
+
+    @property
+    def overall_rate(self) -> float:
+        """The share of all trials that succeeded."""
+        return self.successes.sum() / self.trials.sum()
+
+    @property
+    def smoothed_rates(self) -> Array:
+        """The rate at each level with half a success and half a failure added, so that none is 0 or 1."""
+        return (self.successes + 0.5) / (self.trials + 1)
 
     @property
     def pattern(self) -> Pattern:
         """How far the outcomes pin a curve down. Only "overlapping" has a maximum-likelihood curve."""
-        won, lost = self.levels[self.successes > 0], self.levels[self.failures > 0]
-        if not (won.size and lost.size):
+        with_successes = self.levels[self.successes > 0]
+        with_failures = self.levels[self.failures > 0]
+        if not with_successes.size or not with_failures.size:
             return "one outcome"
         if self.levels.size == 1:
             return "one level"
-        return "separated" if lost[-1] <= won[0] or won[-1] <= lost[0] else "overlapping"
+        if with_failures[-1] <= with_successes[0] or with_successes[-1] <= with_failures[0]:
+            return "separated"
+        return "overlapping"
 
     def counts(self) -> Array:
         """Rows of levels, weighted successes and weighted failures: what the compiled densities read."""
@@ -81,9 +105,13 @@ class Stage:
     def grouped(self, groups: NDArray[np.intp]) -> Self:
         """Merge the levels that share a rising group number, at their mean."""
         _, groups = np.unique(groups, return_inverse=True)
-        successes, trials = (np.bincount(groups, n).astype(float) for n in (self.successes, self.trials))
+        successes = _sums(groups, self.successes)
+        trials = _sums(groups, self.trials)
         levels = np.bincount(groups, self.trials * self.levels) / trials
-        rows = self.rows and replace(self.rows, levels=levels[groups[np.searchsorted(self.levels, self.rows.levels)]])
+        rows = self.rows
+        if rows is not None:
+            old_level = np.searchsorted(self.levels, rows.levels)
+            rows = replace(rows, levels=levels[groups[old_level]])
         return replace(self, levels=levels, successes=successes, trials=trials, rows=rows)
 
     def coarsened(self, most_levels: int) -> Self:
@@ -106,18 +134,20 @@ def has_curve(stages: Sequence[Stage]) -> bool:
 
 
 def level_range(stages: Sequence[Stage]) -> tuple[float, float]:
+    """The lowest and the highest level of any stage."""
     return float(min(stage.levels[0] for stage in stages)), float(max(stage.levels[-1] for stage in stages))
 
 
 def trend(stages: Sequence[Stage]) -> float:
-    """Cochran and Armitage's z for success rising with level, within stages."""
-    score = variance = 0.0
+    """The z score for success rising with level, within stages (Cochran 1954; Armitage 1955; Mantel 1963)."""
+    score = 0.0
+    variance = 0.0
     for stage in stages:
         if stage.levels.size > 1:
             centred = stage.levels - np.average(stage.levels, weights=stage.trials)
-            rate = stage.successes.sum() / stage.trials.sum()
+            rate = stage.overall_rate
             score += stage.weight * float(centred @ stage.successes)
-            variance += stage.weight * rate * (1 - rate) * (stage.trials @ centred**2)
+            variance += stage.weight * rate * (1 - rate) * float(stage.trials @ centred**2)
     return float(score / np.sqrt(variance)) if variance > 0 else 0.0
 
 
@@ -127,6 +157,12 @@ def direction_of(stages: Sequence[Stage], stated: str = "auto") -> tuple[int, bo
         return (1 if stated == "rising" else -1), True
     for evidence in (stages[-1:], stages):
         z = trend(evidence)
-        if abs(z) > 2.5:
+        if abs(z) > CLEAR_TREND:
             return (1 if z > 0 else -1), True
-    return (1 if (z or trend([pool(stages)])) >= 0 else -1), False
+    if z == 0:  # as where each stage was tried at one level
+        z = trend([pool(stages)])
+    return (1 if z >= 0 else -1), False
+
+
+def _sums(index: NDArray[np.intp], counts: ArrayLike) -> Array:
+    return np.bincount(index, np.asarray(counts, dtype=float)).astype(float)

@@ -1,6 +1,9 @@
-"""What a user can choose about the model and its sampling."""
+"""What a user can choose about the model and its sampling.
 
-from typing import Annotated, Any, Literal, Self
+`input.settings` has the choices about tables, and `decision.settings` adds those about verdicts and joins all three.
+"""
+
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -33,11 +36,18 @@ class FitSettings(Settings):
     @property
     def bounds(self) -> tuple[float, float]:
         """The lowest and the highest success rate that a curve may have."""
-        return self.floor or 0.0, 1.0 if self.ceiling is None else self.ceiling
+        floor = self.floor or 0.0
+        ceiling = 1.0 if self.ceiling is None else self.ceiling
+        return floor, ceiling
+
+    @property
+    def free_bounds(self) -> list[str]:
+        """Those of "floor" and "ceiling" that are to be estimated."""
+        return [bound for bound in ("floor", "ceiling") if getattr(self, bound) is None]
 
     @field_validator("method", "link", "direction", "kernel", mode="before")
     @classmethod
-    def _any_letter_case(cls, name: Any) -> str:
+    def _any_letter_case(cls, name: object) -> str:
         return normal_key(name).replace("_", "-")
 
     @model_validator(mode="after")

@@ -1,8 +1,12 @@
-"""Repeat generation and fusion, and score each method and the verdict against the truth."""
+"""Repeat generation and fusion, and score each method and the verdict against the truth.
 
-from collections.abc import Iterable, Sequence
+Each repetition draws a campaign from the design with a seed of its own, and every method sees the same campaign.
+Repetitions go to the executor in batches, so the results do not depend on where they run.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict, get_args
+from typing import Any, NamedTuple, TypedDict, get_args
 
 import numpy as np
 
@@ -13,9 +17,9 @@ from jamlab.fusion.decision.assumptions import Assumption
 from jamlab.fusion.decision.settings import VerdictSettings
 from jamlab.fusion.decision.verdict import Judge, Status
 from jamlab.fusion.designs import Design, DesignSource, load_design
-from jamlab.fusion.methods import METHODS, find_method
+from jamlab.fusion.methods import METHODS, Fit, find_method
 from jamlab.fusion.parallel import IN_PROCESS, Executor, process_name
-from jamlab.fusion.records import Array, has_curve, level_range
+from jamlab.fusion.records import Array, Stage, has_curve, level_range
 from jamlab.fusion.sampling.chains import sweep_seconds
 from jamlab.fusion.settings import FitSettings
 
@@ -23,6 +27,7 @@ STUDY_FORMAT = 1
 MAX_REPETITIONS = 100_000
 SCORED_LEVELS = 21
 _REPETITIONS_PER_TASK = 5
+_VERDICTS_PER_TASK = 500  # repetitions, where no method is fitted
 _SECONDS_A_VERDICT = 1e-3
 
 
@@ -36,6 +41,7 @@ class Scores:
     trusted: Array
 
     def summary(self) -> dict[str, float]:
+        """The scores over all repetitions."""
         per_level = rmse_per_level(self.errors)
         return {
             "mean_rmse": float(per_level.mean()),
@@ -52,6 +58,8 @@ class StudySettings(VerdictSettings):
 
 
 class StudySummary(TypedDict):
+    """What `StudyResult.to_dict` returns."""
+
     format: int
     design: dict[str, Any]
     settings: dict[str, Any]
@@ -85,18 +93,31 @@ class StudyResult:
                 name: {**scores.summary(), "rmse": rmse_per_level(scores.errors).tolist()}
                 for name, scores in self.scores.items()
             },
-            "verdicts": [
-                {
-                    **{"sir": level, "rate": rate, "confidence": confidence},
-                    "true_rate": float(self.design.true_rates(np.array(level))),
-                    "shares": {status: found.count(status) / len(found) for status in get_args(Status)},
-                }
-                for (level, rate, confidence), *found in zip(self.settings.requirements, *self.statuses, strict=True)
-            ],
+            "verdicts": [self._verdict_shares(index) for index in range(len(self.settings.requirements))],
+        }
+
+    def _verdict_shares(self, index: int) -> dict[str, Any]:
+        level, rate, confidence = self.settings.requirements[index]
+        statuses = [repetition[index] for repetition in self.statuses]
+        return {
+            "sir": level,
+            "rate": rate,
+            "confidence": confidence,
+            "true_rate": float(self.design.true_rates(np.array(level))),
+            "shares": {status: statuses.count(status) / len(statuses) for status in get_args(Status)},
         }
 
 
+class _Batch(NamedTuple):
+    """What a task found."""
+
+    scores: Array  # shaped (method, repetition, field), with the fields of `Scores` side by side
+    statuses: list[tuple[Status, ...]]
+    worker: str
+
+
 def rmse_per_level(errors: Array) -> Array:
+    """The root mean square of errors shaped (repetition, level)."""
     return np.sqrt(np.mean(errors**2, axis=0))
 
 
@@ -125,32 +146,29 @@ def study(
     """
     design = load_design(design)
     settings = _settings(design, require_where, options)
-    stages = design.draw(np.random.default_rng(0))
+    stages = design.draw(np.random.default_rng(0))  # only to check the settings against, and to size the work
     Assumption.of(settings, stages[-2] if len(stages) > 1 else None)  # refuses before the work
-    if not has_curve(stages) and (methods or not settings.require):
-        raise InputError("the design has one level, so no method has a curve to score; give only a requirement")
-    needed: Iterable[str] = METHODS
-    if settings.require:
-        needed = ["robust"] if len(stages) > 1 and has_curve(stages) else []
-    names = list(dict.fromkeys(FitSettings.parse({"method": name}).method for name in methods or needed))
-    for name in names:
-        find_method(name)
+    names = _method_names(methods, stages, settings)
     if not 1 <= repetitions <= MAX_REPETITIONS:
         raise InputError(f"repetitions: give 1 to {MAX_REPETITIONS:,}, not {repetitions}")
-    levels = np.linspace(*level_range(stages[-1:] if stages[-1].levels.size > 1 else stages), SCORED_LEVELS)
-    sweeps = settings.chains * (settings.burn_in + settings.draws * settings.thin)
-    per_sweep = sweep_seconds(4 * len(stages), sum(stage.levels.size for stage in stages), settings)
-    size = _REPETITIONS_PER_TASK * (1 if names else 100)
-    batches = [
-        (design, names, settings, levels, range(repetitions)[first : first + size])
-        for first in range(0, repetitions, size)
-    ]
-    seconds = repetitions * (len(names) * sweeps * per_sweep + _SECONDS_A_VERDICT * len(settings.require))
-    tables, statuses, workers = zip(*Executor(ray, address).map(_repeat, batches, seconds), strict=True)
-    by_method = (np.vstack([batch[index] for batch in tables]) for index in range(len(names)))
-    scores = {name: Scores(table[:, :-3], *table[:, -3:].T) for name, table in zip(names, by_method, strict=True)}
-    judged = [row for batch in statuses for row in batch]
-    return StudyResult(design, settings, repetitions, levels, scores, judged, frozenset(workers))
+    low, high = level_range(stages[-1:] if stages[-1].levels.size > 1 else stages)
+    levels = np.linspace(low, high, SCORED_LEVELS)
+
+    size = _REPETITIONS_PER_TASK if names else _VERDICTS_PER_TASK
+    jobs = []
+    for first in range(0, repetitions, size):
+        jobs.append((design, names, settings, levels, range(first, min(first + size, repetitions))))
+    seconds = repetitions * _seconds_a_repetition(len(names), stages, settings)
+    batches = Executor(ray, address).map(_repeat, jobs, seconds)
+
+    scores = {}
+    for index, name in enumerate(names):
+        table = np.vstack([batch.scores[index] for batch in batches])
+        band_covers, inflection_covers, trusted = table[:, SCORED_LEVELS:].T
+        scores[name] = Scores(table[:, :SCORED_LEVELS], band_covers, inflection_covers, trusted)
+    statuses = [row for batch in batches for row in batch.statuses]
+    workers = frozenset(batch.worker for batch in batches)
+    return StudyResult(design, settings, repetitions, levels, scores, statuses, workers)
 
 
 def _settings(design: Design, require_where: float | Sequence[float], options: dict[str, Any]) -> StudySettings:
@@ -164,26 +182,49 @@ def _settings(design: Design, require_where: float | Sequence[float], options: d
     return StudySettings.parse(defaults | options | {"require": [*given, *placed]})
 
 
-def _repeat(
-    design: Design, names: list[str], settings: StudySettings, levels: Array, batch: range
-) -> tuple[Array, list[tuple[Status, ...]], str]:
-    """The fields of `Scores` side by side, shaped (method, repetition, field), and each repetition's verdicts."""
+def _method_names(methods: Sequence[str], stages: list[Stage], settings: StudySettings) -> list[str]:
+    if not has_curve(stages) and (methods or not settings.require):
+        raise InputError("the design has one level, so no method has a curve to score; give only a requirement")
+    if methods:
+        names = [FitSettings.parse({"method": name}).method for name in methods]  # in their usual spelling
+        for name in names:
+            find_method(name)
+        return list(dict.fromkeys(names))
+    if not settings.require:
+        return list(METHODS)
+    # A verdict needs a fit only to say whether it rests on borrowed data.
+    return ["robust"] if len(stages) > 1 and has_curve(stages) else []
+
+
+def _seconds_a_repetition(method_count: int, stages: list[Stage], settings: StudySettings) -> float:
+    sweeps = settings.chains * (settings.burn_in + settings.draws * settings.thin)
+    dimensions = 4 * len(stages)  # a location, a steepness, a floor and a ceiling each
+    per_sweep = sweep_seconds(dimensions, sum(stage.levels.size for stage in stages), settings)
+    return method_count * sweeps * per_sweep + _SECONDS_A_VERDICT * len(settings.require)
+
+
+def _repeat(design: Design, names: list[str], settings: StudySettings, levels: Array, repetitions: range) -> _Batch:
     truth = design.true_rates(levels)
-    rows: list[list[Array]] = [[] for _ in names]
+    rows_by_method: list[list[Array]] = [[] for _ in names]
     statuses = []
-    for repetition in batch:
+    for repetition in repetitions:
         random = np.random.default_rng([settings.seed, repetition])
         stages = design.draw(random)
         seeded = settings.model_copy(update={"seed": int(random.integers(2**63))})
         fits = [METHODS[name](stages, seeded, IN_PROCESS) for name in names]
-        for fit, table in zip(fits, rows, strict=True):
-            rates = fit.curves.rates(levels)
-            below = (rates < truth[:, None]).mean(axis=1)
-            inflection = describe(fit.curves.inflection)
-            covers = inflection["low"] <= design.stages[-1].inflection <= inflection["high"]
-            table.append(
-                np.r_[rates.mean(axis=1) - truth, np.mean(abs(below - 0.5) <= 0.45), covers, fit.diagnostics.passed]
-            )
+        for fit, rows in zip(fits, rows_by_method, strict=True):
+            rows.append(_score(fit, levels, truth, design.stages[-1].inflection))
         judge = Judge(stages, fits[0] if fits else None, Axis(), settings, named=True)
         statuses.append(tuple(map(judge.status, settings.requirements)))
-    return np.array(rows), statuses, process_name()
+    return _Batch(np.array(rows_by_method), statuses, process_name())
+
+
+def _score(fit: Fit, levels: Array, true_rates: Array, true_inflection: float) -> Array:
+    """The fields of `Scores` side by side, for one fit."""
+    rates = fit.curves.rates(levels)
+    errors = rates.mean(axis=1) - true_rates
+    share_below_truth = (rates < true_rates[:, None]).mean(axis=1)
+    band_covers = np.mean(abs(share_below_truth - 0.5) <= 0.45)
+    inflection = describe(fit.curves.inflection)
+    inflection_covers = inflection["low"] <= true_inflection <= inflection["high"]
+    return np.append(errors, [band_covers, inflection_covers, fit.diagnostics.passed])

@@ -1,4 +1,4 @@
-"""Draw one synthetic campaign from a design."""
+"""Draw one synthetic campaign from a design, as a data frame or a CSV file that `fuse` reads."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,4 +48,6 @@ def write_generated(design: DesignSource, path: Path, seed: int = 0, overwrite: 
 
 
 def _draw(design: DesignSource, seed: int) -> list[Stage]:
-    return load_design(design).draw(np.random.default_rng(FitSettings.parse({"seed": seed}).seed))
+    checked_design = load_design(design)
+    checked_seed = FitSettings.parse({"seed": seed}).seed
+    return checked_design.draw(np.random.default_rng(checked_seed))

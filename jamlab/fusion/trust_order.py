@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from jamlab.settings import unknown
 from jamlab.simulation_file import seeds_in
 
 MAX_STAGES = 20
+# From the least trusted: simulation, hardware in the loop, field. They match names without spaces and punctuation.
 _KNOWN_NAMES = (
     r"ms|(mathematical)?sim(ulation|ulated)?s?",
     r"(hwil|hil|hitl|hardwareintheloop)(test|trial)?s?",
@@ -44,9 +46,20 @@ def arrange(
         return stage_key(name)
 
     for name, weight in (weights or {}).items():
-        by_key[find("weight", name)] = replace(by_key[find("weight", name)], weight=weight)
+        key = find("weight", name)
+        by_key[key] = replace(by_key[key], weight=weight)
     named = [find("order", name) for name in order]
-    last = find("reference", reference) if reference is not None else named[-1] if named else None
+    last = None
+    if reference is not None:
+        last = find("reference", reference)
+    elif named:
+        last = named[-1]
+
+    def trust(key: str) -> tuple[bool, bool, int, int, str]:
+        # Where nothing else decides, the stage with fewer trials is taken for the dearer and more realistic one.
+        stage = by_key[key]
+        return key == last, not is_simulated(stage), stage_rank(key), -stage.size, key
+
     kept = [key for key, stage in by_key.items() if stage.weight > 0 or key == last]
     if not 0 < len(kept) <= MAX_STAGES:
         raise InputError(f"{len(kept)} stages have trials and a weight above 0; fusion takes 1 to {MAX_STAGES}")
@@ -58,7 +71,7 @@ def arrange(
         names = ", ".join(sorted(f"'{by_key[key].name}'" for key in kept))
         raise InputError(f"cannot tell which of the stages {names} is trusted most; name it with --reference")
     else:
-        kept.sort(key=lambda key: (key == last, not is_simulated(by_key[key]), stage_rank(key), -by_key[key].size, key))
+        kept.sort(key=trust)
     arranged = [by_key[key] for key in kept]
     if arranged[-1].weight != 1:
         raise InputError(f"weight: '{arranged[-1].name}' is the reference stage, so its weight must be 1")
@@ -68,7 +81,10 @@ def arrange(
 def stage_rank(key: str) -> int:
     """The place in trust of a stage with a well-known name, from 0, and otherwise -1."""
     letters = re.sub(r"[\W_]", "", key)
-    return next((rank for rank, names in enumerate(_KNOWN_NAMES) if re.fullmatch(names, letters)), -1)
+    for rank, names in enumerate(_KNOWN_NAMES):
+        if re.fullmatch(names, letters):
+            return rank
+    return -1
 
 
 def is_known_stage(key: str) -> bool:
@@ -83,16 +99,11 @@ def is_simulated(stage: Stage) -> bool:
 
 def refuse_shared_seeds(stages: Sequence[Stage]) -> None:
     """Simulations from one seed share their random numbers, so their trials are not independent."""
-    runs = [(stage, *run) for stage in stages for run in seeds_in(stage.origins).items()]
-    for (first, first_id, first_seed), (second, second_id, second_seed) in itertools.combinations(runs, 2):
-        if first_seed is not None and second_seed is not None:
-            shared = first_seed == second_seed
-        else:
-            shared = first_id == second_id or (first is not second and _same_counts(first, second))
-        if shared:
-            which = f"the stages '{first.name}' and '{second.name}'"
-            if first is second:
-                which = f"two parts of the stage '{first.name}'"
+    for first, second in itertools.combinations(_simulations(stages), 2):
+        if _share_a_seed(first, second):
+            which = f"the stages '{first.stage.name}' and '{second.stage.name}'"
+            if first.stage is second.stage:
+                which = f"two parts of the stage '{first.stage.name}'"
             raise InputError(
                 f"{which} were simulated with the same seed, so their trials are not independent; "
                 "run `jamlab trials` again for one of them, with another --seed"
@@ -100,7 +111,8 @@ def refuse_shared_seeds(stages: Sequence[Stage]) -> None:
 
 
 def seed_flags(stages: Sequence[Stage]) -> Iterator[Flag]:
-    seeds = [seed for stage in stages for seed in seeds_in(stage.origins).values()]
+    """A flag if `refuse_shared_seeds` could not check every simulation."""
+    seeds = [simulation.seed for simulation in _simulations(stages)]
     if len(seeds) > 1 and None in seeds:
         yield Flag(
             "seed",
@@ -109,10 +121,32 @@ def seed_flags(stages: Sequence[Stage]) -> Iterator[Flag]:
         )
 
 
-def _same_counts(first: Stage, second: Stage) -> bool:
-    return np.array_equal([first.levels, first.successes], [second.levels, second.successes])
+class _Simulation(NamedTuple):
+    """One run of `jamlab trials` whose rows are in `stage`."""
+
+    stage: Stage
+    id: str
+    seed: int | None
+
+
+def _simulations(stages: Sequence[Stage]) -> Iterator[_Simulation]:
+    for stage in stages:
+        for simulation_id, seed in seeds_in(stage.origins).items():
+            yield _Simulation(stage, simulation_id, seed)
+
+
+def _share_a_seed(first: _Simulation, second: _Simulation) -> bool:
+    if first.seed is not None and second.seed is not None:
+        return first.seed == second.seed
+    # Without a recorded seed, only the same run or the very same counts give it away.
+    if first.id == second.id:
+        return True
+    if first.stage is second.stage:
+        return False
+    return np.array_equal([first.stage.levels, first.stage.successes], [second.stage.levels, second.stage.successes])
 
 
 def _order_themselves(keys: Sequence[str]) -> bool:
+    """Whether each stage has a well-known name, and no two have the same rank."""
     ranks = {stage_rank(key) for key in keys}
     return -1 not in ranks and len(ranks) == len(keys)

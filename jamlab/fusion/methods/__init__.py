@@ -25,6 +25,7 @@ METHODS: dict[str, Method] = {
 
 
 def find_method(name: str) -> Method:
+    """The method of this name, or an error that lists the choices."""
     if name not in METHODS:
         raise InputError(f"method: {unknown('method', name, METHODS)}")
     return METHODS[name]

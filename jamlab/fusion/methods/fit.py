@@ -11,6 +11,8 @@ from jamlab.fusion.sampling.diagnostics import Diagnostics
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """Draws of the reference's curve, how far the sampling can be trusted, and the priors in words for the report."""
+
     curves: Curves  # the reference stage's curve, as this method sees it
     diagnostics: Diagnostics
     priors: dict[str, Any]

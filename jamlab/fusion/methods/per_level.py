@@ -1,6 +1,7 @@
 """The paper's comparison methods. Each fuses the stages' rates level by level and assumes no curve.
 
-The paper names them but gives no formulas; docs/fusion.md states the choices made here.
+The paper names them but gives no formulas, so each function states the choice made here. Each comes to a mean and a
+variance at every level, and rates are drawn from the Beta distribution that has those.
 """
 
 from collections.abc import Sequence
@@ -37,26 +38,39 @@ class LevelRates(Curves):
     def level_for(self, rate: float) -> Array:
         """From where each draw's joined rates stay at `rate` or above; infinitely easy if they end below it."""
         sign = 1 if np.median(self.beta) < 0 else -1
-        levels, draws = self.levels[::sign], self.rate_draws[::sign]
+        levels = self.levels[::sign]  # from the hardest
+        draws = self.rate_draws[::sign]
         short = draws < rate
-        last = np.minimum(levels.size - 1 - short[::-1].argmax(axis=0), levels.size - 2)
-        before, after = (np.take_along_axis(draws, (last + step)[None], axis=0)[0] for step in (0, 1))
-        crossings = levels[last] + np.diff(levels)[last] * (rate - before) / np.maximum(after - before, 1e-12)
-        return np.where(short[-1], sign * np.inf, np.where(short.any(axis=0), crossings, levels[0]))
+        last_short = levels.size - 1 - short[::-1].argmax(axis=0)
+        last_short = np.minimum(last_short, levels.size - 2)
+        each_draw = np.arange(draws.shape[1])
+        before = draws[last_short, each_draw]
+        after = draws[last_short + 1, each_draw]
+        steps = np.diff(levels)[last_short]
+        crossings = levels[last_short] + steps * (rate - before) / np.maximum(after - before, 1e-12)
+        crossings[~short.any(axis=0)] = levels[0]
+        crossings[short[-1]] = sign * np.inf
+        return crossings
 
 
 def beta(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
     """Each stage's Beta posterior is the next one's prior, starting from a uniform one."""
     total = pool(stages)
     mean = (total.successes + 1) / (total.trials + 2)
-    return _fit(total.levels, mean, mean * (1 - mean) / (total.trials + 3), settings, {"rate": "Beta(1, 1)"})
+    variance = mean * (1 - mean) / (total.trials + 3)
+    return _fit(total.levels, mean, variance, settings, {"rate": "Beta(1, 1)"})
 
 
 def ahp(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
-    """Weights from Saaty's pairwise ratings: one step up in trust rates 3, two steps 5, and so on to 9."""
+    """A mean with weights from the analytic hierarchy process (Saaty 1980).
+
+    One step up in trust rates 3, two steps 5, and so on to 9. The weights are the ratings' principal eigenvector.
+    """
     steps = np.subtract.outer(np.arange(len(stages)), np.arange(len(stages)))
-    values, vectors = np.linalg.eig(np.minimum(1.0 + 2 * np.abs(steps), 9) ** np.sign(steps))
-    return _weighted(stages, np.abs(vectors[:, values.real.argmax()]), settings)
+    ratings = np.minimum(1.0 + 2 * np.abs(steps), 9) ** np.sign(steps)  # a step down has the reciprocal
+    values, vectors = np.linalg.eig(ratings)
+    weights = np.abs(vectors[:, values.real.argmax()])
+    return _weighted(stages, weights, settings)
 
 
 def bayesnet(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
@@ -65,45 +79,55 @@ def bayesnet(stages: Sequence[Stage], settings: FitSettings, executor: Executor)
     for index, stage in enumerate(stages):
         rates = stage.successes / stage.trials
         if rates.size > 1 and rates.any():
-            weights[index] += 1 - special.entr(rates / rates.sum()).sum() / np.log(rates.size)
+            entropy = special.entr(rates / rates.sum()).sum()
+            weights[index] += 1 - entropy / np.log(rates.size)
     return _weighted(stages, weights, settings)
 
 
 def kalman(stages: Sequence[Stage], settings: FitSettings, executor: Executor) -> Fit:
-    """Each level's rate takes a random step from stage to stage, sized by how much the stages differ beyond noise."""
+    """A Kalman (1960) filter of each level's rate, which takes a random step from stage to stage.
+
+    The step's variance is how much the stages differ beyond their noise.
+    """
     levels, rates, noises = _measurements(stages)
     excess = (np.diff(rates, axis=0) ** 2 - noises[1:] - noises[:-1]).ravel()
     excess = excess[np.isfinite(excess)]
     step_variance = max(float(excess.mean()), 0.0) if excess.size else 0.0
-    mean, variance = np.full(levels.size, 0.5), np.full(levels.size, 1e6)
+    mean = np.full(levels.size, 0.5)
+    variance = np.full(levels.size, 1e6)  # nothing is known before the first stage
     for stage, rate, noise in zip(stages, rates, noises, strict=True):
         variance = variance + step_variance
-        noise = noise / stage.weight
-        mean = mean + variance / (variance + noise) * (rate - mean)
-        variance = 1 / (1 / variance + 1 / noise)
+        weighted_noise = noise / stage.weight
+        kalman_gain = variance / (variance + weighted_noise)
+        mean = mean + kalman_gain * (rate - mean)
+        variance = 1 / (1 / variance + 1 / weighted_noise)
     return _fit(levels, mean, variance, settings, {"step_variance": step_variance})
 
 
 def _measurements(stages: Sequence[Stage]) -> tuple[Array, Array, Array]:
     """All levels, and each stage's rate and its variance there. The variance is infinite where it has no trials."""
     levels = pool(stages).levels
-    rates, noises = np.zeros((len(stages), levels.size)), np.full((len(stages), levels.size), np.nan)
+    rates = np.zeros((len(stages), levels.size))
+    noises = np.full(rates.shape, np.inf)
     for row, stage in enumerate(stages):
         columns = np.searchsorted(levels, stage.levels)
-        smoothed = (stage.successes + 0.5) / (stage.trials + 1)
+        smoothed = stage.smoothed_rates
         rates[row, columns] = stage.successes / stage.trials
         noises[row, columns] = smoothed * (1 - smoothed) / stage.trials
-    return levels, rates, np.nan_to_num(noises, nan=np.inf)
+    return levels, rates, noises
 
 
 def _weighted(stages: Sequence[Stage], weights: Array, settings: FitSettings) -> Fit:
+    """At each level, the weighted mean of the stages that were tried there."""
     levels, rates, noises = _measurements(stages)
+    tried = np.isfinite(noises)
     weights = weights * [stage.weight for stage in stages]
-    shares = weights[:, None] * np.isfinite(noises)
+    shares = np.where(tried, weights[:, None], 0.0)
     shares /= shares.sum(axis=0)
-    variance = (shares**2 * np.nan_to_num(noises, posinf=0)).sum(axis=0)
+    mean = (shares * rates).sum(axis=0)
+    variance = (shares**2 * np.where(tried, noises, 0.0)).sum(axis=0)
     named = {stage.name: float(weight / weights.sum()) for stage, weight in zip(stages, weights, strict=True)}
-    return _fit(levels, (shares * rates).sum(axis=0), variance, settings, {"weights": named})
+    return _fit(levels, mean, variance, settings, {"weights": named})
 
 
 def _fit(levels: Array, mean: Array, variance: Array, settings: FitSettings, priors: dict[str, object]) -> Fit:
@@ -117,17 +141,24 @@ def _fit(levels: Array, mean: Array, variance: Array, settings: FitSettings, pri
         )
     family = Family.of(settings)
     mean = np.clip(mean, 1e-6, 1 - 1e-6)
-    strength = np.maximum(mean * (1 - mean) / variance - 1, 1)[:, None]
+    strength = np.maximum(mean * (1 - mean) / variance - 1, 1)[:, None]  # the sum of the Beta's two parameters
     random = np.random.default_rng(settings.seed)
     draws = random.beta(mean[:, None] * strength, (1 - mean[:, None]) * strength, (levels.size, count))
-    # Weighted least squares on the link's scale, where rates near the floor or the ceiling say least.
-    margin = 0.01 * (family.ceiling - family.floor)
-    bounds = family.floor + margin, family.ceiling - margin
-    weights = np.maximum((mean - bounds[0]) * (bounds[1] - mean), 1e-9)
-    centred = levels - np.average(levels, weights=weights)
-    scores = family.score(np.clip(draws, *bounds))
-    slope = (weights * centred) @ scores / (weights @ centred**2)
-    slope[slope == 0] = 1e-12 / np.ptp(levels)  # a flat draw has its inflection far away, not nowhere
-    intercept = np.average(scores, axis=0, weights=weights) - slope * np.average(levels, weights=weights)
+    intercept, slope = _nearest_curves(levels, draws, mean, family)
     curves = LevelRates(-intercept.reshape(shape), -slope.reshape(shape), family, levels, draws)
     return Fit(curves, Diagnostics(r_hat=1.0, ess=count), priors)  # the draws are exact and independent
+
+
+def _nearest_curves(levels: Array, draws: Array, mean: Array, family: Family) -> tuple[Array, Array]:
+    """Each draw's intercept and slope on the link's scale, by least squares. Rates near a bound weigh least."""
+    margin = 0.01 * (family.ceiling - family.floor)
+    lowest = family.floor + margin
+    highest = family.ceiling - margin
+    weights = np.maximum((mean - lowest) * (highest - mean), 1e-9)
+    centre = np.average(levels, weights=weights)
+    centred = levels - centre
+    scores = family.score(np.clip(draws, lowest, highest))
+    slope = (weights * centred) @ scores / (weights @ centred**2)
+    slope[slope == 0] = 1e-12 / np.ptp(levels)  # a flat draw has its inflection far away, not nowhere
+    intercept = np.average(scores, axis=0, weights=weights) - slope * centre
+    return intercept, slope

@@ -1,4 +1,4 @@
-"""Rank-normalised split R-hat and effective sample size (Vehtari and others 2021).
+"""Rank-normalised split R-hat and effective sample size (Vehtari and others 2021, Bayesian Analysis 16, 667).
 
 The tests hold these to ArviZ's values. Importing ArviZ would take longer than a whole fusion.
 """
@@ -28,10 +28,12 @@ class Diagnostics:
 
     @property
     def passed(self) -> bool:
+        """Whether the draws can be trusted, by the limits that Vehtari and others advise."""
         return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS
 
     @property
     def shortfall(self) -> str:
+        """What is wrong and what to do, to follow the name of a fit."""
         return (
             f"has R-hat {self.r_hat:.3f} and {self.ess:.0f} effective draws, against at most {MAX_R_HAT} and at least "
             f"{MIN_ESS}; raise --draws, --burn-in or --extensions"
@@ -39,6 +41,7 @@ class Diagnostics:
 
     @classmethod
     def worst(cls, parts: Iterable["Diagnostics"]) -> "Diagnostics":
+        """Of several parameters, or of several runs."""
         parts = list(parts)
         return cls(
             max(part.r_hat for part in parts),
@@ -58,7 +61,8 @@ def autocovariance(chains: Array) -> Array:
     length = chains.shape[1]
     size = fft.next_fast_len(2 * length, real=True)
     spectrum = fft.rfft(chains - chains.mean(axis=1, keepdims=True), size)
-    return fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=0), size)[:length] / length
+    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=0)
+    return fft.irfft(power, size)[:length] / length
 
 
 def _diagnose_one(chains: Array) -> Diagnostics:
@@ -68,8 +72,10 @@ def _diagnose_one(chains: Array) -> Diagnostics:
         return Diagnostics(math.inf, 0.0)  # a chain never moved
     low, median, high = np.quantile(split, [0.05, 0.5, 0.95])
     bulk = _normal_scores(split)
-    r_hat = max(_r_hat(bulk), _r_hat(_normal_scores(np.abs(split - median))))
-    return Diagnostics(r_hat, min(_ess(series) for series in (bulk, 1.0 * (split <= low), 1.0 * (split <= high))))
+    folded = _normal_scores(np.abs(split - median))  # shows chains that differ in spread
+    lower_tail = (split <= low).astype(float)
+    upper_tail = (split <= high).astype(float)
+    return Diagnostics(max(_r_hat(bulk), _r_hat(folded)), min(_ess(bulk), _ess(lower_tail), _ess(upper_tail)))
 
 
 @lru_cache(maxsize=2)
@@ -78,6 +84,7 @@ def _normal_quantiles(count: int) -> Array:
 
 
 def _normal_scores(chains: Array) -> Array:
+    """Each draw replaced by the normal quantile of its rank among all draws."""
     scores = np.empty(chains.size)
     scores[np.argsort(chains, axis=None)] = _normal_quantiles(chains.size)
     return scores.reshape(chains.shape)
@@ -85,7 +92,9 @@ def _normal_scores(chains: Array) -> Array:
 
 def _r_hat(chains: Array) -> float:
     length = chains.shape[1]
-    return math.sqrt((length - 1) / length + chains.mean(axis=1).var(ddof=1) / chains.var(axis=1, ddof=1).mean())
+    between = chains.mean(axis=1).var(ddof=1)
+    within = chains.var(axis=1, ddof=1).mean()
+    return math.sqrt((length - 1) / length + between / within)
 
 
 def _ess(chains: Array) -> float:
@@ -96,6 +105,9 @@ def _ess(chains: Array) -> float:
         return 0.0
     correlation = 1 - (covariance[0] * length / (length - 1) - covariance) / variance
     correlation[0] = 1
-    # Geyer's estimate: sums of neighbouring lags, forced to fall, up to the first that is negative.
-    pairs = np.minimum.accumulate(correlation[: length - length % 2].reshape(-1, 2).sum(axis=1))
-    return float(chains.size / max(2 * pairs[pairs > 0].sum() - 1, 1 / math.log10(chains.size)))
+    # Geyer's (1992) estimate: sums of neighbouring lags, forced to fall, up to the first that is negative.
+    pairs = correlation[: length - length % 2].reshape(-1, 2).sum(axis=1)
+    pairs = np.minimum.accumulate(pairs)
+    autocorrelation_time = 2 * pairs[pairs > 0].sum() - 1
+    shortest_time = 1 / math.log10(chains.size)  # limits the figure for chains that alternate
+    return float(chains.size / max(autocorrelation_time, shortest_time))
