@@ -25,13 +25,19 @@ config = SACConfig().environment("CartPole-v1").training(steps_per_iteration=10)
 run = tune.RunConfig(stop={"training_iteration": 1}, storage_path=os.getcwd(), verbose=0)
 assert tune.Tuner(config.algo_class, param_space=config, run_config=run).fit().num_errors == 0
 
-processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-living = [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
-ends = {end.ip for process in living for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
+ends, words, servers = set(), [], []
+for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+    try:
+        ends |= {end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
+        words += process.cmdline()
+        if process.name() == "gcs_server":
+            servers.append(process)
+    except psutil.NoSuchProcess:  # the trial's worker is ending
+        pass
 assert ends and ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, ends
-[server] = [process for process in living if process.name() == "gcs_server"]
+[server] = servers
 # The dashboard's process is the one that asks cloud metadata addresses.
-assert not any(word.endswith("dashboard.py") for process in living for word in process.cmdline())
+assert not any(word.endswith("dashboard.py") for word in words)
 assert "dashboard" not in ray._private.worker._global_node.all_processes
 assert (server.environ()["RAY_AUTH_MODE"], server.environ()["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
 print(ray._private.worker._global_node.get_temp_dir_path())
