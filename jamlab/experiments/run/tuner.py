@@ -12,7 +12,6 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.air._internal import usage
 
 from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.algorithm_factory import remote_actors
@@ -24,9 +23,9 @@ from jamlab.experiments.spec.code.modules import packages_used
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.spec.user_modules import pack_registrations
+from jamlab.runtime import ray_internals
 from jamlab.runtime.capacity import Need, WaitNotice
 from jamlab.runtime.hosts import HostCheck
-from jamlab.runtime.patching import disabled
 from jamlab.runtime.ray_session import environment, is_private, scratch_folder
 
 HOSTS_SECONDS = 5.0
@@ -77,7 +76,7 @@ class TuneRunner:
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         try:
             with (
-                disabled(usage, "tag_callbacks"),  # it imports MLflow, for statistics that are off
+                ray_internals.without_callback_statistics(),
                 environment(
                     TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
                     TUNE_DISABLE_SIGINT_HANDLER="1",

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray import tune
 
 from jamlab.errors import DamagedFile
@@ -21,6 +20,7 @@ from jamlab.experiments.spec.user_modules import unpack_registrations
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, STOPPED, Update, dump_state, load_state
 from jamlab.garbage_collection import lasting
+from jamlab.runtime import ray_internals
 
 FAILED_SCORE = -1e30  # searches need a number, and only its rank matters
 
@@ -47,7 +47,7 @@ class Delivery:
 
 def output_path(job_id: str) -> Path:
     """In Ray's own folder on this host, where the driver looks for it after a crash."""
-    return Path(ray._private.worker._global_node.get_logs_dir_path()) / f"jamlab-{job_id}.log"
+    return ray_internals.logs_folder() / f"jamlab-{job_id}.log"
 
 
 def due(record: dict[str, Any], steps: int, rung: float) -> bool:
