@@ -1,4 +1,7 @@
-"""Fusion: effective draws a second, command to answer, and growth with trials and levels."""
+"""Fusion: effective draws a second, command to answer, and growth with trials and levels.
+
+Each side prepares its work and returns a function that does one round of it. The peer is `fusion_pymc`.
+"""
 
 import itertools
 import subprocess
@@ -22,11 +25,19 @@ def effective_draws(inflection, log_steepness):
     return min(float(array_stats.ess(draws, method="bulk")) for draws in (inflection, log_steepness))
 
 
+def check_same_posterior(theirs, ours):
+    """A comparison of speed means nothing unless both sides sample one posterior."""
+    deciles = [0.1, 0.9]
+    if not np.allclose(np.quantile(theirs, deciles), np.quantile(ours, deciles), atol=0.2 * ours.std()):
+        raise AssertionError("the peer samples another posterior; bring fusion_pymc.py up to date")
+
+
 def jamlab_draws(design):
     """Through `fuse`, so reading, diagnostics and the two comparison fits all count against jamlab."""
     from jamlab.fusion import fuse, generate
 
-    table, seeds = generate(design), itertools.count()
+    table = generate(design)
+    seeds = itertools.count()
 
     def one_round():
         started = time.perf_counter()
@@ -44,7 +55,8 @@ def nutpie_draws(design):
     from jamlab.fusion.methods.robust_model import OffsetModel, Scale
     from jamlab.fusion.sampling.densities import ANCHOR
 
-    table, seeds = generate(design), itertools.count()
+    table = generate(design)
+    seeds = itertools.count()
     ours = fuse(table, **FIXED_BOUNDS)
     target = OffsetModel(ours.stages, Scale.of(ours.stages, "auto"), ours.settings).target
     compiled = fusion_pymc.compile_model(table, target.table[:, ANCHOR])
@@ -54,11 +66,8 @@ def nutpie_draws(design):
         posterior = fusion_pymc.sample(compiled, next(seeds), draws=10_000).posterior
         seconds = time.perf_counter() - started
         inflection, log_steepness = (posterior[name].values[..., 0] for name in ("inflection", "log_steepness"))
-        for theirs, mine in ((inflection, ours.curves.inflection), (log_steepness, np.log(-10 * ours.curves.beta))):
-            if not np.allclose(
-                *np.quantile([theirs[:, :2500], mine], [0.1, 0.9], axis=(1, 2)).T, atol=0.2 * mine.std()
-            ):
-                raise AssertionError("the peer samples another posterior; bring fusion_pymc.py up to date")
+        check_same_posterior(inflection[:, :2500], ours.curves.inflection)
+        check_same_posterior(log_steepness[:, :2500], np.log(-10 * ours.curves.beta))  # per span of 10 dB
         return effective_draws(inflection, log_steepness), seconds
 
     return one_round
@@ -71,7 +80,8 @@ def command(arguments, until):
     folder = tempfile.TemporaryDirectory()
 
     def one_round():
-        started, answered = time.perf_counter(), None
+        started = time.perf_counter()
+        answered = None
         line = [sys.executable, *map(str, arguments), str(EXAMPLE)]
         with subprocess.Popen(line, cwd=folder.name, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             for text in process.stdout:
@@ -85,6 +95,7 @@ def command(arguments, until):
 
 
 def sized(levels, trials, single_rows=False):
+    """`fuse` on a file of three stages, each with so many levels and trials a level."""
     from jamlab.fusion import fuse, generate
 
     sweep = {"start": 0, "stop": 10, "count": levels}
@@ -95,7 +106,8 @@ def sized(levels, trials, single_rows=False):
     table = generate({"stages": stages})
     if single_rows:
         table = table.loc[table.index.repeat(table.trials)]
-        table = table.assign(success=1 * (table.groupby(level=0).cumcount() < table.successes))
+        succeeded = table.groupby(level=0).cumcount() < table.successes
+        table = table.assign(success=succeeded.astype(int))
         table = table[["stage", "sir", "success"]]
     folder = tempfile.TemporaryDirectory()
     table.to_csv(Path(folder.name) / "results.csv", index=False)

@@ -12,11 +12,14 @@ STAGES = ("FT", "HWIL", "MS")
 
 
 def student(value, scale):
+    """The log density of Student's t with 4 degrees of freedom."""
     return pm.logp(pm.StudentT.dist(nu=4, sigma=scale), value)
 
 
 def offset_prior(inflection, log_steepness, stage, other):
-    shift, tilt = inflection[stage] - inflection[other], log_steepness[stage] - log_steepness[other]
+    """The log prior of one stage's offset from another, with the numbers of `robust_model.OffsetPrior`."""
+    shift = inflection[stage] - inflection[other]
+    tilt = log_steepness[stage] - log_steepness[other]
     width = 2 / (pt.exp(log_steepness[stage]) + pt.exp(log_steepness[other]))
     near = student(shift, 0.15 * width) + student(tilt, 0.08)
     tilted = pt.logaddexp(np.log(0.52) + student(tilt - 0.2, 0.25), np.log(0.48) + student(tilt + 1.3, 0.5))
@@ -28,7 +31,8 @@ def compile_model(table, anchors=None):
     """In coordinates like jamlab's: each stage's logit at an anchor level and its log steepness, on scaled levels."""
     names = [name for name in STAGES if name in set(table.stage)]
     stage = table.stage.map(names.index).to_numpy()
-    centre, span = (table.sir.max() + table.sir.min()) / 2, np.ptp(table.sir)
+    centre = (table.sir.max() + table.sir.min()) / 2
+    span = np.ptp(table.sir)
     levels = (table.sir.to_numpy() - centre) / span
     if anchors is None:
         anchors = np.array([levels[stage == index].mean() for index in range(len(names))])
@@ -50,6 +54,7 @@ def compile_model(table, anchors=None):
 
 
 def sample(compiled, seed=0, draws=2500):
+    """With as many chains and tuning draws as jamlab's default."""
     return nutpie.sample(compiled, draws=draws, tune=400, chains=4, seed=seed, progress_bar=False, save_warmup=False)
 
 

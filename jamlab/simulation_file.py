@@ -1,4 +1,8 @@
-"""The layout of the file that `jamlab trials` writes and `jamlab fuse` recognises."""
+"""The layout of the file that `jamlab trials` writes and `jamlab fuse` recognises.
+
+It stands outside both packages, so that neither imports the other. Each row's `origin` reads like
+`simulated by jamlab: POLICY training_run=ID simulation=ID trials_seed=0`.
+"""
 
 import re
 from collections.abc import Iterable
@@ -20,14 +24,19 @@ def origin_text(policy: str, links: Iterable[Link], simulation: str, seed: int) 
 
 def seeds_in(origins: Iterable[str]) -> dict[str, int | None]:
     """The seed of each simulation that the origins name; None where its file does not record one."""
-    runs = [run for origin in origins for run in _SEEDED_RUN.findall(origin)]
-    return {simulation: int(seed) if seed else None for simulation, seed in runs}
+    seeds = {}
+    for origin in origins:
+        for simulation, seed in _SEEDED_RUN.findall(origin):
+            seeds[simulation] = int(seed) if seed else None
+    return seeds
 
 
 def link_tags(links: Iterable[Link]) -> dict[str, str]:
     """MLflow tags for a run that rests on these sources."""
-    ordered = sorted(set(links))
-    return {f"jamlab.{kind}": ",".join(id_ for other, id_ in ordered if other == kind) for kind in dict(ordered)}
+    ids_by_kind: dict[str, list[str]] = {}
+    for kind, id_ in sorted(set(links)):
+        ids_by_kind.setdefault(kind, []).append(id_)
+    return {f"jamlab.{kind}": ",".join(ids) for kind, ids in ids_by_kind.items()}
 
 
 def is_simulation_header(names: Iterable[str]) -> bool:

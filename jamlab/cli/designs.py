@@ -25,7 +25,8 @@ def generate(
     from jamlab.fusion.synthetic_records import write_generated
 
     trials = {stage.name: stage.size for stage in write_generated(design, file, seed, overwrite)}
-    say(f"Wrote {file}: synthetic trials of {', '.join(f'{name} ({n:,})' for name, n in trials.items())}", as_json)
+    stages = ", ".join(f"{name} ({count:,})" for name, count in trials.items())
+    say(f"Wrote {file}: synthetic trials of {stages}", as_json)
     if as_json:
         print_json({"file": file, "seed": seed, "trials": trials})
 
@@ -54,24 +55,33 @@ def study(
     check_output(out)
     result = fusion.study(design, methods or (), repetitions, ray=ray, address=address, **options)
     saved = fusion.save_study(result, out, name=Path(design).stem)
-    if rows := [
-        [name, *(f"{each[key]:.4f}" for key in ("mean_rmse", "max_rmse"))]
-        + [f"{each[key]:.0%}" for key in ("inflection_coverage", "band_coverage", "trusted")]
-        for name, each in saved["methods"].items()
-    ]:
-        headings = ["Method", "Mean RMSE", "Max RMSE", "Steepest point covered", "Curve covered", "Converged"]
-        print_table(headings, rows, as_json)
-        say("Coverage is of 90% intervals.\n", as_json)
-    if rows := [
-        [
-            f"{each['rate']:.1%} at {each['sir']:.4g}",
-            *map("{:.1%}".format, (each["true_rate"], *each["shares"].values())),
-        ]
-        for each in saved["verdicts"]
-    ]:
-        print_table(["Required", "True rate", *saved["verdicts"][0]["shares"]], rows, as_json)
-        say("", as_json)
+    if saved["methods"]:
+        _print_scores(saved["methods"], as_json)
+    if saved["verdicts"]:
+        _print_verdicts(saved["verdicts"], as_json)
     say(f"Over {repetitions:,} campaigns. Results: {saved['folder']}", as_json)
     say_run(saved["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)
+
+
+def _print_scores(by_method: dict[str, dict[str, Any]], as_json: bool) -> None:
+    rows = []
+    for name, scores in by_method.items():
+        errors = [f"{scores[key]:.4f}" for key in ("mean_rmse", "max_rmse")]
+        shares = [f"{scores[key]:.0%}" for key in ("inflection_coverage", "band_coverage", "trusted")]
+        rows.append([name, *errors, *shares])
+    headings = ["Method", "Mean RMSE", "Max RMSE", "Steepest point covered", "Curve covered", "Converged"]
+    print_table(headings, rows, as_json)
+    say("Coverage is of 90% intervals.\n", as_json)
+
+
+def _print_verdicts(verdicts: list[dict[str, Any]], as_json: bool) -> None:
+    rows = []
+    for verdict in verdicts:
+        required = f"{verdict['rate']:.1%} at {verdict['sir']:.4g}"
+        shares = [f"{share:.1%}" for share in verdict["shares"].values()]
+        rows.append([required, f"{verdict['true_rate']:.1%}", *shares])
+    statuses = list(verdicts[0]["shares"])
+    print_table(["Required", "True rate", *statuses], rows, as_json)
+    say("", as_json)

@@ -1,9 +1,13 @@
-"""The commands that answer from trial results: `jamlab fuse`, `jamlab gain` and `jamlab plan`."""
+"""The commands that answer from trial results: `jamlab fuse`, `jamlab gain` and `jamlab plan`.
+
+Each calls the function of its name in `jamlab.fusion`, which it imports late so that `--help` stays quick. It prints
+the answer first, and only then writes the report and logs to MLflow.
+"""
 
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Exit, Option
 
@@ -24,6 +28,8 @@ from jamlab.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from jamlab.fusion import FusionResult, Plan
+
+Result = TypeVar("Result", "FusionResult", "Plan")
 
 NOT_DEMONSTRATED = 3  # the exit status under --check
 _UNTRUSTED = "the sampling diagnostics failed, so this result must not be used"
@@ -47,35 +53,31 @@ def fuse(
 ) -> None:
     """Fuse success records from stages of unequal trust into a success curve, a verdict and a report."""
     from jamlab import fusion
-    from jamlab.fusion.reporting import curve_text
     from jamlab.fusion.reporting.saved_results import figure_formats
 
     options = given(options | {"at": at})
     if check and "require" not in options and plan is None:
         raise InputError("--check needs a requirement to check; give --require LEVEL")
     check_output(out)
-    forms = figure_formats(formats.split(",") if formats else [], report)
+    checked_formats = figure_formats(formats.split(",") if formats else [], report)
     whole = fusion.fuse(input_paths(files), plan=plan, ray=ray, address=address, **options)
     results = _by_condition(whole)
     for result in results.values():
-        say(f"{result}\n", as_json)
-        for table in (
-            (curve_text.method_table, curve_text.stage_table) if len(result.stages) > 1 and result.fits else ()
-        ):
-            print_table(*table(result.to_dict()), as_json)
-            say("", as_json)
+        _print_result(result, as_json)
     sys.stdout.flush()  # the answer need not wait for the report
     _warn(results)
-    saved = fusion.save(whole, out, report=report, formats=forms, track=track)
-    for each in saved.get("conditions", {"": saved}).values():
-        say(f"Report: {each['report']}" if report else f"Results: {each['folder']}", as_json)
-        say_run(each["mlflow_run_id"], as_json)
+    saved = fusion.save(whole, out, report=report, formats=checked_formats, track=track)
+    for record in _saved_records(saved):
+        say(f"Report: {record['report']}" if report else f"Results: {record['folder']}", as_json)
+        say_run(record["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)
     if not all(result.trusted for result in results.values()):
         raise RunError(_UNTRUSTED)
-    if check and any(verdict["status"] != "demonstrated" for each in results.values() for verdict in each.verdicts):
-        raise Exit(NOT_DEMONSTRATED)
+    if check:
+        for result in results.values():
+            if any(verdict["status"] != "demonstrated" for verdict in result.verdicts):
+                raise Exit(NOT_DEMONSTRATED)
 
 
 @with_options(shared.CONDITIONS, shared.TABLES, shared.MODEL)
@@ -96,15 +98,16 @@ def gain(
     from jamlab.fusion.gains import gain_text
 
     check_output(out)
-    new, old = (
-        _by_condition(fusion.fuse(path, ray=ray, address=address, rate=rate, **given(options)))
-        for path in input_paths([candidate, baseline])
-    )
-    if unmatched := sorted(new.keys() ^ old.keys()):
+    options = given(options)
+    candidate_file, baseline_file = input_paths([candidate, baseline])
+    new = _by_condition(fusion.fuse(candidate_file, ray=ray, address=address, rate=rate, **options))
+    old = _by_condition(fusion.fuse(baseline_file, ray=ray, address=address, rate=rate, **options))
+    unmatched = sorted(new.keys() ^ old.keys())
+    if unmatched:
         raise InputError(f"only one of {candidate} and {baseline} has trials under '{unmatched[0]}'")
     gains = {condition: fusion.gain(new[condition], old[condition], rate) for condition in new}
-    for path, results in ((candidate, new), (baseline, old)):
-        _warn(results, f"{path}: ")
+    _warn(new, f"{candidate}: ")
+    _warn(old, f"{baseline}: ")
     if not all(result.trusted for result in (*new.values(), *old.values())):
         raise RunError(_UNTRUSTED)
     for condition, found in gains.items():
@@ -116,7 +119,7 @@ def gain(
         logged[condition] = {**found, "mlflow_run_id": run_id}
         say_run(run_id, as_json)
     if as_json:
-        print_json(logged.get("") or {"conditions": logged})
+        print_json(logged.get("", {"conditions": logged}))
 
 
 @with_options(shared.REQUIREMENTS, shared.CONDITIONS, shared.TABLES, shared.MODEL)
@@ -153,20 +156,39 @@ def plan(
     sys.stdout.flush()
     _warn(_by_condition(result))
     saved = fusion.save_plan(result, out, track=track)
-    for each in saved.get("conditions", {"": saved}).values():
-        say(f"Plan: {Path(each['folder'], 'plan.json')}\nReport: {each['report']}", as_json)
-        say_run(each["mlflow_run_id"], as_json)
+    for record in _saved_records(saved):
+        say(f"Plan: {Path(record['folder'], 'plan.json')}\nReport: {record['report']}", as_json)
+        say_run(record["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)
 
 
-def _by_condition(whole: Any) -> dict[str, Any]:
-    return dict(whole) if hasattr(whole, "keys") else {"": whole}
+def _print_result(result: "FusionResult", as_json: bool) -> None:
+    from jamlab.fusion.reporting.curve_text import method_table, stage_table
+
+    say(f"{result}\n", as_json)
+    if len(result.stages) > 1 and result.fits:
+        summary = result.to_dict()
+        for headings, rows in (method_table(summary), stage_table(summary)):
+            print_table(headings, rows, as_json)
+            say("", as_json)
+
+
+def _by_condition(whole: Result | Mapping[str, Result]) -> dict[str, Result]:
+    """A result without `--by` has the one condition ""."""
+    return dict(whole) if isinstance(whole, Mapping) else {"": whole}
+
+
+def _saved_records(saved: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """What was saved for each condition."""
+    return list(saved["conditions"].values()) if "conditions" in saved else [saved]
 
 
 def _warn(results: Mapping[str, "FusionResult | Plan"], source: str = "") -> None:
     """A warning that every condition has is given once."""
     common = set.intersection(*(set(result.warnings) for result in results.values()))
-    lines = (text if text in common else f"{key}: {text}" for key, each in results.items() for text in each.warnings)
+    lines = []
+    for condition, result in results.items():
+        lines += [warning if warning in common else f"{condition}: {warning}" for warning in result.warnings]
     for line in dict.fromkeys(lines):
         print(f"warning: {source}{line}", file=sys.stderr)

@@ -1,7 +1,11 @@
-"""Options that the fusion commands share. One that is left out takes the library's default."""
+"""Options that the fusion commands share. One that is left out takes the library's default.
 
-import inspect
+Each group maps the name of a field of `FusionSettings` to its Typer annotation. A command takes `**options`, and
+`with_options` shows Typer the groups in their place. To add an option, add the field and a line here.
+"""
+
 from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +19,7 @@ Command = Callable[..., None]
 
 
 def _one(kind: Any, text: str, *names: str, metavar: str | None = None) -> Any:
+    """The annotation of an option that takes one value, and is None unless it is given."""
     return Annotated[kind | None, Option(*names, help=text, metavar=metavar, show_default=False)]
 
 
@@ -76,14 +81,13 @@ def with_options(*groups: dict[str, Any]) -> Callable[[Command], Command]:
     """Show Typer these options in place of a command's `**options`, and its keyword-only parameters after them."""
 
     def decorate(command: Command) -> Command:
-        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-        shared = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            for group in groups
-            for name, annotation in group.items()
-        ]
-        first = [each for each in own if each.kind != each.KEYWORD_ONLY]
-        command.__signature__ = inspect.Signature([*first, *shared, *own[len(first) :]])  # type: ignore[attr-defined]
+        declared = signature(command).parameters.values()
+        parameters = [parameter for parameter in declared if parameter.kind == Parameter.POSITIONAL_OR_KEYWORD]
+        for group in groups:
+            for name, annotation in group.items():
+                parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+        parameters += [parameter for parameter in declared if parameter.kind == Parameter.KEYWORD_ONLY]
+        command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         return command
 
     return decorate
@@ -92,15 +96,23 @@ def with_options(*groups: dict[str, Any]) -> Callable[[Command], Command]:
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that the user gave, as the library takes them."""
     options = {name: value for name, value in options.items() if value not in (None, [])}
-    if assignments := options.get("weights"):
-        pairs = [assignment.rpartition("=")[::2] for assignment in assignments]
-        if not all(stage for stage, _ in pairs) or len(dict(pairs)) < len(pairs):
-            raise InputError("--weight: write STAGE=WEIGHT, such as MS=0.2, once for a stage")
-        options["weights"] = dict(pairs)
+    if "weights" in options:
+        options["weights"] = _weights(options["weights"])
     return options
 
 
+def _weights(assignments: list[str]) -> dict[str, str]:
+    weights = {}
+    for assignment in assignments:
+        stage, _, weight = assignment.rpartition("=")
+        if not stage or stage in weights:
+            raise InputError("--weight: write STAGE=WEIGHT, such as MS=0.2, once for a stage")
+        weights[stage] = weight
+    return weights
+
+
 def input_paths(files: list[Path]) -> list[Path]:
+    """The paths, with the shipped example for `example` unless the user has a file of that name."""
     from jamlab.fusion import EXAMPLE
 
     return [EXAMPLE if path == Path("example") and not path.is_file() else path for path in files]

@@ -1,4 +1,9 @@
-"""The gain of one success curve over another."""
+"""The gain of one success curve over another: how much harder a level it tolerates at the same success rate.
+
+Each fit gives draws of the level at which its curve crosses the rate. The two sets are paired at random, and their
+differences are draws of the gain. `jamlab compare` answers the same question for two policies from simulated counts,
+and fits no curve.
+"""
 
 from pathlib import Path
 
@@ -7,6 +12,7 @@ import numpy as np
 from jamlab.errors import InputError
 from jamlab.fusion.curves import Interval, describe
 from jamlab.fusion.decision.verdict_text import percent
+from jamlab.fusion.records import Array
 from jamlab.fusion.reporting.curve_text import interval
 from jamlab.fusion.reporting.result import FusionResult
 from jamlab.fusion.reporting.saved_results import first_stem
@@ -38,48 +44,51 @@ def gain(candidate: FusionResult, baseline: FusionResult, rate: float = 0.5) -> 
         do with `probability_of_crossing`; the `probability` that the candidate is ahead; and whether either curve
         crosses only outside its tried levels (`extrapolated`).
     """
-    axis, other = candidate.axis, baseline.axis
     if candidate.direction != baseline.direction:
         raise InputError("one curve rises with level and the other falls, so neither has a gain over the other")
-    if axis.log != other.log or len({axis.unit, other.unit} - {None}) > 1:
+    axis = candidate.axis
+    if axis.log != baseline.axis.log or not axis.may_be_in(baseline.axis.unit):
         raise InputError(f"the two curves have different axes: {_axis_text(candidate)} and {_axis_text(baseline)}")
-    crossings, extrapolated = [], False
-    for role, result in (("candidate", candidate), ("baseline", baseline)):
-        floor, ceiling = result.settings.bounds
-        if not floor < rate < ceiling:
-            raise InputError(f"a curve between {floor:g} and {ceiling:g} never crosses the rate {rate:g}")
-        crossings.append(result.curves.level_for(rate))
-        if np.mean(np.isfinite(crossings[-1])) < 0.5:
-            raise InputError(
-                f"the {role}'s curve probably levels off without crossing the rate {rate:g}; choose another"
-            )
-        tried = result.placed[-1].levels
-        extrapolated |= not tried[0] <= np.median(crossings[-1]) <= tried[-1]
+    candidate_levels = _crossings(candidate, rate, "candidate")
+    baseline_levels = _crossings(baseline, rate, "baseline")
+    extrapolated = _is_extrapolated(candidate, candidate_levels) or _is_extrapolated(baseline, baseline_levels)
+
     # Two fits with one seed have correlated draws. Pairing them in order would make the interval too narrow.
     random = np.random.default_rng(candidate.settings.seed)
-    count = max(each.size for each in crossings)
-    new, old = (candidate.direction * random.permutation(np.resize(each, count)) for each in crossings)
-    both = np.isfinite(new) & np.isfinite(old)
+    count = max(candidate_levels.size, baseline_levels.size)
+    # Times the direction, so that a lower value is always a harder level.
+    new = candidate.direction * random.permutation(np.resize(candidate_levels, count))
+    old = candidate.direction * random.permutation(np.resize(baseline_levels, count))
+    both_cross = np.isfinite(new) & np.isfinite(old)
     return {
         "rate": rate,
-        **describe(axis.level(old[both] - new[both])),
+        **describe(axis.level(old[both_cross] - new[both_cross])),
         "probability": float(np.mean(new < old)),
-        "probability_of_crossing": float(both.mean()),
+        "probability_of_crossing": float(both_cross.mean()),
         "extrapolated": extrapolated,
-        "unit": axis.unit or other.unit,
+        "unit": axis.unit or baseline.axis.unit,
         "ratio": axis.log,
     }
 
 
 def gain_text(found: Gain) -> str:
-    unit = f" {found['unit']}" if found["unit"] else ""
-    size = f"a factor of {interval(found)}" if found["ratio"] else f"{interval(found)}{unit}"
-    notes = [f"The candidate is ahead with probability {percent(found['probability'])}."]
+    """What `gain` returned, in sentences."""
+    size = interval(found)
+    if found["ratio"]:
+        size = f"a factor of {size}"
+    elif found["unit"]:
+        size = f"{size} {found['unit']}"
+    sentences = [
+        f"Gain at {100 * found['rate']:g}% success: {size}, as a median with a 90% interval.",
+        f"The candidate is ahead with probability {percent(found['probability'])}.",
+    ]
     if found["probability_of_crossing"] < 0.99:
-        notes.append(f"With probability {1 - found['probability_of_crossing']:.0%} a curve never crosses that rate.")
+        sentences.append(
+            f"With probability {1 - found['probability_of_crossing']:.0%} a curve never crosses that rate."
+        )
     if found["extrapolated"]:
-        notes.append("A curve crosses that rate outside the levels tried.")
-    return " ".join([f"Gain at {100 * found['rate']:g}% success: {size}, as a median with a 90% interval.", *notes])
+        sentences.append("A curve crosses that rate outside the levels tried.")
+    return " ".join(sentences)
 
 
 def log_gain(found: Gain, candidate: FusionResult, baseline: FusionResult, out: Path | str = "runs") -> str | None:
@@ -102,4 +111,20 @@ def log_gain(found: Gain, candidate: FusionResult, baseline: FusionResult, out: 
 
 
 def _axis_text(result: FusionResult) -> str:
-    return f"{result.axis.unit or 'no unit'}{' (log)' if result.axis.log else ''}"
+    unit = result.axis.unit or "no unit"
+    return f"{unit} (log)" if result.axis.log else unit
+
+
+def _crossings(result: FusionResult, rate: float, role: str) -> Array:
+    floor, ceiling = result.settings.bounds
+    if not floor < rate < ceiling:
+        raise InputError(f"a curve between {floor:g} and {ceiling:g} never crosses the rate {rate:g}")
+    crossings = result.curves.level_for(rate)
+    if np.mean(np.isfinite(crossings)) < 0.5:
+        raise InputError(f"the {role}'s curve probably levels off without crossing the rate {rate:g}; choose another")
+    return crossings
+
+
+def _is_extrapolated(result: FusionResult, crossings: Array) -> bool:
+    tried = result.placed[-1].levels
+    return not tried[0] <= np.median(crossings) <= tried[-1]

@@ -1,4 +1,7 @@
-"""Run independent jobs in this process or as Ray tasks. Each job carries its own seed, so the results are the same."""
+"""Run independent jobs in this process or as Ray tasks. Each job carries its own seed, so the results are the same.
+
+This is the only part of fusion that touches Ray, and it imports Ray only when it uses it.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -29,9 +32,14 @@ class Executor:
 
     def map(self, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], seconds: float) -> list[Result]:
         """`function(*job)` for each job, in order. `seconds` estimates the whole work on one core."""
-        wanted = self.ray if self.ray is not None else bool(self.address) or seconds > SECONDS_THAT_REPAY_RAY
-        if not wanted:
-            return [function(*job) for job in counted(jobs, "tasks")]
+        use_ray = self.ray
+        if use_ray is None:
+            use_ray = bool(self.address) or seconds > SECONDS_THAT_REPAY_RAY
+        if use_ray:
+            return self._map_on_ray(function, jobs)
+        return [function(*job) for job in counted(jobs, "tasks")]
+
+    def _map_on_ray(self, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]]) -> list[Result]:
         import ray
 
         from jamlab.runtime import start_ray
@@ -42,11 +50,14 @@ class Executor:
         # No `ray.cancel` to tidy up: on a task that is just finishing it aborts the whole driver (Ray 2.61).
         try:
             results = [task.remote(function, job) for job in jobs]
-            left, notice = results, WaitNotice("task", "finished", Need())
+            pending = results
+            notice = WaitNotice("task", "finished", Need())
+            # The progress count moves on by one whenever fewer tasks are pending than it has left.
             for remaining in counted(range(len(jobs), 0, -1), "tasks"):
-                while len(left) >= remaining:
-                    done, left = ray.wait(left, num_returns=len(left), timeout=1)
-                    notice.look(progress=bool(ray.get(done)))
+                while len(pending) >= remaining:
+                    done, pending = ray.wait(pending, num_returns=len(pending), timeout=1)
+                    ray.get(done)  # raises a task's error now, and not after all the others
+                    notice.look(progress=bool(done))
                     self._hosts.require()
             return ray.get(results)
         except ray.exceptions.RayError as error:
@@ -57,6 +68,7 @@ IN_PROCESS = Executor(ray=False)
 
 
 def process_name() -> str:
+    """The host and process that this runs in, by which a result shows where its work was done."""
     import platform
 
     return f"{platform.node()}:{os.getpid()}"

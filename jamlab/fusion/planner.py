@@ -1,8 +1,9 @@
 """`plan`: from a simulation, the trials so far or an assumed curve, to a test order.
 
-This module settles which curves to expect and which plans to set side by side. `decision.planning` finds each.
+This module settles which curves to expect and which plans to set side by side. `decision.sample_size` finds each.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self, overload
@@ -30,6 +31,7 @@ from jamlab.fusion.settings import FitSettings, Probability
 from jamlab.fusion.trust_order import is_simulated
 
 _MOST_DRAWS = 2500  # of the expected curve
+# The options that mean nothing for an assumed curve.
 _ABOUT_DATA = ({*FusionSettings.model_fields} - {*VerdictSettings.model_fields}) | {*FitSettings.model_fields}
 _ABOUT_DATA -= {"unit", "log", "link", "floor", "ceiling", "direction", "seed"}
 
@@ -48,6 +50,7 @@ class PlanSettings(FusionSettings):
 
     @property
     def states_days(self) -> bool:
+        """Whether the user says that the trials will be made on several days."""
         return bool(self.days or self.trials_a_day or self.day_sd)
 
     @field_validator("levels", mode="before")
@@ -59,20 +62,24 @@ class PlanSettings(FusionSettings):
     def _can_be_planned(self) -> Self:
         assumed = self.inflection is not None
         staged = self.stages > 1
-        refusals = {
-            "give a requirement to plan for, with --require": not self.require,
-            "an assumed curve needs both --inflection and a --steepness other than 0": assumed != bool(self.steepness),
-            "give --days or --trials-a-day; the plan finds the other": self.days and self.trials_a_day,
-            "the plan is for the reference's own trials: --accept-borrowed is not taken": self.accept_borrowed,
-            "--at is not taken; name the levels that can be tried with --level": self.at,
-            "--plan is for `fuse`, which judges by a plan": self.plan,
-            "on a log axis, levels must be positive": self.log and min((*self.levels, self.inflection or 1)) <= 0,
-            "a plan in stages is for one requirement; plan each by itself": staged and len(self.requirements) > 1,
-            "a plan in stages is exact for independent trials only, so it takes no days": staged and self.states_days,
-        }
-        for message, applies in refusals.items():
-            if applies:
-                raise ValueError(message)
+        if not self.require:
+            raise ValueError("give a requirement to plan for, with --require")
+        if assumed != bool(self.steepness):
+            raise ValueError("an assumed curve needs both --inflection and a --steepness other than 0")
+        if self.days and self.trials_a_day:
+            raise ValueError("give --days or --trials-a-day; the plan finds the other")
+        if self.accept_borrowed:
+            raise ValueError("the plan is for the reference's own trials: --accept-borrowed is not taken")
+        if self.at:
+            raise ValueError("--at is not taken; name the levels that can be tried with --level")
+        if self.plan:
+            raise ValueError("--plan is for `fuse`, which judges by a plan")
+        if self.log and min((*self.levels, self.inflection or 1)) <= 0:
+            raise ValueError("on a log axis, levels must be positive")
+        if staged and len(self.requirements) > 1:
+            raise ValueError("a plan in stages is for one requirement; plan each by itself")
+        if staged and self.states_days:
+            raise ValueError("a plan in stages is exact for independent trials only, so it takes no days")
         return self
 
 
@@ -149,6 +156,7 @@ def _plan(stages: list[Stage], records: Records, condition: str, settings: PlanS
     if planner.demonstrates(so_far) or probability_of_meeting >= settings.chance:
         advice = _advice(planner, settings, executor)
     if margins.size > 1 and not (advice and advice.reached) and probability_of_meeting > 0.5:
+        # No campaign serves all the curves that fit, so plan for the 2% of them around the median.
         middle = np.argsort(margins)[round(0.49 * margins.size) : round(0.51 * margins.size) + 1]
         planner = replace(planner, expected=expected.take(middle))
         as_estimated = _advice(planner, settings, executor)
@@ -240,7 +248,8 @@ def _expected(stages: list[Stage], axis: Axis, settings: PlanSettings, executor:
         source = "the assumed curve"
     else:
         curves = _fitted(stages, settings, executor) if has_curve(stages) else _at_one_level(stages[-1], axis, settings)
-        curves = curves.take(np.arange(0, curves.alpha.size, -(-curves.alpha.size // _MOST_DRAWS)))
+        stride = math.ceil(curves.alpha.size / _MOST_DRAWS)
+        curves = curves.take(np.arange(0, curves.alpha.size, stride))
         source = f"the curve of '{stages[-1].name}'"
     if settings.day_sd is None:
         return curves, source

@@ -5,6 +5,7 @@ from jamlab.reproduction.claims import Findings
 
 
 def run(job: Job) -> Findings:
+    """Check the paper's claims, and add what jamlab's own method and verdict do beyond them."""
     findings = Findings("Logistic fusion of multi-stage SIR information")
     fusion_examples.single_stage(job, findings)
     fusion_kernels.compare(job, findings)

@@ -1,6 +1,6 @@
 """The fusion paper's worked examples: sections 2.2 and 3.2, figures 1 to 10.
 
-The paper shows one random data set of each. We draw its figures from one, and evaluator its numbers over many.
+The paper shows one random data set of each. We draw its figures from one, and judge its numbers over many.
 """
 
 from typing import Any
@@ -24,6 +24,7 @@ _TYPICAL = "A published figure from one data set holds if it lies within two sta
 
 
 def single_stage(job: Job, findings: Findings) -> None:
+    """One stage's ROC and chains: section 2.2, figures 1 to 4."""
     found = _repeated(job, "single-stage")
     section = findings.section(
         "One stage (section 2.2)", f"{len(found['auc'])} data sets with α = 7 and β = -1.75. {_TYPICAL}"
@@ -36,15 +37,17 @@ def single_stage(job: Job, findings: Findings) -> None:
     draws = {"α": result.curves.alpha, "β": result.curves.beta}
     figure, panels = new_figure(2, 3, width=11, height=6)
     for row, (name, chains) in enumerate(draws.items()):
-        plots.trace(panels[3 * row], chains, name)
-        panels[3 * row + 1].hist(chains.ravel(), 50, density=True, histtype="stepfilled")
-        panels[3 * row + 1].set(xlabel=name, ylabel="Density")
+        trace, histogram = panels[3 * row : 3 * row + 2]
+        plots.trace(trace, chains, name)
+        histogram.hist(chains.ravel(), 50, density=True, histtype="stepfilled")
+        histogram.set(xlabel=name, ylabel="Density")
     plots.autocorrelation(panels[2], draws)
     plots.roc(panels[5], result)
     section.figure("single-stage", figure, "Traces, posteriors, autocorrelation and ROC (figures 1 to 4).")
 
 
 def three_stages(job: Job, findings: Findings) -> None:
+    """The two examples of fusion: section 3.2, figures 6 to 10."""
     for design, inflection in PUBLISHED_INFLECTIONS.items():
         found = _repeated(job, design)
         section = findings.section(
@@ -70,7 +73,8 @@ def _stage_figure(section: Section, design: str, result: FusionResult) -> None:
         axes.plot(result.positions, DESIGNS[design].true_rates(result.positions), "k:", label="truth")
     plots.stages(curves, result, result.fit.by_stage)
     rates.axvline(float(DESIGNS[design].true_rates(np.array(SHOWN_LEVEL))), color="black", linestyle=":", label="truth")
-    plots.rate_histograms(rates, dict([*result.fit.by_stage.items()][::-1]), SHOWN_LEVEL, result.axis)
+    last_first = dict(reversed(list(result.fit.by_stage.items())))
+    plots.rate_histograms(rates, last_first, SHOWN_LEVEL, result.axis)
     section.figure(design, figure, "Posteriors, curves and rate distributions after each stage (figures 6 to 10).")
 
 
@@ -79,15 +83,18 @@ def _typical(statement: str, published: float, values: list[float]) -> Claim:
 
 
 def _change(found: dict[str, Any], key: str) -> Estimate:
+    """The mean change in a statistic from the first stage to the last."""
     first, last = np.transpose(found[key])
     return bootstrap(np.mean, last - first)
 
 
 def _shown(job: Job, design: str) -> FusionResult:
+    """The one data set that the figures are drawn from."""
     return fuse(generate(design), "paper", address=job.address, **({} if job.quick else PAPER_SAMPLING))
 
 
 def _repeated(job: Job, design: str) -> dict[str, Any]:
+    """Each of `_statistics`, as a list over many data sets."""
     repetitions = 6 if job.quick else 100
 
     def compute() -> dict[str, Any]:
@@ -101,7 +108,7 @@ def _repeated(job: Job, design: str) -> dict[str, Any]:
 def _statistics(design: str, seed: int) -> dict[str, Any]:
     stages = DESIGNS[design].draw(np.random.default_rng(seed))
     fit = METHODS["paper"](stages, FitSettings(seed=seed), IN_PROCESS)
-    ends = fit.by_stage[stages[0].name], fit.curves
+    ends = fit.by_stage[stages[0].name], fit.curves  # after the first stage, and after the last
     truth = DESIGNS[design].true_rates(np.array(SHOWN_LEVEL))
     covariance = autocovariance(fit.curves.beta)
     return {

@@ -23,6 +23,7 @@ class Case(NamedTuple):
     where: float | None = None
 
     def judged(self, repetitions: int, assumption: str) -> dict[str, Any]:
+        """The true rate at the required level, and the share of each verdict under one of `ASSUMPTIONS`."""
         found = study(
             {"stages": [_BASE | self.changes]},
             repetitions=repetitions,
@@ -63,6 +64,7 @@ WITH_DAYS = [
 
 
 def shares(job: Job, findings: Findings) -> None:
+    """A table for independent trials and one for days, with a column for each assumption."""
     repetitions = 20 if job.quick else 2000
     section = findings.section(
         "Beyond the paper: the verdict",
@@ -73,7 +75,7 @@ def shares(job: Job, findings: Findings) -> None:
     for caption, cases in (("Independent trials.", INDEPENDENT), ("Days that shift the curve.", WITH_DAYS)):
         rows = []
         for case in cases:
-            found = [case.judged(repetitions, assumption) for assumption in ASSUMPTIONS]
-            figures = [found[0]["true_rate"], *(each["shares"]["demonstrated"] for each in found)]
-            rows.append([case.name, f"{found[0]['sir']:.3g}", *(f"{share:.1%}" for share in figures)])
+            studies = [case.judged(repetitions, assumption) for assumption in ASSUMPTIONS]
+            demonstrated = [f"{verdicts['shares']['demonstrated']:.1%}" for verdicts in studies]
+            rows.append([case.name, f"{studies[0]['sir']:.3g}", f"{studies[0]['true_rate']:.1%}", *demonstrated])
         section.table(["Truth", "Level", "True rate", *ASSUMPTIONS], rows, caption)

@@ -67,6 +67,7 @@ class Assumption:
 
     @property
     def is_steep(self) -> bool:
+        """Whether it states more than a direction."""
         return bool(self.steepness or self.share)
 
     @property
@@ -81,6 +82,7 @@ class Assumption:
         return self.steepness * np.abs(np.subtract(easier, harder))
 
     def side(self, counts: Counts, required: Requirement, way: int, most_levels: int = MOST_LEVELS) -> Side:
+        """The trials on one side of the required level, with the least fall to each."""
         cells = counts.outwards(required.level, way, most_levels)
         confidence = required.confidence
         return Side.of(cells, lambda levels: self.falls(required.level, levels, confidence), confidence)

@@ -1,10 +1,14 @@
-"""What a test engineer asks of a fitted curve."""
+"""What a test engineer asks of a fitted curve: its band, the level that a rate needs, and where to try next.
 
+Each answer is a mean or a quantile over the curve's draws. Levels here are positions on the axis.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
 
-from jamlab.fusion.curves import Curves
+from jamlab.fusion.curves import BoundedCurves, Curves
 from jamlab.fusion.records import Array, Stage
 
 CURVE_POINTS = 101
@@ -20,6 +24,7 @@ def band(curves: Curves, levels: Array, most_draws: int = MOST_DRAWS) -> dict[st
 
 
 def probability_of_meeting(curves: Curves, level: float, rate: float) -> float:
+    """The share of draws that have at least `rate` at `level`."""
     return float(np.mean(curves.rates([level]) >= rate))
 
 
@@ -28,11 +33,15 @@ def required_level(curves: Curves, rate: float, confidence: float, direction: in
 
     `if_reached` leaves out the draws that level off below `rate`.
     """
+    crossings = direction * curves.level_for(rate)  # so that a higher value is always an easier level
+    reached = crossings < np.inf
     # A draw that runs the wrong way never reaches the rate for good.
-    crossings = direction * curves.level_for(rate)
-    kept = crossings < np.inf if if_reached else slice(None)
-    crossings = np.where(direction * curves.beta.ravel() < 0, crossings, np.inf)[kept]
-    return direction * (float(np.quantile(crossings, confidence, method="higher")) if crossings.size else np.inf)
+    crossings = np.where(direction * curves.beta.ravel() < 0, crossings, np.inf)
+    if if_reached:
+        crossings = crossings[reached]
+    if not crossings.size:
+        return direction * np.inf
+    return direction * float(np.quantile(crossings, confidence, method="higher"))
 
 
 def next_trials(curves: Curves, levels: Array, quantity: Array) -> dict[str, Any]:
@@ -69,9 +78,11 @@ def roc(curves: Curves, stage: Stage) -> tuple[Array, Array, float]:
 
 
 def thinned_rates(curves: Curves, levels: Array, most_draws: int = MOST_DRAWS) -> Array:
+    """Success rates shaped (level, draw), for at most `most_draws` evenly spaced draws."""
     return curves.rates(levels, _stride(curves, most_draws))
 
 
 def _stride(curves: Curves, most_draws: int) -> int:
-    averaged = getattr(curves, "spread", None) is not None  # over groups, which costs twenty times as much
-    return -(-curves.alpha.size // (most_draws // 8 if averaged else most_draws))
+    if isinstance(curves, BoundedCurves) and curves.spread is not None:
+        most_draws //= 8  # a mean over groups costs twenty times as much
+    return math.ceil(curves.alpha.size / most_draws)

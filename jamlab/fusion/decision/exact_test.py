@@ -56,6 +56,7 @@ class Counts:
         return unsorted.take(np.argsort(rows.levels, kind="stable"))
 
     def take(self, cells: NDArray[np.intp] | NDArray[np.bool_] | slice) -> Self:
+        """Only these cells."""
         return replace(
             self,
             levels=self.levels[cells],
@@ -69,6 +70,7 @@ class Counts:
         return replace(self, successes=self.trials - self.successes)
 
     def independent(self) -> Self:
+        """The same trials, without their days."""
         return replace(self, days=np.zeros_like(self.days), by_days=False)
 
     def extended(self, levels: Array, successes: NDArray[Any], trials: ArrayLike, by_days: bool) -> Self:
@@ -163,6 +165,7 @@ def p_value(sides: Sequence[Side], rate: float) -> Array:
 
 
 def passes(sides: Sequence[Side], rate: float, confidence: float) -> NDArray[np.bool_]:
+    """Whether the trials show at least `rate` with this confidence."""
     return p_value(sides, rate) <= 1 - confidence
 
 

@@ -1,4 +1,8 @@
-"""Checks of the data that hold whichever method is used."""
+"""Checks of the data that hold whichever method is used.
+
+They compare the counts with maximum-likelihood curves: whether a stage follows one, and whether two stages share one.
+A check that fails gives a warning, and changes no result.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -17,8 +21,10 @@ _LEAST_GROUP_VARIANCE = 1.0  # below this a count is too far from normal for a c
 
 
 def stage_flags(stages: Sequence[Stage], settings: FitSettings) -> Iterator[Flag]:
+    """For stages that fix no curve, that fit theirs badly, or that disagree with the reference."""
     stages = [discounted(stage) for stage in stages]  # or the scatter between days would pass for a misfit
-    reference, best = stages[-1], {stage.name: best_bounded_fit(stage, settings) for stage in stages}
+    reference = stages[-1]
+    best = {stage.name: best_bounded_fit(stage, settings) for stage in stages}
     for stage in stages:
         if message := _pattern_message(stage):
             yield Flag("one level" if stage.pattern == "one level" else "separation", message)
@@ -33,6 +39,7 @@ def stage_flags(stages: Sequence[Stage], settings: FitSettings) -> Iterator[Flag
 
 
 def extrapolation_flags(reference: Stage, levels: Sequence[tuple[str, float]], axis: Axis) -> Iterator[Flag]:
+    """A flag if any of the named `levels` lies outside those at which the reference was tried."""
     low, high = reference.levels[[0, -1]]
     outside = [f"{name} ({level:.4g}{axis.suffix})" for name, level in levels if not low <= level <= high]
     if outside:
@@ -62,7 +69,9 @@ def conflict_p_value(stage: Stage, reference: Stage, best: Mapping[str, BestFit]
     """A likelihood-ratio test of one curve for both stages against a curve for each."""
     together = pool([stage, reference])
     freedom = sum(min(each.levels.size, 2) for each in (stage, reference)) - min(together.levels.size, 2)
-    own, other, joint = best[stage.name], best[reference.name], best_bounded_fit(together, settings)
+    own = best[stage.name]
+    other = best[reference.name]
+    joint = best_bounded_fit(together, settings)
     freedom += max(own.bounds_fitted + other.bounds_fitted - joint.bounds_fitted, 0)
     gain = own.log_likelihood + other.log_likelihood - joint.log_likelihood
     return float(special.chdtrc(freedom, max(2 * gain, 0))) if freedom else 1.0
@@ -71,8 +80,11 @@ def conflict_p_value(stage: Stage, reference: Stage, best: Mapping[str, BestFit]
 def fit_p_value(stage: Stage, best: BestFit) -> float:
     """Pearson's test on groups of neighbouring levels, which stays valid with one trial a level."""
     variance = stage.trials * best.rates * (1 - best.rates)
-    enough = max(_LEAST_GROUP_VARIANCE, variance.sum() / (2 * _MOST_GROUPS) if variance.size > _MOST_GROUPS else 0)
-    starts, gathered = [0], 0.0
+    enough = _LEAST_GROUP_VARIANCE
+    if variance.size > _MOST_GROUPS:
+        enough = max(enough, variance.sum() / (2 * _MOST_GROUPS))
+    starts = [0]
+    gathered = 0.0
     for index, (own, remaining) in enumerate(zip(variance, variance[::-1].cumsum()[::-1], strict=True)):
         if gathered >= enough and remaining >= enough:
             starts.append(index)
@@ -87,12 +99,14 @@ def fit_p_value(stage: Stage, best: BestFit) -> float:
 
 def _pattern_message(stage: Stage) -> str | None:
     name = f"stage '{stage.name}'"
-    return {
-        "one outcome": f"{name} has only {'successes' if stage.successes.any() else 'failures'}, so alone it gives "
-        "only a bound",
-        "one level": f"{name} was tried at one level, so alone it gives a rate there and no curve",
-        "separated": f"successes and failures do not overlap in {name}, so its data allow any steeper curve",
-    }.get(stage.pattern)
+    if stage.pattern == "one outcome":
+        outcome = "successes" if stage.successes.any() else "failures"
+        return f"{name} has only {outcome}, so alone it gives only a bound"
+    if stage.pattern == "one level":
+        return f"{name} was tried at one level, so alone it gives a rate there and no curve"
+    if stage.pattern == "separated":
+        return f"successes and failures do not overlap in {name}, so its data allow any steeper curve"
+    return None
 
 
 def _p(p_value: float) -> str:

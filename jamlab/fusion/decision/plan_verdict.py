@@ -23,6 +23,8 @@ _MOST_BYTES = 10_000_000
 
 
 class StagedResult(NamedTuple):
+    """Where a campaign in stages stands, by its totals so far."""
+
     passed: bool
     falls_short: bool
     p_value: float | None  # None unless the campaign has passed, or has run to its end

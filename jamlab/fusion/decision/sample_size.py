@@ -51,6 +51,8 @@ class Block(NamedTuple):
 
 
 class Campaign(NamedTuple):
+    """The trials to make, and the chance that they demonstrate every requirement."""
+
     blocks: list[Block]
     chance: float
     days: int | None = None  # None where trials are independent
@@ -80,9 +82,11 @@ class Planner:
     seed: int
 
     def reaches(self, chance: float) -> bool:
+        """Whether `chance` counts as the one that is wanted."""
         return chance >= self.chance - TOLERANCE
 
     def demonstrates(self, counts: Counts) -> NDArray[np.bool_]:
+        """Whether each campaign among `counts` demonstrates every requirement."""
         passed = [
             passes(self.assumption.sides(counts, required, _NEAREST_LEVELS), *required[1:])
             for required in self.requirements
@@ -304,6 +308,7 @@ def with_ceiling(curves: BoundedCurves, rate: float) -> BoundedCurves:
 
 
 def flat_at(curves: BoundedCurves, rate: float) -> BoundedCurves:
+    """As many curves, each with `rate` at every level."""
     level = np.full(curves.alpha.shape, rate)
     return replace(curves, floor=level, ceiling=level)
 

@@ -60,20 +60,24 @@ class VerdictSettings(FitSettings):
 
     @property
     def requirements(self) -> list[Requirement]:
+        """Each once, with the usual rate and confidence where it names none."""
         filled = (Requirement(r.level, r.rate or self.rate, r.confidence or self.confidence) for r in self.require)
         return list(dict.fromkeys(filled))
 
     @field_validator("require", mode="before")
     @classmethod
     def _read_requirements(cls, value: Any) -> Any:
+        if value is None:
+            return []
         asked = []
-        for item in () if value is None else value if isinstance(value, list | tuple) else [value]:
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, dict | _Asked):
+                asked.append(item)
+                continue
             parts = item.split(":") if isinstance(item, str) else [item]
             if len(parts) > 3:
                 raise ValueError(f"write LEVEL, LEVEL:RATE or LEVEL:RATE:CONFIDENCE, not '{item}'")
-            asked.append(
-                item if isinstance(item, dict | _Asked) else dict(zip(_Asked.model_fields, parts, strict=False))
-            )
+            asked.append(dict(zip(_Asked.model_fields, parts, strict=False)))
         return asked
 
     @model_validator(mode="after")
@@ -89,8 +93,10 @@ class VerdictSettings(FitSettings):
     @field_serializer("require")
     def _as_given(self, require: tuple[_Asked, ...]) -> Any:
         given = [asked.model_dump(exclude_none=True) for asked in require]
-        plain = [each if len(each) > 1 else each["level"] for each in given]
-        return plain[0] if len(plain) == 1 else plain or None
+        if not given:
+            return None
+        plain = [fields if len(fields) > 1 else fields["level"] for fields in given]
+        return plain[0] if len(plain) == 1 else plain
 
 
 class FusionSettings(VerdictSettings, ReadSettings):
@@ -103,6 +109,7 @@ class FusionSettings(VerdictSettings, ReadSettings):
 
     @property
     def names_reference(self) -> bool:
+        """Whether the user chose the reference."""
         return self.reference is not None or bool(self.order)
 
     @field_validator("at", mode="before")

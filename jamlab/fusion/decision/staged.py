@@ -29,6 +29,8 @@ class Look(NamedTuple):
 
 
 class Prospect(NamedTuple):
+    """What becomes of a campaign at one true success rate."""
+
     chance: float  # of passing
     mean_trials: float
 

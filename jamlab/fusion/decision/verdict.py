@@ -2,7 +2,7 @@
 
 "Demonstrated" and "not met" rest on the exact test of the reference's own trials. Borrowing can hide a bias too small
 to detect, and a fitted curve can hide a misfit, so the fused curve decides only whether the rest "rests on borrowed
-data". This module finds the facts, and `sentences` words them.
+data". This module finds the facts, and `verdict_text` words them.
 """
 
 from collections.abc import Sequence
@@ -89,19 +89,23 @@ class Judge:
 
     @cached_property
     def assumption(self) -> Assumption:
+        """What the user stated about the curve."""
         return Assumption.of(self.settings, self.stages[-2] if len(self.stages) > 1 else None)
 
     @cached_property
     def counts(self) -> Counts:
+        """The reference's trials, as the exact test takes them."""
         return Counts.of(self.reference)
 
     @cached_property
     def listed_levels(self) -> list[float]:
+        """The tried levels at which the requirement is judged too."""
         levels = self.reference.levels
         chosen = np.linspace(0, levels.size - 1, min(levels.size, MOST_LISTED_LEVELS))
         return levels[chosen.round().astype(int)].tolist()
 
     def placed(self, requirement: Requirement) -> Requirement:
+        """The requirement with a position on the axis for its level."""
         return requirement._replace(level=float(self.axis.position(requirement.level)))
 
     def status(self, requirement: Requirement) -> Status:
@@ -159,6 +163,7 @@ class Judge:
         return plan_verdict.departure(plan, self.reference, self.axis) if plan and not plan.stages else None
 
     def staged_result(self, required: Requirement) -> plan_verdict.StagedResult:
+        """Where a campaign stands whose plan has stages."""
         assert self.settings.plan is not None
         return plan_verdict.judge_stages(self.settings.plan, self.reference, required, self.assumption, self.axis)
 

@@ -10,6 +10,7 @@ from jamlab.fusion.decision.verdict import BORROWED, DEMONSTRATED, NOT_MET, WITH
 
 
 def worded_verdict(judge: Judge, requirement: Requirement) -> Verdict:
+    """The verdict's facts, with its `text`."""
     verdict = judge.facts(requirement)
     where = " in simulation" if verdict["in_simulation"] else ""
     first, *rest = _sentences(judge, verdict, judge.placed(requirement))
@@ -23,6 +24,7 @@ def title(verdict: Verdict) -> str:
 
 
 def requirement_text(requirement: Requirement, axis: Axis) -> str:
+    """The requirement as a phrase, without a full stop."""
     level, rate, confidence = requirement
     return f"At least {100 * rate:g}% success at {axis.text(level)}, with {100 * confidence:g}% confidence"
 
@@ -33,10 +35,12 @@ def percent(probability: float) -> str:
 
 
 def listed(items: Sequence[str]) -> str:
+    """As in "a, b and c"."""
     return " and ".join(items) if len(items) < 3 else f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def assuming(clauses: Sequence[str]) -> str:
+    """The clauses, to follow the word "assumes"."""
     return listed([f"that {clause}" for clause in clauses])
 
 

@@ -19,12 +19,16 @@ Result = TypeVar("Result", bound=_Result)
 
 
 class ConditionsSummary(TypedDict):
+    """What `to_dict` returns for several conditions."""
+
     format: int
     by: list[str]
     conditions: dict[str, Any]
 
 
 class ByCondition(Mapping[str, Result]):
+    """A read-only mapping from each condition to its result. It prints as all of them in turn."""
+
     def __init__(self, results: dict[str, Result]) -> None:
         self._results = results
 

@@ -17,6 +17,8 @@ from jamlab.fusion.sampling.diagnostics import Diagnostics
 
 
 class RateSummary(Interval):
+    """The success rate's distribution at the level `sir`, and the probability that it reaches `rate`."""
+
     sir: float
     rate: float
     probability_of_meeting: float
@@ -24,6 +26,8 @@ class RateSummary(Interval):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fitted:
+    """What the summary and the plots are made from. `FusionResult` adds what users call."""
+
     stages: list[Stage]  # least trusted first; the last is the reference
     placed: list[Stage]  # the same as the fits saw them, with positions on the axis for levels
     settings: FusionSettings
@@ -34,6 +38,7 @@ class Fitted:
 
     @property
     def fit(self) -> Fit:
+        """That of the chosen method."""
         if not self.fits:
             under = f" under '{self.condition}'" if self.condition else ""
             level = self.axis.text(self.reference.levels[0])
@@ -41,15 +46,27 @@ class Fitted:
         return self.fits[self.settings.method]
 
     @property
+    def distinct_fits(self) -> dict[str, Fit]:
+        """Each fit once, under its first name. With one stage, several methods share a fit."""
+        distinct: dict[str, Fit] = {}
+        for name, fit in self.fits.items():
+            if fit not in distinct.values():
+                distinct[name] = fit
+        return distinct
+
+    @property
     def curves(self) -> Curves:
+        """Draws of the reference's curve, over positions on the axis."""
         return self.fit.curves
 
     @property
     def reference(self) -> Stage:
+        """The stage whose curve is reported."""
         return self.stages[-1]
 
     @property
     def diagnostics(self) -> Diagnostics:
+        """Of the chosen method's sampling."""
         return self.fit.diagnostics
 
     @property
@@ -70,14 +87,23 @@ class Fitted:
     @property
     def estimated_bounds(self) -> dict[str, Array]:
         """Draws of the floor and the ceiling, unless they are fixed."""
-        names = ("floor", "ceiling") if isinstance(self.curves, BoundedCurves) else ()
-        return {name: getattr(self.curves, name) for name in names if getattr(self.settings, name) is None}
+        if not isinstance(self.curves, BoundedCurves):
+            return {}
+        return {name: getattr(self.curves, name) for name in self.settings.free_bounds}
+
+    @property
+    def group_spread(self) -> Array | None:
+        """Draws of the standard deviation of the groups' effects, in scores, if the fit has such effects."""
+        if self.fits and isinstance(self.curves, BoundedCurves):
+            return self.curves.spread
+        return None
 
     def described_rate(self, level: float, rate: float) -> RateSummary:
+        """The success rate's distribution at `level`, and the probability that it reaches `rate`."""
         rates = self.curves.rates(self.axis.position([level]))
         return {"sir": level, **describe(rates), "rate": rate, "probability_of_meeting": float(np.mean(rates >= rate))}
 
     def level_needed(self, curves: Curves, rate: float, confidence: float, *, if_reached: bool = False) -> float:
-        return float(
-            self.axis.level(curve_answers.required_level(curves, rate, confidence, self.direction, if_reached))
-        )
+        """`curve_answers.required_level`, in the user's unit."""
+        position = curve_answers.required_level(curves, rate, confidence, self.direction, if_reached)
+        return float(self.axis.level(position))

@@ -27,6 +27,7 @@ _MOST_SHEET_LEVELS = 12  # so that a sheet stays one
 
 
 def opening(result: Fitted, summary: Summary) -> Page:
+    """A page with the verdicts, the estimates and the warnings."""
     names = ", ".join(Path(name).name for name in result.records.files)
     heading = f"Fusion of {names}" if names else "Fusion"
     page = Page(f"{heading}: {result.condition}" if result.condition else heading)
@@ -52,6 +53,8 @@ def opening(result: Fitted, summary: Summary) -> Page:
 
 
 def add_plot(page: Page, result: Fitted, caption: str, draw: Callable[..., None], *arguments: Any) -> None:
+    """Add a figure that `draw(axes, *arguments)` fills, with its levels in the user's unit."""
+
     def fill(axes: Axes) -> None:
         draw(axes, *arguments)
         plots.show_unit(axes, result.axis)

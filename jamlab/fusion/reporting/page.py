@@ -1,4 +1,8 @@
-"""A fusion as one self-contained HTML page."""
+"""A fusion as one self-contained HTML page.
+
+It begins with the verdicts and the estimates, which `opening` makes. The sections here are for whoever checks those:
+the stages and methods side by side, the uncertainty, the sampling, and the data and settings.
+"""
 
 from jamlab import __version__
 from jamlab.files import to_json
@@ -12,6 +16,7 @@ from jamlab.pages import Page, Table, csv_text
 
 
 def report_page(result: FusionResult) -> Page:
+    """The whole report."""
     summary = result.to_dict()
     page = opening(result, summary)
     if result.fits:
@@ -26,14 +31,8 @@ def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
     if len(result.stages) == 1 and result.fit is result.fits["robust"]:
         return  # it would only repeat the curve
     page.heading("The stages and the methods")
-    add_plot(
-        page,
-        result,
-        "Each stage's data, and its own curve in the robust model.",
-        plots.stages,
-        result,
-        result.fits["robust"].by_stage,
-    )
+    caption = "Each stage's data, and its own curve in the robust model."
+    add_plot(page, result, caption, plots.stages, result, result.fits["robust"].by_stage)
     if result.settings.method == "paper":
         add_plot(page, result, "The paper's method after each stage.", plots.stages, result, result.fit.by_stage)
     caption = (
@@ -51,27 +50,23 @@ def _curves(page: Page, result: FusionResult, summary: Summary) -> None:
 
 def _uncertainty(page: Page, result: FusionResult, summary: Summary) -> None:
     page.heading("Uncertainty")
-    by_stage = (
-        result.fit.by_stage if result.reference.name in result.fit.by_stage else {result.reference.name: result.curves}
-    )
+    by_stage = result.fit.by_stage
+    if result.reference.name not in by_stage:  # the method gives the stages no curves of their own
+        by_stage = {result.reference.name: result.curves}
     add_plot(page, result, "Joint posterior: regions that hold 50% and 90%.", plots.joint_posterior, result, by_stage)
-    add_plot(
-        page,
-        result,
-        "The success rate's density at each level; darker is more probable.",
-        plots.rate_density,
-        result.curves,
-        result.positions,
-    )
+
+    caption = "The success rate's density at each level; darker is more probable."
+    add_plot(page, result, caption, plots.rate_density, result.curves, result.positions)
+
     level = summary["rates"][0]["sir"] if summary["rates"] else summary["inflection"]["median"]
     shown = {name: result.fits[name].curves for name in (result.settings.method, "reference-only")}
-    add_plot(
-        page, result, "The success rate's distribution at one level.", plots.rate_histograms, shown, level, result.axis
-    )
-    if shares := summary["next_trials"].get("by_level"):
-        caption = (
-            f"What {PLANNED_TRIALS} more reference trials at a level would remove from the needed level's variance."
-        )
+    caption = "The success rate's distribution at one level."
+    add_plot(page, result, caption, plots.rate_histograms, shown, level, result.axis)
+
+    shares = summary["next_trials"].get("by_level")
+    if shares:
+        trials = f"{PLANNED_TRIALS} more reference trials"
+        caption = f"What {trials} at a level would remove from the needed level's variance."
         add_plot(page, result, caption, plots.next_trials, result.positions, shares)
 
 

@@ -1,7 +1,4 @@
-"""A planned campaign as a test order: in words, as a table and as JSON.
-
-A planned campaign as a page: the test order on one sheet, to be signed before the first trial.
-"""
+"""A planned campaign as a test order: in words, as a table, as JSON, and as a page to sign before the first trial."""
 
 import shlex
 from collections.abc import Iterator
@@ -38,6 +35,8 @@ class FalsePass(TypedDict):
 
 
 class Advice(NamedTuple):
+    """One campaign, and its chance of demonstrating the requirements."""
+
     criteria: list[Criterion]  # by rising level; none if no further trial is needed, or if none can help
     days: int | None  # None where trials are independent
     looks: list[Look]  # of a campaign in stages
@@ -48,6 +47,7 @@ class Advice(NamedTuple):
 
     @property
     def trials(self) -> int:
+        """At all levels, over all days."""
         return sum(criterion["trials"] for criterion in self.criteria)
 
 
@@ -68,6 +68,8 @@ class AdviceSummary(TypedDict):
 
 
 class PlanSummary(AdviceSummary):
+    """What `Plan.to_dict` returns."""
+
     format: int
     unit: str | None
     condition: str | None
@@ -283,6 +285,7 @@ def _summary(advice: Advice | None) -> AdviceSummary:
 
 
 def plan_page(plan: Plan) -> Page:
+    """The test order on one sheet, and then what it rests on."""
     names = ", ".join(Path(name).name for name in plan.files)
     title = f"Test order, from {names}" if names else "Test order"
     page = Page(f"{title}: {plan.condition}" if plan.condition else title)

@@ -1,4 +1,7 @@
-"""A fusion's result, as `fuse` returns it."""
+"""A fusion's result, as `fuse` returns it.
+
+The summary is worked out once, when it is first needed. Users get copies of it, so they cannot change what is saved.
+"""
 
 import copy
 from dataclasses import dataclass
@@ -41,7 +44,7 @@ class FusionResult(Fitted):
 
     def rate_at(self, level: float) -> RateSummary:
         """The success rate's distribution at `level`, and the probability that it reaches the settings' `rate`."""
-        FusionSettings.parse(self.settings.model_dump() | {"at": level})
+        FusionSettings.parse(self.settings.model_dump() | {"at": level})  # refuses a level that `--at` would refuse
         return self.described_rate(level, self.settings.rate)
 
     def required_level(self, rate: float | None = None, confidence: float | None = None) -> float:
@@ -60,13 +63,13 @@ class FusionResult(Fitted):
         curves = self.curves
         draws = {"inflection": self.axis.level(curves.inflection), "alpha": curves.alpha, "beta": curves.beta}
         draws |= self.estimated_bounds
-        if (spread := getattr(curves, "spread", None)) is not None:
-            draws["group_spread"] = spread
-        for number, stage in enumerate(self.stages[:-1], 1):
-            own = self.fit.by_stage.get(stage.name)
-            if own and self.settings.method == "robust":
-                draws[f"stage_{number}_inflection"] = self.axis.level(own.inflection)
-                draws[f"stage_{number}_beta"] = own.beta
+        if self.group_spread is not None:
+            draws["group_spread"] = self.group_spread
+        if self.settings.method == "robust":
+            for number, stage in enumerate(self.stages[:-1], 1):
+                stage_curves = self.fit.by_stage[stage.name]
+                draws[f"stage_{number}_inflection"] = self.axis.level(stage_curves.inflection)
+                draws[f"stage_{number}_beta"] = stage_curves.beta
         return draws
 
     def to_arviz(self) -> Any:

@@ -1,4 +1,8 @@
-"""Write results to an output folder, and log them to MLflow."""
+"""Write fusions, studies and plans to an output folder, and log them to MLflow.
+
+Each gets a folder under `out/fusion`, whose name ends in a hash of its data and settings. So saving a result again
+changes nothing, and no result can overwrite another.
+"""
 
 import io
 from collections.abc import Iterable, Mapping
@@ -25,27 +29,35 @@ from jamlab.tracking.result_runs import log_result, run_name
 
 
 class Saved(TypedDict):
+    """Where a result went."""
+
     folder: str
     mlflow_run_id: str | None
 
 
 class SavedFusion(Summary, Saved):
+    """What `save` returns for one result."""
+
     files: dict[str, str]
     jamlab: str
     report: str | None
 
 
 class SavedConditions(TypedDict):
+    """What `save` returns for several conditions."""
+
     format: int
     by: list[str]
     conditions: dict[str, SavedFusion]
 
 
 class SavedStudy(StudySummary, Saved):
-    pass
+    """What `save_study` returns."""
 
 
 class SavedPlan(PlanSummary, Saved):
+    """What `save_plan` returns for one plan."""
+
     report: str
 
 
@@ -88,61 +100,45 @@ def save(
     formats = figure_formats(formats, report)
     if isinstance(result, ResultsByCondition):
         options: _Options = {"name": name, "tags": tags, "report": report, "formats": formats, "track": track}
-        saved = {condition: save(each, out, **options) for condition, each in result.items()}
+        saved = {condition: save(one, out, **options) for condition, one in result.items()}
         return {"format": RESULT_FORMAT, "by": result.to_dict()["by"], "conditions": saved}
-    summary = result.to_dict()
-    stem = "-".join(filter(None, [name or first_stem(result.files), result.condition]))
-    folder = _folder(
-        out,
-        stem,
-        [summary["data_sha256"], summary["settings"], [*result.files.values()], result.condition, summary["unit"]],
-    )
-    write_atomically(
-        folder / "result.json", to_json({**summary, "files": result.files, "jamlab": __version__}, indent=2)
-    )
-    written = [folder / "result.json"]
-    written += [write_csv(folder / filename, *table) for filename, table in result_tables(result).items()]
-    if result.fits:
-        draws = io.BytesIO()
-        arrays: dict[str, Any] = {"format": RESULT_FORMAT, **result.posterior()}
-        np.savez(draws, **arrays)
-        write_atomically(folder / "draws.npz", draws.getvalue())
-    if report:
-        from jamlab.fusion.reporting.page import report_page
 
-        written.append(report_page(result).save(folder, formats))
+    summary = result.to_dict()
+    stem = _joined("-", name or first_stem(result.files), result.condition)
+    file_hashes = list(result.files.values())
+    identity = [summary["data_sha256"], summary["settings"], file_hashes, result.condition, summary["unit"]]
+    folder = _folder(out, stem, identity)
+
+    json_file = folder / "result.json"
+    write_atomically(json_file, to_json({**summary, "files": result.files, "jamlab": __version__}, indent=2))
+    artifacts = [json_file]
+    for filename, (columns, rows) in result_tables(result).items():
+        artifacts.append(write_csv(folder / filename, columns, rows))
+    if result.fits:
+        _write_draws(folder / "draws.npz", result)
+    page = None
+    if report:
+        from jamlab.fusion.reporting.page import report_page  # late, since it imports Matplotlib
+
+        page = report_page(result).save(folder, formats)
+        artifacts.append(page)
+
     run_id = None
     if track:
-        found: Mapping[str, Any] = summary
-        keys = ("reference", "condition", "unit", "priors", "data_sha256")
-        params = summary["settings"] | {key: found[key] for key in keys}
-        params["input_sha256"] = ",".join(result.files.values()) or summary["data_sha256"]
-        labels: dict[str, str] = {"verdict": title(summary["verdict"])} if summary["verdict"] else {}
-        labels |= {"diagnostics": "passed" if result.trusted else "failed", **(tags or {})}
-        verdicts = (f"**{title(each).capitalize()}.** {plain(each['text'])}" for each in summary["verdicts"])
-        run_id = log_result(
-            out,
-            "fusion",
-            stem if name else _run_name(result.files, result.settings, folder.name, result.condition),
-            params,
-            _metrics(summary),
-            written,
-            tags=labels,
-            links=result.records.links,
-            description=[*verdicts, lines("\n".join([str(result), *(f"warning: {each}" for each in result.warnings)]))],
-        )
-    page = str(written[-1]) if report else None
+        run = stem if name else _run_name(result.files, result.settings, folder.name, result.condition)
+        run_id = _log_fusion(result, out, run, artifacts, tags or {})
     return {
         **summary,
         "files": result.files,
         "jamlab": __version__,
         "folder": str(folder),
-        "report": page,
+        "report": str(page) if page else None,
         "mlflow_run_id": run_id,
     }
 
 
 def figure_formats(formats: Iterable[str], report: bool) -> list[str]:
+    """The formats in their usual spelling. Refuses an unknown one, and any where there is no report."""
     formats = checked_formats(formats)
     if formats and not report:
         raise InputError("--formats are those of the report's figures, and --no-report leaves it out")
@@ -163,17 +159,16 @@ def save_study(result: StudyResult, out: Path | str = "runs", *, name: str = "de
     summary = result.to_dict()
     params = {"design": summary["design"], "settings": summary["settings"], "repetitions": summary["repetitions"]}
     folder = _folder(out, f"study-{name}", [params, list(result.scores)])
-    scores = {method: each.summary() for method, each in result.scores.items()}
-    shares = {f"{each['rate']:g} at {each['sir']:g}": each["shares"] for each in summary["verdicts"]}
+    scores = {method: method_scores.summary() for method, method_scores in result.scores.items()}
+    shares = {f"{verdict['rate']:g} at {verdict['sir']:g}": verdict["shares"] for verdict in summary["verdicts"]}
     write_atomically(folder / "study.json", to_json(summary, indent=2))
-    written = [folder / "study.json"]
-    for filename, key, table in (("study.csv", "method", scores), ("verdicts.csv", "requirement", shares)):
-        if table:
-            rows = [[row, *each.values()] for row, each in table.items()]
-            written.append(write_csv(folder / filename, [key, *next(iter(table.values()))], rows))
-    run_id = log_result(
-        out, "fusion-study", run_name(name, _changed(result.settings), folder.name), params, scores | shares, written
-    )
+    artifacts = [folder / "study.json"]
+    if scores:
+        artifacts.append(_write_figures(folder / "study.csv", "method", scores))
+    if shares:
+        artifacts.append(_write_figures(folder / "verdicts.csv", "requirement", shares))
+    run = run_name(name, _changed(result.settings), folder.name)
+    run_id = log_result(out, "fusion-study", run, params, scores | shares, artifacts)
     return {**summary, "folder": str(folder), "mlflow_run_id": run_id}
 
 
@@ -196,11 +191,11 @@ def save_plan(
     """
     if isinstance(result, PlansByCondition):
         whole = result.to_dict()
-        whole["conditions"] = {condition: save_plan(each, out, track=track) for condition, each in result.items()}
+        whole["conditions"] = {condition: save_plan(one, out, track=track) for condition, one in result.items()}
         return whole
     summary = result.to_dict()
-    files = result.files if result.records.conditions else {"assumed": ""}
-    name = "-".join(filter(None, ["plan", first_stem(files), result.condition]))
+    files = result.files if result.records.conditions else {"assumed": ""}  # only to name a plan without trials
+    name = _joined("-", "plan", first_stem(files), result.condition)
     folder = _folder(out, name, [summary, list(result.files.values())])
     write_atomically(folder / "plan.json", to_json({**summary, "files": result.files, "text": str(result)}, indent=2))
     page = plan_page(result).save(folder)
@@ -221,7 +216,11 @@ def save_plan(
 
 def _run_name(files: Mapping[str, str], settings: Settings, folder: str, condition: str | None = None) -> str:
     stems = "+".join(Path(name).stem for name in files) or "table"
-    return run_name(" ".join(filter(None, [stems, condition])), _changed(settings), folder)
+    return run_name(_joined(" ", stems, condition), _changed(settings), folder)
+
+
+def _joined(separator: str, *parts: str | None) -> str:
+    return separator.join(part for part in parts if part)
 
 
 def _changed(settings: Settings) -> dict[str, Any]:
@@ -229,6 +228,7 @@ def _changed(settings: Settings) -> dict[str, Any]:
 
 
 def first_stem(files: Mapping[str, str]) -> str:
+    """The first file's name without its suffix, or "table" if the data came from no file."""
     return Path(next(iter(files), "table")).stem
 
 
@@ -236,6 +236,38 @@ def _folder(out: Path | str, name: str, identity: Any) -> Path:
     """Named after everything that decides the content, so that a result can replace only its equal."""
     key = content_hash([__version__, identity], 8)
     return connection.make_output_folder(Path(out) / "fusion" / f"{slug(name)}-{key}")
+
+
+def _write_draws(path: Path, result: FusionResult) -> None:
+    arrays: dict[str, Any] = {"format": RESULT_FORMAT, **result.posterior()}
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    write_atomically(path, content.getvalue())
+
+
+def _log_fusion(
+    result: FusionResult, out: Path | str, name: str, artifacts: list[Path], further_tags: Mapping[str, str]
+) -> str | None:
+    summary = result.to_dict()
+    params = summary["settings"] | {
+        "reference": summary["reference"],
+        "condition": summary["condition"],
+        "unit": summary["unit"],
+        "priors": summary["priors"],
+        "data_sha256": summary["data_sha256"],
+        "input_sha256": ",".join(result.files.values()) or summary["data_sha256"],
+    }
+    tags = {}
+    if summary["verdict"]:
+        tags["verdict"] = title(summary["verdict"])
+    tags["diagnostics"] = "passed" if result.trusted else "failed"
+    tags.update(further_tags)
+    description = [f"**{title(verdict).capitalize()}.** {plain(verdict['text'])}" for verdict in summary["verdicts"]]
+    printed = [str(result), *(f"warning: {warning}" for warning in result.warnings)]
+    description.append(lines("\n".join(printed)))
+    links = result.records.links
+    metrics = _metrics(summary)
+    return log_result(out, "fusion", name, params, metrics, artifacts, tags=tags, links=links, description=description)
 
 
 def _metrics(summary: Mapping[str, Any]) -> dict[str, Any]:
@@ -248,3 +280,10 @@ def _metrics(summary: Mapping[str, Any]) -> dict[str, Any]:
         metrics[key] = summary[key]
     metrics |= {key: summary["diagnostics"][key] for key in ("r_hat", "ess")}
     return metrics | {"required_level": summary["required_level"]["sir"]}
+
+
+def _write_figures(path: Path, heading: str, by_name: Mapping[str, Mapping[str, float]]) -> Path:
+    """A row for each name. All have the same figures."""
+    first = next(iter(by_name.values()))
+    rows = [[name, *figures.values()] for name, figures in by_name.items()]
+    return write_csv(path, [heading, *first], rows)

@@ -1,6 +1,7 @@
 """Every answer of a fusion, as JSON values.
 
-The warnings that go with a fusion's result.
+`summarise` judges each requirement, describes the fitted curve and each stage, and gathers the warnings. Its result
+passes through JSON, so that what Python users get is what the file holds, with None for what is not finite.
 """
 
 import json
@@ -64,11 +65,13 @@ class Summary(TypedDict):
 
 
 def summarise(fitted: Fitted) -> Summary:
-    settings, axis = fitted.settings, fitted.axis
+    """Work out every answer. `verdict` is the first that is not demonstrated, or else the first."""
+    settings = fitted.settings
+    axis = fitted.axis
     stages = [axis.placed(stage) for stage in fitted.stages]  # with no levels merged
     judge = Judge(stages, fitted.fit if fitted.fits else None, axis, settings, settings.names_reference)
     verdicts = [worded_verdict(judge, requirement) for requirement in settings.requirements]
-    open_verdicts = [each for each in verdicts if each["status"] != DEMONSTRATED]
+    open_verdicts = [verdict for verdict in verdicts if verdict["status"] != DEMONSTRATED]
     summary: dict[str, Any] = dict.fromkeys(Summary.__annotations__)
     summary |= {
         "format": RESULT_FORMAT,
@@ -92,19 +95,24 @@ def summarise(fitted: Fitted) -> Summary:
 
 def _estimates(fitted: Fitted) -> dict[str, Any]:
     """All that comes from the fitted curve."""
-    settings, curves, axis = fitted.settings, fitted.curves, fitted.axis
-    asked = [*(each[:2] for each in settings.requirements), *((level, settings.rate) for level in settings.at)]
+    settings = fitted.settings
+    curves = fitted.curves
+    axis = fitted.axis
+    asked = [(required.level, required.rate) for required in settings.requirements]
+    asked += [(level, settings.rate) for level in settings.at]
     comparison = {name: _headline(fitted, fit) for name, fit in fitted.fits.items()}
-    floor, ceiling = (
-        describe(fitted.estimated_bounds.get(name, np.array([fixed])))
-        for name, fixed in zip(("floor", "ceiling"), settings.bounds, strict=True)
-    )
+    lowest, highest = settings.bounds
+    floor = describe(fitted.estimated_bounds.get("floor", np.array([lowest])))
+    ceiling = describe(fitted.estimated_bounds.get("ceiling", np.array([highest])))
+
     default = _level_needed(fitted, settings.rate, settings.confidence)
-    aims = dict.fromkeys(each[1:] for each in settings.requirements)
-    needed = [_level_needed(fitted, *aim) for aim in aims] or [default]
-    first = needed[0]
-    levels_off = ceiling["median"] <= first["rate"]
-    quoted = first["sir"] if math.isfinite(first["sir"]) or levels_off else first["sir_if_reached"]
+    aims = dict.fromkeys((required.rate, required.confidence) for required in settings.requirements)
+    needed = [_level_needed(fitted, rate, confidence) for rate, confidence in aims] if aims else [default]
+    # The level that the text quotes is the one to warn of, if it lies beyond the trials.
+    quoted = needed[0]["sir"]
+    if not math.isfinite(quoted) and ceiling["median"] > needed[0]["rate"]:
+        quoted = needed[0]["sir_if_reached"]
+    _, _, area_under_roc = curve_answers.roc(curves, fitted.placed[-1])
     return {
         "direction": WAYS[fitted.direction],
         "inflection": describe(axis.level(curves.inflection)),
@@ -119,7 +127,7 @@ def _estimates(fitted: Fitted) -> dict[str, Any]:
         "borrowed_trials": comparison[settings.method]["borrowed_trials"],
         "comparison": comparison,
         "next_trials": None if settings.require else _most_telling_trials(fitted),
-        "auc": curve_answers.roc(curves, fitted.placed[-1])[2],
+        "auc": area_under_roc,
         "diagnostics": {
             "r_hat": fitted.diagnostics.r_hat,
             "ess": fitted.diagnostics.ess,
@@ -160,9 +168,10 @@ def _headline(fitted: Fitted, fit: Fit) -> dict[str, Any]:
 
 
 def _groups(fitted: Fitted) -> dict[str, Any] | None:
-    if not (scatter := scatter_of(fitted.reference)):
+    scatter = scatter_of(fitted.reference)
+    if scatter is None:
         return None
-    spread = getattr(fitted.curves, "spread", None) if fitted.fits else None
+    spread = fitted.group_spread
     return {
         "column": scatter.rows.group_column,
         "count": int(scatter.groups.max()) + 1,
@@ -173,16 +182,17 @@ def _groups(fitted: Fitted) -> dict[str, Any] | None:
 
 def _stage(fitted: Fitted, stage: Stage, placed: Stage) -> dict[str, Any]:
     axis = fitted.axis
-    estimate = bias = None
+    estimate = None
     if placed.pattern == "overlapping":
         best = best_fit(placed, fitted.curves.family)
         inflection = axis.level(-best.alpha / best.beta) if best.beta else None
         estimate = {"alpha": best.alpha, "beta": best.beta, "inflection": inflection, "deviance": best.deviance}
+    bias = None
     if stage is not fitted.reference and fitted.fits:
         robust = fitted.fits["robust"]
-        own = robust.by_stage[stage.name]
-        shift = describe(axis.level(own.inflection - robust.curves.inflection))
-        bias = {"shift": shift, "steepness_ratio": describe(own.beta / robust.curves.beta)}
+        stage_curves = robust.by_stage[stage.name]
+        shift = describe(axis.level(stage_curves.inflection - robust.curves.inflection))
+        bias = {"shift": shift, "steepness_ratio": describe(stage_curves.beta / robust.curves.beta)}
     return {
         "name": stage.name,
         "simulated": is_simulated(stage),
@@ -196,13 +206,15 @@ def _stage(fitted: Fitted, stage: Stage, placed: Stage) -> dict[str, Any]:
 
 
 def _most_telling_trials(fitted: Fitted) -> dict[str, Any]:
-    found = curve_answers.next_trials(fitted.curves, fitted.positions, fitted.curves.level_for(fitted.settings.rate))
-    return found | {key: fitted.axis.level(found[key]) for key in ("sir", "low", "high")}
+    crossings = fitted.curves.level_for(fitted.settings.rate)
+    advice = curve_answers.next_trials(fitted.curves, fitted.positions, crossings)
+    return advice | {key: fitted.axis.level(advice[key]) for key in ("sir", "low", "high")}
 
 
 def _next_trials(verdicts: list[Verdict]) -> dict[str, Any]:
     """Those of the first requirement that needs any."""
-    verdict = next((each for each in verdicts if each["next_trials"]["trials"] != 0), verdicts[0])
+    in_need = [verdict for verdict in verdicts if verdict["next_trials"]["trials"] != 0]
+    verdict = in_need[0] if in_need else verdicts[0]
     level = verdict["sir"]
     return {**verdict["next_trials"], "sir": level, "low": level, "high": level, "status": verdict["status"]}
 
@@ -220,32 +232,40 @@ def input_flags(fitted: Fitted) -> list[Flag]:
 
 
 def flags_of(fitted: Fitted, needed_level: float, asked_levels: Sequence[float]) -> Iterator[Flag]:
-    failed = {id(fit): name for name, fit in reversed(fitted.fits.items()) if not fit.diagnostics.passed}
-    for name in reversed(failed.values()):
-        yield Flag("diagnostics", f"{name} {fitted.fits[name].diagnostics.shortfall}")
+    """All reasons to read a fitted curve with care, the gravest first."""
+    settings = fitted.settings
+    asked_levels = list(dict.fromkeys(asked_levels))
+    for name, fit in fitted.distinct_fits.items():
+        if not fit.diagnostics.passed:
+            yield Flag("diagnostics", f"{name} {fit.diagnostics.shortfall}")
     yield from input_flags(fitted)
     yield from _data_flags(fitted)
     yield from fitted.fit.flags
-    floor, ceiling = fitted.settings.bounds
-    fixed = {} if isinstance(fitted.curves, BoundedCurves) else {"floor": floor, "ceiling": ceiling}
-    yield from fit_checks.stage_flags(fitted.placed, fitted.settings.model_copy(update=fixed))
-    for level in dict.fromkeys(asked_levels):
+
+    if not isinstance(fitted.curves, BoundedCurves):  # the method estimates no bounds, so the check of fit must not
+        floor, ceiling = settings.bounds
+        settings = settings.model_copy(update={"floor": floor, "ceiling": ceiling})
+    yield from fit_checks.stage_flags(fitted.placed, settings)
+    for level in asked_levels:
         rates = curve_answers.thinned_rates(fitted.curves, fitted.axis.position([level]), 1000)
         yield from fit_checks.contradiction_flags(fitted.reference, level, rates, fitted.axis)
-    if not direction_of(fitted.placed, fitted.settings.direction)[1]:
+
+    _, clear = direction_of(fitted.placed, settings.direction)
+    if not clear:
         way = "rise" if fitted.direction > 0 else "fall"
         yield Flag("direction", f"the data show no clear trend; the curve was taken to {way} with level (--direction)")
+
     inflection = float(fitted.axis.level(np.median(fitted.curves.inflection)))
     named = [("the steepest point", inflection), ("the level needed", needed_level)]
-    named += [("the level asked about", level) for level in dict.fromkeys(asked_levels)]
-    yield from fit_checks.extrapolation_flags(
-        fitted.reference, [each for each in named if math.isfinite(each[1])], fitted.axis
-    )
+    named += [("the level asked about", level) for level in asked_levels]
+    finite = [(name, level) for name, level in named if math.isfinite(level)]
+    yield from fit_checks.extrapolation_flags(fitted.reference, finite, fitted.axis)
 
 
 def _data_flags(fitted: Fitted) -> Iterator[Flag]:
     for stage, placed in zip(fitted.stages, fitted.placed, strict=True):
-        name, scatter = f"stage '{stage.name}'", scatter_of(stage)
+        name = f"stage '{stage.name}'"
+        scatter = scatter_of(stage)
         if placed.levels.size < stage.levels.size:
             yield Flag(
                 "merged levels",

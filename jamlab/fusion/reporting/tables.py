@@ -1,15 +1,18 @@
-"""Results and records as rows for CSV."""
+"""Results and records as rows for CSV: the curve, the stages, and the counts in a form that `fuse` reads again."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from jamlab.fusion.input.column_names import names_groups
 from jamlab.fusion.records import Rows, Stage
 from jamlab.fusion.reporting.result import FusionResult
+from jamlab.fusion.reporting.summary import Summary
 from jamlab.fusion.scatter import scatter_of
 
 Table = tuple[list[str], list[list[Any]]]
-_INTERVAL = ("median", "low", "high")
+_STAGE_FACTS = ("weight", "trials", "successes", "levels")
+_BIASES = list(itertools.product(("shift", "steepness_ratio"), ("median", "low", "high")))
 
 
 def records_table(stages: Sequence[Stage], unit: str | None = None, group_column: str = "batch") -> Table:
@@ -26,10 +29,10 @@ def records_table(stages: Sequence[Stage], unit: str | None = None, group_column
     for stage, scatter in zip(stages, scatters, strict=True):
         rows = scatter.rows if scatter else Rows(stage.levels, stage.successes, stage.trials)
         groups = [None] * rows.levels.size if rows.groups is None else (rows.groups + 1).tolist()
-        for level, won, tried, group in zip(rows.levels.tolist(), rows.successes, rows.trials, groups, strict=True):
-            row = [stage.name, level, round(won), round(tried)]
+        for index, level in enumerate(rows.levels.tolist()):
+            row = [stage.name, level, round(rows.successes[index]), round(rows.trials[index])]
             if grouped:
-                row.append(group)
+                row.append(groups[index])
             if simulated:
                 row.append("; ".join(stage.origins))
             table.append(row)
@@ -39,22 +42,33 @@ def records_table(stages: Sequence[Stage], unit: str | None = None, group_column
 def result_tables(result: FusionResult) -> dict[str, Table]:
     """By file name."""
     summary = result.to_dict()
-    unit = None if summary["unit"] == "dB" else summary["unit"]  # which `sir` says already
-    facts = ["name", "weight", "trials", "successes", "levels"]
-    biases = [(kind, key) for kind in ("shift", "steepness_ratio") for key in _INTERVAL]
-    stages = [
-        [stage[fact] for fact in facts] + [stage["bias"] and stage["bias"][kind][key] for kind, key in biases]
-        for stage in summary["stages"]
-    ]
     tables = {}
     if summary["curve"]:
-        rows = [list(row) for row in zip(*summary["curve"].values(), strict=True)]
-        tables["curve.csv"] = [_with_unit("sir", unit), "mean", "low", "high"], rows
-    tables["stages.csv"] = ["stage", *facts[1:], *map("_".join, biases)], stages
-    # Under a name that is read as a group again.
-    column = (summary["groups"] or {}).get("column") or ""
-    tables["counts.csv"] = records_table(result.stages, summary["unit"], column if names_groups(column) else "batch")
+        tables["curve.csv"] = _curve_table(summary)
+    tables["stages.csv"] = _stages_table(summary)
+    # Groups go under a name that is read as a group again.
+    group_column = summary["groups"]["column"] if summary["groups"] else None
+    if not group_column or not names_groups(group_column):
+        group_column = "batch"
+    tables["counts.csv"] = records_table(result.stages, summary["unit"], group_column)
     return tables
+
+
+def _curve_table(summary: Summary) -> Table:
+    unit = None if summary["unit"] == "dB" else summary["unit"]  # which `sir` says already
+    rows = [list(row) for row in zip(*summary["curve"].values(), strict=True)]
+    return [_with_unit("sir", unit), "mean", "low", "high"], rows
+
+
+def _stages_table(summary: Summary) -> Table:
+    columns = ["stage", *_STAGE_FACTS, *(f"{kind}_{statistic}" for kind, statistic in _BIASES)]
+    rows = []
+    for stage in summary["stages"]:
+        row = [stage["name"], *(stage[fact] for fact in _STAGE_FACTS)]
+        for kind, statistic in _BIASES:
+            row.append(stage["bias"][kind][statistic] if stage["bias"] else None)
+        rows.append(row)
+    return columns, rows
 
 
 def _with_unit(heading: str, unit: str | None) -> str:
