@@ -13,7 +13,7 @@ import numpy as np
 
 from jamlab import __version__
 from jamlab.errors import InputError
-from jamlab.files import content_hash, slug, to_json, write_atomically
+from jamlab.files import slug, write_atomically
 from jamlab.fusion.decision.verdict_text import title
 from jamlab.fusion.reporting.by_condition import ConditionsSummary
 from jamlab.fusion.reporting.plan import Plan, PlansByCondition, PlanSummary, plan_page
@@ -23,9 +23,8 @@ from jamlab.fusion.reporting.tables import result_tables
 from jamlab.fusion.studies import StudyResult, StudySummary
 from jamlab.pages import checked_formats, write_csv
 from jamlab.settings import Settings
-from jamlab.tracking import connection
 from jamlab.tracking.descriptions import lines, plain
-from jamlab.tracking.result_runs import log_result, run_name
+from jamlab.tracking.result_runs import log_result, result_files, result_folder, run_name, write_json
 
 
 class Saved(TypedDict):
@@ -109,9 +108,7 @@ def save(
     identity = [summary["data_sha256"], summary["settings"], file_hashes, result.condition, summary["unit"]]
     folder = _folder(out, stem, identity)
 
-    json_file = folder / "result.json"
-    write_atomically(json_file, to_json({**summary, "files": result.files, "jamlab": __version__}, indent=2))
-    artifacts = [json_file]
+    artifacts = [write_json(folder / "result.json", {**summary, "files": result.files, "jamlab": __version__})]
     for filename, (columns, rows) in result_tables(result).items():
         artifacts.append(write_csv(folder / filename, columns, rows))
     if result.fits:
@@ -161,8 +158,7 @@ def save_study(result: StudyResult, out: Path | str = "runs", *, name: str = "de
     folder = _folder(out, f"study-{name}", [params, list(result.scores)])
     scores = {method: method_scores.summary() for method, method_scores in result.scores.items()}
     shares = {f"{verdict['rate']:g} at {verdict['sir']:g}": verdict["shares"] for verdict in summary["verdicts"]}
-    write_atomically(folder / "study.json", to_json(summary, indent=2))
-    artifacts = [folder / "study.json"]
+    artifacts = [write_json(folder / "study.json", summary)]
     if scores:
         artifacts.append(_write_figures(folder / "study.csv", "method", scores))
     if shares:
@@ -197,7 +193,7 @@ def save_plan(
     files = result.files if result.records.conditions else {"assumed": ""}  # only to name a plan without trials
     name = _joined("-", "plan", first_stem(files), result.condition)
     folder = _folder(out, name, [summary, list(result.files.values())])
-    write_atomically(folder / "plan.json", to_json({**summary, "files": result.files, "text": str(result)}, indent=2))
+    write_json(folder / "plan.json", {**summary, "files": result.files, "text": str(result)})
     page = plan_page(result).save(folder)
     run_id = None
     if track:
@@ -207,7 +203,7 @@ def save_plan(
             _run_name(files, result.settings, folder.name, result.condition),
             summary["settings"] | {"input_sha256": ",".join(result.files.values())},
             {"trials": summary["trials"], "days": summary["days"], "chance": summary["chance"]},
-            sorted(folder.glob("[!.]*.*")),
+            result_files(folder),
             links=result.records.links,
             description=list(map(plain, [*str(result).splitlines(), *result.warnings])),
         )
@@ -234,8 +230,7 @@ def first_stem(files: Mapping[str, str]) -> str:
 
 def _folder(out: Path | str, name: str, identity: Any) -> Path:
     """Named after everything that decides the content, so that a result can replace only its equal."""
-    key = content_hash([__version__, identity], 8)
-    return connection.make_output_folder(Path(out) / "fusion" / f"{slug(name)}-{key}")
+    return result_folder(out, "fusion", slug(name), [__version__, identity], digits=8).resolve()
 
 
 def _write_draws(path: Path, result: FusionResult) -> None:
