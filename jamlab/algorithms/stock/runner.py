@@ -1,5 +1,6 @@
 """RLlib's env runner, on a viewed environment, with all of its state at hand."""
 
+import copy
 import dataclasses
 import functools
 import pickle
@@ -13,6 +14,7 @@ from ray import cloudpickle
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from jamlab.algorithms.runner import refuse_copies_that_share
@@ -97,12 +99,25 @@ class StockRunner(SingleAgentEnvRunner):
         except RuntimeError as error:
             raise error.__cause__ or error from None
 
-    def sample(self, **arguments: Any) -> Any:
+    def sample(self, **arguments: Any) -> list[SingleAgentEpisode]:
         try:
-            return super().sample(**arguments)
+            episodes = super().sample(**arguments)
         except RunError as fault:
             self.fault = fault
             raise
+        for episode in episodes:
+            self._keep_for_metrics(episode)
+        return episodes
+
+    def _keep_for_metrics(self, episode: SingleAgentEpisode) -> None:
+        """RLlib keeps an unfinished episode's chunk to measure it later, and hands the same object to the learner.
+
+        PPO's learner appends a step to it, which would count towards the episode's length. So a copy is kept.
+        """
+        chunks = self._ongoing_episodes_for_metrics.get(episode.id_)
+        if chunks and chunks[-1] is episode:
+            not_copied = {id(info): info for info in episode.infos.data}  # an `info` may hold anything
+            chunks[-1] = copy.deepcopy(episode, not_copied)
 
     def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """RLlib ends a remote runner that raises, and its `fault` would be lost with it."""

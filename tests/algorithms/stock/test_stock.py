@@ -33,6 +33,11 @@ def test_ppo_resumes_exactly_in_mid_episode(env, settings, build):
     np.testing.assert_equal(carry_on(resumed), expected)
 
 
+def test_an_episode_that_spans_two_rollouts_is_reported_at_its_true_length(build):
+    _, algorithm = build({}, OURS | {"rollout": 7})
+    assert algorithm.train_until(35)["observed_episode_length"] == 10
+
+
 def test_an_imported_replay_algorithm_resumes_with_its_buffer(build):
     settings = {"id": STOCK + "dqn:DQNConfig", "num_steps_sampled_before_learning_starts": 45}
     settings |= {"min_sample_timesteps_per_iteration": 10, "model_config": {"fcnet_hiddens": [8]}}
