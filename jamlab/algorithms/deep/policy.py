@@ -1,12 +1,12 @@
 """A trained dense network as a NumPy policy."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jamlab.algorithms.exported_source import module_source
 from jamlab.algorithms.policies import NEEDS_WRAPPERS
 from jamlab.algorithms.spaces import codec as codec_module
 from jamlab.algorithms.spaces import dense
@@ -89,7 +89,7 @@ class NetworkPolicy(EncodedPolicy):
     def source(self) -> str:
         if self.codec.needs_wrappers:
             raise InputError(NEEDS_WRAPPERS)
-        return "\n\n".join([inspect.getsource(codec_module), inspect.getsource(dense), _ACT])
+        return "\n\n".join([module_source(codec_module), module_source(dense), _ACT])
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         arrays = super().arrays() | {"activation": np.array(self.activation)}

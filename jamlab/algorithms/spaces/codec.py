@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MASK_KEY = "action_mask"
+from jamlab.envs.masks import MASK_KEY, mask_rows
+
 NEEDS_INFO = (
     "this policy obeys info['action_mask']; give it `info` after the observation, "
     "or {'action_mask': env.action_masks()}"
@@ -83,14 +84,11 @@ class Codec:
         if self.mask is None:
             return None
         if self.mask == "observation":
-            masks = self._mask_rows(observations[MASK_KEY])
-        elif infos is None:
+            return mask_rows(observations[MASK_KEY], self.branches)
+        if infos is None:
             raise ValueError(NEEDS_INFO)
-        else:
-            masks = np.concatenate([self._mask_rows(info.get(MASK_KEY, [1] * self.mask_size)) for info in infos])
-        for branch in self.split(masks):
-            branch[~branch.any(axis=1)] = True  # environments often allow nothing once the episode is over
-        return masks
+        everything = [True] * self.mask_size
+        return np.concatenate([mask_rows(info.get(MASK_KEY, everything), self.branches) for info in infos])
 
     def with_past(self, rows: NDArray[np.float32], past: NDArray[np.float32] | None) -> NDArray[np.float32]:
         """A network's inputs. `past` is what `remember` returned, or None at the start of an episode."""
@@ -144,10 +142,6 @@ class Codec:
 
     def _clipped(self, actions: NDArray[Any]) -> NDArray[Any]:
         return np.where(self.bounds[2], np.clip(actions, -1, 1), actions)
-
-    def _mask_rows(self, mask: Any) -> NDArray[np.bool_]:
-        joined = np.concatenate(mask, axis=-1) if isinstance(mask, tuple) and np.ndim(mask[0]) else mask
-        return np.array(joined, bool).reshape(-1, self.mask_size)
 
 
 def _one_hot(indices: NDArray[Any], sizes: Any) -> NDArray[np.float32]:

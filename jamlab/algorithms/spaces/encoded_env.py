@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
 from jamlab.envs.global_random import own_global_random
-from jamlab.envs.masks import LATE_MASK, first_info, has_mask_method, with_method_mask
+from jamlab.envs.masks import LATE_MASK, first_info, has_mask_method, mask_size, with_method_mask
 from jamlab.envs.policy import true_bounds
 from jamlab.envs.rewards import reward_number
 from jamlab.envs.wrapper_statistics import last_normaliser, read_statistics, wrappers_of
@@ -42,8 +42,7 @@ def make_codec(observations: Space, actions: Space, history: int = 0, info: Mapp
         parts = [part for part in parts if part["path"][0] != MASK_KEY] or parts
         mask, example = "observation", spaces.utils.flatdim(observations[MASK_KEY])
     elif info and MASK_KEY in info:
-        given = info[MASK_KEY]
-        mask, example = "info", sum(map(np.size, given)) if isinstance(given, tuple) else np.size(given)
+        mask, example = "info", mask_size(info[MASK_KEY])
     codec = Codec(parts, _actions(actions), mask, history)
     if mask and example != codec.mask_size:
         raise InputError(f"the {mask}'s {MASK_KEY} has {example} entries, which does not fit the actions {actions}")

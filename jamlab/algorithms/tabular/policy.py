@@ -8,10 +8,11 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from jamlab.algorithms.exported_source import plain_source
 from jamlab.algorithms.policies import NEEDS_WRAPPERS, StoredPolicy
 from jamlab.algorithms.spaces.codec import NEEDS_INFO
 from jamlab.algorithms.tabular.indexing import Indexer
-from jamlab.envs.masks import MASK_KEY, allowed_rows
+from jamlab.envs.masks import MASK_KEY, allowed_rows, mask_rows
 from jamlab.envs.wrapper_statistics import freeze_statistics
 from jamlab.errors import InputError
 
@@ -30,8 +31,9 @@ def act(observation, info=None):
     if ARRAYS["mask"] == "info" and info is None:
         raise ValueError("this policy obeys info['action_mask']; give it `info` after the observation")
     mask = (observation if ARRAYS["mask"] == "observation" else info or {}).get("action_mask")
-    if mask is not None and np.any(mask):
-        values = np.where(np.ravel(mask), values, -np.inf)
+    if mask is not None:
+        [allowed] = mask_rows(mask, [len(values)])
+        values = np.where(allowed, values, -np.inf)
     return int(ARRAYS["first_action"] + values.argmax())
 """
 
@@ -51,7 +53,7 @@ def act(observation, info=None):
     def source(self) -> str:
         if self.wrapper_statistics:
             raise InputError(NEEDS_WRAPPERS)
-        return super().source()
+        return f"{plain_source(mask_rows)}\n\n{super().source()}"
 
     def act(self, observations: Any, rng: np.random.Generator | None = None, greedy: bool = True) -> NDArray[np.int64]:
         return self.respond(observations, None)

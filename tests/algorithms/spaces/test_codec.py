@@ -213,3 +213,12 @@ def test_the_forward_pass_is_torchs(name):
 def test_what_no_network_can_take_is_refused(observations, actions, cause):
     with pytest.raises(InputError, match=cause):
         make_codec(observations, actions)
+
+
+def test_a_nested_mask_is_read_in_the_order_of_gymnasiums_own_sampling():
+    actions = spaces.MultiDiscrete([[2, 2], [2, 2]])
+    first, second = np.eye(2, dtype=np.int8)
+    info = {"action_mask": ((first, second), (first, first))}
+    codec = make_codec(BOX, actions, info=info)
+    [action] = codec.decode(codec.best(np.zeros((1, 8)), codec.allowed(None, [info])))
+    np.testing.assert_array_equal(action, actions.sample(info["action_mask"]))
