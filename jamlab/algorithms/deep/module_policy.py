@@ -1,7 +1,6 @@
 """A user's own RLModule, behind a codec, as a saved policy."""
 
 import math
-import pickle
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +10,11 @@ from ray import cloudpickle
 from ray.rllib.core import Columns
 
 from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
-from jamlab.algorithms.spaces.policy import EncodedPolicy, plain_codec, stored_codec
+from jamlab.algorithms.spaces.policy import PickledPolicy, plain_codec, stored_codec
 
 
-class ModulePolicy(EncodedPolicy):
-    """It is stored as a pickle, so `load_policy` opens it only with `trusted=True`, and it cannot be exported.
+class ModulePolicy(PickledPolicy):
+    """Calls a module without memory or connectors directly, so it has a table of probabilities for exact scores.
 
     Args:
         module: Its `forward_inference` takes `obs`, and `action_mask` if there is one. It gives `action_dist_inputs`,
@@ -26,7 +25,6 @@ class ModulePolicy(EncodedPolicy):
     """
 
     kind = "module"
-    pickled = True
 
     def __init__(self, module: Any, stochastic: bool, codec: Codec, squashed: bool = False) -> None:
         super().__init__(codec, stochastic, squashed)
@@ -48,13 +46,13 @@ class ModulePolicy(EncodedPolicy):
         means = np.arctanh(np.clip(actions, -1 + 1e-7, 1 - 1e-7)) if self.squashed else actions
         return np.concatenate([means, np.full_like(means, -np.inf)], axis=1)
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        return super().arrays() | {"module": np.frombuffer(cloudpickle.dumps(self.module), np.uint8)}
+    def pickles(self) -> dict[str, bytes]:
+        return {"module": cloudpickle.dumps(self.module)}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        module = pickle.loads(arrays["module"].tobytes())
-        codec = stored_codec(arrays) or plain_codec(
-            math.prod(module.observation_space.shape), int(module.action_space.n)
-        )
+        module = cls.unpickled(arrays, "module")
+        codec = stored_codec(arrays)
+        if codec is None:
+            codec = plain_codec(math.prod(module.observation_space.shape), int(module.action_space.n))
         return cls(module, bool(arrays.get("stochastic")), codec, bool(arrays.get("squashed")))

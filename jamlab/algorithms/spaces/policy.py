@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -102,6 +103,30 @@ class EncodedPolicy(StoredPolicy):
     def arrays(self) -> dict[str, NDArray[Any]]:
         codec = np.array(json.dumps(dataclasses.asdict(self.codec)))
         return {"codec": codec, "stochastic": np.array(self.stochastic), "squashed": np.array(self.squashed)}
+
+
+class PickledPolicy(EncodedPolicy):
+    """A policy that holds Torch objects, which a subclass gives in `pickles`.
+
+    Opening a pickle runs code, so `load_policy` does it only with `trusted=True`. The policy cannot be exported.
+    """
+
+    pickled = True
+
+    def pickles(self) -> dict[str, bytes]:
+        """Each pickle, by the name of the array that stores it."""
+        raise NotImplementedError
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        arrays = super().arrays()
+        for name, content in self.pickles().items():
+            arrays[name] = np.frombuffer(content, np.uint8)
+        return arrays
+
+    @staticmethod
+    def unpickled(arrays: dict[str, NDArray[Any]], name: str) -> Any:
+        """The object whose pickle is stored under a name."""
+        return pickle.loads(arrays[name].tobytes())
 
 
 def stored_codec(arrays: dict[str, NDArray[Any]]) -> Codec | None:

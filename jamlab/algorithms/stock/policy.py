@@ -14,15 +14,15 @@ from ray import cloudpickle
 from ray.rllib.core import Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from jamlab.algorithms.spaces.policy import EncodedPolicy, stored_codec
+from jamlab.algorithms.spaces.policy import PickledPolicy, stored_codec
 from jamlab.algorithms.stock.view import View
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.policy import stack_observations
 from jamlab.errors import InputError
 
 
-class ConnectorPolicy(EncodedPolicy):
-    """It may have memory: call `begin()` before each episode. Stored as a pickle, it cannot be exported.
+class ConnectorPolicy(PickledPolicy):
+    """It may have memory: call `begin()` before each episode.
 
     Args:
         view: What the module is shown, with the codec of the trained policy.
@@ -31,7 +31,7 @@ class ConnectorPolicy(EncodedPolicy):
     """
 
     kind = "connectors"
-    pickled = reads_rewards = True
+    reads_rewards = True
 
     def __init__(self, view: View, stochastic: bool, parts: bytes) -> None:
         super().__init__(view.codec, stochastic)
@@ -105,12 +105,13 @@ class ConnectorPolicy(EncodedPolicy):
     def _as_batch(self, observation: Any) -> Any:
         return stack_observations(self.view.observations, [observation]) if self.view.raw else observation
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
+    def pickles(self) -> dict[str, bytes]:
         fields = {field.name: getattr(self.view, field.name) for field in dataclasses.fields(View)}
-        pickles = {"parts": self.parts, "view": cloudpickle.dumps(fields | {"codec": None})}
-        return super().arrays() | {name: np.frombuffer(content, np.uint8) for name, content in pickles.items()}
+        fields["codec"] = None  # it is stored as JSON
+        return {"parts": self.parts, "view": cloudpickle.dumps(fields)}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        view = View(**pickle.loads(arrays["view"].tobytes()) | {"codec": stored_codec(arrays)})
-        return cls(view, bool(arrays["stochastic"]), arrays["parts"].tobytes())
+        fields = cls.unpickled(arrays, "view")
+        fields["codec"] = stored_codec(arrays)
+        return cls(View(**fields), bool(arrays["stochastic"]), arrays["parts"].tobytes())
