@@ -1,4 +1,9 @@
-"""RLlib configs whose training settings come from a typed model."""
+"""RLlib configs whose training settings come from a typed model.
+
+A setting may have two names, that of an experiment file and RLlib's, and three sources: the user, the environment's
+evaluator and the model's default, in that order. `NamedSettings` knows the names and the sources. `BenchConfig` adds
+what jamlab's own algorithms need: it keeps only the settings that were given, and refuses RLlib's other options.
+"""
 
 import secrets
 from collections.abc import Mapping
@@ -17,28 +22,47 @@ from jamlab.runtime.ray_session import guard_implicit_start
 guard_implicit_start()
 
 
-class BenchConfig(AlgorithmConfig):
+class NamedSettings:
+    """For an RLlib config: RLlib's names for jamlab's settings, and the values that its environment recommends."""
+
+    algorithm_id: ClassVar[str] = ""  # the name by which evaluators recommend settings
+    # RLlib's attribute, and the settings that it stands for
+    rllib_names: ClassVar[dict[str, tuple[str, ...]]] = {}
+
+    env: Any
+    env_config: Any
+
+    def _settings_behind(self, name: str) -> tuple[str, ...]:
+        """The settings that an attribute stands for. One that is not RLlib's stands for itself."""
+        return self.rllib_names.get(name, (name,))
+
+    def _over_recommended(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The given settings, over those that the environment's evaluator recommends."""
+        if isinstance(self.env, str) and isinstance(self.env_config, Mapping):
+            return with_good_settings(self.env, self.env_config, self.algorithm_id, given)
+        return given
+
+
+class BenchConfig(NamedSettings, AlgorithmConfig):
     """`training()` takes the fields of `settings_model`, and RLlib's names for them.
 
     A setting that was given is a plain attribute, so Tune can search over it. Reading any other gives the value
     that the environment's evaluator recommends, or else the default. Where two names set one thing, the later counts.
     """
 
-    algorithm_id: ClassVar[str] = ""  # the name by which evaluators recommend settings
     settings_model: ClassVar[type[AlgorithmSettings]]
     algorithm_type: ClassVar[type]
     module_type: ClassVar[type]
     learner_type: ClassVar[type]
     runner_type: ClassVar[type]
-    # RLlib's attribute, and the settings that it stands for
-    rllib_names: ClassVar[dict[str, tuple[str, ...]]] = {}
     # RLlib's other attributes that the algorithm acts on, and what to use in place of some that it refuses
     honoured: ClassVar[set[str]] = rllib_options.GENERAL
     hints: ClassVar[dict[str, str]] = {}
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or self.algorithm_type)
-        for name in (*self.settings_model.model_fields, *self.rllib_names):
+        # RLlib's defaults would count as given.
+        for name in self._setting_names():
             if name in vars(self):
                 delattr(self, name)
         self.env_runner_cls = self.runner_type
@@ -49,14 +73,21 @@ class BenchConfig(AlgorithmConfig):
         self.log_sys_usage = False
         self._dont_auto_sync_env_runner_states = True
 
+    def _setting_names(self) -> set[str]:
+        return {*self.settings_model.model_fields, *self.rllib_names}
+
     def __getattr__(self, name: str) -> Any:
-        setting = self.rllib_names.get(name, (name,))[0]
-        if setting not in self.settings_model.model_fields or "steps_per_iteration" not in vars(self):
+        setting = self._settings_behind(name)[0]
+        is_built = "steps_per_iteration" in vars(self)  # not yet while it is made or unpickled
+        if setting not in self.settings_model.model_fields or not is_built:
             raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
-        return vars(self)[setting] if setting in vars(self) else self.settings.model_dump()[setting]
+        if setting in vars(self):
+            return vars(self)[setting]
+        return self.settings.model_dump()[setting]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        name = "num_env_runners" if name == "env_runners" else name
+        if name == "env_runners":  # it would hide RLlib's method of that name
+            name = "num_env_runners"
         if name in vars(self) and not vars(self).get("_is_frozen"):
             delattr(self, name)  # so that attributes stand in the order they were set
         super().__setattr__(name, value)
@@ -69,14 +100,19 @@ class BenchConfig(AlgorithmConfig):
                 environment steps that one `train()` takes.
         """
         # RLlib passes these two through here whenever it makes a config from a dictionary.
-        super().training(**{name: settings.pop(name) for name in ("model", "optimizer") if name in settings})
+        for_rllib = {name: settings.pop(name) for name in ("model", "optimizer") if name in settings}
+        super().training(**for_rllib)
         if "learner_class" in settings:
             self.learners(learner_class=settings.pop("learner_class"))
-        known = {*self.settings_model.model_fields, *self.rllib_names, *self.honoured, *vars(self)}
+
+        known = {*self._setting_names(), *self.honoured, *vars(self)}
         for name, value in settings.items():
-            if name not in known and f"_{name}" not in known:
+            if name in known:
+                setattr(self, name, value)
+                continue
+            if f"_{name}" not in known:  # RLlib keeps some options under a private name
                 self.settings_model.parse({name: value})  # raises, with a suggestion
-            setattr(self, name if name in known else f"_{name}", value)
+            setattr(self, f"_{name}", value)
         return self
 
     def with_settings(self, settings: AlgorithmSettings) -> Self:
@@ -85,9 +121,9 @@ class BenchConfig(AlgorithmConfig):
 
     def translate(self, name: str, value: Any) -> dict[str, Any]:
         """The settings that an attribute gives."""
-        if name in self.rllib_names:
-            return dict.fromkeys(self.rllib_names[name], value)
-        return {name: value} if name in self.settings_model.model_fields else {}
+        if name in self.rllib_names or name in self.settings_model.model_fields:
+            return dict.fromkeys(self._settings_behind(name), value)
+        return {}
 
     @property
     def settings(self) -> Any:
@@ -95,13 +131,13 @@ class BenchConfig(AlgorithmConfig):
         given: dict[str, Any] = {}
         for name, value in vars(self).items():
             given |= self.translate(name, value)
-        if isinstance(self.env, str) and isinstance(self.env_config, Mapping):
-            given = with_good_settings(self.env.rpartition(":")[2], self.env_config, self.algorithm_id, given)
-        return self.settings_model.parse(given | {"env_runners": self.num_env_runners})
+        values = self._over_recommended(given)
+        return self.settings_model.parse(values | {"env_runners": self.num_env_runners})
 
     def validate(self) -> None:
-        _ = self.settings
-        accepted = {*self.settings_model.model_fields, *self.rllib_names, *self.honoured, *self._added_by_subclasses()}
+        """Raise `InputError` for a bad setting, or for an option of RLlib's that the algorithm would ignore."""
+        _ = self.settings  # reading them checks them
+        accepted = self._setting_names() | self.honoured | self._added_by_subclasses()
         rllib_options.refuse_others(self, accepted | {"steps_per_iteration"}, self.hints)
         super().validate()
         if self.steps_per_iteration < 1:
@@ -120,11 +156,13 @@ class BenchConfig(AlgorithmConfig):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
+        """The config that a checkpoint of any release stored."""
+        config_type = state["class"]
         if "_unused" in state:  # version 1 stored RLlib's defaults under names that now stand for settings
-            added = state["class"].settings_model.added_since_release
-            dropped = {"_unused", *state["class"].rllib_names}
-            state = {name: value for name, value in state.items() if name not in dropped} | added
-        config = state["class"]()
+            dropped = {"_unused", *config_type.rllib_names}
+            state = {name: value for name, value in state.items() if name not in dropped}
+            state |= config_type.settings_model.added_since_release
+        config = config_type()
         for name, value in state.items():
             if name != "class":
                 setattr(config, name, value)
@@ -139,14 +177,18 @@ class BenchConfig(AlgorithmConfig):
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
         """A module's `model_config`: the settings, and the seed of its first weights."""
-        return {**self.settings.model_dump(), "seed": secrets.randbits(62) if self.seed is None else self.seed}
+        seed = secrets.randbits(62) if self.seed is None else self.seed
+        return {**self.settings.model_dump(), "seed": seed}
 
     def get_evaluation_config_object(self) -> Any:
+        """The config of RLlib's evaluation, which is greedy unless `evaluation_config` says otherwise."""
         config = super().get_evaluation_config_object()
-        if config is not None:
-            if isinstance(self.evaluation_config, dict | None):
-                config.explore = (self.evaluation_config or {}).get("explore", False)
-            config.env_runner_cls = self.evaluation_runner_type()
+        if config is None:
+            return None
+        if isinstance(self.evaluation_config, dict | None):
+            overrides = self.evaluation_config or {}
+            config.explore = overrides.get("explore", False)
+        config.env_runner_cls = self.evaluation_runner_type()
         return config
 
     def evaluation_runner_type(self) -> type:

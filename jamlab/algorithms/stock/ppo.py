@@ -1,36 +1,21 @@
-"""RLlib's own PPO, under jamlab's setting names."""
+"""RLlib's own PPO, under jamlab's setting names.
+
+The method is that of Schulman et al., "Proximal Policy Optimization Algorithms" (2017). RLlib reads its settings from
+its own attributes, so the config keeps them there, and fills those that were not given anew whenever the
+environment changes.
+"""
 
 import math
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from ray.rllib.algorithms import ppo
 from ray.rllib.core.rl_module import RLModuleSpec
 
+from jamlab.algorithms.config import NamedSettings
 from jamlab.algorithms.stock.algorithm import StockAlgorithm
 from jamlab.algorithms.stock.masking import MaskedModule
 from jamlab.algorithms.stock.ppo_settings import PPOSettings
 from jamlab.algorithms.stock.runner import StockRunner
-from jamlab.envs import with_good_settings
-from jamlab.runtime.ray_session import guard_implicit_start
-
-guard_implicit_start()
-
-# Each setting, and the attribute of RLlib's config that holds it
-_ATTRIBUTES = {
-    "hidden": "hidden",
-    "activation": "activation",
-    "history": "history",
-    "env_runners": "num_env_runners",
-    "gamma": "gamma",
-    "learning_rate": "lr",
-    "rollout": "_train_batch_size_per_learner",
-    "batch_size": "minibatch_size",
-    "epochs": "num_epochs",
-    "gae_lambda": "lambda_",
-    "clip": "clip_param",
-    "entropy_bonus": "entropy_coeff",
-}
 
 
 class PPO(StockAlgorithm, ppo.PPO):
@@ -42,11 +27,12 @@ class PPO(StockAlgorithm, ppo.PPO):
 
     @property
     def updates(self) -> int:
-        config = self.config
-        return self.iteration * math.ceil(config.num_epochs * config.total_train_batch_size / config.minibatch_size)
+        """The gradient steps so far."""
+        samples_per_iteration = self.config.num_epochs * self.config.total_train_batch_size
+        return self.iteration * math.ceil(samples_per_iteration / self.config.minibatch_size)
 
 
-class PPOConfig(ppo.PPOConfig):
+class PPOConfig(NamedSettings, ppo.PPOConfig):
     """`training()` takes RLlib's names, and `history`. `with_settings()` takes those of an experiment file.
 
     What was not given has the value that the environment's evaluator recommends, or else that of `PPOSettings`.
@@ -55,29 +41,44 @@ class PPOConfig(ppo.PPOConfig):
         algo_class: A subclass of `PPO`.
     """
 
-    # The names of an experiment file work as attributes too, so that a subclass is set up as `ppo` is.
-    aliases: ClassVar[dict[str, str]] = {
-        name: to for name, to in _ATTRIBUTES.items() if name not in (to, "env_runners")
+    algorithm_id = "ppo"
+    rllib_names: ClassVar[dict[str, tuple[str, ...]]] = {
+        "lr": ("learning_rate",),
+        "_train_batch_size_per_learner": ("rollout",),
+        "minibatch_size": ("batch_size",),
+        "num_epochs": ("epochs",),
+        "lambda_": ("gae_lambda",),
+        "clip_param": ("clip",),
+        "entropy_coeff": ("entropy_bonus",),
     }
+    # The names of an experiment file work as attributes too, so that a subclass is set up as `ppo` is.
+    aliases: ClassVar[dict[str, str]] = {setting: attribute for attribute, (setting,) in rllib_names.items()}
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or PPO)
-        self.env_runner_cls, self.log_sys_usage = StockRunner, False
+        self.env_runner_cls = StockRunner
+        self.log_sys_usage = False
         # The paper's PPO is the clipped objective alone; RLlib adds a KL penalty and caps the value loss.
-        self.use_kl_loss, self.kl_coeff, self.vf_clip_param = False, 0.0, math.inf
-        self._given: list[str] = []
+        self.use_kl_loss = False
+        self.kl_coeff = 0.0
+        self.vf_clip_param = math.inf
+        self._given: list[str] = []  # the attributes that the user has set
         self._recommend()
 
     def __getattr__(self, name: str) -> Any:
         return object.__getattribute__(self, self.aliases.get(name, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name := self.aliases.get(name, name), value)
-        if "_given" in vars(self):
-            if name in _ATTRIBUTES.values() and name not in self._given:
-                self.__dict__["_given"] = [*self._given, name]
-            elif name in ("env", "env_config"):
-                self._recommend()
+        name = self.aliases.get(name, name)
+        super().__setattr__(name, value)
+        if "_given" not in vars(self):  # RLlib is still setting its own defaults
+            return
+        [setting] = self._settings_behind(name)
+        is_setting = setting in PPOSettings.model_fields or name == "num_env_runners"
+        if is_setting and name not in self._given:
+            self.__dict__["_given"] = [*self._given, name]
+        elif name in ("env", "env_config"):
+            self._recommend()
 
     def environment(self, *args: Any, **kwargs: Any) -> Self:
         """As in RLlib.
@@ -107,7 +108,7 @@ class PPOConfig(ppo.PPOConfig):
         Args:
             settings: The settings under the names of an experiment file.
         """
-        for name, value in _attributes(settings).items():
+        for name, value in self._as_attributes(settings).items():
             setattr(self, name, value)
         return self
 
@@ -120,13 +121,13 @@ class PPOConfig(ppo.PPOConfig):
         return super()._model_config_auto_includes | {"fcnet_hiddens": self.hidden, "fcnet_activation": self.activation}
 
     def _recommend(self) -> None:
-        good = {}
-        if isinstance(self.env, str) and isinstance(self.env_config, Mapping):
-            good = with_good_settings(self.env, self.env_config, "ppo", {})
-        recommended = _attributes(PPOSettings.parse(good))
-        self.__dict__.update({name: value for name, value in recommended.items() if name not in self._given})
+        recommended = PPOSettings.parse(self._over_recommended({}))
+        for name, value in self._as_attributes(recommended).items():
+            if name not in self._given:
+                self.__dict__[name] = value  # `setattr` would count it as given
 
-
-def _attributes(settings: PPOSettings) -> dict[str, Any]:
-    values = settings.model_dump() | {"batch_size": min(settings.batch_size, settings.rollout)}
-    return {_ATTRIBUTES.get(name, name): value for name, value in values.items()}
+    def _as_attributes(self, settings: PPOSettings) -> dict[str, Any]:
+        values = settings.model_dump()
+        values["batch_size"] = min(settings.batch_size, settings.rollout)
+        attributes = self.aliases | {"env_runners": "num_env_runners"}
+        return {attributes.get(name, name): value for name, value in values.items()}
