@@ -26,16 +26,17 @@ class Briefing:
 
     @classmethod
     def of(cls, scenario: Scenario) -> Self:
-        clean, rewards = Pulses(scenario, 0.0), scenario.rewards
+        """The part of a scenario that an agent may know."""
+        clean = Pulses(scenario, 0.0)
         return cls(
-            scenario.states,
-            scenario.actions,
-            clean.briefed_centres,
-            clean.half_widths,
-            scenario.process_rewards(),
-            rewards.success,
-            rewards.failure,
-            scenario.horizon,
+            states=scenario.states,
+            actions=scenario.actions,
+            centres=clean.briefed_centres,
+            half_widths=clean.half_widths,
+            process_rewards=scenario.process_rewards(),
+            success_reward=scenario.rewards.success,
+            failure_reward=scenario.rewards.failure,
+            horizon=scenario.horizon,
         )
 
 

@@ -1,4 +1,7 @@
-"""`jamlab/ModeDecision-v0` for `gymnasium.make` and `gymnasium.make_vec`."""
+"""`jamlab/ModeDecision-v0` for `gymnasium.make` and `gymnasium.make_vec`.
+
+Both are thin shells around `dynamics.Missions`: the single environment flies a batch of one.
+"""
 
 from typing import Any
 
@@ -13,7 +16,9 @@ from jamlab.envs.mode_decision.briefing import BriefedBox, Briefing
 from jamlab.envs.mode_decision.dynamics import ChangingMissions, FilteredMissions, Missions, Outcome
 from jamlab.envs.mode_decision.scenario import ModeDecisionOptions
 
-_YES, _NO = np.ones(1, bool), np.zeros(1, bool)
+# The `restart` of a batch of one, made once to keep it out of every step
+_RESTART = np.ones(1, bool)
+_CARRY_ON = np.zeros(1, bool)
 
 
 def _spaces(options: ModeDecisionOptions) -> tuple[spaces.Box, spaces.Discrete]:
@@ -22,15 +27,21 @@ def _spaces(options: ModeDecisionOptions) -> tuple[spaces.Box, spaces.Discrete]:
     actions: spaces.Discrete = spaces.Discrete(len(briefing.actions))
     if options.filter:
         return BriefedBox(0.0, 1.0, states, briefing), actions
+    noisy = any(phase.noise for phase in options.phases().values())
     # Noise is not clipped. A finite bound that nothing reaches keeps Gymnasium's checker quiet.
-    bound = 1e30 if any(each.noise for each in options.phases().values()) or options.scenario.range_error else 1.0
+    bound = 1e30 if noisy or options.scenario.range_error else 1.0
     return BriefedBox(-bound, bound, parameters, briefing), actions
 
 
 def _missions(options: ModeDecisionOptions, count: int) -> Missions | ChangingMissions:
+    missions_type = FilteredMissions if options.filter else Missions
     phases = options.phases()
-    first, *later = ((FilteredMissions if options.filter else Missions)(each, count) for each in phases.values())
-    return ChangingMissions(first, later[0], max(phases), count) if later else first
+    before = missions_type(phases[1], count)
+    if len(phases) == 1:
+        return before
+    change_at = max(phases)
+    after = missions_type(phases[change_at], count)
+    return ChangingMissions(before, after, change_at, count)
 
 
 class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):
@@ -67,13 +78,15 @@ class ModeDecisionEnv(gymnasium.Env[NDArray[np.float32], int]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        """Start a mission, and return its first observation and `info`."""
         super().reset(seed=seed)
-        outcome = self._missions.advance(self._action, _YES, self.np_random)
+        outcome = self._missions.advance(self._action, _RESTART, self.np_random)
         return outcome.observations[0], self._info(outcome)
 
     def step(self, action: int) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
+        """Use one working mode for one step."""
         self._action[0] = action
-        outcome = self._missions.advance(self._action, _NO, self.np_random)
+        outcome = self._missions.advance(self._action, _CARRY_ON, self.np_random)
         return outcome.observations[0], outcome.rewards.item(), outcome.ended.item(), False, self._info(outcome)
 
     @staticmethod
@@ -103,12 +116,14 @@ class ModeDecisionVectorEnv(VectorEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        """Start every mission anew."""
         super().reset(seed=seed)
         self._ended = np.ones(self.num_envs, bool)
         observations, *_, info = self.step(np.zeros(self.num_envs, np.int64))
         return observations, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """One step of every mission."""
         outcome = self._missions.advance(np.asarray(actions, np.int64), self._ended, self.np_random)
         self._ended = outcome.ended.copy()
         info = {
@@ -117,5 +132,7 @@ class ModeDecisionVectorEnv(VectorEnv):
             "true_reward": outcome.true_rewards,
             "is_success": outcome.succeeded,
         }
+        # Beside each key, Gymnasium wants a mask of the environments that have it.
         info |= {f"_{key}": np.ones(self.num_envs, bool) for key in info}
-        return outcome.observations, outcome.rewards, outcome.ended, np.zeros(self.num_envs, bool), info
+        truncated = np.zeros(self.num_envs, bool)
+        return outcome.observations, outcome.rewards, outcome.ended, truncated, info

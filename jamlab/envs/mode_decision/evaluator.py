@@ -1,4 +1,9 @@
-"""Scores for the mode-decision environment: exact where that is possible, else from simulated missions."""
+"""Scores for the mode-decision environment: exact where that is possible, else from simulated missions.
+
+A policy that maps one pulse to an action is asked about a fixed, quasi-random set of pulses from each state. Its mean
+action probabilities then give its value on the hidden chain. Any other policy flies missions, whose returns are
+steadied by a control variate. Either way a score is the true return, from true states.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -26,21 +31,27 @@ from jamlab.envs.rollout import Episodes, run_episodes
 from jamlab.errors import InputError
 from jamlab.progress import counted
 
-QUICK_PULSES, FINAL_PULSES = 512, 8192  # per state
+QUICK_PULSES = 512  # per state, for a point of a learning curve
+FINAL_PULSES = 8192  # per state, for a final score
 MOST_PULSES = 65_536  # over all states: with many states, each weighs less in the value
-LOWEST_LEVEL, HIGHEST_LEVEL = -60.0, 300.0  # dB; the first is the largest noise that the environment accepts
+LOWEST_LEVEL = -60.0  # dB: the largest noise that the environment accepts
+HIGHEST_LEVEL = 300.0
+FEWEST_MISSIONS = 8  # of a simulated score, however long they are
+DISCARD_ALL = 1.0  # the threshold under which the recogniser is neither fitted nor run
 MISSIONS_AT_ONCE = 4096
 FULL_COUNT_HORIZON = 2000  # longer missions are flown in smaller numbers, for the same number of steps
 
 
 class ModeDecisionEvaluator(Evaluator):
-    """A policy that maps one pulse to an action is valued through its mean action probabilities in each state."""
+    """The optimum, the baselines and a policy's scores against one radar."""
 
-    quick_episodes, final_episodes = 128, 2048
+    quick_episodes = 128
+    final_episodes = 2048
     independent_copies = True
     options_model = ModeDecisionOptions
     policy_options = ("filter", "filter_noise_scale")
-    file_options, source_keys = ("scenario",), ("file", "generate")
+    file_options = ("scenario",)
+    source_keys = ("file", "generate")
     levels = "-20:10:1"
     robustness: ClassVar = {
         "noise": [0, 0.5, 1, 1.5, 2, 3],
@@ -58,13 +69,17 @@ class ModeDecisionEvaluator(Evaluator):
         self.scenario = self.settings.scenario
         self.chain = HiddenChain.of(self.scenario)
         self.pulses = Pulses(self.scenario, self.settings.noise)
+        # The optimum sees the state, which any of these hides from a policy.
         self.optimum_is_upper_bound = any(
             (self.settings.noise, self.scenario.dropped_pulses, self.scenario.range_error)
         )
 
     @cached_property
     def _observations(self) -> NDArray[np.float32]:
-        return self.pulses.quasi_random(min(FINAL_PULSES, MOST_PULSES >> (len(self.scenario.states) - 1).bit_length()))
+        """By state, pulse and parameter."""
+        # Sobol points come in powers of two, so the number of states is rounded up to one.
+        rounded_states = 2 ** (len(self.scenario.states) - 1).bit_length()
+        return self.pulses.quasi_random(min(FINAL_PULSES, MOST_PULSES // rounded_states))
 
     @cached_property
     def _optimal_values(self) -> NDArray[np.float64]:
@@ -72,6 +87,7 @@ class ModeDecisionEvaluator(Evaluator):
 
     @classmethod
     def algorithm_settings(cls, algorithm_id: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that work well on the radar, at this noise."""
         return tuned_settings(algorithm_id, options)
 
     @classmethod
@@ -80,9 +96,11 @@ class ModeDecisionEvaluator(Evaluator):
         return {"filter_noise_scale": "state" if stored.get("filter") else "either", **stored}
 
     def optimal_return(self) -> float:
+        """The best return of an agent that sees the radar's state and the step."""
         return float(self.chain.start @ self._optimal_values[0])
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
+        """The true `return`, the `success` rate and the `episode_length` of a first mission."""
         if self._has_exact_value(policy):
             return self.chain.value(self.action_shares(policy, greedy, final))
         episodes, recorder = self._simulate(policy, greedy, final)
@@ -91,26 +109,35 @@ class ModeDecisionEvaluator(Evaluator):
     def action_shares(self, policy: Policy, greedy: bool = True, final: bool = True) -> NDArray[np.float64]:
         """How often the policy takes each action in each state. A state that it never reached has a row of zeros."""
         if not self._has_exact_value(policy):
-            choices = self._simulate(policy, greedy, final)[1].choices
-            return choices / np.maximum(choices.sum(axis=1, keepdims=True), 1)
-        observations = self._observations[:, : FINAL_PULSES if final else QUICK_PULSES]
-        shares = np.array([policy.probabilities(rows, greedy).mean(axis=0, dtype=float) for rows in observations])
-        if dropped := self.scenario.dropped_pulses:
-            shares = (1 - dropped) * shares + dropped * policy.probabilities(np.zeros_like(observations[0, :1]), greedy)
+            _, recorder = self._simulate(policy, greedy, final)
+            visits = recorder.choices.sum(axis=1, keepdims=True)
+            return recorder.choices / np.maximum(visits, 1)
+        count = FINAL_PULSES if final else QUICK_PULSES
+        observations = self._observations[:, :count]
+        shares = np.array([policy.probabilities(pulses, greedy).mean(axis=0, dtype=float) for pulses in observations])
+        dropped = self.scenario.dropped_pulses
+        if dropped:
+            blank_pulse = np.zeros_like(observations[0, :1])
+            shares = (1 - dropped) * shares + dropped * policy.probabilities(blank_pulse, greedy)
         return shares / shares.sum(axis=1, keepdims=True)
 
     def baseline_policies(self) -> dict[str, Policy]:
-        constants = np.eye(len(self.scenario.actions))
-        states = len(self.scenario.states)
-        best = max(constants, key=lambda row: self.chain.value(np.tile(row, (states, 1)))["return"])
+        """Two policies that see nothing, and two that are told the true tables."""
+        one_hot = np.eye(len(self.scenario.actions))  # a row is the probabilities of always taking one action
+
+        def constant_return(probabilities: NDArray[np.float64]) -> float:
+            in_every_state = np.tile(probabilities, (len(self.scenario.states), 1))
+            return self.chain.value(in_every_state)["return"]
+
         return {
-            "random": FixedPolicy(constants.mean(axis=0)),
-            "best-constant": FixedPolicy(best),
-            "trust-recogniser": _TrustRecogniser(self.pulses, constants[self._best_actions()]),
+            "random": FixedPolicy(one_hot.mean(axis=0)),
+            "best-constant": FixedPolicy(max(one_hot, key=constant_return)),
+            "trust-recogniser": _TrustRecogniser(self.pulses, one_hot[self._best_actions()]),
             "known-model": _KnownModel(self),
         }
 
     def learning_baselines(self) -> dict[str, Policy]:
+        """The bandit, which learns as it flies."""
         return {"thompson": ThompsonBandit(self.chain.briefing, fit_recogniser(self.pulses))}
 
     def yardstick(self) -> tuple[str, float] | None:
@@ -120,33 +147,41 @@ class ModeDecisionEvaluator(Evaluator):
         return "known-model", self.score(_KnownModel(self))["return"]
 
     def phases(self) -> dict[int, dict[str, Any]]:
+        """The whole options from the first mission on, and from that of the scenario's change."""
         return {first: options.model_dump(mode="json") for first, options in self._phases.items()}
 
     def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
         """Missions are independent, so a policy that does not learn has one score in each phase."""
-        returns, control = np.zeros((2, runs if policy.learns else 1, count))
+        rows = runs if policy.learns else 1
+        returns = np.zeros((rows, count))
+        control = np.zeros((rows, count))
         firsts = [first for first in self._phases if first <= count]
         for first, end in itertools.pairwise([*firsts, count + 1]):
+            columns = range(first - 1, end - 1)  # missions are numbered from 1
             phase = type(self)(self.env_id, dict(self._phases[first]))
-            phase.seed, phase.final_episodes = self.seed, min(self.final_episodes, runs * count)
+            phase.seed = self.seed
+            phase.final_episodes = min(self.final_episodes, runs * count)
             if not policy.learns:
-                returns[0, first - 1 : end - 1] = phase.score(phase._told_anew(policy))["return"]
+                returns[0, columns] = phase.score(phase._for_these_conditions(policy))["return"]
                 continue
             envs = ControlVariate(phase._make(policy, runs), phase.chain, phase._optimal_values)
             envs.reset(seed=self.seed + first)
-            for index in counted(range(first - 1, end - 1), "missions"):
-                returns[:, index] = run_episodes(envs, policy, self.seed + index, carry_on=index > 0).returns
-                control[:, index] = envs.control
-        return less_regression(returns, control) if policy.learns and returns.size > 1 else returns
+            for column in counted(columns, "missions"):
+                returns[:, column] = run_episodes(envs, policy, self.seed + column, carry_on=column > 0).returns
+                control[:, column] = envs.control
+        if policy.learns and returns.size > 1:
+            return less_regression(returns, control)
+        return returns
 
     def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
         """Refuse a policy that would misread this environment's observations or actions."""
         trained = ModeDecisionOptions.parse(trained_options)
-        filtered = self._sees_beliefs(policy)
         if trained.filter != self.settings.filter and not isinstance(policy, QMDPPolicy):
             raise InputError(f"env.filter: the policy was trained with {str(trained.filter).lower()}; keep that")
-        for key in ("actions", "states" if filtered else "pulses"):
-            trained_on, given = len(getattr(trained.scenario, key)), len(getattr(self.scenario, key))
+        observed = "states" if self._sees_beliefs(policy) else "pulses"
+        for key in ("actions", observed):
+            trained_on = len(getattr(trained.scenario, key))
+            given = len(getattr(self.scenario, key))
             if trained_on != given:
                 raise InputError(f"env.scenario: has {given} {key}, but the policy was trained on {trained_on}")
         return policy
@@ -154,24 +189,28 @@ class ModeDecisionEvaluator(Evaluator):
     def facts(self) -> dict[str, float]:
         """How well the recogniser does on pulses that it was not fitted on, all states equally often."""
         states, count, parameters = self._observations.shape
-        planes, pulses = fit_recogniser(self.pulses), self._observations.reshape(-1, parameters)
-        right = recognise(planes, pulses, states, 0.0) == np.repeat(np.arange(states), count)
+        planes = fit_recogniser(self.pulses)
+        pulses = self._observations.reshape(-1, parameters)
+        true_states = np.repeat(np.arange(states), count)
+        right = recognise(planes, pulses, states, 0.0) == true_states
         kept = recognise(planes, pulses, states, self.settings.threshold or 0.0) != DISCARDED
         facts = {"recognition_accuracy": float(right.mean()), "recognitions_kept": float(kept.mean())}
-        return facts | ({"kept_accuracy": float(right[kept].mean())} if kept.any() else {})
+        if kept.any():
+            facts["kept_accuracy"] = float(right[kept].mean())
+        return facts
 
     def describe(self, policy: Policy) -> list[dict[str, Any]]:
+        """For each true state: the policy's usual action, how often it takes that, and the best one."""
         actions = self.scenario.actions
+        by_state = zip(self.scenario.states, self.action_shares(policy), self._best_actions(), strict=True)
         return [
             {
                 "state": state,
-                "usual action": actions[row.argmax()] if row.any() else "never reached",
-                "share": row.max(),
+                "usual action": actions[shares.argmax()] if shares.any() else "never reached",
+                "share": shares.max(),
                 "best action": actions[best],
             }
-            for state, row, best in zip(
-                self.scenario.states, self.action_shares(policy), self._best_actions(), strict=True
-            )
+            for state, shares, best in by_state
         ]
 
     def render(self, policy: Policy, path: Path, seed: int = 0) -> None:
@@ -207,12 +246,15 @@ class ModeDecisionEvaluator(Evaluator):
     def _count_successes(self, policy: Policy, count: int, rng: np.random.Generator) -> int:
         if self._has_exact_value(policy):
             return int(rng.binomial(count, self.score(policy)["success"]))
-        policy = self._told_anew(policy)
-        sizes = [min(MISSIONS_AT_ONCE, count - done) for done in range(0, count, MISSIONS_AT_ONCE)]
-        batches = (run_episodes(self._make(policy, size), policy, int(rng.integers(2**62))) for size in sizes)
-        return sum(int(np.count_nonzero(np.asarray(batch.successes))) for batch in batches)
+        policy = self._for_these_conditions(policy)
+        successes = 0
+        for flown in range(0, count, MISSIONS_AT_ONCE):
+            envs = self._make(policy, min(MISSIONS_AT_ONCE, count - flown))
+            episodes = run_episodes(envs, policy, int(rng.integers(2**62)))
+            successes += int(np.count_nonzero(np.asarray(episodes.successes)))
+        return successes
 
-    def _told_anew(self, policy: Policy) -> Policy:
+    def _for_these_conditions(self, policy: Policy) -> Policy:
         """`known-model` knows the conditions that it plays under, whichever evaluator it came from."""
         return _KnownModel(self) if isinstance(policy, _KnownModel) else policy
 
@@ -223,19 +265,22 @@ class ModeDecisionEvaluator(Evaluator):
     def _has_exact_value(self, policy: Policy) -> bool:
         return policy.memoryless and not self._sees_beliefs(policy)
 
-    def _make(self, policy: Policy, count: int, threshold: float | None = 1.0) -> gymnasium.vector.VectorEnv:
-        """Scores need no recognition, and a threshold of 1 spares its cost, unless the policy reads rewards."""
-        threshold = self.settings.threshold if policy.reads_rewards else threshold
+    def _make(self, policy: Policy, count: int, threshold: float | None = DISCARD_ALL) -> gymnasium.vector.VectorEnv:
+        """`count` missions for the policy. Scores need no recognition, unless the policy reads rewards."""
+        if policy.reads_rewards:
+            threshold = self.settings.threshold
         options = {**dict(self.settings), "filter": self._sees_beliefs(policy), "threshold": threshold}
         return gymnasium.make_vec(self.env_id, count, **options)
 
     def _simulate(self, policy: Policy, greedy: bool, final: bool) -> tuple[Episodes, ControlVariate]:
         share = min(1, FULL_COUNT_HORIZON / self.scenario.horizon)
-        envs = self._make(policy, max(8, round(share * (self.final_episodes if final else self.quick_episodes))))
+        full_count = self.final_episodes if final else self.quick_episodes
+        envs = self._make(policy, max(FEWEST_MISSIONS, round(share * full_count)))
         recorder = ControlVariate(envs, self.chain, self._optimal_values)
         return run_episodes(recorder, policy, self.seed, greedy), recorder
 
     def _best_actions(self) -> NDArray[np.int64]:
+        """The optimal action in each state, at a mission's first step."""
         return self.chain.action_values(self._optimal_values[1]).argmax(axis=0)
 
 
@@ -243,7 +288,8 @@ class _TrustRecogniser(Policy):
     """Takes the recognised state for the true one, and plays that state's best action."""
 
     def __init__(self, pulses: Pulses, choices: NDArray[np.float64]) -> None:
-        self._planes, self._choices = fit_recogniser(pulses), choices
+        self._planes = fit_recogniser(pulses)
+        self._choices = choices  # action probabilities by state
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.float64]:
         return self._choices[recognise(self._planes, observations, len(self._choices), 0.0)]
@@ -257,7 +303,14 @@ class _KnownModel(QMDPPolicy):
 
     def __init__(self, evaluator: ModeDecisionEvaluator) -> None:
         scenario = evaluator.scenario
-        own, common = levels_of(scenario.noise_scale, (evaluator.settings.noise,))
-        tables, start = scenario.transition_table(), scenario.start_distribution()
-        model = RadarModel(tables, start, own, np.ones(1), scenario.noise_degrees_of_freedom, common)
-        super().__init__(replace(evaluator.chain.briefing, centres=evaluator.pulses.centres), model)
+        state_levels, common_levels = levels_of(scenario.noise_scale, (evaluator.settings.noise,))
+        model = RadarModel(
+            transitions=scenario.transition_table(),
+            start=scenario.start_distribution(),
+            noise_levels=state_levels,
+            noise_prior=np.ones(1),
+            noise_freedom=scenario.noise_degrees_of_freedom,
+            common_levels=common_levels,
+        )
+        true_briefing = replace(evaluator.chain.briefing, centres=evaluator.pulses.centres)
+        super().__init__(true_briefing, model)

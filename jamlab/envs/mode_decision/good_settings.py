@@ -1,4 +1,7 @@
-"""Algorithm settings that work well on the radar. They were chosen on seeds from 100."""
+"""Algorithm settings that work well on the radar. They were chosen on seeds from 100.
+
+They take the place of an algorithm's defaults on this environment, and a user's settings take theirs.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -57,6 +60,11 @@ def tuned_settings(algorithm_id: str, options: Mapping[str, Any]) -> dict[str, A
     """The settings for an algorithm under the environment's options. Most algorithms have none."""
     given = {key: value for key, value in options.items() if normal_key(key) in ("noise", "filter")}
     conditions = ModeDecisionOptions.parse(given, prefix="env")
+    heavy_noise = conditions.noise > HEAVY_NOISE
     if algorithm_id in ("sac", "sac-per", "sac-adper"):
-        return _SAC_IN_HEAVY_NOISE if conditions.noise > HEAVY_NOISE and not conditions.filter else _SAC
-    return {"ddqn": _DDQN, "ppo": _PPO if conditions.noise > HEAVY_NOISE else _PPO_IN_LIGHT_NOISE}.get(algorithm_id, {})
+        return _SAC_IN_HEAVY_NOISE if heavy_noise and not conditions.filter else _SAC
+    if algorithm_id == "ppo":
+        return _PPO if heavy_noise else _PPO_IN_LIGHT_NOISE
+    if algorithm_id == "ddqn":
+        return _DDQN
+    return {}

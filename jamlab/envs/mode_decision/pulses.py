@@ -1,4 +1,9 @@
-"""Pulse descriptions: equations 2 and 3 of the paper."""
+"""Pulse descriptions, which are all that an agent sees of the radar: equations 2 and 3 of the paper.
+
+Equation 2 adds noise to a number in [-1, 1] and maps it to the present state's range. Equation 3 normalises the result
+by the range over all states. Both are linear, so the ranges are normalised once, and a pulse is a state's centre plus
+its half width times a noisy offset.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,16 +25,26 @@ class Pulses:
     _common = False  # for checkpoints of release 0.1.0
 
     def __init__(self, scenario: Scenario, noise: float) -> None:
-        ranges = np.array(list(scenario.pulses.values())).transpose(2, 1, 0)
-        low, high = 2 * (ranges - ranges[0].min(axis=0)) / (ranges[1].max(axis=0) - ranges[0].min(axis=0)) - 1
+        # Each by state and parameter
+        raw_low, raw_high = np.array(list(scenario.pulses.values())).transpose(2, 1, 0)
+        least = raw_low.min(axis=0)
+        span = raw_high.max(axis=0) - least
+        # Equation 3. As printed it ends by subtracting the lower bound; only subtracting 1 gives [-1, 1].
+        low = 2 * (raw_low - least) / span - 1
+        high = 2 * (raw_high - least) / span - 1
         self.briefed_centres = np.ascontiguousarray((low + high) / 2)
         self.half_widths = np.ascontiguousarray((high - low) / 2)
+
+        # The true ranges may lie to either side of those that the agent is told.
         directions = np.random.default_rng(scenario.range_error_seed).choice([-1, 1], low.shape)
         self.centres = self.briefed_centres + scenario.range_error * directions * self.half_widths
+
         self._common = scenario.noise_scale == "common"
         self.noise = noise
         self._freedom = scenario.noise_degrees_of_freedom
-        self._noise_scale = noise * np.sqrt(1 - 2 / self._freedom) if self._freedom else noise
+        self._noise_scale = noise
+        if self._freedom:
+            self._noise_scale = noise * np.sqrt(1 - 2 / self._freedom)  # keeps the standard deviation at `noise`
 
     def draw_offsets(self, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
         """`count` pulses as offsets from their state's centre, in half ranges.
@@ -38,23 +53,26 @@ class Pulses:
         """
         shape = (count, self.centres.shape[1])
         offsets = rng.uniform(-1, 1, shape)
-        if self.noise:
-            noise = rng.standard_t(self._freedom, shape) if self._freedom else rng.standard_normal(shape)
-            if self._common:
-                return np.hstack([offsets, self._noise_scale * noise * self.half_widths.mean(axis=0)])
-            offsets += self._noise_scale * noise
-        return offsets
+        if not self.noise:
+            return offsets
+        standard_noise = rng.standard_t(self._freedom, shape) if self._freedom else rng.standard_normal(shape)
+        noise = self._noise_scale * standard_noise
+        if self._common:
+            return np.hstack([offsets, noise * self.half_widths.mean(axis=0)])
+        return offsets + noise  # the noisy number of equation 2
 
     def quasi_random(self, count: int) -> NDArray[np.float32]:
         """A fixed, evenly spread set of `count` observations per state. `count` is a power of two."""
         from scipy import special
 
+        # A Sobol point has two coordinates for each parameter: the noise's quantile, and the place in the range.
         parameters = self.centres.shape[1]
         points = _sobol_points(2 * parameters, count).clip(1e-12, 1 - 1e-12)
-        shares = points[:, :parameters]
-        noise = special.stdtrit(self._freedom, shares) if self._freedom else special.ndtri(shares)
+        quantiles = points[:, :parameters]
+        clean_offsets = 2 * points[:, parameters:] - 1
+        noise = special.stdtrit(self._freedom, quantiles) if self._freedom else special.ndtri(quantiles)
         unit = (self.half_widths.mean(axis=0) / self.half_widths)[:, None] if self._common else 1.0
-        offsets = 2 * points[:, parameters:] - 1 + unit * self._noise_scale * noise
+        offsets = clean_offsets + unit * self._noise_scale * noise
         return (self.centres[:, None] + self.half_widths[:, None] * offsets).astype(np.float32)
 
 

@@ -28,37 +28,56 @@ class Mission(NamedTuple):
 
 
 class _Recorder(VectorWrapper):
-    def __init__(self, envs: VectorEnv, policy: Policy, filtered: bool, states: int) -> None:
-        super().__init__(envs)
-        self._policy, self._filtered, self._states = policy, filtered, states
-        self.rows: list[tuple[Any, ...]] = []
+    """Notes each step of a vector environment of one mission."""
 
-    def reset(self, **arguments: Any) -> Any:
+    def __init__(self, envs: VectorEnv, policy: Policy, filtered: bool, state_count: int) -> None:
+        super().__init__(envs)
+        self._policy = policy
+        self._filtered = filtered
+        self._state_count = state_count
+        self.states: list[int] = []
+        self.views: list[NDArray[Any]] = []
+        self.actions: list[int] = []
+        self.rewards: list[float] = []
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         self._observations, self.info = self.env.reset(**arguments)
         return self._observations, self.info
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        self.states.append(self.info["state"][0])
+        self.views.append(self._view())
+        self.actions.append(actions[0])
+        self._observations, rewards, terminated, truncated, self.info = self.env.step(actions)
+        self.rewards.append(self.info["true_reward"][0])
+        return self._observations, rewards, terminated, truncated, self.info
+
+    def _view(self) -> NDArray[Any]:
         if isinstance(self._policy, QMDPPolicy):
-            view = self._policy.filter.beliefs[0].copy()
-        elif self._filtered:
-            view = self._observations[0]
-        else:
-            view = np.arange(self._states) == self.info["recognised"]
-        state = self.info["state"][0]
-        self._observations, *_, self.info = result = self.env.step(actions)
-        self.rows.append((state, view, actions[0], self.info["true_reward"][0]))
-        return result
+            return self._policy.filter.beliefs[0].copy()
+        if self._filtered:
+            return self._observations[0]
+        return np.arange(self._state_count) == self.info["recognised"]
 
 
 def record_mission(envs: VectorEnv, policy: Policy, filtered: bool, state_count: int, seed: int) -> Mission:
+    """Fly one mission in `envs`, a vector environment of one. `filtered` says that it shows beliefs."""
     recorder = _Recorder(envs, policy, filtered, state_count)
     run_episodes(recorder, policy, seed)
-    states, views, actions, rewards = map(np.array, zip(*recorder.rows, strict=True))
-    name = "belief" if filtered or isinstance(policy, QMDPPolicy) else "recognised state"
-    return Mission(states, views, actions, rewards, recorder.info["state"][0], recorder.info["is_success"][0], name)
+    has_belief = filtered or isinstance(policy, QMDPPolicy)
+    return Mission(
+        states=np.array(recorder.states),
+        views=np.array(recorder.views),
+        actions=np.array(recorder.actions),
+        rewards=np.array(recorder.rewards),
+        last_state=recorder.info["state"][0],
+        succeeded=recorder.info["is_success"][0],
+        view_name="belief" if has_belief else "recognised state",
+    )
 
 
 def render_mission(mission: Mission, briefing: Briefing, best_actions: NDArray[np.int64], path: Path) -> None:
+    """Write the three panels to `path` as a PNG. `best_actions` has one for each true state."""
     rows = max(len(briefing.states), len(briefing.actions))
     figure, (states, actions, returns) = new_figure(3, 1, width=9, height=max(6.0, 0.5 * rows))
     steps = np.arange(len(mission.states) + 1)
@@ -68,9 +87,9 @@ def render_mission(mission: Mission, briefing: Briefing, best_actions: NDArray[n
     states.set_title(f"true state (line) and {mission.view_name} (shade)", loc="left", fontsize=10)
     states.grid(False)
 
-    best = mission.actions == best_actions[mission.states]
-    actions.plot(steps[:-1][best], mission.actions[best], "o", markersize=3.5)
-    actions.plot(steps[:-1][~best], mission.actions[~best], "x", markersize=5)
+    is_best = mission.actions == best_actions[mission.states]
+    actions.plot(np.flatnonzero(is_best), mission.actions[is_best], "o", markersize=3.5)
+    actions.plot(np.flatnonzero(~is_best), mission.actions[~is_best], "x", markersize=5)
     actions.set_title("action: the best for the true state (dot) or another (cross)", loc="left", fontsize=10)
     for axes, names in ((states, briefing.states), (actions, briefing.actions)):
         axes.set_yticks(range(len(names)), map(plain_label, names))

@@ -1,4 +1,8 @@
-"""The radar, the mission and the environment's arguments, validated."""
+"""The radar, the mission and the environment's arguments, validated.
+
+`ModeDecisionOptions` holds the arguments. Its `Scenario` starts from the paper's radar in `paper.yaml`, from a user's
+file or from a generated radar, and gives its tables as arrays.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -15,7 +19,10 @@ from jamlab.settings import Settings, unknown
 from jamlab.yaml_input import read_yaml
 
 PAPER_SCENARIO = Path(__file__).with_name("paper.yaml")
-MAX_STATES, MAX_ACTIONS, MAX_PARAMETERS, MAX_HORIZON = 64, 128, 32, 100_000
+MAX_STATES = 64
+MAX_ACTIONS = 128
+MAX_PARAMETERS = 32
+MAX_HORIZON = 100_000
 SUM_TOLERANCE = 1e-6
 NARROWEST_RANGE = 1e-6  # as a share of a parameter's whole span; observations are single-precision
 
@@ -62,6 +69,8 @@ class Change(Settings):
 
 
 class Scenario(Settings):
+    """A radar, and the mission against it. `states` are in order of rising threat."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     format: Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)] = 1
@@ -90,34 +99,41 @@ class Scenario(Settings):
         if len({state.lower() for state in self.states}) < len(self.states):
             raise ValueError("states: a name is given twice")
         for action, table in self.transitions.items():
-            self._require_one_per_state(table, f"transitions.{action}", "rows")
-            for number, (state, row) in enumerate(zip(self.states, table, strict=True), 1):
-                self._require_distribution(row, f"transitions.{action}, row {number} ({state})")
+            self._check_table(table, f"transitions.{action}")
         for parameter, ranges in self.pulses.items():
-            self._require_one_per_state(ranges, f"pulses.{parameter}", "ranges")
-            span = max(map(max, ranges)) - min(map(min, ranges))
-            for state, (low, high) in zip(self.states, ranges, strict=True):
-                if not low < high:
-                    raise ValueError(f"pulses.{parameter}: the range of '{state}' must rise, not [{low:g}, {high:g}]")
-                if high - low < NARROWEST_RANGE * span:
-                    raise ValueError(
-                        f"pulses.{parameter}: the range of '{state}' is too narrow; "
-                        f"it must cover {NARROWEST_RANGE:g} of the span of all ranges"
-                    )
+            self._check_ranges(ranges, f"pulses.{parameter}")
         if self.rewards.threat_same is not None:
             self._require_one_per_state(self.rewards.threat_same, "rewards.threat_same", "values")
         if isinstance(self.start, list):
             self._require_distribution(self.start, "start")
-        self.start_distribution()
+        self.start_distribution()  # refuses an unknown name
         if self.change:
-            self.changed()
+            self.changed()  # refuses a change that gives no valid scenario
         return self
+
+    def _check_table(self, table: list[list[float]], place: str) -> None:
+        self._require_one_per_state(table, place, "rows")
+        for number, (state, row) in enumerate(zip(self.states, table, strict=True), 1):
+            self._require_distribution(row, f"{place}, row {number} ({state})")
+
+    def _check_ranges(self, ranges: list[tuple[float, float]], place: str) -> None:
+        self._require_one_per_state(ranges, place, "ranges")
+        span = np.ptp(ranges)
+        for state, (low, high) in zip(self.states, ranges, strict=True):
+            if not low < high:
+                raise ValueError(f"{place}: the range of '{state}' must rise, not [{low:g}, {high:g}]")
+            if high - low < NARROWEST_RANGE * span:
+                raise ValueError(
+                    f"{place}: the range of '{state}' is too narrow; "
+                    f"it must cover {NARROWEST_RANGE:g} of the span of all ranges"
+                )
 
     def changed(self) -> Self:
         """The scenario after its `change`."""
         assert self.change
         changes = self.change.model_dump(exclude_none=True, exclude={"mission", "noise"})
-        tables, names = dict(self.transitions), {action.lower(): action for action in self.actions}
+        tables = dict(self.transitions)
+        names = {action.lower(): action for action in self.actions}
         for action, table in changes.pop("transitions", {}).items():
             if action.lower() not in names:
                 raise ValueError(f"change.transitions: {unknown('action', action, self.actions)}")
@@ -137,6 +153,7 @@ class Scenario(Settings):
 
     @property
     def actions(self) -> list[str]:
+        """The names of the working modes, in the order of their numbers."""
         return list(self.transitions)
 
     def transition_table(self) -> NDArray[np.float64]:
@@ -149,10 +166,11 @@ class Scenario(Settings):
         return table / table.sum(axis=2, keepdims=True)
 
     def start_distribution(self) -> NDArray[np.float64]:
+        """The chance that a mission starts in each state."""
         if isinstance(self.start, list):
             return np.array(self.start) / sum(self.start)
         names = [state.lower() for state in self.states]
-        start = (self.start or names[0]).lower()
+        start = self.start.lower() if self.start else names[0]
         if start in names:
             return np.eye(len(names))[names.index(start)]
         if start == "uniform":
@@ -161,9 +179,14 @@ class Scenario(Settings):
 
     def process_rewards(self) -> NDArray[np.float64]:
         """Equation 5, by state and next state."""
-        count, rewards = len(self.states), self.rewards
-        table = np.where(np.tri(count, dtype=bool), rewards.threat_down, rewards.threat_up)
-        np.fill_diagonal(table, rewards.threat_same or np.linspace(0.1, 0, count))
+        count = len(self.states)
+        # Equation 1: the threat falls where the next state comes before the present one.
+        threat_falls = np.tri(count, k=-1, dtype=bool)
+        table = np.where(threat_falls, self.rewards.threat_down, self.rewards.threat_up)
+        if self.rewards.threat_same is None:
+            np.fill_diagonal(table, np.linspace(0.1, 0, count))  # with five states, (5 - threat level) / 40
+        else:
+            np.fill_diagonal(table, self.rewards.threat_same)
         return table
 
 
@@ -173,6 +196,8 @@ def _paper() -> dict[str, Any]:
 
 
 class ModeDecisionOptions(Settings):
+    """The environment's arguments. `ModeDecisionEnv` explains them."""
+
     noise: Noise = 0.0
     threshold: Probability | None = None
     filter: bool = False
@@ -185,12 +210,16 @@ class ModeDecisionOptions(Settings):
 
     def phases(self) -> dict[int, Self]:
         """The options in force from each mission on. They hold no change."""
-        if (change := self.scenario.change) is None:
+        change = self.scenario.change
+        if change is None:
             return {1: self}
-        before = self.model_copy(update={"scenario": self.scenario.model_copy(update={"change": None})})
         noise = self.noise if change.noise is None else change.noise
         after = self.model_copy(update={"scenario": self.scenario.changed(), "noise": noise})
-        return {1: before, change.mission: after} if change.mission > 1 else {1: after}
+        if change.mission == 1:
+            return {1: after}
+        unchanged = self.scenario.model_copy(update={"change": None})
+        before = self.model_copy(update={"scenario": unchanged})
+        return {1: before, change.mission: after}
 
     @field_validator("scenario", mode="before")
     @classmethod
@@ -199,5 +228,6 @@ class ModeDecisionOptions(Settings):
             if "file" in given:
                 raise ValueError("give `generate` or `file`, not both")
             changes = {key: value for key, value in given.items() if key != "generate"}
-            return load_scenario(Scenario, changes, Recipe.parse(given["generate"], prefix="generate").generate())
+            recipe = Recipe.parse(given["generate"], prefix="generate")
+            return load_scenario(Scenario, changes, recipe.generate())
         return load_scenario(Scenario, given, _paper())

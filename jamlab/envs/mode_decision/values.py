@@ -1,6 +1,8 @@
-"""Exact values by backward induction over the hidden chain.
+"""What a policy is worth on the radar's hidden chain of states.
 
-Simulated missions, for policies whose value has no closed form: those with memory, or behind the filter.
+The chain is small, so backward induction gives the optimum, and a matrix power gives the value of fixed action
+probabilities. A policy with memory, or behind the filter, has no such closed form and is simulated. The optimal values
+then make a control variate, which takes most of the chance out of the simulated returns.
 """
 
 from typing import Any, Self
@@ -15,16 +17,20 @@ from jamlab.envs.rollout import Episodes
 
 
 class HiddenChain:
+    """The decision problem as it would be with the radar's state in view."""
+
     def __init__(self, briefing: Briefing, transitions: NDArray[np.float64], start: NDArray[np.float64]) -> None:
-        self.briefing, self.start = briefing, start
+        self.briefing = briefing
+        self.start = start
         rewards = briefing.process_rewards.copy()
-        rewards[-1, -1] += briefing.failure_reward
+        rewards[-1, -1] += briefing.failure_reward  # equation 4: staying in the last state is failure
         self.expected_rewards = (transitions * rewards).sum(axis=2)  # by action and state
         self.surviving = transitions.copy()  # the transitions that do not end the mission
         self.surviving[:, -1, -1] = 0
 
     @classmethod
     def of(cls, scenario: Scenario) -> Self:
+        """The scenario's true chain."""
         return cls(Briefing.of(scenario), scenario.transition_table(), scenario.start_distribution())
 
     def action_values(self, next_values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -33,21 +39,26 @@ class HiddenChain:
 
     def optimal_values(self, steps: int | None = None) -> NDArray[np.float64]:
         """By steps taken and state, for an agent that sees both. The last row is the reward for success."""
-        values = np.full(((steps or self.briefing.horizon) + 1, len(self.start)), self.briefing.success_reward)
-        for step in range(len(values) - 2, -1, -1):
+        if steps is None:
+            steps = self.briefing.horizon
+        values = np.full((steps + 1, len(self.start)), self.briefing.success_reward)
+        for step in reversed(range(steps)):
             self.action_values(values[step + 1]).max(axis=0, out=values[step])
         return values
 
     def value(self, action_probabilities: NDArray[np.floating]) -> dict[str, float]:
         """Return, success rate and episode length under fixed action probabilities, by state and action."""
-        states = len(self.start)
         # One step is linear in (occupancy, return so far, steps so far), so a mission is a matrix power.
+        states = len(self.start)
+        return_column = states
+        length_column = states + 1
         step = np.eye(states + 2)
         step[:states, :states] = np.einsum("sa,ast->st", action_probabilities, self.surviving)
-        step[:states, -2] = np.einsum("sa,as->s", action_probabilities, self.expected_rewards)
-        step[:states, -1] = 1
-        *occupancy, collected, length = self.start @ np.linalg.matrix_power(step, self.briefing.horizon)[:states]
-        success = min(float(sum(occupancy)), 1.0)
+        step[:states, return_column] = np.einsum("sa,as->s", action_probabilities, self.expected_rewards)
+        step[:states, length_column] = 1
+        mission = np.linalg.matrix_power(step, self.briefing.horizon)
+        *occupancy, collected, length = self.start @ mission[:states]
+        success = min(float(sum(occupancy)), 1.0)  # whatever is still in some state has survived
         return {
             "return": float(collected + success * self.briefing.success_reward),
             "success": success,
@@ -64,24 +75,31 @@ class ControlVariate(VectorWrapper):
 
     def __init__(self, envs: VectorEnv, chain: HiddenChain, optimal_values: NDArray[np.float64]) -> None:
         super().__init__(envs)
-        self._chain, self._values = chain, optimal_values
+        self._chain = chain
+        self._values = optimal_values
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        """Start the missions and their record. The first term is the luck of the starting state."""
         observations, info = self.env.reset(**arguments)
-        self._states, self._step, self._running = info["state"], 0, np.ones(self.num_envs, bool)
+        self._states = info["state"]
+        self._step = 0
+        self._running = np.ones(self.num_envs, bool)
         self.control = self._values[0, self._states] - self._chain.start @ self._values[0]
         self.choices = np.zeros(self._chain.expected_rewards.T.shape)  # by state and action
         return observations, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        _, _, ended, _, info = result = self.env.step(actions)
+        """Take a step, and add its luck to the variate of each mission that is still running."""
+        observations, rewards, ended, truncated, info = self.env.step(actions)
         self._step += 1
-        later = self._values[self._step]
-        expected = self._chain.action_values(later)[actions, self._states]
-        self.control += self._running * (info["true_reward"] + ~ended * later[info["state"]] - expected)
+        next_values = self._values[self._step]
+        expected = self._chain.action_values(next_values)[actions, self._states]
+        realised = info["true_reward"] + np.where(ended, 0.0, next_values[info["state"]])
+        self.control += np.where(self._running, realised - expected, 0.0)
         np.add.at(self.choices, (self._states, actions), self._running)
-        self._states, self._running = info["state"], self._running & ~ended
-        return result
+        self._states = info["state"]
+        self._running &= ~ended
+        return observations, rewards, ended, truncated, info
 
     def reduce_variance(self, episodes: Episodes) -> Episodes:
         """The returns less their regression on the control variate: the same expectation, and less spread."""
@@ -91,4 +109,5 @@ class ControlVariate(VectorWrapper):
 def less_regression(returns: NDArray[np.float64], control: NDArray[np.float64]) -> NDArray[np.float64]:
     """`returns` less their regression on a `control` of the same shape, whose expectation is zero."""
     (variance, covariance), _ = np.cov(control.ravel(), returns.ravel())
-    return returns - (covariance / variance if variance > 1e-12 else 0.0) * control
+    slope = covariance / variance if variance > 1e-12 else 0.0
+    return returns - slope * control
