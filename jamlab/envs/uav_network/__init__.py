@@ -1,1 +1,7 @@
-"""Two UAV radar swarms and a relay, against two jammers."""
+"""Two UAV radar swarms and a relay, against two jammers: the environment of the DGQL paper.
+
+A `scenario` and a set of `actions` make a `network`, which tabulates the outcome of every action in every situation:
+`beams` gives the antenna gains, `links` the signal-to-interference ratios (SIR), and `information` the reward. `env`
+steps through those tables. `exact`, `game` and `worst_jammer` work on them without sampling, and `player` and
+`evaluator` turn that into a policy's scores.
+"""

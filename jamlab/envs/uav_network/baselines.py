@@ -10,10 +10,13 @@ from jamlab.envs.uav_network.player import Player
 
 
 def optimal(network: Network) -> Player:
+    """The exact optimum. Where the past says more than the observation, it is told the past: an upper bound."""
     if not exact.needs_recall(network):
         return Player(network, exact.solve(network))
+    # The solution with recall reads true situations, so it plays where the jammers are in view.
     scenario = network.scenario.changed(jammer1={"seen_after": 0}, jammer2={"seen_after": 0})
-    return Player(build_network(scenario, network.task, network.actions, network.reward), exact.solve(network, True))
+    in_view = build_network(scenario, network.task, network.actions, network.reward)
+    return Player(in_view, exact.solve(network, recall=True))
 
 
 def minimax(network: Network) -> Player:
@@ -23,13 +26,15 @@ def minimax(network: Network) -> Player:
 
 
 def uniformly_random(network: Network) -> Player:
+    """Every action equally often, whatever the move class."""
     size = network.actions.size
     return Player(unconstrained(network), lambda state: np.broadcast_to(1 / size, (len(state.relay), size)))
 
 
 def default_scan(network: Network) -> Player:
     """Fixed frequencies, width and relay; the aim runs from right to left and back. Its settings need no grid."""
-    scenario, scan = network.scenario, network.scenario.default_scan
+    scenario = network.scenario
+    scan = scenario.default_scan
     actions = ActionSet(
         relay_x=(scenario.relay.start_x,),
         aim_x=scenario.target.cells_x,
@@ -37,19 +42,21 @@ def default_scan(network: Network) -> Player:
         forward_ghz=(scan.forward_ghz,),
         width_deg=(scan.ranging_width_deg if network.task == "ranging" else scan.localisation_width_deg,),
     )
-    own = Network(scenario, network.task, actions, network.reward)
+    scanning_network = Network(scenario, network.task, actions, network.reward)
     aims = np.arange(actions.size)
     round_trip = np.concatenate([aims[::-1], aims])
 
     def choose(state: State) -> Indices:
-        return round_trip[state.situation // own.sightings % len(round_trip)]
+        step = state.situation // scanning_network.sightings
+        return round_trip[step % len(round_trip)]
 
-    return Player(own, choose)
+    return Player(scanning_network, choose)
 
 
 def sir_only(network: Network) -> Player:
     """The best policy for the summed SIR, which is where a learner with that reward ends up."""
-    return Player(network, exact.solve(build_network(network.scenario, network.task, network.actions, "sir")))
+    rewarded_by_sir = build_network(network.scenario, network.task, network.actions, "sir")
+    return Player(network, exact.solve(rewarded_by_sir))
 
 
 def unconstrained(network: Network) -> Network:

@@ -13,7 +13,8 @@ FLOOR_DB = -40
 
 def plot_linear(axes: Axes, array: LinearArray, repeats: Sequence[int]) -> None:
     """Add the pattern of one summed code to `axes`. The dashed line is the formula's prediction."""
-    angles, code = np.linspace(-90, 90, 1801), array.code(repeats)
+    angles = np.linspace(-90, 90, 1801)
+    code = array.code(repeats)
     label = f"p = {', '.join(map(str, repeats))}: peak at {array.realised_pointing(code):.2f}°"
     (line,) = axes.plot(angles, _decibels(array.pattern(code, angles)), linewidth=1, label=label)
     axes.axvline(array.predicted_pointing(repeats), color=line.get_color(), linestyle="--", linewidth=0.8)
@@ -25,10 +26,12 @@ def plot_planar(
     axes: Axes, array: PlanarArray, azimuth_repeats: Sequence[int], elevation_repeats: Sequence[int]
 ) -> None:
     """Draw the pattern over the forward hemisphere. The cross is the formula's prediction."""
-    angles, code = np.linspace(-90, 90, 361), array.code(azimuth_repeats, elevation_repeats)
+    angles = np.linspace(-90, 90, 361)
+    code = array.code(azimuth_repeats, elevation_repeats)
     power = _decibels(array.pattern(code, angles, angles))
     image = axes.imshow(power, origin="lower", extent=(-90, 90, -90, 90), vmin=FLOOR_DB, vmax=0)
-    axes.plot(*array.predicted_pointing(azimuth_repeats, elevation_repeats)[::-1], "r+")
+    predicted_elevation, predicted_azimuth = array.predicted_pointing(azimuth_repeats, elevation_repeats)
+    axes.plot(predicted_azimuth, predicted_elevation, "r+")
     elevation, azimuth = array.realised_pointing(code)
     axes.set(xlabel="azimuth (°)", ylabel="elevation (°)")
     axes.set_title(f"peak at elevation {elevation:.2f}°, azimuth {azimuth:.2f}°", fontsize=9)
@@ -37,4 +40,5 @@ def plot_planar(
 
 
 def _decibels(power: NDArray[np.float64]) -> NDArray[np.float64]:
-    return 10 * np.log10(np.maximum(power, 10 ** (FLOOR_DB / 10 - 1)))
+    least_power = 10 ** ((FLOOR_DB - 10) / 10)  # a null stays finite, and below the picture
+    return 10 * np.log10(np.maximum(power, least_power))

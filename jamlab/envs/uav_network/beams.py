@@ -2,7 +2,8 @@
 
 A code gives each element one of `2**bits` evenly spaced phases. Stepping the code by one every `repeat` elements tilts
 the beam (repetition coding), and adding two codes adds the sines of their tilts. Switching elements off widens the
-beam. The formulas predict the pointing; the array factor gives what the elements really radiate.
+beam. The formulas, equations 1 to 8 of the paper, predict the pointing; the array factor gives what the elements
+really radiate.
 
 Angles are in degrees from broadside. Spacing and wavelength share any one unit.
 """
@@ -41,11 +42,14 @@ class LinearArray:
     def code(self, repeats: Sequence[int]) -> Code:
         """The sum of one repetition code per entry. A negative repeat tilts the other way; 0 adds nothing."""
         code = np.zeros(self.elements, dtype=np.int64)
-        for repeat in filter(None, repeats):
-            code = self.add(code, np.sign(repeat) * (np.arange(self.elements) // abs(repeat)))
+        for repeat in repeats:
+            if repeat != 0:
+                staircase = np.arange(self.elements) // abs(repeat)
+                code = self.add(code, np.sign(repeat) * staircase)
         return code
 
     def add(self, first: Code, second: Code) -> Code:
+        """The code whose beam's sine is the sum of those of the two (equation 1)."""
         return (first + second) % 2**self.bits
 
     def pattern(self, code: Code, angles: ArrayLike) -> NDArray[np.float64]:
@@ -53,11 +57,13 @@ class LinearArray:
         return self.pattern_at_sines(code, np.sin(np.radians(angles)))
 
     def pattern_at_sines(self, code: Code, sines: ArrayLike) -> NDArray[np.float64]:
+        """As `pattern`, toward the angles that have these sines."""
         path_phase = 2 * np.pi * self.spacing / self.wavelength * np.multiply.outer(np.arange(self.elements), sines)
         weights = np.exp(-2j * np.pi * code / 2**self.bits)
         return np.abs(np.tensordot(weights, np.exp(1j * path_phase), axes=1) / self.elements) ** 2
 
     def predicted_sine(self, repeats: Sequence[int]) -> float:
+        """The sine of the predicted pointing: equation 2 for each repeat, summed by equation 1."""
         return self.wavelength / (self.spacing * 2**self.bits) * sum(1 / repeat for repeat in repeats if repeat)
 
     def predicted_pointing(self, repeats: Sequence[int]) -> float:
@@ -65,6 +71,7 @@ class LinearArray:
         return _angle(self.predicted_sine(repeats))
 
     def realised_sine(self, code: Code) -> float:
+        """The sine of the direction of the pattern's peak."""
         # Eight samples to a lobe find the main one; a bounded search then finds its top.
         sines = np.linspace(-1, 1, int(16 * self.elements * self.spacing / self.wavelength) + 3)
         peak = int(np.argmax(self.pattern_at_sines(code, sines)))
@@ -84,16 +91,20 @@ class LinearArray:
         edge = min(1.0, self.wavelength / (self.elements * self.spacing))  # the first null, or the horizon
         if self.pattern_at_sines(flat, edge) >= 0.5:
             return 180.0
-        return 2 * _angle(brentq(lambda sine: self.pattern_at_sines(flat, sine) - 0.5, 0, edge))
+        half_power_sine = brentq(lambda sine: self.pattern_at_sines(flat, sine) - 0.5, 0, edge)
+        return 2 * _angle(half_power_sine)
 
     def strongest_codes(self, angles: ArrayLike, longest_repeat: int) -> Code:
         """For each angle, the sum of two repetition codes that responds most strongly toward it."""
-        repeats = [0, *(sign * repeat for repeat in range(1, longest_repeat + 1) for sign in (1, -1))]
+        repeats = [0]
+        for repeat in range(1, longest_repeat + 1):
+            repeats += [repeat, -repeat]
         singles = np.array([self.code([repeat]) for repeat in repeats])
         first, second = np.triu_indices(len(repeats))
         pairs = self.add(singles[first], singles[second])
         # Rounding gives a tie to the first pair, whatever the last bits of the arithmetic say.
-        return pairs[np.argmax(self.pattern(pairs, angles).round(10), axis=0)]
+        responses = self.pattern(pairs, angles).round(10)
+        return pairs[responses.argmax(axis=0)]
 
 
 @dataclass(frozen=True)
@@ -114,21 +125,22 @@ class PlanarArray:
     def pattern(self, code: Code, elevations: ArrayLike, azimuths: ArrayLike) -> NDArray[np.float64]:
         """Power `|AF/N|²` of any code, indexed by elevation and azimuth."""
         weights = np.exp(-2j * np.pi * code / 2**self.row.bits)
-        elevation, azimuth = np.radians(np.atleast_1d(elevations)), np.radians(np.atleast_1d(azimuths))
+        elevation = np.radians(np.atleast_1d(elevations))
+        azimuth = np.radians(np.atleast_1d(azimuths))
         wavenumber = 2 * np.pi / self.row.wavelength
         heights = wavenumber * self.column.spacing * np.arange(self.column.elements)
         offsets = wavenumber * self.row.spacing * np.arange(self.row.elements)
-        columns = np.exp(1j * np.outer(np.sin(elevation), heights)) @ weights
-        field = [
-            np.exp(1j * np.outer(cosine * np.sin(azimuth), offsets)) @ summed
-            for cosine, summed in zip(np.cos(elevation), columns, strict=True)
-        ]
+        # Sum down each column first, as in equation 6, and then along the row, as in equation 5.
+        column_sums = np.exp(1j * np.outer(np.sin(elevation), heights)) @ weights
+        field = []
+        for cosine, sums in zip(np.cos(elevation), column_sums, strict=True):
+            field.append(np.exp(1j * np.outer(cosine * np.sin(azimuth), offsets)) @ sums)
         return np.abs(np.array(field) / code.size) ** 2
 
     def predicted_pointing(
         self, azimuth_repeats: Sequence[int], elevation_repeats: Sequence[int]
     ) -> tuple[float, float]:
-        """Elevation and azimuth, by the same smooth-ramp formula as for a line."""
+        """Elevation and azimuth by equations 7 and 8: the same smooth-ramp formula as for a line."""
         return _direction(self.column.predicted_sine(elevation_repeats), self.row.predicted_sine(azimuth_repeats))
 
     def realised_pointing(self, code: Code) -> tuple[float, float]:

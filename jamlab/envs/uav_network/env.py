@@ -1,4 +1,7 @@
-"""`jamlab/UavNetwork-v0` for `gymnasium.make` and `gymnasium.make_vec`."""
+"""`jamlab/UavNetwork-v0` for `gymnasium.make` and `gymnasium.make_vec`.
+
+Both are thin shells around `Network.advance`: the single environment flies a batch of one.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -59,20 +62,25 @@ class UavNetworkEnv(gymnasium.Env[Observation, int]):
         self._mission: Mission = []
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
+        """Start a mission, and return its first observation."""
         super().reset(seed=seed)
-        self._state, self._mission = self.network.start(1, self.np_random), []
+        self._state = self.network.start(1, self.np_random)
+        self._mission = []
         return self._observe(self._state), {}
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Carry out one action."""
         if self._state is None:
             raise ResetNeeded("no episode is running; call reset() first")
         outcome, info = _step(self.network, self._state, np.asarray(action).reshape(1), self.np_random)
         self._mission.append((self._state, outcome))
         ended = outcome.ended.item()
         self._state = None if ended else outcome.state
-        return self._observe(outcome.state), outcome.reward.item(), ended, False, {k: v.item() for k, v in info.items()}
+        info = {key: values.item() for key, values in info.items()}
+        return self._observe(outcome.state), outcome.reward.item(), ended, False, info
 
     def render(self) -> Any:
+        """The mission so far as rows of RGB pixels, or None without a `render_mode`."""
         if self.render_mode is None:
             return None
         from jamlab.envs.uav_network.rendering import frame_pixels
@@ -112,34 +120,44 @@ class UavNetworkVectorEnv(VectorEnv):
         self._ended = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
+        """Start every mission anew."""
         super().reset(seed=seed)
         return self._restart(), {}
 
     def step(self, actions: Any) -> tuple[Observation, Any, Any, Any, dict[str, Any]]:
+        """One step of every mission."""
         if self._state is None:
             raise ResetNeeded("no episode is running; call reset() first")
         nobody = np.zeros(self.num_envs, bool)
         if self._ended:
             return self._restart(), np.zeros(self.num_envs), nobody.copy(), nobody, {}
         outcome, info = _step(self.network, self._state, np.asarray(actions).reshape(self.num_envs), self.np_random)
-        info["_information"], info["_redirected"] = ~nobody, ~nobody
-        self._state, self._ended = outcome.state, bool(outcome.ended[0])
+        # Beside each key, Gymnasium wants a mask of the environments that have it.
+        info["_information"] = ~nobody
+        info["_redirected"] = ~nobody
+        self._state = outcome.state
+        self._ended = bool(outcome.ended[0])
         observations = _observe(self.network, outcome.state, self.options)
         if self._ended and self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
-            last = [dict(zip(observations, parts, strict=True)) for parts in zip(*observations.values(), strict=True)]
-            info = {"final_obs": np.array(last), "_final_obs": ~nobody, "final_info": info, "_final_info": ~nobody}
+            by_mission = zip(*observations.values(), strict=True)
+            final = np.array([dict(zip(observations, parts, strict=True)) for parts in by_mission])
+            info = {"final_obs": final, "_final_obs": ~nobody, "final_info": info, "_final_info": ~nobody}
             observations = self._restart()
         return observations, outcome.reward, outcome.ended, nobody, info
 
     def _restart(self) -> Observation:
-        self._state, self._ended = self.network.start(self.num_envs, self.np_random), False
+        self._state = self.network.start(self.num_envs, self.np_random)
+        self._ended = False
         return _observe(self.network, self._state, self.options)
 
 
 def _spaces(network: Network, options: UavNetworkOptions) -> tuple[spaces.Dict, spaces.Discrete]:
     cells, classes, _ = network.rules.allowed.shape
-    sizes = zip(State._fields, (network.steps * network.sightings, cells, classes), strict=True)
-    parts: dict[str, spaces.Space[Any]] = {name: spaces.Discrete(size) for name, size in sizes}
+    parts: dict[str, spaces.Space[Any]] = {
+        "situation": spaces.Discrete(network.steps * network.sightings),
+        "relay": spaces.Discrete(cells),
+        "move_class": spaces.Discrete(classes),
+    }
     if options.observe_mask:
         parts["action_mask"] = spaces.MultiBinary(network.actions.size)
     return spaces.Dict(parts), spaces.Discrete(network.actions.size)

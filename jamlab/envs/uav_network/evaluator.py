@@ -1,4 +1,8 @@
-"""Exact scores for the UAV network."""
+"""Exact scores for the UAV network.
+
+A policy without memory becomes a `Player`, whose figures follow from the network's tables. One with memory flies
+missions, as on any environment.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -6,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jamlab.envs.evaluator import Evaluator
 from jamlab.envs.policy import Policy
@@ -44,16 +49,19 @@ class UavNetworkEvaluator(Evaluator):
     @cached_property
     def game_value(self) -> float | None:
         """The most that a policy can be sure of against jammers that fight back; None if the game is too large."""
-        if reason := game.why_too_large(self.network):
+        reason = game.why_too_large(self.network)
+        if reason:
             notify(f"No worst jammer and no minimax baseline are computed: {reason}.")
             return None
         return game.solve_game(game.arena_of(self.network)).value
 
     @cached_property
     def optimal(self) -> Player:
+        """The best policy that keeps to the relay's rules."""
         return baselines.optimal(self.network)
 
     def optimal_return(self) -> float:
+        """The expected return of `optimal`."""
         return self.optimal.expected_return
 
     def player(self, policy: Policy, greedy: bool = True) -> Player:
@@ -76,10 +84,11 @@ class UavNetworkEvaluator(Evaluator):
                     "env: a policy with memory cannot play jammers whose situations are numbered otherwise"
                 )
             return super().adapt(policy, trained_options)
-        home = Player(
-            trained.network(), lambda seen: policy.probabilities(self.network.observe(seen, trained.observe_mask))
-        )
-        return home.moved_to(self.network)
+
+        def choose(seen: State) -> NDArray[np.floating]:
+            return policy.probabilities(self.network.observe(seen, trained.observe_mask))
+
+        return Player(trained.network(), choose).moved_to(self.network)
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
         """`information_score` is the return under the information reward, without any cost of motion."""
@@ -94,17 +103,24 @@ class UavNetworkEvaluator(Evaluator):
         }
         if final and self.game_value is not None:
             worst = player.worst_jammer.value
-            scores |= {"worst_case_return": worst, "exploitability": round(self.game_value - worst, 12) + 0.0}
+            scores["worst_case_return"] = worst
+            # Rounding gives a minimax policy exactly 0, and adding 0.0 takes the sign off a negative zero.
+            scores["exploitability"] = round(self.game_value - worst, 12) + 0.0
         return scores
 
     def baseline_policies(self) -> dict[str, Policy]:
-        return {
+        """The paper's three baselines, and the safest strategy if the game is small enough to solve."""
+        policies: dict[str, Policy] = {
             "random": baselines.uniformly_random(self.network),
             "default-scan": baselines.default_scan(self.network),
             "sir-only": baselines.sir_only(self.network),
-        } | ({} if self.game_value is None else {"minimax": baselines.minimax(self.network)})
+        }
+        if self.game_value is not None:
+            policies["minimax"] = baselines.minimax(self.network)
+        return policies
 
     def facts(self) -> dict[str, float]:
+        """The size of the problem, what the optimum does, and the value of the game."""
         clear_of_first, clear_of_second = self.optimal.clear_shares
         facts = {
             "situations": self.network.steps * self.network.sightings,
@@ -125,18 +141,21 @@ class UavNetworkEvaluator(Evaluator):
         if not policy.memoryless:
             return []
         player = self.player(policy)
-        occupancy, scores, best = player.occupancy, player.score_curve, self.optimal.score_curve
+        occupancy = player.occupancy
+        scores = player.score_curve
+        optimal_scores = self.optimal.score_curve
         rows = []
         for step in range(self.network.steps):
-            entries = slice(*occupancy.step.searchsorted([step, step + 1]))
-            shares = np.bincount(occupancy.action[entries], occupancy.probability[entries])
-            settings = {name: float(value) for name, value in player.network.actions.decode(shares.argmax()).items()}
-            rows.append(
-                {"step": step, **settings, "share": shares.max(), "score": scores[step], "optimal score": best[step]}
-            )
+            first_entry, end = occupancy.step.searchsorted([step, step + 1])
+            shares = np.bincount(occupancy.action[first_entry:end], occupancy.probability[first_entry:end])
+            settings = player.network.actions.decode(shares.argmax())
+            row: dict[str, Any] = {"step": step}
+            row |= {name: float(value) for name, value in settings.items()}
+            row |= {"share": shares.max(), "score": scores[step], "optimal score": optimal_scores[step]}
+            rows.append(row)
         if self.game_value is not None:
-            for row, first, second in zip(rows, *player.worst_jammer.usual_ghz, strict=True):
-                row["worst jammer, GHz"] = f"{first:g} and {second:g}"
+            for row, first_ghz, second_ghz in zip(rows, *player.worst_jammer.usual_ghz, strict=True):
+                row["worst jammer, GHz"] = f"{first_ghz:g} and {second_ghz:g}"
         return rows
 
     def render(self, policy: Policy, path: Path, seed: int = 0) -> None:
@@ -161,7 +180,7 @@ class UavNetworkEvaluator(Evaluator):
         Trials are independent and their chance is known exactly, so the counts are drawn from the binomial law.
         """
         if threshold is None:
-            threshold = getattr(self.network.scenario, self.network.task).success_information
+            threshold = self.network.task_settings.success_information
         if not 1e-30 <= threshold <= 1e30:
             raise InputError(f"threshold: the information needed for a success must be above 0, not {threshold:g}")
         if not all(abs(level) <= 300 for level in levels):

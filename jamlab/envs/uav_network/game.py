@@ -3,7 +3,8 @@
 At each step the two jammers, as one player, each pick one of their `channels_ghz`. They know the radar's policy, the
 whole past, the relay's cell and the move class, but not the action that the radar is about to draw. The radar sees
 each frequency as `seen_after` says. A channel does not bind the jammers' next one, so a late sighting is worth nothing
-against the best of them, and backward induction over one matrix game for each step, cell and class is exact.
+against the best of them, and backward induction over one matrix game for each step, cell and class is exact. That is
+the recursion of Shapley (1953) for stochastic games, over a finite number of steps.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from jamlab.envs.uav_network.network import Network, State, build_network
 from jamlab.envs.uav_network.observation import count_backlogs
 from jamlab.errors import RunError
 
-MAX_PAYOFFS, MAX_POSITIONS = 4_000_000, 200_000
+MAX_PAYOFFS = 4_000_000  # steps × pairs of channels × actions
+MAX_POSITIONS = 200_000  # steps × pairs of channels × backlogs
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,16 @@ class Minimax:
     size: int  # of the action set
     row: Indices  # [observed situation]: late sightings share a row
     actions: Indices  # [row, relay, move class, place]
-    chances: Floats
+    chances: Floats  # of each of those actions
 
     def __call__(self, state: State) -> Floats | Indices:
-        entry = self.row[state.situation], state.relay, state.move_class
-        if self.actions.shape[-1] == 1:
-            return self.actions[entry][:, 0]
-        probabilities = np.zeros((len(state.relay), self.size))
-        np.add.at(probabilities, (np.arange(len(state.relay))[:, None], self.actions[entry]), self.chances[entry])
+        entry = (self.row[state.situation], state.relay, state.move_class)
+        actions = self.actions[entry]
+        if actions.shape[1] == 1:
+            return actions[:, 0]  # nothing is mixed
+        probabilities = np.zeros((len(actions), self.size))
+        rows = np.arange(len(actions))[:, None]
+        np.add.at(probabilities, (rows, actions), self.chances[entry])
         return probabilities
 
 
@@ -42,10 +46,12 @@ def why_too_large(network: Network) -> str | None:
     """The limit that the network's game is over, if any."""
     first, second = (jammer.model_copy(update={"behaviour": "hop"}) for jammer in network.scenario.jammers)
     choices = network.steps * len(first.channels_ghz) * len(second.channels_ghz)
-    for what, count, limit in (
+    backlogs = count_backlogs(first, radar_levels=1) * count_backlogs(second, radar_levels=1)
+    limits = [
         ("actions", network.actions.size, MAX_PAYOFFS),
-        ("runs of frequencies not yet seen", count_backlogs(first, 1) * count_backlogs(second, 1), MAX_POSITIONS),
-    ):
+        ("runs of frequencies not yet seen", backlogs, MAX_POSITIONS),
+    ]
+    for what, count, limit in limits:
         if choices * count > limit:
             return f"steps × pairs of channels × {what} is {choices * count:,}, and the limit is {limit:,}"
     return None
@@ -60,72 +66,126 @@ def arena_of(network: Network) -> Network:
 @lru_cache(maxsize=2)
 def solve_game(arena: Network) -> Minimax:
     """The best guarantee among the policies that keep to the relay's rules."""
-    rules, (cells, classes, _) = arena.rules, arena.rules.allowed.shape
-    in_view = [jammer.seen_after == 0 for jammer in arena.scenario.jammers]
-    pairs = np.arange(arena.per_step).reshape([machine.states for machine in arena.jammers])
-    shown = [count if now else 1 for count, now in zip(pairs.shape, in_view, strict=True)]
-    pairs = (pairs.T if in_view == [False, True] else pairs).reshape(shown[0] * shown[1], -1)  # [seen, unseen]
+    rules = arena.rules
+    cells, classes, _ = rules.allowed.shape
+    pairs = _pairs_of_channels(arena)
+    unseen_count = pairs.shape[1]
+    solve_step = _best_actions if unseen_count == 1 else _best_mixtures
     scores = arena.rewarded.mean_score.reshape(arena.steps, arena.per_step, cells, -1)
 
-    value, actions, chances = np.zeros(cells), [], []
+    value = np.zeros(cells)  # by the relay's cell, before the class is drawn
+    actions: list[Indices] = []
+    chances: list[Floats] = []
     for step in reversed(range(arena.steps)):
         payoffs = scores[step, pairs] / arena.steps + value[:, None]
-        values, step_actions, step_chances = (_answer if pairs.shape[1] == 1 else _mix)(payoffs, rules.penalty)
+        values, step_actions, step_chances = solve_step(payoffs, rules.penalty)
+        # The jammers also choose the channels that the radar sees, and they know the cell and the class.
         value = values.min(axis=0) @ rules.class_probabilities
-        actions.append(step_actions)
-        chances.append(step_chances)
+        actions.insert(0, step_actions)
+        chances.insert(0, step_chances)
 
-    step, first, second = np.indices((arena.steps, *(ghz.shape[1] for ghz in arena.sighted_ghz)))
-    row = ((step * shown[0] + first % shown[0]) * shown[1] + second % shown[1]).ravel()
-    shape = -1, cells, classes, pairs.shape[1]
-    tables = np.stack(actions[::-1]).reshape(shape), np.stack(chances[::-1]).reshape(shape)
-    return Minimax(float(value[arena.start_cell]), arena.actions.size, row, *tables)
+    shape = (-1, cells, classes, unseen_count)
+    return Minimax(
+        value=float(value[arena.start_cell]),
+        size=arena.actions.size,
+        row=_strategy_rows(arena),
+        actions=np.stack(actions).reshape(shape),
+        chances=np.stack(chances).reshape(shape),
+    )
 
 
-def _answer(payoffs: Floats, penalty: Floats) -> tuple[Floats, Indices, Floats]:
-    """With both channels in view, the best action is enough. `payoffs` is by seen, unseen, destination and setting."""
-    after_move = payoffs.max(axis=3)[:, :, None, :] - penalty
+def _channels_in_view(arena: Network) -> list[int]:
+    """For each jammer, how many channels the radar can tell apart as it acts: all of them, or 1."""
+    return [
+        machine.states if jammer.seen_after == 0 else 1
+        for jammer, machine in zip(arena.scenario.jammers, arena.jammers, strict=True)
+    ]
+
+
+def _pairs_of_channels(arena: Network) -> Indices:
+    """The jammers' joint states, by the part that the radar sees as it acts and the part that it does not."""
+    first, second = arena.jammers
+    pairs = np.arange(arena.per_step).reshape(first.states, second.states)
+    if arena.scenario.jammer1.seen_after != 0 and arena.scenario.jammer2.seen_after == 0:
+        pairs = pairs.T  # the jammer that is in view comes first
+    first_seen, second_seen = _channels_in_view(arena)
+    return pairs.reshape(first_seen * second_seen, -1)
+
+
+def _strategy_rows(arena: Network) -> Indices:
+    """For each observed situation, the number of its step and its channels in view. A late sighting is dropped."""
+    first_seen, second_seen = _channels_in_view(arena)
+    first_sightings, second_sightings = (ghz.shape[1] for ghz in arena.sighted_ghz)
+    step, first, second = np.indices((arena.steps, first_sightings, second_sightings))
+    in_view = (step, first % first_seen, second % second_seen)
+    return np.ravel_multi_index(in_view, (arena.steps, first_seen, second_seen)).ravel()
+
+
+def _best_actions(payoffs: Floats, penalty: Floats) -> tuple[Floats, Indices, Floats]:
+    """As `_best_mixtures`, when both channels are in view: then the best action is enough."""
+    seen_count, _, _, per_cell = payoffs.shape
+    after_move = payoffs.max(axis=3)[:, :, None, :] - penalty  # [seen, cell, move class, destination]
     destination = after_move.argmax(axis=3)
-    setting = payoffs.argmax(axis=3)[np.arange(len(payoffs))[:, None, None], 0, destination]
-    return after_move.max(axis=3), destination * payoffs.shape[3] + setting, np.ones(destination.shape)
+    best_settings = payoffs[:, 0].argmax(axis=2)  # [seen, destination]
+    settings = best_settings[np.arange(seen_count)[:, None, None], destination]
+    return after_move.max(axis=3), destination * per_cell + settings, np.ones(destination.shape)
 
 
-def _mix(payoffs: Floats, penalty: Floats) -> tuple[Floats, Indices, Floats]:
-    """One matrix game for each seen channel, cell and class."""
+def _best_mixtures(payoffs: Floats, penalty: Floats) -> tuple[Floats, Indices, Floats]:
+    """Solve one matrix game for each seen channel, cell and class.
+
+    `payoffs` is by seen channels, unseen channels, destination and radar settings. The result is each game's value,
+    the actions that it mixes, and their chances.
+    """
     seen_count, unseen_count, cells, per_cell = payoffs.shape
     values = np.empty((seen_count, *penalty.shape[:2]))
-    actions, chances = np.zeros((*values.shape, unseen_count), np.int64), np.zeros((*values.shape, unseen_count))
-    kinds, kind = np.unique(penalty.reshape(-1, cells), axis=0, return_inverse=True)
+    actions = np.zeros((*values.shape, unseen_count), np.int64)
+    chances = np.zeros((*values.shape, unseen_count))
+    # Cells and classes that have the same cost for each destination share one game.
+    distinct_costs, game_numbers = np.unique(penalty.reshape(-1, cells), axis=0, return_inverse=True)
+    game_numbers = game_numbers.reshape(penalty.shape[:2])
     for seen, payoff in enumerate(payoffs):
         useful = np.concatenate([cell * per_cell + _undominated(payoff[:, cell].T) for cell in range(cells)])
-        for index, costs in enumerate(kinds):
+        by_action = payoff.reshape(unseen_count, -1)
+        for number, costs in enumerate(distinct_costs):
             allowed = useful[np.isfinite(costs[useful // per_cell])]
-            value, mixture = solve_matrix(payoff.reshape(unseen_count, -1)[:, allowed] - costs[allowed // per_cell])
+            value, mixture = solve_matrix(by_action[:, allowed] - costs[allowed // per_cell])
             mixed = np.argsort(-mixture)[:unseen_count]  # a vertex mixes no more actions than there are replies
-            where = kind.reshape(penalty.shape[:2]) == index
-            values[seen, where] = value
-            actions[seen, where, : len(mixed)], chances[seen, where, : len(mixed)] = allowed[mixed], mixture[mixed]
+            sharing = game_numbers == number
+            values[seen, sharing] = value
+            actions[seen, sharing, : len(mixed)] = allowed[mixed]
+            chances[seen, sharing, : len(mixed)] = mixture[mixed]
     return values, actions, chances
 
 
 def _undominated(rows: Floats) -> Indices:
-    left, kept = np.argsort(-rows.sum(axis=1), kind="stable"), []
-    while len(left):
-        kept.append(left[0])
-        left = left[(rows[left] > rows[left[0]]).any(axis=1)]
+    """The numbers of the rows that no other row matches or beats in every column. Of equal rows, the first."""
+    candidates = np.argsort(-rows.sum(axis=1), kind="stable")
+    kept = []
+    while len(candidates):
+        best = candidates[0]  # none that is left can dominate the one with the largest sum
+        kept.append(best)
+        better_somewhere = (rows[candidates] > rows[best]).any(axis=1)
+        candidates = candidates[better_somewhere]
     return np.array(kept)
 
 
 def solve_matrix(payoff: Floats) -> tuple[float, Floats]:
-    """The value of a zero-sum game in which the columns maximise, and their mixture."""
+    """The value of a zero-sum game in which the columns maximise, and their mixture.
+
+    It is the usual linear programme: the least total weight on the columns that earns at least 1 against every row.
+    """
     from scipy.optimize import linprog
 
     # Payoffs from 1 to 2 keep the solver's tolerances relative, and make the mixture `weights / weights.sum()`.
-    scaled = 1 + (payoff - payoff.min()) / (np.ptp(payoff) or 1)
-    tolerances = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
-    found = linprog(np.ones(payoff.shape[1]), -scaled, -np.ones(len(payoff)), method="highs-ds", options=tolerances)
-    if not found.success:
-        raise RunError(f"the game against the jammers could not be solved: {found.message}")
-    weights = np.maximum(found.x, 0)
+    spread = np.ptp(payoff)
+    scaled = 1 + (payoff - payoff.min()) / spread if spread else np.ones(payoff.shape)
+    rows, columns = payoff.shape
+    options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
+    # The simplex method ends at a vertex, which mixes few columns.
+    solution = linprog(np.ones(columns), A_ub=-scaled, b_ub=-np.ones(rows), method="highs-ds", options=options)
+    if not solution.success:
+        raise RunError(f"the game against the jammers could not be solved: {solution.message}")
+    weights = np.maximum(solution.x, 0)
     mixture = weights / weights.sum()
     return float((payoff @ mixture).min()), mixture

@@ -1,4 +1,9 @@
-"""From SIR to Fisher information, and from information to a score, with or without a fluctuating echo."""
+"""From SIR to Fisher information, and from information to a score, with or without a fluctuating echo.
+
+The information is that of the paper's equations 15 to 18, and the score is its scaled logarithm. The paper's echo is
+steady. Here it may fluctuate as in Swerling's cases 1 and 3, and the mean score still has a closed form in the
+exponential integral.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +20,7 @@ Indices = NDArray[np.int64]
 # A fluctuating echo's power is its mean times a gamma variable of mean 1 and this shape.
 GAMMA_SHAPE = {"swerling1": 1, "swerling3": 2}
 _TINY = 1e-150  # keeps logarithms and ratios finite where a pattern's null gives no echo at all
+_SERIES_FROM = 600  # where `_scaled_exp1` changes to its asymptotic series
 
 
 def range_doppler_matrix(sir: float, pulse_width: float, chirp_rate: float) -> Floats:
@@ -51,19 +57,22 @@ class Measure:
     fluctuation: str | None
 
     def select(self, situation: Indices, action: Indices) -> "Measure":
+        """The measure at these pairs of situation and action alone."""
         return replace(self, square=self.square[situation, action], linear=self.linear[situation, action])
 
     def score(self, value: ArrayLike) -> Floats:
+        """The score of a value of this measure."""
         return log_score(value, self.log_floor, self.log_span)
 
     @cached_property
     def mean_value(self) -> Floats:
+        """The value's mean over the echo's fluctuation."""
         second_moment = 1 + 1 / GAMMA_SHAPE[self.fluctuation] if self.fluctuation else 1
         return self.square * second_moment + self.linear
 
     @cached_property
     def mean_score(self) -> Floats:
-        """Exact: the integral of P(echo > f) · d ln(value), from the echo at which the score leaves zero."""
+        """The score's mean, exactly: the integral of P(echo > f) · d ln(value), from where the score leaves zero."""
         if self.fluctuation is None:
             return self.score(self.square + self.linear)
         shape = GAMMA_SHAPE[self.fluctuation]
@@ -81,17 +90,22 @@ class Measure:
         return gammaincc(shape, shape * needed)
 
     def _echo_needed(self, value: float) -> Floats:
-        return 2 * value / np.maximum(self.linear + np.sqrt(self.linear**2 + 4 * self.square * value), _TINY)
+        """The positive root f of `square · f² + linear · f = value`, in the form that holds when `square` is 0."""
+        root = np.sqrt(self.linear**2 + 4 * self.square * value)
+        return 2 * value / np.maximum(self.linear + root, _TINY)
 
 
 def _tail_integral(shape: int, start: Floats, offset: Floats | float) -> Floats:
     """The integral of P(echo > f) / (f + offset) over f from `start` up, for a gamma shape of 1 or 2."""
     scaled = _scaled_exp1(shape * (start + offset))
-    return np.exp(-shape * start) * (scaled if shape == 1 else 1 + (1 - 2 * offset) * scaled)
+    if shape == 1:  # P(echo > f) = exp(-f)
+        return np.exp(-start) * scaled
+    return np.exp(-2 * start) * (1 + (1 - 2 * offset) * scaled)  # P(echo > f) = (1 + 2f) · exp(-2f)
 
 
 def _scaled_exp1(x: Floats) -> Floats:
-    """exp(x) · E₁(x). Past 600 its factors overflow, and its asymptotic series is exact to twelve places."""
-    near, inverse = np.minimum(x, 600), 1 / np.maximum(x, 600)
+    """exp(x) · E₁(x). For large x its factors overflow, and its asymptotic series is exact to twelve places."""
+    small = np.minimum(x, _SERIES_FROM)
+    inverse = 1 / np.maximum(x, _SERIES_FROM)
     series = inverse * (1 - inverse * (1 - 2 * inverse * (1 - 3 * inverse * (1 - 4 * inverse))))
-    return np.where(x < 600, np.exp(near) * exp1(near), series)
+    return np.where(x < _SERIES_FROM, np.exp(small) * exp1(small), series)

@@ -1,4 +1,8 @@
-"""How a jammer chooses its frequency: a small machine whose state is part of the network's situation."""
+"""How a jammer chooses its frequency: a small machine whose state is part of the network's situation.
+
+A `script` has one state, and its frequency depends on the step alone. The state of a jammer that does `hop` or `sweep`
+is its channel. That of one that does `follow` is the queue of the radar's frequencies that it has heard and not used.
+"""
 
 from dataclasses import dataclass
 
@@ -18,35 +22,50 @@ class JammerMachine:
 
     @property
     def states(self) -> int:
+        """The number of states."""
         return self.successors.shape[0]
 
     @property
     def levels_heard(self) -> int:
+        """How many of the radar's frequencies it tells apart: 1 if it does not listen."""
         return self.successors.shape[1]
 
 
 def count_frequencies(jammer: Jammer, radar_levels: int) -> int:
     """How many frequencies it may be on at one step."""
-    return {"script": 1, "follow": radar_levels}.get(jammer.behaviour, len(jammer.channels_ghz))
+    if jammer.behaviour == "script":
+        return 1
+    if jammer.behaviour == "follow":
+        return radar_levels
+    return len(jammer.channels_ghz)
 
 
 def count_states(jammer: Jammer, radar_levels: int) -> int:
     """The machine's size, known without building it."""
-    return count_frequencies(jammer, radar_levels) ** (jammer.delay if jammer.behaviour == "follow" else 1)
+    frequencies = count_frequencies(jammer, radar_levels)
+    return frequencies**jammer.delay if jammer.behaviour == "follow" else frequencies
 
 
 def build_machine(jammer: Jammer, radar_ghz: tuple[float, ...], steps: int) -> JammerMachine:
+    """The machine of a jammer, against a radar that uses `radar_ghz` in its band."""
     count = count_states(jammer, len(radar_ghz))
     states = np.arange(count)
     if jammer.behaviour == "script":
-        return JammerMachine(np.array(jammer.script_ghz)[:, None], states, states[:, None, None])
+        return JammerMachine(np.array(jammer.script_ghz)[:, None], first=states, successors=states[:, None, None])
+
     if jammer.behaviour == "follow":
         # The state is the queue of levels heard and not yet used, as digits with the oldest first.
         levels = len(radar_ghz)
-        frequency = np.tile(np.array(radar_ghz)[states // (count // levels)], (steps, 1))
-        deaf_steps = min(jammer.delay, steps)
+        oldest = states // (count // levels)
+        frequency = np.tile(np.array(radar_ghz)[oldest], (steps, 1))
+        deaf_steps = min(jammer.delay, steps)  # until it has heard something, it plays its script
         frequency[:deaf_steps] = np.array(jammer.script_ghz[:deaf_steps])[:, None]
-        queues = (states[:, None] * levels + np.arange(levels)) % count
-        return JammerMachine(frequency, states[:1], queues[:, :, None])
-    successors = np.tile(states, (count, 1)) if jammer.behaviour == "hop" else (states[:, None] + 1) % count
-    return JammerMachine(np.tile(jammer.channels_ghz, (steps, 1)), states, successors[:, None, :])
+        next_queues = (states[:, None] * levels + np.arange(levels)) % count
+        return JammerMachine(frequency, first=states[:1], successors=next_queues[:, :, None])
+
+    frequency = np.tile(jammer.channels_ghz, (steps, 1))
+    if jammer.behaviour == "hop":
+        any_channel = np.tile(states, (count, 1))
+        return JammerMachine(frequency, first=states, successors=any_channel[:, None, :])
+    next_channel = (states + 1) % count
+    return JammerMachine(frequency, first=states, successors=next_channel[:, None, None])

@@ -20,6 +20,8 @@ BYTES_PER_ENTRY = 100  # at the peak: the links, the expected rewards and a lear
 
 
 class UavNetworkOptions(Settings):
+    """The environment's arguments. `UavNetworkEnv` explains them."""
+
     task: Annotated[Literal["ranging", "localisation"], ANY_CASE] = "ranging"
     actions: int | None = None
     reward: Annotated[Literal["information", "sir"], ANY_CASE] = "information"
@@ -33,12 +35,15 @@ class UavNetworkOptions(Settings):
 
     @model_validator(mode="after")
     def _refuse_oversized_tables(self) -> Self:
-        scenario, grid = self.scenario, self.scenario.grid(self.actions)
-        jammer_states = count_states(scenario.jammer1, grid.transmit) * count_states(scenario.jammer2, grid.forward)
+        scenario = self.scenario
+        grid = scenario.grid(self.actions)
+        jammer_states = 1
         for jammer, levels in zip(scenario.jammers, (grid.transmit, grid.forward), strict=True):
+            jammer_states *= count_states(jammer, levels)
             # Of the frequencies that are not yet seen, the newest follows from the state.
             jammer_states *= max(1, count_backlogs(jammer, levels) // count_frequencies(jammer, levels))
-        situations, actions = scenario.steps * jammer_states, scenario.size_of(grid)
+        situations = scenario.steps * jammer_states
+        actions = scenario.size_of(grid)
         entries = situations * actions
         if entries > MAX_TABLE_ENTRIES:
             raise InputError(
@@ -49,6 +54,7 @@ class UavNetworkOptions(Settings):
         return self
 
     def network(self) -> "Network":
+        """The network that these options describe. Equal options share one."""
         from jamlab.envs.uav_network.network import build_network  # SciPy is slow to import, and checks need none
 
         actions = ActionSet.from_grid(self.scenario, self.scenario.grid(self.actions))

@@ -1,10 +1,13 @@
-"""Pictures of one mission: the map with its beams, the frequency chart and the information curve."""
+"""Pictures of one mission: the map with its beams, the frequency chart and the information curve.
+
+Each `draw_` function fills one pair of axes with a mission as far as it has gone. An overview has a map for several
+steps above the two charts, and a frame of an animation has one of each.
+"""
 
 import io
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,34 +25,45 @@ from jamlab.errors import InputError
 from jamlab.files import write_atomically
 from jamlab.pages.figures import COLOURS, new_figure, png_bytes
 
-MAX_MAPS, MAX_FRAMES = 10, 50  # longer missions are drawn at evenly spaced steps
+# Longer missions are drawn at evenly spaced steps.
+MAX_MAPS = 10
+MAX_FRAMES = 50
+MAPS_IN_A_ROW = 5
 _SWARM_COLOURS = (COLOURS[0], COLOURS[2])
 _JAMMER_COLOURS = (COLOURS[1], COLOURS[3])
-_RELAY_COLOUR, _TARGET_COLOUR = COLOURS[4], "black"
+_RELAY_COLOUR = COLOURS[4]
+_TARGET_COLOUR = "black"
 
 
 def render_mission(network: Network, mission: Mission, curves: Mapping[str, Floats], path: Path) -> None:
     """Write an overview to a `.png` path, or an animation to a `.gif` path. `curves` are scores to compare with."""
-    if path.suffix.lower() == ".png":
+    suffix = path.suffix.lower()
+    if suffix == ".png":
         write_atomically(path, png_bytes(overview(network, mission, curves), dots_per_inch=90))
-    elif path.suffix.lower() == ".gif":
-        from PIL import Image
-
-        steps = _spread(len(mission), MAX_FRAMES)
-        first, *rest = (Image.fromarray(frame_pixels(network, mission[: step + 1], curves)) for step in steps)
-        buffer = io.BytesIO()
-        first.save(buffer, format="gif", save_all=True, append_images=rest, duration=1000, loop=0)
-        write_atomically(path, buffer.getvalue())
+    elif suffix == ".gif":
+        write_atomically(path, _animation(network, mission, curves))
     else:
         raise InputError(f"{path}: name a .png file for a picture or a .gif file for an animation")
 
 
+def _animation(network: Network, mission: Mission, curves: Mapping[str, Floats]) -> bytes:
+    from PIL import Image
+
+    steps = _spread(len(mission), MAX_FRAMES)
+    frames = [Image.fromarray(frame_pixels(network, mission[: step + 1], curves)) for step in steps]
+    buffer = io.BytesIO()
+    frames[0].save(buffer, format="gif", save_all=True, append_images=frames[1:], duration=1000, loop=0)
+    return buffer.getvalue()
+
+
 def overview(network: Network, mission: Mission, curves: Mapping[str, Floats]) -> Figure:
+    """The whole mission in one figure."""
     steps = _spread(len(mission), MAX_MAPS)
-    rows = math.ceil(len(steps) / 5)
+    rows = math.ceil(len(steps) / MAPS_IN_A_ROW)
+    columns = min(len(steps), MAPS_IN_A_ROW)
     figure = Figure(figsize=(11, 3.1 * rows + 3.6), layout="constrained")
     top, bottom = figure.subfigures(2, height_ratios=[3.1 * rows + 0.3, 3.3], squeeze=False)[:, 0]
-    maps = top.subplots(rows, min(len(steps), 5), sharex=True, sharey=True, squeeze=False).ravel()
+    maps = top.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     for axes, step in zip(maps, steps, strict=False):
         draw_map(axes, network, mission[: step + 1])
     for axes in maps[len(steps) :]:
@@ -71,67 +85,101 @@ def frame_pixels(network: Network, mission: Mission, curves: Mapping[str, Floats
     draw_information(information, network, curves or {}, mission)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3].copy()
+    rgba = np.array(canvas.buffer_rgba())
+    return rgba[..., :3].copy()
 
 
 def draw_map(axes: Axes, network: Network, mission: Mission) -> None:
     """The mission's latest step, or the start. A beam is its true pattern, scaled so that its peak reaches the aim."""
-    scenario, target, relay = network.scenario, network.scenario.target, network.scenario.relay
-    step = max(len(mission) - 1, 0)
-    corners = [scenario.jammer2.position, *(swarm.position for swarm in network.swarms)]
-    corners += [(x, relay.y) for x in network.actions.relay_x] + [(x, target.y) for x in target.path_x + target.cells_x]
-    low, high = np.min(corners, axis=0), np.max(corners, axis=0)
-    reach = float(np.hypot(*(high - low)))
-    margin = 0.05 * reach
-    axes.set(xlim=(low[0] - margin, high[0] + margin), ylim=(low[1] - margin, high[1] + margin), aspect="equal")
-    axes.locator_params(integer=True, nbins=4)
+    scenario = network.scenario
+    if mission:
+        step = len(mission) - 1
+        _, outcome = mission[-1]
+        action = int(outcome.action[0])
+        cell = outcome.state.relay[0]
+    else:
+        step = 0
+        action = None
+        cell = network.start_cell
+    diagonal = _frame_map(axes, network)
     axes.set_title(f"step {step}" if mission else "start", fontsize=10)
 
-    direction, half_width = links.scan_direction(scenario)[step], scenario.jammer2.beam_width_deg / 2
-    scan = (direction - half_width, direction + half_width)
-    axes.add_patch(Wedge(scenario.jammer2.position, 2 * reach, *scan, color=_JAMMER_COLOURS[1], alpha=0.25, lw=0))
-    axes.plot(network.actions.relay_x, [relay.y] * len(network.actions.relay_x), ".", color="#aaaaaa")
-    relay_x = network.actions.relay_x[mission[-1][1].state.relay[0] if mission else network.start_cell]
+    # Jammer 2's beam, long enough to leave the map
+    direction = links.scan_direction(scenario)[step]
+    half_width = scenario.jammer2.beam_width_deg / 2
+    edges = (direction - half_width, direction + half_width)
+    axes.add_patch(Wedge(scenario.jammer2.position, 2 * diagonal, *edges, color=_JAMMER_COLOURS[1], alpha=0.25, lw=0))
+
+    # The relay's track, and each swarm with its beam and its link to the relay
+    track_x = network.actions.relay_x
+    relay_y = scenario.relay.y
+    axes.plot(track_x, [relay_y] * len(track_x), ".", color="#aaaaaa")
     for swarm, colour in zip(network.swarms, _SWARM_COLOURS, strict=True):
-        if mission:
-            axes.fill(*_beam_outline(network, swarm, int(mission[-1][1].action[0])), color=colour, alpha=0.3, lw=0.8)
-        axes.plot([swarm.position[0], relay_x], [swarm.position[1], relay.y], ":", color=colour, lw=1)
-        axes.plot(
-            *swarm.position, "^", color=colour, markersize=10 - 4 * swarm.number, label=f"swarm {swarm.number + 1}"
-        )
-    axes.plot(relay_x, relay.y, "s", color=_RELAY_COLOUR, label="relay")
+        x, y = swarm.position
+        if action is not None:
+            axes.fill(*_beam_outline(network, swarm, action), color=colour, alpha=0.3, lw=0.8)
+        axes.plot([x, track_x[cell]], [y, relay_y], ":", color=colour, lw=1)
+        size = 10 - 4 * swarm.number  # both show where they share a place
+        axes.plot(x, y, "^", color=colour, markersize=size, label=f"swarm {swarm.number + 1}")
+    axes.plot(track_x[cell], relay_y, "s", color=_RELAY_COLOUR, label="relay")
+
+    # The target and the jammers
+    target = scenario.target
     scatterers = np.add(target.path_x[step], target.scatterer_offsets)
     axes.plot(target.path_x[step], target.y, "o", color=_JAMMER_COLOURS[0], mfc="none", ms=8, label="jammer 1")
     axes.plot(scatterers, [target.y] * len(scatterers), ".", color=_TARGET_COLOUR, markersize=4, label="target")
     axes.plot(*scenario.jammer2.position, "D", color=_JAMMER_COLOURS[1], label="jammer 2")
 
 
+def _frame_map(axes: Axes, network: Network) -> float:
+    """Set limits that hold everything at every step. Returns the length of their diagonal, without the margin."""
+    scenario = network.scenario
+    target = scenario.target
+    points = [scenario.jammer2.position, *(swarm.position for swarm in network.swarms)]
+    points += [(x, scenario.relay.y) for x in network.actions.relay_x]
+    points += [(x, target.y) for x in target.path_x + target.cells_x]
+    left, bottom = np.min(points, axis=0)
+    right, top = np.max(points, axis=0)
+    diagonal = float(np.hypot(right - left, top - bottom))
+    margin = 0.05 * diagonal
+    axes.set(xlim=(left - margin, right + margin), ylim=(bottom - margin, top + margin), aspect="equal")
+    axes.locator_params(integer=True, nbins=4)
+    return diagonal
+
+
 def draw_frequencies(axes: Axes, network: Network, mission: Mission) -> None:
-    scenario, steps = network.scenario, np.arange(len(mission))
-    situations, actions = _history(mission)
-    settings = network.actions.decode(actions)
-    jammers, jammer_ghz = (scenario.jammer1, scenario.jammer2), network.jammer_ghz(situations)
-    bands = [
-        (jammer_ghz[0], jammers[0].bandwidth_mhz, 0.9, _JAMMER_COLOURS[0], 0.35, "jammer 1"),
-        (settings["transmit_ghz"], scenario.radar.bandwidth_mhz, 0.45, COLOURS[0], 1, "transmit"),
-        (jammer_ghz[1], jammers[1].bandwidth_mhz, 0.9, _JAMMER_COLOURS[1], 0.35, "jammer 2"),
-        (settings["forward_ghz"], scenario.radar.bandwidth_mhz, 0.45, _RELAY_COLOUR, 1, "forward"),
-    ]
-    for centre, megahertz, width, colour, alpha, label in bands if mission else []:
-        axes.bar(steps, megahertz / 1000, width, centre - megahertz / 2000, color=colour, alpha=alpha, label=label)
-    reached = [*scenario.radar.transmit_ghz, *scenario.radar.forward_ghz]
-    reached += [bound(machine.frequency_ghz) for machine in network.jammers for bound in (np.min, np.max)]
-    margin = max(scenario.radar.bandwidth_mhz, *(jammer.bandwidth_mhz for jammer in jammers)) / 1600
-    _label(axes, network, "frequency (GHz)", (min(reached) - margin, max(reached) + margin))
+    """At each step, the jammers' bands as wide, pale bars, and the radar's as narrow ones on top."""
+    scenario = network.scenario
+    radar = scenario.radar
+
+    def draw_band(label: str, centre_ghz: Floats, megahertz: float, colour: str, width: float, alpha: float) -> None:
+        low_ghz = centre_ghz - megahertz / 2000
+        axes.bar(np.arange(len(mission)), megahertz / 1000, width, low_ghz, color=colour, alpha=alpha, label=label)
+
+    if mission:
+        situations = np.array([state.situation[0] for state, _ in mission])
+        settings = network.actions.decode([outcome.action[0] for _, outcome in mission])
+        first_ghz, second_ghz = network.jammer_ghz(situations)
+        draw_band("jammer 1", first_ghz, scenario.jammer1.bandwidth_mhz, _JAMMER_COLOURS[0], width=0.9, alpha=0.35)
+        draw_band("transmit", settings["transmit_ghz"], radar.bandwidth_mhz, COLOURS[0], width=0.45, alpha=1)
+        draw_band("jammer 2", second_ghz, scenario.jammer2.bandwidth_mhz, _JAMMER_COLOURS[1], width=0.9, alpha=0.35)
+        draw_band("forward", settings["forward_ghz"], radar.bandwidth_mhz, _RELAY_COLOUR, width=0.45, alpha=1)
+
+    # The limits hold every frequency that can occur, so that they stay still in an animation.
+    frequencies = [*radar.transmit_ghz, *radar.forward_ghz]
+    for machine in network.jammers:
+        frequencies += [machine.frequency_ghz.min(), machine.frequency_ghz.max()]
+    widest_mhz = max(radar.bandwidth_mhz, scenario.jammer1.bandwidth_mhz, scenario.jammer2.bandwidth_mhz)
+    margin_ghz = widest_mhz / 1600  # a little over half of that band
+    _label(axes, network, "frequency (GHz)", (min(frequencies) - margin_ghz, max(frequencies) + margin_ghz))
 
 
 def draw_information(axes: Axes, network: Network, curves: Mapping[str, Floats], mission: Mission) -> None:
     """The score of each step of the mission, and the mean scores in `curves`."""
     for index, (label, curve) in enumerate(curves.items()):
-        width = 1.5 if index else 4  # the first curve stays visible under an equal one
-        axes.plot(
-            curve, "--" if label == "optimum" else "-", lw=width, color=COLOURS[index % len(COLOURS)], label=label
-        )
+        width = 4 if index == 0 else 1.5  # the first curve stays visible under an equal one
+        style = "--" if label == "optimum" else "-"
+        axes.plot(curve, style, lw=width, color=COLOURS[index % len(COLOURS)], label=label)
     measure = network.information
     if mission:
         scores = measure.score([outcome.information[0] for _, outcome in mission])
@@ -144,12 +192,14 @@ def _label(axes: Axes, network: Network, quantity: str, limits: tuple[float, flo
     axes.set(xlabel="step", ylabel=quantity, xlim=(-0.6, network.steps - 0.4), ylim=limits)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
-    if axes.get_legend_handles_labels()[1]:
+    _, labels = axes.get_legend_handles_labels()
+    if labels:
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize=8, frameon=False)
 
 
-def _beam_outline(network: Network, swarm: links.Swarm, action: int) -> tuple[Any, Any]:
-    scenario, settings = network.scenario, network.actions.decode(action)
+def _beam_outline(network: Network, swarm: links.Swarm, action: int) -> tuple[Floats, Floats]:
+    scenario = network.scenario
+    settings = network.actions.decode(action)
     elements = swarm.elements_on[int(network.actions.levels(action)["width_deg"])]
     angles = np.linspace(-90, 90, 721)
     gain = links.beam_gain(scenario, swarm, elements, float(settings["transmit_ghz"]), settings["aim_x"], angles)
@@ -159,10 +209,6 @@ def _beam_outline(network: Network, swarm: links.Swarm, action: int) -> tuple[An
     return x + radius * np.sin(np.radians(angles)), y + facing * radius * np.cos(np.radians(angles))
 
 
-def _history(mission: Mission) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    situations = [state.situation[0] for state, _ in mission]
-    return np.array(situations, np.int64), np.array([outcome.action[0] for _, outcome in mission], np.int64)
-
-
 def _spread(steps: int, most: int) -> list[int]:
+    """At most `most` of the steps, evenly spaced, with the first and the last."""
     return np.linspace(0, steps - 1, min(steps, most)).round().astype(int).tolist()

@@ -1,4 +1,8 @@
-"""The scenario file: geometry, powers, bands, grids and schedules. `default.yaml` explains each key."""
+"""The scenario file: geometry, powers, bands, grids and schedules. `default.yaml` explains each key.
+
+No model here has defaults of its own. What a user gives is laid over `default.yaml`, key by key, and the whole is
+then validated. Scenarios are frozen and hold tuples, so that they can be the keys of caches.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -30,10 +34,13 @@ def _low_then_high(values: tuple[float, float]) -> tuple[float, float]:
 
 
 def _lateness(given: Any) -> Any:
+    """A `seen_after`, given as a number or as text."""
     text = str(given).strip().lower().removesuffix(".0")
-    if text != "never" and text not in map(str, range(MAX_DELAY + 1)):
+    if text == "never":
+        return text
+    if text not in map(str, range(MAX_DELAY + 1)):
         raise ValueError(f"should be a number of steps from 0 to {MAX_DELAY}, or never, not {repr(given)[:60]}")
-    return text if text == "never" else int(text)
+    return int(text)
 
 
 ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
@@ -42,6 +49,7 @@ Decibels = Annotated[float, Field(ge=-150, le=150)]
 Gigahertz = Annotated[float, Field(ge=0.001, le=300)]
 Megahertz = Annotated[float, Field(ge=0.001, le=300_000)]
 Width = Annotated[float, Field(gt=0, le=180)]
+Bearing = Annotated[float, Field(ge=-360, le=360)]
 Share = Annotated[float, Field(ge=0, le=1)]
 LogFloor = Annotated[float, Field(ge=-200, le=200)]
 LogSpan = Annotated[float, Field(ge=0.001)]
@@ -52,6 +60,8 @@ Band = Annotated[tuple[Gigahertz, Gigahertz], AfterValidator(_low_then_high)]
 
 
 class Array(Settings):
+    """The phased array that each swarm forms."""
+
     elements: int = Field(ge=2, le=256)
     bits: int = Field(ge=1, le=8)
     spacing_mm: float = Field(ge=0.1, le=10_000)
@@ -68,6 +78,8 @@ class Array(Settings):
 
 
 class Radar(Settings):
+    """The ranges of the swarms' settings, and their powers."""
+
     transmit_ghz: Band
     forward_ghz: Band
     width_deg: Annotated[tuple[Width, Width], AfterValidator(_low_then_high)]
@@ -78,6 +90,8 @@ class Radar(Settings):
 
 
 class Target(Settings):
+    """The target's path, and the scatterers that it is made of."""
+
     y: Coordinate
     cells_x: Cells
     path_x: tuple[Coordinate, ...] = Field(min_length=1, max_length=MAX_STEPS)
@@ -86,13 +100,16 @@ class Target(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        offsets, strengths = len(self.scatterer_offsets), len(self.scatterer_strengths)
+        offsets = len(self.scatterer_offsets)
+        strengths = len(self.scatterer_strengths)
         if offsets != strengths:
             raise ValueError(f"there are {offsets} scatterer_offsets but {strengths} scatterer_strengths")
         return self
 
 
 class Jammer(Settings):
+    """How a jammer chooses its frequency, when the radar learns of it, and how strong it is."""
+
     behaviour: Annotated[Literal["script", "hop", "sweep", "follow"], ANY_CASE]
     script_ghz: tuple[Gigahertz, ...] = Field(min_length=1, max_length=MAX_STEPS)
     channels_ghz: tuple[Gigahertz, ...] = Field(min_length=1, max_length=MAX_LEVELS)
@@ -104,20 +121,28 @@ class Jammer(Settings):
     @model_serializer(mode="wrap")
     def _as_released(self, dump: Any) -> dict[str, Any]:
         """Version 1 had no `seen_after`. Leaving out its default keeps the identity of stored trials."""
-        return {key: value for key, value in dump(self).items() if (key, value) != ("seen_after", 0)}
+        values = dump(self)
+        if values.get("seen_after") == 0:
+            del values["seen_after"]
+        return values
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """A checkpoint may be older than `seen_after`."""
         super().__setstate__(state | {"__dict__": {"seen_after": 0} | state["__dict__"]})
 
 
 class ScanningJammer(Jammer):
+    """A jammer that stands still and scans its beam over the relay's track."""
+
     position: Point
-    scan_deg: tuple[Annotated[float, Field(ge=-360, le=360)], Annotated[float, Field(ge=-360, le=360)]]
+    scan_deg: tuple[Bearing, Bearing]
     beam_width_deg: Width
     sidelobe_gain: Share
 
 
 class Relay(Settings):
+    """The UAV that forwards the echoes, and the rules of its motion."""
+
     y: Coordinate
     start_x: Coordinate
     motion: Annotated[Literal["classes", "cost"], ANY_CASE]
@@ -128,21 +153,29 @@ class Relay(Settings):
 
 
 class Ranging(Settings):
+    """The task in which both swarms measure range and Doppler."""
+
     swarms: tuple[Point, Point]
     log_floor: LogFloor
     success_information: float = Field(gt=0)
 
 
 class Localisation(Ranging):
+    """The task in which swarm 1 measures range and Doppler, and swarm 2 the angle."""
+
     ranging_width_deg: Width
 
 
 class SirReward(Settings):
+    """The scale of the score when the reward is the summed SIR."""
+
     log_floor: LogFloor
     log_span: LogSpan
 
 
 class DefaultScan(Settings):
+    """The fixed settings of the baseline `default-scan`."""
+
     transmit_ghz: Gigahertz
     forward_ghz: Gigahertz
     ranging_width_deg: Width
@@ -150,6 +183,8 @@ class DefaultScan(Settings):
 
 
 class Grid(Settings):
+    """An action set: the relay's cells, and the number of levels of each radar setting."""
+
     relay_x: Cells
     transmit: Levels
     forward: Levels
@@ -157,6 +192,8 @@ class Grid(Settings):
 
 
 class Scenario(Settings):
+    """The whole scenario file."""
+
     format: Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)]
     gain_exponent: float = Field(ge=0, le=2)
     fluctuation: Annotated[Literal["swerling1", "swerling3"] | None, ANY_CASE]
@@ -175,23 +212,28 @@ class Scenario(Settings):
 
     @property
     def steps(self) -> int:
+        """The length of a mission."""
         return len(self.target.path_x)
 
     @property
     def jammers(self) -> tuple[Jammer, Jammer]:
+        """Both jammers, in order."""
         return self.jammer1, self.jammer2
 
     def size_of(self, grid: Grid) -> int:
+        """The number of actions in a grid."""
         return len(grid.relay_x) * len(self.target.cells_x) * grid.transmit * grid.forward * grid.width
 
     def grid(self, actions: int | None) -> Grid:
         """The grid with that many actions; the first, for None."""
         sizes = [self.size_of(grid) for grid in self.grids]
-        if actions is not None and actions not in sizes:
-            raise InputError(
-                f"actions: the scenario has no grid of {actions}; choose from {', '.join(map(str, sizes))}"
-            )
-        grid = self.grids[0 if actions is None else sizes.index(actions)]
+        if actions is None:
+            grid = self.grids[0]
+        elif actions in sizes:
+            grid = self.grids[sizes.index(actions)]
+        else:
+            choices = ", ".join(map(str, sizes))
+            raise InputError(f"actions: the scenario has no grid of {actions}; choose from {choices}")
         if self.relay.start_x not in grid.relay_x:
             raise InputError(f"relay.start_x: {self.relay.start_x:g} is not in the grid's relay_x {list(grid.relay_x)}")
         return grid
@@ -207,18 +249,21 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for name, jammer in (("jammer1", self.jammer1), ("jammer2", self.jammer2)):
-            needed = {"script": self.steps, "follow": min(jammer.delay, self.steps)}.get(jammer.behaviour, 0)
-            given = len(jammer.script_ghz)
-            if given < needed or (jammer.behaviour == "script" and given > needed):
-                reason = (
-                    "step of target.path_x" if jammer.behaviour == "script" else "step before it has heard anything"
-                )
-                raise ValueError(f"{name}.script_ghz: has {given} entries, but needs {needed}, one for each {reason}")
+        self._check_script("jammer1", self.jammer1)
+        self._check_script("jammer2", self.jammer2)
         for name, task in (("ranging", self.ranging), ("localisation", self.localisation)):
             if any(y == self.target.y for _, y in task.swarms):
                 raise ValueError(f"{name}.swarms: a swarm cannot lie on the target's line, y = {self.target.y:g}")
         return self
+
+    def _check_script(self, name: str, jammer: Jammer) -> None:
+        given = len(jammer.script_ghz)
+        deaf_steps = min(jammer.delay, self.steps)
+        start = f"{name}.script_ghz: has {given} entries, but needs"
+        if jammer.behaviour == "script" and given != self.steps:
+            raise ValueError(f"{start} {self.steps}, one for each step of target.path_x")
+        if jammer.behaviour == "follow" and given < deaf_steps:
+            raise ValueError(f"{start} {deaf_steps}, one for each step before it has heard anything")
 
 
 @cache
@@ -227,6 +272,7 @@ def _defaults() -> Mapping[str, Any]:
 
 
 def _overlay(base: Any, changes: Any) -> Any:
+    """`base` with `changes` laid over it. Mappings are merged at every depth, and anything else is replaced."""
     if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
         return changes
     # Changed keys keep the user's spelling, so that validation can quote it and notice one given twice.

@@ -36,25 +36,41 @@ def advance(
     echoes: Floats,
     branches: Indices,
 ) -> tuple[Indices, Indices, Floats, NDArray[np.bool_], Indices, Floats]:
-    """The next situations and relay cells, the rewards, the endings, the actions carried out and the information."""
-    count, per_step, per_cell = len(asked), len(successors), len(cues) // len(costs)
-    steps = len(rewarded_square) // per_step
-    following, reached, actions = situations.copy(), np.empty(count, np.int64), np.empty(count, np.int64)
-    rewards, information, ended = np.empty(count), np.empty(count), np.empty(count, np.bool_)
-    for mission in range(count):
-        if not 0 <= asked[mission] < len(cues):
-            raise IndexError
-        situation, relay, echo = situations[mission], relays[mission], echoes[mission]
-        cell, action = carry_out(destinations, per_cell, relay, move_classes[mission], asked[mission])
-        reached[mission], actions[mission] = cell, action
+    """The next situations and relay cells, the rewards, the endings, the actions carried out and the information.
 
-        entry = situation, action
+    The arguments up to `log_span` are the network's tables, and the rest have an entry for each mission.
+    """
+    count = len(asked)
+    action_count = len(cues)
+    per_cell = action_count // len(costs)
+    per_step = len(successors)
+    steps = len(rewarded_square) // per_step
+
+    next_situations = situations.copy()
+    next_relays = np.empty(count, np.int64)
+    rewards = np.empty(count)
+    ended = np.empty(count, np.bool_)
+    actions = np.empty(count, np.int64)
+    information = np.empty(count)
+    for mission in range(count):
+        if not 0 <= asked[mission] < action_count:
+            raise IndexError  # numba checks no bounds
+        situation = situations[mission]
+        relay = relays[mission]
+        cell, action = carry_out(destinations, per_cell, relay, move_classes[mission], asked[mission])
+        next_relays[mission] = cell
+        actions[mission] = action
+
+        # Equation 19 or 20, with the SIR scaled by this step's echo
+        echo = echoes[mission]
+        entry = (situation, action)
         information[mission] = (information_square[entry] * echo + information_linear[entry]) * echo
-        score = log_score((rewarded_square[entry] * echo + rewarded_linear[entry]) * echo, log_floor, log_span)
-        rewards[mission] = score / steps - costs[relay, cell]
+        rewarded = (rewarded_square[entry] * echo + rewarded_linear[entry]) * echo
+        rewards[mission] = log_score(rewarded, log_floor, log_span) / steps - costs[relay, cell]
 
         step, jammers = divmod(situation, per_step)
         ended[mission] = step == steps - 1
         if not ended[mission]:
-            following[mission] = (step + 1) * per_step + successors[jammers, cues[action], branches[mission]]
-    return following, reached, rewards, ended, actions, information
+            next_jammers = successors[jammers, cues[action], branches[mission]]
+            next_situations[mission] = (step + 1) * per_step + next_jammers
+    return next_situations, next_relays, rewards, ended, actions, information
