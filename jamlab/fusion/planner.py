@@ -74,7 +74,7 @@ class PlanSettings(FusionSettings):
             raise ValueError("--at is not taken; name the levels that can be tried with --level")
         if self.plan:
             raise ValueError("--plan is for `fuse`, which judges by a plan")
-        if self.log and min((*self.levels, self.inflection or 1)) <= 0:
+        if self.log and any(level is not None and level <= 0 for level in (*self.levels, self.inflection)):
             raise ValueError("on a log axis, levels must be positive")
         if staged and len(self.requirements) > 1:
             raise ValueError("a plan in stages is for one requirement; plan each by itself")

@@ -187,6 +187,7 @@ def test_the_plan_is_the_same_on_ray(ray_session):
         ({"require": 9, "inflection": 6}, "--steepness"),
         ({"require": 9, "day_sd": 1}, "assumed curve"),
         (BASE | {"require": 9, "days": 3, "trials_a_day": 5}, "finds the other"),
+        (BASE | {"require": 9, "log": True, "inflection": 0}, "must be positive"),
         (BASE | {"require": 9, "reference": "field"}, "--reference describes trials"),
         (BASE | {"require": 9, "steepness_share": 0.8}, "give a simulation"),
         (BASE | {"require": [9, 10], "stages": 2}, "one requirement"),
