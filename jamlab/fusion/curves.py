@@ -4,8 +4,9 @@ F is the link, and its argument is called the score. So β is negative where suc
 the link and the bounds. `Curves` holds many draws of one curve, from which every answer is a mean or a quantile.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
@@ -40,6 +41,9 @@ _LINKS = {
 # Points and weights for a mean over a standard normal effect. Even steps cope with a wide spread; Hermite's do not.
 _EFFECTS = np.linspace(-4.4, 4.4, 23)
 NORMAL_QUADRATURE = _EFFECTS, special.softmax(-(_EFFECTS**2) / 2)
+# A mean over normal effects of s logits is flatter by about √(1 + c²s²), with this c (Zeger, Liang and Albert 1988,
+# Biometrics 44, 1049).
+_FLATTENING = 16 * math.sqrt(3) / (15 * math.pi)
 
 
 @dataclass(frozen=True)
@@ -115,16 +119,21 @@ class BoundedCurves(Curves):
     def level_for(self, rate: float) -> Array:
         """Infinitely easy for a draw that levels off below `rate`, and infinitely hard for one that starts above."""
         share = ((rate - self.floor) / (self.ceiling - self.floor)).ravel()
-        scores = Family(self.family.link).score(share)
-        if self.spread is not None:
-            # The mean over the effects has no inverse in closed form, so bisect.
-            step = (np.abs(scores) + 5) * (1 + self.spread.ravel())
-            for _ in range(20):
-                step /= 2
-                scores += np.where(self._shares(scores, 1) < share, step, -step)
+        scores = self._scores_for(share)
         scores[share >= 1] = np.inf
         scores[share <= 0] = -np.inf
         return -(scores + self.alpha.ravel()) / self.beta.ravel()
+
+    def with_group_effects(self, logits: float, level: float) -> "BoundedCurves":
+        """Curves with effects of this standard deviation, whose mean over the groups is these curves, which have none.
+
+        The mean is kept exactly at `level`, and nearly so at others.
+        """
+        shares = self._shares(self._scores([level], 1), 1).ravel()
+        grouped = replace(self, spread=np.full(self.alpha.shape, logits * self.family.per_logit))
+        scores = grouped._scores_for(shares).reshape(self.alpha.shape)
+        beta = self.beta * math.hypot(1, _FLATTENING * logits)
+        return replace(grouped, alpha=-scores - beta * level, beta=beta)
 
     def day_rates(self, levels: Array, campaigns: int, days: int, random: np.random.Generator) -> Array:
         """Success rates shaped (campaign, day, level). Each campaign meets one draw, and each day an effect."""
@@ -155,6 +164,17 @@ class BoundedCurves(Curves):
         for effect, weight in zip(*NORMAL_QUADRATURE, strict=True):
             total += weight * link(scores + effect * spread)
         return np.minimum(total, 1)
+
+    def _scores_for(self, shares: Array) -> Array:
+        """The inverse of `_shares`, with a share for each draw."""
+        scores = Family(self.family.link).score(shares)
+        if self.spread is not None:
+            # The mean over the effects has no inverse in closed form, so bisect.
+            step = (np.abs(scores) + 5) * (1 + self.spread.ravel())
+            for _ in range(20):
+                step /= 2
+                scores += np.where(self._shares(scores, 1) < shares, step, -step)
+        return scores
 
 
 class Interval(TypedDict):

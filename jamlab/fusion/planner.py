@@ -250,6 +250,8 @@ def _expected(stages: list[Stage], axis: Axis, settings: PlanSettings, executor:
         curves = _fitted(stages, settings, executor) if has_curve(stages) else _at_one_level(stages[-1], axis, settings)
         stride = math.ceil(curves.alpha.size / _MOST_DRAWS)
         curves = curves.take(np.arange(0, curves.alpha.size, stride))
+        first_required = float(axis.position(settings.requirements[0].level))
+        curves = _with_measured_spread(curves, stages[-1], first_required)
         source = f"the curve of '{stages[-1].name}'"
     if settings.day_sd is None:
         return curves, source
@@ -267,7 +269,7 @@ def _fitted(stages: list[Stage], settings: PlanSettings, executor: Executor) -> 
         raise InputError(f"method: a plan rests on robust, reference-only or pooled, not on {settings.method}")
     if not fit.diagnostics.passed:
         raise RunError(f"the fit to plan from {fit.diagnostics.shortfall}")
-    return _with_measured_spread(curves, stages[-1])
+    return curves
 
 
 def _at_one_level(stage: Stage, axis: Axis, settings: PlanSettings) -> BoundedCurves:
@@ -281,16 +283,15 @@ def _at_one_level(stage: Stage, axis: Axis, settings: PlanSettings) -> BoundedCu
     counted = discounted(stage)
     shares = (np.arange(_MOST_DRAWS) + 0.5) / _MOST_DRAWS
     rates = special.betaincinv(counted.successes[0] + 0.5, counted.failures[0] + 0.5, shares)
-    return _with_measured_spread(_curves(-special.logit(np.clip(rates, 1e-12, 1 - 1e-12)), 0.0, Family()), stage)
+    return _curves(-special.logit(np.clip(rates, 1e-12, 1 - 1e-12)), 0.0, Family())
 
 
-def _with_measured_spread(curves: BoundedCurves, stage: Stage) -> BoundedCurves:
-    """Where the fit gave the days no effects of their own."""
+def _with_measured_spread(curves: BoundedCurves, stage: Stage, level: float) -> BoundedCurves:
+    """Where the fit gave the days no effects of their own. Its curves are then the mean over the days already."""
     scatter = scatter_of(stage)
     if scatter is None or curves.spread is not None:
         return curves
-    spread = scatter.certainty * scatter.spread * curves.family.per_logit
-    return replace(curves, spread=np.full(curves.alpha.shape, spread))
+    return curves.with_group_effects(scatter.certainty * scatter.spread, level)
 
 
 def _curves(alpha: Array, beta: float, family: Family) -> BoundedCurves:

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 from jamlab.errors import InputError
-from jamlab.fusion import FusionSettings, fuse, plan, save_plan
+from jamlab.fusion import FusionSettings, fuse, generate, plan, save_plan
 from jamlab.fusion.axis import Axis
 from jamlab.fusion.decision.verdict import Judge
 from jamlab.fusion.records import Rows, Stage
@@ -177,6 +177,17 @@ def test_what_no_campaign_can_show_is_said():
 def test_the_plan_is_the_same_on_ray(ray_session):
     options = BASE | {"require": 12, "day_sd": 1}
     assert plan(**options | {"ray": True}).to_dict() == plan(**options).to_dict()
+
+
+@pytest.mark.parametrize("levels", [[10], [4, 6, 8, 10]])
+def test_the_rate_expected_is_the_mean_over_days_that_scatter(levels):
+    """At one level, and with many days, the fit has no effect for each day."""
+    days = {"count": 200, "sd": 1.5}
+    stage = {"name": "field", "inflection": 6, "steepness": 1, "levels": levels, "trials": 10, "days": days}
+    table = generate({"stages": [stage]})
+    there = table[table.sir == 10]
+    advice = plan(table, require="10:0.99", floor=0, ceiling=1, ray=False).to_dict()
+    assert advice["requirements"][0]["expected_rate"] == pytest.approx(there.successes.mean() / 10, abs=0.01)
 
 
 @pytest.mark.parametrize(
