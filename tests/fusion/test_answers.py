@@ -26,6 +26,7 @@ def test_the_required_level_meets_the_rate_with_the_stated_confidence():
     assert result.required_level(0.9, 0.95) > result.required_level()
 
 
+@pytest.mark.slow
 def test_fit_and_conflict_tests_rarely_raise_false_alarms():
     random = np.random.default_rng(0)
     alarms = []
@@ -141,6 +142,7 @@ def test_a_level_by_level_methods_needed_level_agrees_with_its_rates(sign):
     assert result.required_level(0.97) == sign * np.inf
 
 
+@pytest.mark.slow
 def test_level_by_level_methods_against_hand_calculations():
     data = pd.DataFrame(
         {"stage": ["MS"] * 2 + ["FT"] * 2, "sir": [0, 1] * 2, "successes": [20, 60, 40, 40], "trials": 100}

@@ -52,6 +52,7 @@ def test_a_field_of_successes_gives_only_a_bound(table_b):
 
 
 @pytest.mark.parametrize("trials", [20, 10**6])
+@pytest.mark.slow
 def test_a_field_tried_at_one_level_fixes_the_rate_there(table_b, trials):
     result = fuse([table_b.assign(stage="simulation"), table("field", [1.0], 0.75 * trials, trials)])
     assert all(fit.diagnostics.passed for fit in result.fits.values()) and "one level" in kinds(result)
@@ -126,6 +127,7 @@ def test_a_large_simulation_cannot_outvote_the_field(table_b):
     assert -6 < shift["low"] < -5 < shift["high"] < -3.5  # the field alone leaves room for a low ceiling
 
 
+@pytest.mark.slow
 def test_stages_30_db_apart():
     data = generate("no-bias")
     apart = data.assign(sir=data.sir + 30 * (data.stage == "FT"))
@@ -138,6 +140,7 @@ def test_stages_30_db_apart():
         assert paper.trusted and "edge" in kinds(paper)
 
 
+@pytest.mark.slow
 def test_a_million_rows_give_the_same_draws_as_their_counts(tmp_path):
     random = np.random.default_rng(0)
     levels = random.integers(0, 21, 10**6) / 2
@@ -165,6 +168,7 @@ def test_very_many_distinct_levels_are_merged_without_moving_the_curve():
     assert [residuals.mean(), (residuals * levels).mean()] == pytest.approx([0, 0], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_stages_order_themselves_only_by_known_names(table_b):
     def order(names, **options):
         return [s.name for s in fuse([table_b.assign(stage=name) for name in names], draws=300, **options).stages]
@@ -210,6 +214,7 @@ def test_bad_settings_are_refused(table_b, options, cause):
     st.sampled_from(list(METHODS)),
     st.sampled_from(["logit", "probit", "cloglog"]),
 )
+@pytest.mark.slow
 def test_any_small_table_gives_a_coherent_answer(rows, method, link):
     rows = [("field", 0, 1, 0), ("sim", 1, 1, 0), *rows]
     data = pd.DataFrame(

@@ -149,6 +149,7 @@ def test_days_get_korn_and_graubards_effective_size_and_never_help(seed):
 
 
 @given(SEEDS)
+@pytest.mark.slow
 def test_a_plan_in_stages_keeps_its_error_however_often_it_is_judged(seed):
     random = np.random.default_rng(seed)
     stages = int(random.integers(2, 4))

@@ -79,6 +79,7 @@ def test_fuse_prints_json_writes_files_and_logs_a_run(command, tmp_path):
 DOWNLOADS = r'text/csv[^,]*,([^"]*)'
 
 
+@pytest.mark.slow
 def test_stage_names_stay_text(tmp_path):
     names = {"MS": "<script>", "HWIL": r"_$\frac{$", "FT": "=1+1"}
     result = fuse(generate("example-1").replace(names), "paper", reference="=1+1", require=9)
@@ -103,6 +104,7 @@ def test_a_tracking_server_that_is_down_costs_only_the_run(tmp_path, monkeypatch
     assert saved["mlflow_run_id"] is None and (Path(saved["folder"]) / "result.json").exists()
 
 
+@pytest.mark.slow
 def test_a_stuck_chain_withholds_the_verdict_and_exits_1(command, monkeypatch):
     monkeypatch.setattr(chains, "_tuned", lambda directions, window: 0 * directions)
     status, output, errors = command("fuse", "example", "--require", 10, "--draws", 50, "--no-track", "--json")
@@ -155,6 +157,7 @@ def test_a_repeated_option_never_drops_its_earlier_value(command, arguments):
     assert status == 2 and "is given twice" in errors
 
 
+@pytest.mark.slow
 def test_gain_and_plan_give_what_python_gives(command, tmp_path):
     old = generate("single-stage")
     old.to_csv(tmp_path / "old.csv", index=False)
@@ -173,6 +176,7 @@ def test_gain_and_plan_give_what_python_gives(command, tmp_path):
     assert f"Plan: {planned['trials']} trials" in Path(planned["report"]).read_text()
 
 
+@pytest.mark.slow
 def test_a_column_of_conditions_gets_a_line_to_copy_that_works(command, tmp_path):
     (tmp_path / "my field.csv").write_text("crew name,sir,successes,trials\nA,10,40,40\nB,10,19,20\n")
     for asked in (("fuse", "my field.csv", *QUICK), ("plan", "my field.csv", "--no-track")):
@@ -202,6 +206,7 @@ def test_the_commands_judge_by_a_plan_in_stages(command, tmp_path):
     assert status == 2 and "field.csv: is not a plan" in errors
 
 
+@pytest.mark.slow
 def test_the_page_has_one_answer_and_a_sweeps_formats(tmp_path):
     rows = {"sir": [-18, -12, -6], "successes": [87, 90, 100], "trials": 100}
     result = fuse(pd.DataFrame(rows), require=[-11.9, "-6:0.95"], draws=500)
@@ -216,6 +221,7 @@ def test_the_page_has_one_answer_and_a_sweeps_formats(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_saved_counts_keep_their_days_and_unit(tmp_path):
     field = {"name": "FT", "inflection": 6, "steepness": 1, "levels": [4, 6, 9], "trials": 10}
     records = generate({"stages": [field | {"name": "MS"}, field | {"days": {"count": 3, "sd": 1}}]})

@@ -62,6 +62,7 @@ def field(level, successes, trials, **columns):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_campaigns_drawn_as_advised_are_demonstrated_about_four_times_in_five(options):
     options, random = BASE | options, np.random.default_rng(7)
     planned = plan(**options)

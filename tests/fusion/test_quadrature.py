@@ -126,6 +126,7 @@ def test_days_as_groups():
 
 
 @pytest.mark.parametrize("design", ["small-bias", "example-2"])
+@pytest.mark.slow
 def test_robust_with_three_stages(design):
     table = generate(design, seed=3)
     axes = np.r_[2.5:9:0.08, 9:14:0.4], np.r_[-1.6:1.3:0.07, 1.3:4:0.2]
@@ -165,6 +166,7 @@ def test_robust_with_three_stages(design):
 
 
 @pytest.mark.parametrize("kernel", ["epanechnikov", "gaussian"])
+@pytest.mark.slow
 def test_paper_after_each_stage(kernel):
     table = generate("example-1", seed=1)
     by_stage = fuse(table, "paper", kernel=kernel, draws=5000).fit.by_stage

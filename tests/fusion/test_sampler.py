@@ -172,10 +172,12 @@ def calibration_p_values(repetitions, claimed_weight):
     return [stats.chisquare(np.histogram(column, 10, (0, 1))[0]).pvalue for column in uniform.T]
 
 
+@pytest.mark.slow
 def test_robust_passes_simulation_based_calibration():
     assert min(calibration_p_values(400, claimed_weight=1.0)) > 0.01 / 7
 
 
+@pytest.mark.slow
 def test_calibration_catches_an_overconfident_posterior():
     assert min(calibration_p_values(100, claimed_weight=4.0)) < 1e-4
 

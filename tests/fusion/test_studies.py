@@ -23,6 +23,7 @@ def scores(design, methods, repetitions=200, **options):
     return study(design, methods, repetitions, **SHORT_CHAINS | options).to_dict()["methods"]
 
 
+@pytest.mark.slow
 def test_the_papers_study():
     # The paper's method depends on how many draws it carries forward; the paper carries 10,000.
     published = scores("rmse-study", ["paper", "beta"], 50, draws=5000)
@@ -33,6 +34,7 @@ def test_the_papers_study():
 
 
 @pytest.mark.parametrize("design", ["example-1", "example-2"])
+@pytest.mark.slow
 def test_robust_beats_the_paper_and_the_field_alone(design):
     found = scores(design, ["robust", "reference-only", "paper"])
     assert found["robust"]["mean_rmse"] < min(found["paper"]["mean_rmse"], found["reference-only"]["mean_rmse"])
