@@ -1,6 +1,13 @@
-"""Scores over seeds, after Agarwal and others (2021), "Deep RL at the edge of the statistical precipice"."""
+"""Scores over seeds: their typical value, its interval, and tests between settings.
 
-import itertools
+The interquartile mean, its bootstrap interval and the probability of improvement follow Agarwal and others (2021),
+"Deep reinforcement learning at the edge of the statistical precipice". Sweeps often have only five seeds, for which
+that interval is too narrow, so Student's t widens it.
+
+Seeds lie along the last axis of an array, so that one call serves a whole curve, or all resamples of a bootstrap.
+Nothing here imports `scipy.stats`: that takes about half a second, which every report would wait for.
+"""
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,27 +16,36 @@ from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 2000
 ENOUGH_SEEDS = 5  # with fewer, too little is known of their spread to rank settings by
+CONVERGED_SHARE = 0.9  # of a run's gain
+_TAIL = 0.025  # on each side of a 95% interval
+_MOST_VALUES_AT_ONCE = 4_000_000  # bounds the bootstrap's memory with many seeds
+
+# One number for a single sample, and otherwise an array without the seeds' axis. NumPy's types cannot say that.
+Reduced = Any
 
 
-def iqm(values: ArrayLike) -> Any:
-    """The mean of the middle half, along the last axis."""
+def iqm(values: ArrayLike) -> Reduced:
+    """The interquartile mean: the mean of the middle half, along the last axis."""
     ordered = np.sort(values, axis=-1)
-    cut = ordered.shape[-1] // 4
-    return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
+    count = ordered.shape[-1]
+    cut = count // 4
+    return ordered[..., cut : count - cut].mean(axis=-1)
 
 
-def iqm_error(values: ArrayLike) -> Any:
+def iqm_error(values: ArrayLike) -> Reduced:
     """The standard error of `iqm` along the last axis: Yuen's, or that of the plain mean if it is larger.
 
-    Yuen's alone looks only at the middle half, and a few middle seeds often agree by chance.
+    Yuen's (1974, "The two-sample trimmed t for unequal population variances") looks only at the middle half, and a
+    few middle seeds often agree by chance.
     """
     ordered = np.sort(values, axis=-1)
     count = ordered.shape[-1]
     cut = count // 4
     kept = count - 2 * cut
     winsorized = ordered.clip(ordered[..., [cut]], ordered[..., [-1 - cut]])
-    trimmed = count * winsorized.var(axis=-1) / (kept * (kept - 1))
-    return np.sqrt(np.maximum(trimmed, ordered.var(axis=-1, ddof=1) / count))
+    variance_of_iqm = count * winsorized.var(axis=-1) / (kept * (kept - 1))
+    variance_of_mean = ordered.var(axis=-1, ddof=1) / count
+    return np.sqrt(np.maximum(variance_of_iqm, variance_of_mean))
 
 
 def iqm_interval(values: ArrayLike, resamples: int = RESAMPLES) -> NDArray[np.float64]:
@@ -41,45 +57,17 @@ def iqm_interval(values: ArrayLike, resamples: int = RESAMPLES) -> NDArray[np.fl
     from scipy import special
 
     low, high = interval(iqm, values, resamples=resamples)
-    if (count := np.shape(values)[-1]) < 2:
+    count = np.shape(values)[-1]
+    if count < 2:
         return np.array([low, high])
     centre = iqm(values)
-    margin = special.stdtrit(count - 1, 0.975) * iqm_error(values)
+    t_quantile = special.stdtrit(count - 1, 1 - _TAIL)
+    margin = t_quantile * iqm_error(values)
     return np.array([np.minimum(low, centre - margin), np.maximum(high, centre + margin)])
 
 
-def at_least_typical(errors: ArrayLike, seeds: ArrayLike) -> NDArray[np.float64]:
-    """Standard errors, along the last axis, raised to what the median setting's spread would give.
-
-    Where seeds either learn or collapse, some of many settings have all their seeds agree by luck.
-    """
-    typical = np.quantile(np.multiply(errors, np.sqrt(seeds)), 0.5, axis=-1, method="lower", keepdims=True)
-    return np.maximum(errors, typical / np.sqrt(seeds))
-
-
-def welch_test(
-    differences: ArrayLike, errors: ArrayLike, seeds: ArrayLike, family: int
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each difference's two-sided p-value and 95% margin, with Bonferroni's correction for a `family` of tests.
-
-    `errors` and `seeds` have a row for each difference, with an entry for each of its two settings.
-    """
-    from scipy import special
-
-    variances = np.square(errors)
-    freedom = variances.sum(axis=-1) ** 2 / (variances**2 / (np.asarray(seeds) - 1)).sum(axis=-1)
-    error = np.sqrt(variances.sum(axis=-1))
-    p_values = 2 * family * special.stdtr(freedom, -np.abs(differences) / error)
-    return np.minimum(p_values, 1), -error * special.stdtrit(freedom, 0.025 / family)
-
-
-def probability_better(first: ArrayLike, second: ArrayLike) -> Any:
-    """The chance that a run of `first` beats a run of `second`, ties counting half; along the last axis."""
-    return (np.sign(np.asarray(first)[..., :, None] - np.asarray(second)[..., None, :]).mean(axis=(-2, -1)) + 1) / 2
-
-
 def interval(
-    statistic: Callable[..., Any],
+    statistic: Callable[..., Reduced],
     *samples: ArrayLike,
     resamples: int = RESAMPLES,
     paired: bool = False,
@@ -87,20 +75,78 @@ def interval(
 ) -> NDArray[np.float64]:
     """The 95% percentile bootstrap interval of a statistic along the last axis, as (low, high).
 
-    NaN for a single run, which says nothing about the spread. A statistic that is not `vectorized` gets one resample
-    at a time. It is `scipy.stats.bootstrap`, whose import takes a tenth of a short sweep.
+    The method is that of Efron and Tibshirani (1993), "An introduction to the bootstrap", and the draws are those of
+    `scipy.stats.bootstrap` with the seed 0. A single run says nothing about the spread, and gives NaN.
+
+    Args:
+        statistic: Takes a resample of each of the samples.
+        samples: The runs, along the last axis of each.
+        resamples: How many are drawn.
+        paired: Whether the same runs are drawn from every sample.
+        vectorized: Whether the statistic takes many resamples at once, along the axis before the last.
     """
     arrays = [np.asarray(sample) for sample in samples]
-    if min(array.shape[-1] for array in arrays) < 2:
+    sizes = [array.shape[-1] for array in arrays]
+    if min(sizes) < 2:
         return np.full((2, *arrays[0].shape[:-1]), np.nan)
-    rng, values = np.random.default_rng(0), []
-    batch = max(1, 4_000_000 // (arrays[0].size * arrays[-1].shape[-1]))  # bounds memory with many seeds
-    for done in range(0, resamples, batch):
-        sizes = [array.shape[-1] for array in arrays[: 1 if paired else None]]
-        picks = [rng.integers(size, size=(min(batch, resamples - done), size)) for size in sizes]
-        drawn = [array[..., places] for array, places in zip(arrays, itertools.cycle(picks))]
-        values += [statistic(*drawn)] if vectorized else [[statistic(*each) for each in zip(*drawn, strict=True)]]
-    return np.quantile(np.concatenate(values, axis=-1), [0.025, 0.975], axis=-1)
+
+    rng = np.random.default_rng(0)
+    # A statistic such as `probability_better` sets each run of the first sample against each of the last.
+    batch_size = max(1, _MOST_VALUES_AT_ONCE // (arrays[0].size * sizes[-1]))
+    batches = []
+    for done in range(0, resamples, batch_size):
+        count = min(batch_size, resamples - done)
+        if paired:
+            picks = [rng.integers(sizes[0], size=(count, sizes[0]))] * len(arrays)
+        else:
+            picks = [rng.integers(size, size=(count, size)) for size in sizes]
+        drawn = [array[..., runs] for array, runs in zip(arrays, picks, strict=True)]
+        if vectorized:
+            batches.append(statistic(*drawn))
+        else:
+            batches.append([statistic(*resample) for resample in zip(*drawn, strict=True)])
+    return np.quantile(np.concatenate(batches, axis=-1), [_TAIL, 1 - _TAIL], axis=-1)
+
+
+def at_least_typical(errors: ArrayLike, seeds: ArrayLike) -> NDArray[np.float64]:
+    """Settings' standard errors, along the last axis, raised to what the median setting's spread would give.
+
+    Where seeds either learn or collapse, some of many settings have all their seeds agree by luck.
+    """
+    spreads = np.multiply(errors, np.sqrt(seeds))
+    median_spread = np.quantile(spreads, 0.5, axis=-1, method="lower", keepdims=True)
+    return np.maximum(errors, median_spread / np.sqrt(seeds))
+
+
+def welch_test(
+    differences: ArrayLike, errors: ArrayLike, seeds: ArrayLike, family: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each difference's two-sided p-value and 95% margin, with Bonferroni's correction for a `family` of tests.
+
+    The test is Welch's (1947), for unequal variances. `errors` and `seeds` have a row for each difference, with an
+    entry for each of its two settings.
+    """
+    from scipy import special
+
+    variances = np.square(errors)
+    total_variance = variances.sum(axis=-1)
+    # The degrees of freedom, by the Welch-Satterthwaite equation.
+    freedom = total_variance**2 / (variances**2 / (np.asarray(seeds) - 1)).sum(axis=-1)
+    error = np.sqrt(total_variance)
+    one_tail = special.stdtr(freedom, -np.abs(differences) / error)
+    p_values = np.minimum(2 * family * one_tail, 1)
+    margins = -error * special.stdtrit(freedom, _TAIL / family)
+    return p_values, margins
+
+
+def probability_better(first: ArrayLike, second: ArrayLike) -> Reduced:
+    """The chance that a run of `first` beats a run of `second`, ties counting half; along the last axis.
+
+    It is the U of Mann and Whitney (1947), divided by the number of pairs.
+    """
+    differences = np.asarray(first)[..., :, None] - np.asarray(second)[..., None, :]
+    wins_less_losses = np.sign(differences).mean(axis=(-2, -1))
+    return (wins_less_losses + 1) / 2
 
 
 def steps_to_converge(steps: Sequence[int], returns: Sequence[float]) -> int | None:
@@ -110,6 +156,11 @@ def steps_to_converge(steps: Sequence[int], returns: Sequence[float]) -> int | N
     with the next one, so that a lucky spike does not.
     """
     values = np.asarray(returns, float)
-    gain = np.median(values[-max(1, len(values) // 5) :]) - values[0]
-    reached = np.minimum(values, np.append(values[1:], values[-1])) >= values[0] + 0.9 * gain
-    return int(steps[reached.argmax()]) if gain > 0 and reached.any() else None
+    untrained = values[0]
+    last_fifth = values[-max(1, len(values) // 5) :]
+    gain = np.median(last_fifth) - untrained
+    following = np.append(values[1:], values[-1])
+    reached = np.minimum(values, following) >= untrained + CONVERGED_SHARE * gain
+    if gain > 0 and reached.any():
+        return int(steps[reached.argmax()])
+    return None

@@ -1,4 +1,7 @@
-"""What the public functions return. Each is a plain dictionary, the same that `--json` prints."""
+"""What the public functions return. Each is a plain dictionary, the same that `--json` prints.
+
+The classes only declare the keys, for editors and type checkers. The private ones hold keys that several share.
+"""
 
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -30,10 +33,14 @@ class _Yardstick(TypedDict):
 
 
 class HeldOutScores(_Return, _Scores, _Yardstick):
+    """A trial's scores under one condition of `evaluate_on`."""
+
     optimal_return: float | None
 
 
 class HeldOutSummary(_Yardstick):
+    """A setting's interquartile mean over seeds under one condition of `evaluate_on`, and its 95% interval."""
+
     iqm: float
     low: float | None
     high: float | None
@@ -68,6 +75,8 @@ class TrainResult(TrialResult, _Remarks):
 
 
 class Estimate(TypedDict):
+    """An interquartile mean over seeds and its 95% interval, which one seed does not have."""
+
     iqm: float
     low: float | None
     high: float | None
@@ -150,6 +159,8 @@ class _Solved(_Benchmarks):
 
 
 class SolvedCase(_Solved):
+    """The optimum and the baselines of the swept environment that `params` give."""
+
     params: dict[str, Any]
 
 
@@ -172,6 +183,8 @@ class _Missions(TypedDict, total=False):
 
 
 class Condition(_Return, _Scores, _Benchmarks, _Missions):
+    """A policy's scores with one `key` of the environment set to `value`."""
+
     key: str
     value: Any
 
@@ -191,6 +204,8 @@ class Evaluation(_Return, _Scores, _Benchmarks, _Missions):
 
 
 class EvaluatedSetting(TypedDict):
+    """One setting's scores by condition. They rest on its finished `seeds`, and leave out the `unfinished`."""
+
     setting: str
     params: dict[str, Any]
     seeds: int
@@ -228,12 +243,16 @@ class SuccessRecords(_Campaign):
 
 
 class Decibels(TypedDict):
+    """A median and its 90% interval. A figure that the levels tried leave open is None."""
+
     median: float | None
     low: float | None
     high: float | None
 
 
 class ComparedPolicy(TypedDict):
+    """A policy's `successes` at each level, and the level at which it reaches the comparison's rate."""
+
     policy: str
     training_run: str | None
     successes: list[int]

@@ -1,11 +1,15 @@
-"""One HTML file that needs no network, no scripts and no other files."""
+"""One HTML file that needs no network, no scripts and no other files.
+
+A `Page` collects blocks, each a dictionary with a `kind`. The Jinja templates beside this module turn them into HTML:
+`page.html` for the file, and `notebook.html` for a notebook's cell. Figures and downloads are held as data URLs.
+"""
 
 from __future__ import annotations
 
 import base64
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 Tone = Literal["info", "good", "warning", "bad"]
 REPORT = "report.html"
 _WRAPPED_CELL = 18  # the least width of a long cell, in digits
+_LONGEST_NAME = 60  # of a table's or a figure's file, in letters
 _MEDIA_TYPES = {"csv": "text/csv", "tex": "text/x-tex", "md": "text/markdown"}
 
 
@@ -41,9 +46,11 @@ class Page:
         self._blocks: list[dict[str, Any]] = []
 
     def heading(self, text: str, level: Literal[2, 3] = 2) -> None:
+        """Begin a section or, with `level` 3, a part of one."""
         self._add("heading", text=text, level=level)
 
     def paragraph(self, text: str) -> None:
+        """Add plain text."""
         self._add("paragraph", text=text)
 
     def note(self, text: str, tone: Tone = "info", title: str = "") -> None:
@@ -60,16 +67,17 @@ class Page:
 
     def add_table(self, table: Table, name: str = "", fold: str = "") -> None:
         """Add a table. Where it would not fit, each row becomes a card. With `fold`, it opens under that title."""
-        name = _unused(name, self.tables)
+        name = _unused_name(name, self.tables)
         if name:
             self.tables[name] = table
         widths = _least_widths(table)
-        letters = round(0.92 * sum(widths)) + 2 * len(widths)  # most letters are narrower than a digit
+        # The table's width in digits. Most letters are narrower than a digit, and each column has two of padding.
+        letters = round(0.92 * sum(widths)) + 2 * len(widths)
         self._add("table", table=table, name=name, fold=fold, widths=widths, letters=letters)
 
     def figure(self, figure: Figure, caption: str, name: str = "") -> None:
         """Add a figure. Consecutive ones sit side by side where the screen allows."""
-        name = _unused(name, self.figures)
+        name = _unused_name(name, self.figures)
         if name:
             self.figures[name] = figure
         self._add_image(figure=figure, caption=caption, name=name)
@@ -94,6 +102,7 @@ class Page:
         self._add("sheet end")
 
     def html(self) -> str:
+        """The whole page."""
         return self._render("page.html", _svg)
 
     def _repr_html_(self) -> str:
@@ -113,21 +122,23 @@ class Page:
         Figures come as SVG, which the page needs anyway; in `formats`; and in those that the folder has already,
         so that none is left out of date. Without `overwrite`, only an earlier report's files are replaced.
         """
-        svg = functools.cache(_svg)
-        files = {f"figures/{name}.svg": svg(figure) for name, figure in counted(self.figures.items(), "figures")}
+        svg = functools.cache(_svg)  # each is drawn once, for its file and for the page
+        files = {}
+        for name, figure in counted(self.figures.items(), "figures"):
+            files[f"figures/{name}.svg"] = svg(figure)
         for form in sorted({*formats, *formats_in(folder)} - {"svg"}):
-            files |= {
-                f"figures/{name}.{form}": figure_bytes(figure, form)
-                for name, figure in counted(self.figures.items(), "figures")
-            }
-        texts = {
-            f"tables/{name}.{form}": text for name in self.tables for form, text in self.tables[name].forms.items()
-        }
-        texts |= {**(beside or {}), REPORT: self._render("page.html", svg)}
-        write_exports(folder, files | {name: text.encode() for name, text in texts.items()}, overwrite)
+            for name, figure in counted(self.figures.items(), "figures"):
+                files[f"figures/{name}.{form}"] = figure_bytes(figure, form)
+        for name, table in self.tables.items():
+            for form, text in table.forms.items():
+                files[f"tables/{name}.{form}"] = text.encode()
+        for name, text in (beside or {}).items():
+            files[name] = text.encode()
+        files[REPORT] = self._render("page.html", svg).encode()
+        write_exports(folder, files, overwrite)
         return folder / REPORT
 
-    def _render(self, template: str, svg: Any) -> str:
+    def _render(self, template: str, svg: Callable[[Figure], bytes]) -> str:
         content = {"title": self.title, "subtitle": self.subtitle, "blocks": self._blocks, "svg": svg}
         return _templates().get_template(template).render(content)
 
@@ -144,17 +155,21 @@ class Page:
 def _templates() -> Environment:
     import jinja2
 
-    loader = jinja2.FunctionLoader(lambda name: resources.files("jamlab.pages").joinpath(name).read_text("utf-8"))
+    loader = jinja2.FunctionLoader(_template_text)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    templates.globals |= {
-        "media_types": _MEDIA_TYPES,
-        "long_cell": LONG_CELL,
-        "wrapped_cell": _WRAPPED_CELL,
-    }
-    templates.filters["base64"] = lambda data: base64.b64encode(
-        data.encode() if isinstance(data, str) else data
-    ).decode()
+    templates.globals |= {"media_types": _MEDIA_TYPES, "long_cell": LONG_CELL, "wrapped_cell": _WRAPPED_CELL}
+    templates.filters["base64"] = _base64
     return templates
+
+
+def _template_text(name: str) -> str:
+    return resources.files("jamlab.pages").joinpath(name).read_text("utf-8")
+
+
+def _base64(data: str | bytes) -> str:
+    if isinstance(data, str):
+        data = data.encode()
+    return base64.b64encode(data).decode()
 
 
 def _svg(figure: Figure) -> bytes:
@@ -162,12 +177,14 @@ def _svg(figure: Figure) -> bytes:
     return figure_bytes(figure, "svg")
 
 
-def _unused(name: str, taken: dict[str, Any]) -> str:
-    """A file name that LaTeX takes as it is."""
-    stem = name = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-")
+def _unused_name(wanted: str, taken: Container[str]) -> str:
+    """A file name that LaTeX takes as it is, with a number after it if it is taken."""
+    stem = re.sub(r"[^a-z0-9]+", "-", wanted.lower())[:_LONGEST_NAME].strip("-")
+    name = stem
     number = 1
     while name in taken:
-        name = f"{stem}-{(number := number + 1)}"
+        number += 1
+        name = f"{stem}-{number}"
     return name
 
 
@@ -175,6 +192,6 @@ def _least_widths(table: Table) -> list[int]:
     """Of each column, in digits: short cells stay whole, and headings break between words."""
     widths = [max(map(len, heading.split()), default=0) for heading in table.columns]
     for row in table.cells:
-        sizes = (len(cell) if len(cell) <= LONG_CELL else _WRAPPED_CELL for cell in row)
-        widths = list(map(max, widths, sizes))
+        cell_widths = [len(cell) if len(cell) <= LONG_CELL else _WRAPPED_CELL for cell in row]
+        widths = list(map(max, widths, cell_widths))
     return widths

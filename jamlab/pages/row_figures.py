@@ -1,76 +1,130 @@
-"""Figures with a named row for each item, on one scale. A long list goes on in further figures."""
+"""Figures with a named row for each item, on one scale. A long list goes on in further figures.
+
+Short names stand beside their rows, as tick labels. If any name is long, all stand above their rows instead. The
+vertical axis counts inches from the top, so a row's place is the sum of the heights above it.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
-from jamlab.pages.column_figures import FONT_SIZE, LINE, WIDTH, column_figure, text_height, text_width, wrapped
+from jamlab.pages.column_figures import (
+    FONT_SIZE,
+    LINE,
+    LINE_SPACING,
+    WIDTH,
+    column_figure,
+    text_height,
+    text_width,
+    wrapped,
+)
 from jamlab.pages.figures import plain_label
 
 Item = TypeVar("Item")
 Panels = Mapping[str, Sequence[tuple[str, Item]]]  # under each title, names and their items
+DrawRows = Callable[[Axes, list[float], list[Item]], None]
 
-_WIDEST_BESIDE, _TALLEST = 1.5, 7.0  # inches
+# In inches.
+_WIDEST_NAME_BESIDE = 1.5
+_TALLEST_FIGURE = 7.0
+_MARGINS = 0.4
+_MARK_HEIGHT = 1.15 * LINE  # of a row without its name
 
 
-class _Row(NamedTuple):
+@dataclass(frozen=True)
+class _Row(Generic[Item]):
     text: str
     height: float
-    item: Any = None  # None for a title
+    item: Item | None = None  # None for a panel's title
 
 
-def row_figures(
-    panels: Panels[Item], draw: Callable[[Axes, list[float], list[Item]], None], label: str
-) -> list[Figure]:
-    """`draw` is given the axes, where each row lies on the vertical one, and the items. Long names go above rows."""
-    widest = max(text_width(plain_label(name)) for rows in panels.values() for name, _ in rows)
-    beside = widest <= _WIDEST_BESIDE
+def row_figures(panels: Panels[Item], draw: DrawRows[Item], label: str) -> list[Figure]:
+    """As many figures as the rows need.
+
+    Args:
+        panels: Under each title, the names and their items. An empty title is not shown.
+        draw: Is given the axes, where each row lies on the vertical one, and the rows' items.
+        label: Of the horizontal axis.
+    """
+    widest_name = max(text_width(plain_label(name)) for rows in panels.values() for name, _ in rows)
+    names_beside = widest_name <= _WIDEST_NAME_BESIDE
+    width = WIDTH - _MARGINS
+    if names_beside:
+        width -= widest_name
+
     figures = []
-    for rows in _pages(panels, WIDTH - 0.4 - widest * beside, beside):
-        fill = functools.partial(_fill, rows=rows, draw=draw, label=label, beside=beside)
-        figures.append(column_figure(fill, height=sum(row.height for row in rows) + LINE / 2))
-    low, high = zip(*(figure.axes[0].get_xlim() for figure in figures), strict=True)
+    for rows in _split_into_figures(panels, width, names_beside):
+        fill = functools.partial(_fill, rows=rows, draw=draw, label=label, names_beside=names_beside)
+        figures.append(column_figure(fill, height=_height(rows) + LINE / 2))
+
+    lows, highs = zip(*(figure.axes[0].get_xlim() for figure in figures), strict=True)
     for figure in figures:
-        figure.axes[0].set_xlim(min(low), max(high))
+        figure.axes[0].set_xlim(min(lows), max(highs))
     return figures
 
 
-def _pages(panels: Panels[Item], width: float, beside: bool) -> Iterator[list[_Row]]:
-    page: list[_Row] = []
+def numbers_of(rows: Sequence[Mapping[str, Any]], key: str) -> NDArray[np.float64]:
+    """One entry of each row. A missing one is NaN, which Matplotlib leaves out."""
+    return np.array([row.get(key) for row in rows], float)
+
+
+def _height(rows: Sequence[_Row[Item]]) -> float:
+    return sum(row.height for row in rows)
+
+
+def _split_into_figures(panels: Panels[Item], width: float, names_beside: bool) -> Iterator[list[_Row[Item]]]:
+    """The rows of each figure. A panel that goes on in the next figure has its title there again."""
+    rows: list[_Row[Item]] = []
     for title, items in panels.items():
-        text = wrapped(plain_label(title), 0.88 * width)  # bold letters are wider
-        heading = [_Row(text, text_height(text) + 0.4 * LINE)] if title else []
+        title_text = wrapped(plain_label(title), 0.88 * width)  # bold letters are wider
         for index, (name, item) in enumerate(items):
-            text = plain_label(name) if beside else wrapped(plain_label(name), width)
-            row = _Row(text, 1.15 * LINE + text_height(text) * (not beside), item)
-            if page and sum(each.height for each in page) + row.height > _TALLEST:
-                yield page
-                page = []
-            page += [*heading * (not index or not page), row]
-    yield page
+            if names_beside:
+                row = _Row(plain_label(name), _MARK_HEIGHT, item)
+            else:
+                text = wrapped(plain_label(name), width)
+                row = _Row(text, _MARK_HEIGHT + text_height(text), item)
+            if rows and _height(rows) + row.height > _TALLEST_FIGURE:
+                yield rows
+                rows = []
+            if title and (index == 0 or not rows):
+                rows.append(_Row(title_text, text_height(title_text) + 0.4 * LINE))
+            rows.append(row)
+    yield rows
 
 
-def _fill(axes: Axes, rows: Sequence[_Row], draw: Callable[..., None], label: str, beside: bool) -> None:
-    top, places = 0.0, []
-    for text, height, item in rows:
-        if item is None or not beside:
-            axes.text(
-                0.01,
-                top + 0.3 * LINE * (item is None),
-                text,
-                fontsize=FONT_SIZE,
-                va="top",
-                linespacing=1.25,
-                transform=axes.get_yaxis_transform(),
-                weight="bold" if item is None else "normal",
-            )
-        top += height
-        places += [top - 0.6 * LINE] * (item is not None)
-    named = [row for row in rows if row.item is not None]
-    draw(axes, places, [row.item for row in named])
-    axes.set_yticks(places * beside, [row.text for row in named] * beside)
-    axes.spines["left"].set_visible(beside)
+def _fill(axes: Axes, rows: Sequence[_Row[Item]], draw: DrawRows[Item], label: str, names_beside: bool) -> None:
+    places, names, items = [], [], []
+    top = 0.0
+    for row in rows:
+        bottom = top + row.height
+        if row.item is None:
+            _write(axes, row.text, top + 0.3 * LINE, weight="bold")
+        else:
+            if not names_beside:
+                _write(axes, row.text, top, weight="normal")
+            places.append(bottom - 0.6 * LINE)
+            names.append(row.text)
+            items.append(row.item)
+        top = bottom
+
+    draw(axes, places, items)
+    if names_beside:
+        axes.set_yticks(places, names)
+    else:
+        axes.set_yticks([], [])
+    axes.spines["left"].set_visible(names_beside)
     axes.set(xlabel=label, ylim=(top + LINE / 4, -LINE / 4))
+
+
+def _write(axes: Axes, text: str, top: float, weight: str) -> None:
+    """Write at the left edge of the axes, whatever their scale."""
+    transform = axes.get_yaxis_transform()
+    axes.text(
+        0.01, top, text, fontsize=FONT_SIZE, va="top", linespacing=LINE_SPACING, transform=transform, weight=weight
+    )

@@ -1,4 +1,7 @@
-"""CSV whose text cells a spreadsheet will not run as formulas."""
+"""CSV whose text cells a spreadsheet will not run as formulas.
+
+Text that starts like a formula gets an apostrophe before it, which spreadsheets take to mean "this is text".
+"""
 
 import csv
 import io
@@ -10,17 +13,14 @@ from jamlab.files import write_atomically
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def _inert(row: Sequence[object]) -> list[object]:
-    return [f"'{c}" if isinstance(c, str) and c.lstrip().startswith(FORMULA_STARTS) else c for c in row]
-
-
 def csv_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Return the table as CSV. Pass numbers as numbers: text that starts like a formula gets a `'`."""
     buffer = io.StringIO()
     # The default line end makes the writer quote cells that hold either of its two characters.
     writer = csv.writer(buffer)
-    writer.writerow(_inert(columns))
-    writer.writerows(map(_inert, rows))
+    writer.writerow(map(_inert, columns))
+    for row in rows:
+        writer.writerow(map(_inert, row))
     return buffer.getvalue()
 
 
@@ -28,3 +28,9 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
     """Write `csv_text` to `path` atomically."""
     write_atomically(path, csv_text(columns, rows))
     return path
+
+
+def _inert(cell: object) -> object:
+    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
+        return f"'{cell}"
+    return cell

@@ -1,4 +1,8 @@
-"""One table, as text for a page and as CSV, Markdown and LaTeX. In each of them a user's text stays text."""
+"""One table, as text for a page and as CSV, Markdown and LaTeX.
+
+In each of them a user's text stays text: every cell is escaped for the format that it is written in. The LaTeX needs
+no package and no Unicode engine, so that a table can be put into any paper as it is.
+"""
 
 import math
 import re
@@ -12,8 +16,20 @@ from jamlab.pages.spreadsheet import csv_text
 
 MISSING = "\N{EN DASH}"
 LONG_CELL = 28  # letters; a longer cell is wrapped
+
+# Such as "-1.5 to 2", "< 0.001", a dash alone, or nothing. A column of such cells is aligned to the right.
 _NUMERIC = re.compile(rf"[-+{MISSING}]?$|[-+<]? ?\d")
-_LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
+
+_MARKDOWN_MARKUP = re.compile(
+    r"[\\`*_<>|&$~]"  # markup anywhere
+    r"|(?<=\])[(:]"  # what makes brackets a link
+    r"|^#"  # a heading
+    r"|^[+-](?= |-)"  # a list or a rule
+)
+_MARKDOWN_NUMBERED_ITEM = re.compile(r"^(\d+)([.)])(?= |$)")
+
+_LATEX_TEXT = {
+    **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -26,17 +42,31 @@ _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "*": "{*}",
     MISSING: "--",
 }
-_SYMBOLS = {"−": "-", "≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "≠": r"\neq", "∞": r"\infty", "→": r"\to"}
-_SYMBOLS |= {"λ": r"\lambda", "Λ": r"\Lambda"}  # Unicode spells these without the b
-_SYMBOLS |= {letter: "\\" + unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"}
-_SYMBOLS |= {letter: "\\" + unicodedata.name(letter).split()[-1].title() for letter in "ΓΔΘΞΠΣΥΦΨΩ"}
-_LATEX |= {letter: f"${command}$" for letter, command in _SYMBOLS.items()}
-_TO_LATEX = str.maketrans(_LATEX)
-# Plain rules unless `booktabs` is loaded, and with `graphicx` a table that is too wide shrinks to the line.
-_BEFORE = (
-    "{" + "".join(rf"\providecommand{{\{place}rule}}{{\hline}}" for place in ("top", "mid", "bottom")) + r"\sbox8{%"
+_LATEX_MATHS = {
+    "−": "-",
+    "≤": r"\leq",
+    "≥": r"\geq",
+    "≈": r"\approx",
+    "≠": r"\neq",
+    "∞": r"\infty",
+    "→": r"\to",
+    # A Greek letter's command is the last word of its Unicode name, but Unicode spells lambda without the b.
+    "λ": r"\lambda",
+    "Λ": r"\Lambda",
+    **{letter: "\\" + unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"},
+    **{letter: "\\" + unicodedata.name(letter).split()[-1].title() for letter in "ΓΔΘΞΠΣΥΦΨΩ"},
+}
+_TO_LATEX = str.maketrans(_LATEX_TEXT | {letter: f"${command}$" for letter, command in _LATEX_MATHS.items()})
+_MINUS_SIGN = re.compile(r"(?<![^ (=])-(?=\d)")  # a hyphen before a digit, at the start of a word
+
+# The table is set in box 8. Its rules are plain unless `booktabs` is loaded.
+_LATEX_BEFORE = (
+    r"{\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}\sbox8{%"
 )
-_AFTER = r"}\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\wd8>\linewidth\linewidth\else\wd8\fi}{!}{\usebox8}}%"
+# If `graphicx` is loaded, a box that is too wide shrinks to the line.
+_LATEX_AFTER = (
+    r"}\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\wd8>\linewidth\linewidth\else\wd8\fi}{!}{\usebox8}}%"
+)
 
 
 def cell_text(cell: object) -> str:
@@ -53,25 +83,36 @@ def cell_text(cell: object) -> str:
 
 def one_line(text: str) -> str:
     """With spaces for line ends, and for all else that does not print."""
-    return (text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)).strip()
+    if not text.isprintable():
+        text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text.strip()
 
 
 def markdown_text(text: str) -> str:
     """`text` on one line, with nothing that Markdown would read as markup."""
-    inline = re.sub(r"[\\`*_<>|&$~]|(?<=\])[(:]|^#|^[+-](?= |-)", r"\\\g<0>", one_line(text))
-    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", inline)
+    escaped = _MARKDOWN_MARKUP.sub(r"\\\g<0>", one_line(text))
+    return _MARKDOWN_NUMBERED_ITEM.sub(r"\1\\\2", escaped)
 
 
 def latex_text(text: str) -> str:
     """`text` on one line, with nothing that LaTeX would read as a command. Greek letters are spelled for pdfLaTeX."""
-    escaped = re.sub("-(?=-)", "-\0", one_line(text)).translate(_TO_LATEX)
-    return re.sub(r"(?<![^ (=])-(?=\d)", "$-$", escaped).replace("\0", "{}")
+    # LaTeX joins hyphens into a dash unless `{}` parts them. A null holds its place while braces are escaped.
+    text = re.sub("-(?=-)", "-\0", one_line(text))
+    text = text.translate(_TO_LATEX)
+    text = _MINUS_SIGN.sub("$-$", text)
+    return text.replace("\0", "{}")
 
 
 def _latex_cell(text: str) -> str:
-    """A long one may break inside a dotted name."""
+    """A long cell may break inside a dotted name."""
     escaped = latex_text(text)
-    return re.sub(r"[_.:/](?=[A-Za-z])", r"\g<0>\\allowbreak{}", escaped) if len(text) > LONG_CELL else escaped
+    if len(text) <= LONG_CELL:
+        return escaped
+    return re.sub(r"[_.:/](?=[A-Za-z])", r"\g<0>\\allowbreak{}", escaped)
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(map(_latex_cell, cells)) + r" \\"
 
 
 @dataclass(frozen=True)
@@ -94,28 +135,47 @@ class Table:
 
     @cached_property
     def cells(self) -> list[list[str]]:
+        """The rows as text."""
         return [[cell_text(cell) for cell in row] for row in self.rows]
 
     @cached_property
     def forms(self) -> dict[str, str]:
+        """The table in each format, by the suffix of its file."""
         return {"csv": self.csv(), "tex": self.latex(), "md": self.markdown()}
 
     def csv(self) -> str:
         """The table as CSV that a spreadsheet will not run."""
-        return csv_text(*self.data or (self.columns, self.rows))
+        if self.data:
+            return csv_text(*self.data)
+        return csv_text(self.columns, self.rows)
 
     def markdown(self) -> str:
         """The table and its notes, as GitHub reads them."""
-        lines = [" | ".join(map(markdown_text, row)) for row in [self.columns, *self.cells]]
-        lines.insert(1, " | ".join("---:" if self._is_numeric(index) else "---" for index in range(len(self.columns))))
-        return "".join(f"| {line} |\n" for line in lines) + f"\n{markdown_text(self.caption)}\n" * bool(self.caption)
+        headings = [markdown_text(heading) for heading in self.columns]
+        rules = ["---:" if self._is_numeric(column) else "---" for column in range(len(self.columns))]
+        rows = [[markdown_text(cell) for cell in row] for row in self.cells]
+        text = "".join(f"| {' | '.join(cells)} |\n" for cells in [headings, rules, *rows])
+        if self.caption:
+            text += f"\n{markdown_text(self.caption)}\n"
+        return text
 
     def latex(self) -> str:
         """A `tabular`, with the notes as a comment. It needs no package, but makes use of `booktabs` and `graphicx`."""
-        heading, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in [self.columns, *self.cells])
-        start = rf"\begin{{tabular}}{{{''.join(map(self._alignment, range(len(self.columns))))}}}"
-        table = [start, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}%"]
-        return "\n".join([f"% {latex_text(self.caption)}"] * bool(self.caption) + [_BEFORE, *table, _AFTER, ""])
+        alignments = "".join(self._latex_alignment(column) for column in range(len(self.columns)))
+        lines = [
+            _LATEX_BEFORE,
+            r"\begin{tabular}{" + alignments + "}",
+            r"\toprule",
+            _latex_row(self.columns),
+            r"\midrule",
+            *map(_latex_row, self.cells),
+            r"\bottomrule",
+            r"\end{tabular}%",
+            _LATEX_AFTER,
+        ]
+        if self.caption:
+            lines.insert(0, f"% {latex_text(self.caption)}")
+        return "\n".join(lines) + "\n"
 
     def __str__(self) -> str:
         return self.markdown()
@@ -125,7 +185,9 @@ class Table:
     def _is_numeric(self, column: int) -> bool:
         return all(_NUMERIC.match(row[column]) for row in self.cells)
 
-    def _alignment(self, column: int) -> str:
+    def _latex_alignment(self, column: int) -> str:
         if self._is_numeric(column):
             return "r"
-        return "p{16em}" if any(len(row[column]) > LONG_CELL for row in self.cells) else "l"
+        if any(len(row[column]) > LONG_CELL for row in self.cells):
+            return "p{16em}"
+        return "l"
