@@ -1,71 +1,104 @@
-"""The numbers behind a report, one observation to a row, for CSV files and DataFrames alike."""
+"""The numbers behind a report, one observation to a row, for CSV files and DataFrames alike.
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+Every table has the same frame: a row begins with the values of the varied keys, and ends with its setting's name. The
+columns between are whatever the trials recorded, so an evaluator's own scores come through unasked.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jamlab.experiments.reporting.sweeps import Setting, Sweeps
-from jamlab.experiments.spec.labels import value_text
 from jamlab.experiments.store.trial_folder import flat_scores
+from jamlab.settings import value_text
 from jamlab.tracking.connection import flatten
 
-Tidy = tuple[list[str], Iterable[Sequence[Any]]]
-NAME = "setting"
+NAME = "setting"  # the last column
+
+Tidy = tuple[list[str], list[list[Any]]]  # headings and rows
+
+
+class DescribedPolicy(NamedTuple):
+    """What the policy of one `seed` of a setting does, as the `rows` of its evaluator's `describe`."""
+
+    setting: Setting
+    seed: int
+    rows: list[dict[str, Any]]
 
 
 def trials(sweeps: Sweeps, without: Sequence[str] = ()) -> Tidy:
     """A row for each trial."""
-    flat = [(setting, flat_scores(trial)) for setting, trial, _ in sweeps.trials()]
-    names = list(dict.fromkeys(key for _, trial in flat for key in trial if key not in ("params", *without)))
-    return _tidy(sweeps.everything, names, ((setting, map(trial.get, names)) for setting, trial in flat))
+    flat_trials = [(setting, flat_scores(trial)) for setting, trial, _ in sweeps.trials()]
+    names = _keys_of((trial for _, trial in flat_trials), without=("params", *without))
+    rows = [(setting, [trial.get(name) for name in names]) for setting, trial in flat_trials]
+    return _tidy(sweeps.everything, names, rows)
 
 
 def curves(sweeps: Sweeps) -> Tidy:
     """A row for each trial and scored step."""
-    points = [(setting, trial["seed"], folder.record()["curve"]) for setting, trial, folder in sweeps.trials()]
-    found: dict[str, Any] = {"step": None, "return": None} if not any(curve for *_, curve in points) else {}
-    for row in (row for *_, curve in points for row in curve):
-        found |= row
-    names = [name for name in found if name != "time"]
-    rows = ((setting, (seed, *map(row.get, names))) for setting, seed, curve in points for row in curve)
+    points = []
+    for setting, trial, folder in sweeps.trials():
+        points += [(setting, trial["seed"], point) for point in folder.record()["curve"]]
+    names = ["step", "return"]
+    if points:
+        names = _keys_of((point for _, _, point in points), without=["time"])
+    rows = ((setting, [seed, *map(point.get, names)]) for setting, seed, point in points)
     return _tidy(sweeps.everything, ["seed", *names], rows)
 
 
 def groups(settings: Sequence[Setting]) -> Tidy:
     """A row for each setting: the closing table, with a column for each number."""
-    flat = [flatten(flat_scores(setting.summary | {"params": None})) for setting in settings]
-    for each in flat:
-        each["algorithm_id"] = each.pop("algorithm")  # `algorithm` may be a varied key
-        each["algorithm_versions"] = ", ".join(each.pop("algorithm_versions"))
-    names = list(dict.fromkeys(key for each in flat for key in each if key != "params"))
-    return _tidy(settings, names, ((s, map(each.get, names)) for s, each in zip(settings, flat, strict=True)))
+    summaries = {setting: _flat_summary(setting) for setting in settings}
+    names = _keys_of(summaries.values(), without=["params"])
+    rows = [(setting, [summary.get(name) for name in names]) for setting, summary in summaries.items()]
+    return _tidy(settings, names, rows)
+
+
+def _flat_summary(setting: Setting) -> dict[str, Any]:
+    summary = flatten(flat_scores(setting.summary | {"params": None}))
+    summary["algorithm_id"] = summary.pop("algorithm")  # `algorithm` may be a varied key
+    versions = summary.pop("algorithm_versions")  # to keep it beside the id
+    summary["algorithm_versions"] = ", ".join(versions)
+    return summary
 
 
 def bands(settings: Sequence[Setting]) -> Tidy:
     """A row for each setting and point of its learning curve."""
+    rows = []
+    for setting in settings:
+        band = setting.band
+        points = zip(band.steps.tolist(), band.iqm.tolist(), band.low.tolist(), band.high.tolist(), strict=True)
+        for step, iqm, low, high in points:
+            interval = (low, high) if band.seeds > 1 else (None, None)
+            rows.append((setting, [step, iqm, *interval, band.seeds]))
+    return _tidy(settings, ["step", "iqm", "low", "high", "seeds"], rows)
 
-    def points(setting: Setting) -> Iterator[tuple[Setting, list[Any]]]:
-        steps, middle, low, high, seeds = setting.band
-        for step, *values in zip(steps.tolist(), middle.tolist(), low.tolist(), high.tolist(), strict=True):
-            yield setting, [step, *(values if seeds > 1 else (values[0], None, None)), seeds]
 
-    return _tidy(settings, ["step", "iqm", "low", "high", "seeds"], (row for s in settings for row in points(s)))
-
-
-def policies(shown: Sequence[tuple[Setting, int, list[dict[str, Any]]]]) -> Tidy:
+def policies(described: Sequence[DescribedPolicy]) -> Tidy:
     """A row for each setting, with the seed that stands for it, and each row of its policy's description."""
-    names = list(dict.fromkeys(name for *_, rows in shown for row in rows for name in row))
-    cells = ((setting, (seed, *map(row.get, names))) for setting, seed, rows in shown for row in rows)
-    return _tidy([setting for setting, *_ in shown], ["seed", *names], cells)
+    names = _keys_of(row for policy in described for row in policy.rows)
+    rows = []
+    for policy in described:
+        rows += [(policy.setting, [policy.seed, *map(row.get, names)]) for row in policy.rows]
+    return _tidy([policy.setting for policy in described], ["seed", *names], rows)
 
 
-def _tidy(settings: Sequence[Setting], names: list[str], rows: Iterable[tuple[Setting, Iterable[Any]]]) -> Tidy:
-    """Each row begins with the varied keys, and ends with the setting's name."""
-    keys = list(dict.fromkeys(key for setting in settings for key in setting.group.params))
-    values = {setting: [_cell(setting.group.params, key) for key in keys] for setting in settings}
-    return [*keys, *names, NAME], ([*values[setting], *cells, setting.name] for setting, cells in rows)
+def _keys_of(rows: Iterable[Mapping[str, Any]], without: Sequence[str] = ()) -> list[str]:
+    """The keys that any of the rows has, in the order in which they first appear."""
+    merged: dict[str, Any] = {}
+    for row in rows:
+        merged.update(row)
+    return [key for key in merged if key not in without]
 
 
-def _cell(params: dict[str, Any], key: str) -> Any:
-    return (
-        None if key not in params else params[key] if isinstance(params[key], int | float) else value_text(params[key])
-    )
+def _tidy(settings: Sequence[Setting], names: list[str], rows: Iterable[tuple[Setting, list[Any]]]) -> Tidy:
+    """Put each row's cells, which are under `names`, between its setting's varied keys and its setting's name."""
+    keys = _keys_of(setting.group.params for setting in settings)
+    key_cells = {setting: [_key_cell(setting.group.params, key) for key in keys] for setting in settings}
+    return [*keys, *names, NAME], [[*key_cells[setting], *cells, setting.name] for setting, cells in rows]
+
+
+def _key_cell(params: Mapping[str, Any], key: str) -> float | str | None:
+    if key not in params:
+        return None
+    value = params[key]
+    return value if isinstance(value, int | float) else value_text(value)

@@ -1,8 +1,13 @@
-"""`load_results` and `report`: what sweeps found, for Python and as files."""
+"""`load_results` and `report`: what sweeps found, for Python and as files.
+
+`Results` puts the parts of this package together: `sweeps` reads the folders, `comparisons` tests the pairs of
+settings, `conclusion` words the finding, and `page` lays it all out. The page and the DataFrames are made on first use,
+since Matplotlib and pandas are slow to import.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +16,8 @@ from jamlab.errors import InputError
 from jamlab.experiments.reporting import data_tables
 from jamlab.experiments.reporting.comparisons import Comparisons
 from jamlab.experiments.reporting.conclusion import find
-from jamlab.experiments.reporting.sweeps import Sweeps, best_first
+from jamlab.experiments.reporting.sweeps import Setting, Sweeps, best_first
+from jamlab.experiments.spec.experiment import Experiment
 from jamlab.experiments.store.sweep_folder import SweepFolder, sweeps_in
 from jamlab.files import content_hash, slug, user_path, write_atomically
 from jamlab.pages import FORMATS, Page, Table, checked_formats, csv_text
@@ -22,8 +28,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-TOP = 60
-MOST_EMBEDDED_LETTERS = 3_000_000
+TOP = 60  # settings in the figures
+MOST_EMBEDDED_LETTERS = 3_000_000  # of a CSV file that the page holds
+_MOST_SWEEPS_NAMED = 6  # in a message
+_TEXT_COLUMNS = ("error", "host", "code", "git_commit", "algorithm_version", "mlflow_run_id")
+
 Folder = Path | str
 
 
@@ -36,7 +45,8 @@ class Results:
     def __init__(self, sweeps: Sweeps, top: int = TOP) -> None:
         if top < 1:
             raise InputError(f"top: should be 1 or more, not {top}")
-        self._sweeps, self._top = sweeps, top
+        self._sweeps = sweeps
+        self._top = top
         self._comparisons = Comparisons(sweeps.environments)
         self._finding = find(sweeps, self._comparisons)
 
@@ -92,7 +102,7 @@ class Results:
             The page.
         """
         formats = checked_formats(formats)
-        return self._page.save(make_output_folder(folder), formats, self._data, overwrite)
+        return self._page.save(make_output_folder(folder), formats, self._csv_files, overwrite)
 
     def __repr__(self) -> str:
         return self.finding
@@ -100,12 +110,13 @@ class Results:
     def _repr_html_(self) -> str:
         from jamlab.experiments.reporting.page import add_figures, opening
 
-        add_figures(page := opening(self._sweeps, self._finding), self._sweeps, self._top)
+        page = opening(self._sweeps, self._finding)
+        add_figures(page, self._sweeps, self._top)
         return page._repr_html_()
 
     @cached_property
-    def _data(self) -> dict[str, str]:
-        """Without what changes when a folder is moved or logged again."""
+    def _csv_files(self) -> dict[str, str]:
+        """By name, and without what changes when a folder is moved or logged again."""
         return {
             "trials.csv": csv_text(*data_tables.trials(self._sweeps, without=("checkpoint", "mlflow_run_id"))),
             "curves.csv": csv_text(*data_tables.curves(self._sweeps)),
@@ -117,19 +128,20 @@ class Results:
         from jamlab.experiments.reporting.page import add_details, add_figures, opening
 
         page = opening(self._sweeps, self._finding)
-        add_details(page, self._sweeps, add_figures(page, self._sweeps, self._top), self._comparisons.table())
+        drawn = add_figures(page, self._sweeps, self._top)
+        add_details(page, self._sweeps, drawn, self._comparisons.table())
         page.heading("Data")
         page.paragraph(
             "Beside this page, tables/ has each table as CSV, LaTeX and Markdown, and figures/ has each figure as SVG. "
             "'jamlab report' adds PDF and PNG."
         )
-        for name, text in self._data.items():
+        for name, text in self._csv_files.items():
             if len(text) <= MOST_EMBEDDED_LETTERS:
                 page.download(name, text)
             else:
                 page.paragraph(f"{name} is too long to hold in this page, and lies beside it.")
         for experiment in self._sweeps.experiments.values():
-            page.code(dump_yaml(experiment.model_dump(exclude_defaults=True)))
+            page.code(_experiment_text(experiment))
         return page
 
 
@@ -145,7 +157,7 @@ def load_results(folder: Folder, *others: Folder, labels: Mapping[str, str] | No
     Returns:
         The trials, curves and groups as DataFrames, and the report's finding, figures and tables.
     """
-    return Results(Sweeps([_one_sweep(each) for each in (folder, *others)], labels), top)
+    return Results(_read_sweeps([folder, *others], labels), top)
 
 
 def report(
@@ -175,56 +187,87 @@ def report(
     if overwrite and to is None:
         raise InputError("overwrite: has a meaning only with --to")
     if others or to is not None:
-        sweeps = Sweeps([_one_sweep(each) for each in (folder, *others)], labels)
-        name = slug("-vs-".join(each.name for each in sweeps.experiments.values()))
-        key = content_hash([each.manifest["id"] for each in sweeps.folders], 10)
-        beside = sweeps.folders[0].path.resolve().parent / "comparisons" / f"{name}-{key}"
-        return [Results(sweeps, top).save(beside if to is None else to, formats, overwrite)]
-    folders = [_one_sweep(folder)] if labels else _begun(folder)
-    return [write_report(Sweeps([each], labels), top, formats)[1][0] for each in folders]
+        sweeps = _read_sweeps([folder, *others], labels)
+        destination = _comparison_folder(sweeps) if to is None else to
+        return [Results(sweeps, top).save(destination, formats, overwrite)]
+
+    # Labels name the keys of one sweep, and would be refused by another.
+    sweep_folders = [_only_sweep_in(folder)] if labels else _begun_sweeps_in(folder)
+    pages = []
+    for sweep_folder in sweep_folders:
+        _, (page, *_) = write_report(Sweeps([sweep_folder], labels), top, formats)
+        pages.append(page)
+    return pages
 
 
 def write_report(sweeps: Sweeps, top: int = TOP, formats: Iterable[str] = ()) -> tuple[str, list[Path]]:
     """Write one sweep's report into its folder. Returns the finding, and the page followed by the experiment files."""
-    results, [folder], [experiment] = Results(sweeps, top), sweeps.folders, sweeps.experiments.values()
-    texts = {"experiment.yaml": dump_yaml(experiment.model_dump(exclude_defaults=True))}
-    if sweeps.candidates and (winner := best_first(sweeps.settings)[0]).scored:
-        spec = winner.group.folders[0].spec()  # fully resolved, so that it runs from any folder
-        content = {"name": f"{experiment.name[:190]}-winner", "steps": spec.steps, "seeds": experiment.seeds}
-        content |= experiment.model_dump(
-            include={"score_every", "files", "evaluate_on", *experiment.run_options()}, exclude_defaults=True
-        )
-        texts["winner.yaml"] = dump_yaml(content | {"algorithm": spec.algorithm, "env": spec.env})
+    results = Results(sweeps, top)
+    [folder] = sweeps.folders
+    [experiment] = sweeps.experiments.values()
+    texts = {"experiment.yaml": _experiment_text(experiment)}
+    if sweeps.candidates:
+        winner = best_first(sweeps.settings)[0]
+        if winner.scored:
+            texts["winner.yaml"] = _winner_text(experiment, winner)
     for name, text in texts.items():
         write_atomically(folder.path / name, text)
     page = results.save(folder.path, formats, overwrite=True)
     return results.finding, [page, *(folder.path / name for name in texts)]
 
 
-def _begun(folder: Folder) -> list[SweepFolder]:
-    opened = (SweepFolder.open(each.path) for each in sweeps_in(user_path(folder)))
+def _experiment_text(experiment: Experiment) -> str:
+    return dump_yaml(experiment.model_dump(exclude_defaults=True))
+
+
+def _winner_text(search: Experiment, winner: Setting) -> str:
+    """An experiment file for the best setting of a search. It is fully resolved, so that it runs from any folder."""
+    spec = winner.group.folders[0].spec()
+    name = f"{search.name[:190]}-winner"  # within the limit on a name's length
+    kept_keys = {"score_every", "files", "evaluate_on", *search.run_options()}
+    content = {"name": name, "steps": spec.steps, "seeds": search.seeds}
+    content |= search.model_dump(include=kept_keys, exclude_defaults=True)
+    content |= {"algorithm": spec.algorithm, "env": spec.env}
+    return dump_yaml(content)
+
+
+def _comparison_folder(sweeps: Sweeps) -> Path:
+    """Beside the first sweep. The same sweeps get the same folder again."""
+    name = slug("-vs-".join(experiment.name for experiment in sweeps.experiments.values()))
+    key = content_hash([folder.manifest["id"] for folder in sweeps.folders], 10)
+    return sweeps.folders[0].path.resolve().parent / "comparisons" / f"{name}-{key}"
+
+
+def _read_sweeps(folders: Sequence[Folder], labels: Mapping[str, str] | None) -> Sweeps:
+    return Sweeps([_only_sweep_in(folder) for folder in folders], labels)
+
+
+def _begun_sweeps_in(folder: Folder) -> list[SweepFolder]:
+    """The sweeps that have trials, in an output folder or in a sweep's own."""
+    opened = [SweepFolder.open(sweep.path) for sweep in sweeps_in(user_path(folder))]
     sweeps = [sweep for sweep in opened if sweep.manifest["trials"]]
     if not sweeps:
         raise InputError(f"{folder}: holds no sweep; give a sweep's folder, or the output folder above it")
     return sweeps
 
 
-def _one_sweep(folder: Folder) -> SweepFolder:
-    first, *rest = sweeps = _begun(folder)
-    if rest:
-        names = ", ".join(each.path.name for each in sweeps[:6]) + " and more" * (len(sweeps) > 6)
+def _only_sweep_in(folder: Folder) -> SweepFolder:
+    sweeps = _begun_sweeps_in(folder)
+    if len(sweeps) > 1:
+        names = ", ".join(sweep.path.name for sweep in sweeps[:_MOST_SWEEPS_NAMED])
+        if len(sweeps) > _MOST_SWEEPS_NAMED:
+            names += " and more"
         raise InputError(f"{folder}: holds {len(sweeps)} sweeps; give the folder of one: {names}")
-    return first
+    return sweeps[0]
 
 
-def _frame(table: tuple[Iterable[str], Iterable[Iterable[object]]]) -> DataFrame:
+def _frame(table: tuple[Sequence[str], Sequence[Sequence[object]]]) -> DataFrame:
     import pandas
 
-    frame = pandas.DataFrame(list(table[1]), columns=list(table[0]))
+    columns, rows = table
+    frame = pandas.DataFrame(rows, columns=columns)
+    if not rows:
+        return frame
     # A score that no row has is still a number.
-    return (
-        frame.astype(dict.fromkeys(frame.columns[frame.isna().all()].difference(_TEXT), float)) if len(frame) else frame
-    )
-
-
-_TEXT = ("error", "host", "code", "git_commit", "algorithm_version", "mlflow_run_id")
+    empty_columns = frame.columns[frame.isna().all()]
+    return frame.astype(dict.fromkeys(empty_columns.difference(_TEXT_COLUMNS), float))

@@ -1,10 +1,12 @@
 """One or more sweeps, read once: their settings, by name and by environment.
 
-A setting's learning curve over its seeds.
+A `Setting` is one point of a sweep with all its seeds, and its `Band` is its learning curve over them. An `Environment`
+holds the settings whose returns can be compared. `Sweeps` reads the folders, and gives all of these the names that
+tables and figures show. When sweeps are compared, the sweep's name counts as one more varied key.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,16 +18,19 @@ from numpy.typing import NDArray
 from jamlab.errors import InputError
 from jamlab.experiments.spec.environment import upgrade_env
 from jamlab.experiments.spec.experiment import Experiment
-from jamlab.experiments.spec.labels import SWEEP, Labels, told_apart, value_text
+from jamlab.experiments.spec.labels import SWEEP, Labels, told_apart
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.statistics import iqm, iqm_interval
 from jamlab.experiments.store.groups import Group, group_trials
 from jamlab.experiments.store.sweep_folder import MANIFEST, STAGES, SweepFolder
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.files import to_json
-from jamlab.settings import canonical
+from jamlab.settings import canonical, value_text
 from jamlab.tracking.connection import flatten
 
-MOST_POINTS = 400
+MOST_POINTS = 400  # of a band
+_BAND_RESAMPLES = 400  # fewer than for a final score, since a band has many points
+_NEARLY_AS_FAR = 0.9  # of the furthest seed's steps
 
 
 class Band(NamedTuple):
@@ -39,37 +44,40 @@ class Band(NamedTuple):
 
 
 def band(group: Group, name: str = "return") -> Band:
-    """Of the seeds that got furthest, at the steps that they share. A long curve is thinned evenly."""
-    curves = [
-        {row["step"]: row[name] for row in f.record()["curve"] if row.get(name) is not None} for f in group.folders
-    ]
+    """The curve called `name`, over the seeds that got furthest, at the steps that they share.
+
+    A seed that failed early or has only begun is left out, or it would cut the band short. A long curve is thinned
+    evenly, and keeps its last point.
+    """
+    curves = [_values_by_step(folder, name) for folder in group.folders]
     furthest = max(max(curve, default=0) for curve in curves)
-    curves = [curve for curve in curves if curve and max(curve) >= 0.9 * furthest]
-    if not curves or not (steps := sorted(set.intersection(*map(set, curves)))):
+    curves = [curve for curve in curves if curve and max(curve) >= _NEARLY_AS_FAR * furthest]
+    shared_steps = set.intersection(*map(set, curves)) if curves else set()
+    if not shared_steps:
         return Band(np.empty(0, int), np.empty(0), np.empty(0), np.empty(0), 0)
-    steps = steps[:: -len(steps) // MOST_POINTS][::-1]
-    values = np.array([[curve[step] for curve in curves] for step in steps], float)
-    low, high = iqm_interval(values, resamples=400)
+
+    stride = math.ceil(len(shared_steps) / MOST_POINTS)
+    last_first = sorted(shared_steps, reverse=True)
+    steps = sorted(last_first[::stride])
+    values = np.array([[curve[step] for curve in curves] for step in steps], float)  # by step and seed
+    low, high = iqm_interval(values, resamples=_BAND_RESAMPLES)
     return Band(np.array(steps), iqm(values), low, high, len(curves))
 
 
-class _ReadOnce(TrialFolder):
-    """So that every part of a report sees the same state of a sweep that is still running."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._spec, self._record = super().spec(), super().record()
-
-    def spec(self) -> Any:
-        return self._spec
-
-    def record(self) -> dict[str, Any]:
-        return self._record
+def _values_by_step(folder: TrialFolder, name: str) -> dict[int, float]:
+    return {point["step"]: point[name] for point in folder.record()["curve"] if point.get(name) is not None}
 
 
 @dataclass(eq=False)
 class Setting:
-    """A group of trials under its `name`, and under the `short` one that it has within its environment."""
+    """One point of a sweep, with all its seeds.
+
+    Attributes:
+        group: Its trials.
+        sweep: The name of the sweep that it is from.
+        name: Tells it from all other settings.
+        short: Tells it from the others in its environment.
+    """
 
     group: Group
     sweep: str
@@ -78,30 +86,45 @@ class Setting:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
+        """Its row of the closing table, as a `GroupResult`."""
         return self.group.summary()
 
     @cached_property
     def band(self) -> Band:
+        """Its learning curve."""
         return band(self.group)
 
     @cached_property
     def case(self) -> str:
-        """The same for its like in another sweep."""
+        """Its varied values as a key, which is the same for its like in another sweep."""
         return to_json(canonical({key: value for key, value in self.group.params.items() if key != SWEEP}))
 
     @property
     def scored(self) -> bool:
+        """Whether all its trials have ended, and some have finished."""
         return len(self.group.returns) > 0
+
+
+def best_first(settings: Sequence[Setting]) -> list[Setting]:
+    """By their scores. Those without one come last."""
+    return sorted(settings, key=lambda setting: (not setting.scored, -(setting.summary["iqm"] or 0)))
 
 
 @dataclass
 class Environment:
-    """The settings whose returns can be compared, in the order of the experiment file."""
+    """The settings whose returns can be compared.
+
+    Attributes:
+        title: Empty if it is the only one.
+        key: The title without the user's labels, for the names of files.
+        settings: In the order of the experiment file.
+        mixed: Whether each setting really has an environment of its own.
+    """
 
     title: str
-    key: str  # the title without the user's labels, for the names of files
+    key: str
     settings: list[Setting]
-    mixed: bool = False  # each setting has an environment of its own
+    mixed: bool = False
 
     @cached_property
     def ranking(self) -> list[Setting]:
@@ -109,113 +132,193 @@ class Environment:
         return [setting for setting in best_first(self.settings) if setting.scored]
 
 
-def best_first(settings: Sequence[Setting]) -> list[Setting]:
-    return sorted(settings, key=lambda setting: (not setting.scored, -(setting.summary["iqm"] or 0)))
-
-
 class Sweeps:
-    """`settings` are those that the report judges. Of a search they are the finalists, and `candidates` has all."""
+    """What a report is made from.
+
+    Args:
+        folders: One sweep, or several to compare.
+        labels: Names for keys and values, over those of the experiment files.
+
+    Attributes:
+        experiments: Each sweep's, under a name that tells it from the others.
+        settings: Those that the report judges. Of a search, the finalists.
+        candidates: Every setting that a search tried, once it has finalists.
+        environments: The `settings`, by environment.
+    """
 
     def __init__(self, folders: Sequence[SweepFolder], labels: Mapping[str, str] | None = None) -> None:
         self.folders = list(folders)
-        parsed = [Experiment.parse(each.manifest["experiment"], str(each.path / MANIFEST)) for each in folders]
-        self.experiments = dict(zip(_sweep_names(folders, parsed), parsed, strict=True))
+        experiments = [
+            Experiment.parse(folder.manifest["experiment"], str(folder.path / MANIFEST)) for folder in folders
+        ]
+        self.experiments = dict(zip(_sweep_names(folders, experiments), experiments, strict=True))
+
         self.settings: list[Setting] = []
         self.candidates: list[Setting] = []
         for name, folder in zip(self.experiments, folders, strict=True):
-            stages = (group_trials([_ReadOnce(trial.path) for trial in folder.folders(stage)]) for stage in STAGES)
-            tried, finals = ([Setting(group, name) for group in groups] for groups in stages)
-            self.settings += finals or tried
-            self.candidates += tried if finals else []
+            tried, finalists = (_read_settings(folder, stage, name) for stage in STAGES)
+            if finalists:
+                self.settings += finalists
+                self.candidates += tried
+            else:
+                self.settings += tried
         if self.several:
-            self._add_differences()
+            self._add_sweep_keys()
+
         Labels(labels).check([setting.group.params for setting in self.everything], "label")
-        self.labels = Labels({key: text for each in parsed for key, text in each.labels.items()} | dict(labels or {}))
+        all_labels: dict[str, str] = {}
+        for experiment in experiments:
+            all_labels |= experiment.labels
+        all_labels |= labels or {}
+        self.labels = Labels(all_labels)
+
         for settings in (self.settings, self.candidates):
-            for setting, name in zip(settings, self._names(settings, within=False), strict=True):
-                setting.name = setting.short = name
-        self.environments = self._environments()
+            for setting, name in zip(settings, self._names(settings, without_env=False), strict=True):
+                setting.name = name
+                setting.short = name
+        self.environments = self._group_by_environment()
 
     @property
     def several(self) -> bool:
+        """Whether sweeps are compared."""
         return len(self.folders) > 1
 
     @property
     def everything(self) -> list[Setting]:
+        """The candidates, and then the settings."""
         return self.candidates + self.settings
 
     def trials(self) -> Iterator[tuple[Setting, dict[str, Any], TrialFolder]]:
+        """Every trial's setting, summary and folder."""
         for setting in self.everything:
             for trial, folder in zip(setting.group.trials, setting.group.folders, strict=True):
                 yield setting, trial, folder
 
     def differences(self) -> dict[str, list[str]]:
         """Each resolved value, package and piece of code that is not the same in all sweeps: what it is in each."""
-        found: dict[str, dict[str, dict[str, None]]] = {}
+        values: dict[str, dict[str, set[str]]] = {}  # by key and sweep
         for setting in self.settings:
-            spec, record = setting.group.folders[0].spec(), setting.group.folders[0].record()
-            facts = {"env": spec.env, "algorithm": spec.algorithm, "steps": spec.steps, "code": spec.code}
-            facts["version"] = record.get("versions", {}) | {"algorithm": setting.summary["algorithm_versions"]}
-            for key, value in flatten(facts).items():
-                found.setdefault(key, {name: {} for name in self.experiments})[setting.sweep][value_text(value)] = None
-        cells = {key: ["; ".join(sorted(values)) for values in each.values()] for key, each in found.items()}
-        return {key: row for key, row in cells.items() if len(set(row)) > 1}
+            folder = setting.group.folders[0]
+            spec = folder.spec()
+            versions = folder.record().get("versions", {}) | {"algorithm": setting.summary["algorithm_versions"]}
+            facts = _resolved_values(spec) | flatten({"code": spec.code, "version": versions})
+            for key, value in facts.items():
+                by_sweep = values.setdefault(key, {name: set() for name in self.experiments})
+                by_sweep[setting.sweep].add(value_text(value))
 
-    def _add_differences(self) -> None:
-        """Each setting's parameters gain its sweep, and what the files say differently about the environment."""
-        written = [flatten({"env": experiment.env}) for experiment in self.experiments.values()]
-        keys = [key for each in written for key in each if len({repr(canonical(o.get(key))) for o in written}) > 1]
-        keys += [key for setting in self.settings for key in setting.group.params]
+        differences = {}
+        for key, by_sweep in values.items():
+            cells = ["; ".join(sorted(texts)) for texts in by_sweep.values()]
+            if len(set(cells)) > 1:
+                differences[key] = cells
+        return differences
+
+    def _add_sweep_keys(self) -> None:
+        """Give each setting the same varied keys, so that it can meet its like from another sweep.
+
+        They are the sweep's name, what the files say differently about the environment, and what any sweep varies.
+        """
+        keys = _keys_that_differ([flatten({"env": experiment.env}) for experiment in self.experiments.values()])
+        for setting in self.settings:
+            keys += setting.group.params
         for setting in self.everything:
-            spec, given = setting.group.folders[0].spec(), self.experiments[setting.sweep].given(setting.group.params)
-            resolved = flatten({"env": spec.env, "algorithm": spec.algorithm, "steps": spec.steps})
-            values = flatten(given) | resolved | setting.group.params
-            params = {SWEEP: setting.sweep} | {key: values[key] for key in keys if key in values}
-            setting.group = replace(setting.group, params=params | setting.group.params)
+            varied = setting.group.params
+            as_written = flatten(self.experiments[setting.sweep].given(varied))
+            values = as_written | _resolved_values(setting.group.folders[0].spec()) | varied
+            params = {SWEEP: setting.sweep} | {key: values[key] for key in keys if key in values} | varied
+            setting.group = replace(setting.group, params=params)
 
-    def _names(self, settings: Sequence[Setting], within: bool) -> list[str]:
-        everyone = [setting.group.params for setting in settings]
-        names = [self.labels.name(params, filter(_is_env, params) if within else ()) for params in everyone]
-        plain = [setting.name or setting.summary["algorithm"] for setting in settings]
-        return told_apart([name or other for name, other in zip(names, plain, strict=True)], everyone)
+    def _names(self, settings: Sequence[Setting], without_env: bool) -> list[str]:
+        """A different name for each. One with no key left to name it by keeps its name, or takes its algorithm's."""
+        names = []
+        for setting in settings:
+            omitted = _env_params(setting) if without_env else {}
+            name = self.labels.name(setting.group.params, omitted)
+            names.append(name or setting.name or setting.summary["algorithm"])
+        return told_apart(names, [setting.group.params for setting in settings])
 
-    def _environments(self) -> list[Environment]:
-        """If no two settings share an environment, they are all set side by side."""
-        shared: dict[str, list[Setting]] = {}
+    def _group_by_environment(self) -> list[Environment]:
+        """Also sets the short names. If no two settings share an environment, they are all set side by side."""
+        by_env: dict[str, list[Setting]] = {}
         for setting in self.settings:
+            # Two files may write one environment differently, so between sweeps the resolved ones are compared.
             env = _resolved_env(setting) if self.several else _env_params(setting)
-            shared.setdefault(to_json(canonical(env)), []).append(setting)
-        if len(shared) in (1, len(self.settings)):
-            return [Environment("", "", self.settings, mixed=len(shared) > 1)]
-        params = [max(map(_env_params, settings), key=len) for settings in shared.values()]
-        titles = told_apart([self.labels.name(each) or "default environment" for each in params], params)
-        for settings in shared.values():
-            for setting, short in zip(settings, self._names(settings, within=True), strict=True):
+            by_env.setdefault(to_json(canonical(env)), []).append(setting)
+        if len(by_env) in (1, len(self.settings)):
+            return [Environment("", "", self.settings, mixed=len(by_env) > 1)]
+
+        env_params = [max(map(_env_params, settings), key=len) for settings in by_env.values()]
+        titles = told_apart([self.labels.name(params) or "default environment" for params in env_params], env_params)
+        environments = []
+        for title, params, settings in zip(titles, env_params, by_env.values(), strict=True):
+            for setting, short in zip(settings, self._names(settings, without_env=True), strict=True):
                 setting.short = short
-        return list(map(Environment, titles, map(Labels().name, params), shared.values()))
+            environments.append(Environment(title, Labels().name(params), settings))
+        return environments
 
 
-def _is_env(key: str) -> bool:
-    return key.partition(".")[0] == "env"
+class _ReadOnce(TrialFolder):
+    """So that every part of a report sees the same state of a sweep that is still running."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._spec = super().spec()
+        self._record = super().record()
+
+    def spec(self) -> TrialSpec:
+        return self._spec
+
+    def record(self) -> dict[str, Any]:
+        return self._record
 
 
-def _env_params(setting: Setting) -> dict[str, Any]:
-    return {key: value for key, value in setting.group.params.items() if _is_env(key)}
-
-
-def _resolved_env(setting: Setting) -> dict[str, Any]:
-    """With the options that later releases added, unless that would import the user's code."""
-    env = setting.group.folders[0].spec().env
-    with suppress(InputError):
-        return env if ":" in to_json([env["id"], *(w["id"] for w in env.get("wrappers", ()))]) else upgrade_env(env)
-    return env
+def _read_settings(folder: SweepFolder, stage: str, sweep_name: str) -> list[Setting]:
+    trials = [_ReadOnce(trial.path) for trial in folder.folders(stage)]
+    return [Setting(group, sweep_name) for group in group_trials(trials)]
 
 
 def _sweep_names(folders: Sequence[SweepFolder], experiments: Sequence[Experiment]) -> list[str]:
     """The shortest kind of name that tells them apart."""
     paths = [folder.path.resolve() for folder in folders]
-    kinds = [each.name for each in experiments], [p.name for p in paths], [f"{p.parent.name}/{p.name}" for p in paths]
-    for names in (*kinds, list(map(str, paths))):
+    for names in (
+        [experiment.name for experiment in experiments],
+        [path.name for path in paths],
+        [f"{path.parent.name}/{path.name}" for path in paths],
+        [str(path) for path in paths],
+    ):
         if len(set(names)) == len(names):
             return names
-    raise InputError(f"{max(paths, key=paths.count)}: is given twice")
+    repeated = max(paths, key=paths.count)
+    raise InputError(f"{repeated}: is given twice")
+
+
+def _keys_that_differ(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for mapping in mappings for key in mapping)
+    differing = []
+    for key in keys:
+        values = {repr(canonical(mapping.get(key))) for mapping in mappings}
+        if len(values) > 1:
+            differing.append(key)
+    return differing
+
+
+def _resolved_values(spec: TrialSpec) -> dict[str, Any]:
+    """A trial's settings by their dotted keys, defaults included."""
+    return flatten({"env": spec.env, "algorithm": spec.algorithm, "steps": spec.steps})
+
+
+def _env_params(setting: Setting) -> dict[str, Any]:
+    """Those of its varied keys that belong to the environment."""
+    return {key: value for key, value in setting.group.params.items() if key == "env" or key.startswith("env.")}
+
+
+def _resolved_env(setting: Setting) -> dict[str, Any]:
+    """Its `env` section with the options that later releases added, unless that would import the user's code."""
+    env = setting.group.folders[0].spec().env
+    ids = [env["id"], *(wrapper["id"] for wrapper in env.get("wrappers", ()))]
+    if any(":" in id_ for id_ in ids):  # `module:name`
+        return env
+    try:
+        return upgrade_env(env)
+    except InputError:  # such as an environment that is not installed here
+        return env

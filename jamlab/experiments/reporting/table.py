@@ -1,4 +1,8 @@
-"""The closing table, for the terminal and the report alike."""
+"""The closing table, for the terminal and the report alike.
+
+It has a row for each setting: the varied keys, the score with its interval, and a column for each condition of
+`evaluate_on`. All cells are text. A footnote is added only where a row calls for it.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,6 +30,10 @@ WORST_CASE_COLUMNS = {
     "sampled_exploitability": "with drawn actions",
 }
 MOST_KEY_COLUMNS = 4
+_MOST_DECIMALS = 12
+
+Summary = Mapping[str, Any]  # a setting's, as `Group.summary` gives it
+TextTable = tuple[list[str], list[list[str]], list[str]]  # headings, rows and footnotes
 
 
 class ShownSweep(dict[str, Any]):
@@ -44,97 +52,142 @@ class ShownSweep(dict[str, Any]):
 
 
 def decimals(*returns: float | None) -> int:
-    """How many to show of returns of this size."""
-    size = max(abs(each or 0) for each in returns)
-    return 2 if size >= 2 else 3 if size >= 0.02 or not size else min(2 - math.floor(math.log10(size)), 12)
+    """How many decimals to show of returns of this size."""
+    size = max(abs(value or 0) for value in returns)
+    if size >= 2:
+        return 2
+    if size >= 0.02 or size == 0:
+        return 3
+    for_three_digits = 2 - math.floor(math.log10(size))
+    return min(for_three_digits, _MOST_DECIMALS)
 
 
-def closing_table(
-    summaries: Sequence[Mapping[str, Any]], labels: Mapping[str, str] | None = None
-) -> tuple[list[str], list[list[str]], list[str]]:
+def closing_table(summaries: Sequence[Summary], labels: Mapping[str, str] | None = None) -> TextTable:
     """Headings, rows and footnotes."""
-    headings, settings = _setting_columns([summary["params"] for summary in summaries], Labels(labels))
-    headings += ["IQM", "95% interval", "success", "of optimum", "converged", "seeds"]
+    key_headings, key_rows = _key_columns([summary["params"] for summary in summaries], Labels(labels))
     worst_cases = [name for name in WORST_CASE_COLUMNS if any(name in summary for summary in summaries)]
-    headings[-2:-2] = [WORST_CASE_COLUMNS[name] for name in worst_cases]
+    condition_headings, condition_rows, condition_notes = _condition_columns(summaries)
+
+    headings = [*key_headings, "IQM", "95% interval", "success", "of optimum"]
+    headings += [WORST_CASE_COLUMNS[name] for name in worst_cases]
+    headings += ["converged", "seeds", *condition_headings]
     rows = []
-    for summary, setting in zip(summaries, settings, strict=True):
-        lost = [f"{summary[status]} {status}" for status in (FAILED, STOPPED) if summary[status]]
-        digits = decimals(summary["iqm"], summary["optimal_return"])
-        rows.append(
-            [
-                *setting,
-                _shown(summary["iqm"], f".{digits}f"),
-                "-" if summary["low"] is None else f"{summary['low']:.{digits}f} to {summary['high']:.{digits}f}",
-                _shown(summary["success"], ".1%"),
-                _shown(summary["share_of_optimum"], ".1%") + "*" * summary["optimum_is_upper_bound"],
-                *(_estimate(summary.get(name), digits, name != "worst_case_return") for name in worst_cases),
-                _shown(summary["steps_to_converge"], ",.0f"),
-                f"{summary['seeds']}" + (f" ({', '.join(lost)})" if lost else ""),
-            ]
-        )
-    notes = {
-        UPPER_BOUND: any(summary["optimum_is_upper_bound"] for summary in summaries),
-        WORST_CASE: bool(worst_cases),
-        CUT_EPISODES: any(summary.get("episodes_cut") for summary in summaries),
-        FAILED_TRIALS: any(summary["failed"] for summary in summaries),
-        TOO_FEW_SEEDS: any(summary["seeds"] < ENOUGH_SEEDS for summary in summaries),
-    }
-    footnotes = [note for note, applies in notes.items() if applies] + _version_notes(summaries)
-    names, cells, explained = condition_columns(summaries)
-    return headings + names, [row + more for row, more in zip(rows, cells, strict=True)], explained + footnotes
+    for summary, keys, conditions in zip(summaries, key_rows, condition_rows, strict=True):
+        rows.append([*keys, *_score_cells(summary, worst_cases), *conditions])
+    return headings, rows, condition_notes + _footnotes(summaries, bool(worst_cases))
 
 
-def _setting_columns(settings: Sequence[Mapping[str, Any]], labels: Labels) -> tuple[list[str], list[list[str]]]:
-    """A column for each key, unless they are many, or the labels would leave two rows alike: then one for the name."""
-    keys = list(dict.fromkeys(key for params in settings for key in params))
-    rows = [[labels.value(key, params[key]) if key in params else "" for key in keys] for params in settings]
-    alike = len(set(map(tuple, rows))) < len(rows)
-    if len(keys) > MOST_KEY_COLUMNS or alike or any(map(labels.joins_keys, settings)):
-        return ["setting"], [[name] for name in told_apart([labels.name(params) for params in settings], settings)]
-    return [labels.heading(key, keys) for key in keys], rows
-
-
-def condition_columns(summaries: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]], list[str]]:
-    """Headings, rows and footnotes for the `evaluations` of each setting."""
-    evaluations = [summary.get("evaluations", {}) for summary in summaries]
-    names = list(dict.fromkeys(name for each in evaluations for name in each))
-    yardsticks: dict[str, dict[str, None]] = {}
-    for name, scores in (item for each in evaluations for item in each.items()):
-        if scores["yardstick"]:
-            yardsticks.setdefault(scores["yardstick"], {})[name] = None
-    held_against = "; ".join(f"{yardstick} for {', '.join(where)}" for yardstick, where in yardsticks.items())
-    note = "Each condition shows the IQM and its 95% interval"
-    note += f", and after 'of' its own yardstick: {held_against}." if yardsticks else "."
-    rows = [[condition_cell(each[name]) if name in each else "-" for name in names] for each in evaluations]
-    return names, rows, [note] if names else []
+def interval_text(estimate: Mapping[str, Any], digits: int) -> str:
+    """Such as `3.92 to 4.31`; a dash for one seed."""
+    if estimate["low"] is None:
+        return "-"
+    return f"{estimate['low']:.{digits}f} to {estimate['high']:.{digits}f}"
 
 
 def condition_cell(scores: Mapping[str, Any]) -> str:
-    """Such as `4.10 (3.92 to 4.31) of 9.50`."""
-    form = f".{decimals(scores['iqm'], scores['yardstick_return'])}f"
-    span = "" if scores["low"] is None else f" ({scores['low']:{form}} to {scores['high']:{form}})"
-    return f"{scores['iqm']:{form}}{span}" + (f" of {scores['yardstick_return']:{form}}" if scores["yardstick"] else "")
+    """A condition's score, its interval and its yardstick, such as `4.10 (3.92 to 4.31) of 9.50`."""
+    digits = decimals(scores["iqm"], scores["yardstick_return"])
+    text = _with_interval(scores, digits)
+    if scores["yardstick"]:
+        text += f" of {scores['yardstick_return']:.{digits}f}"
+    return text
 
 
-def _version_notes(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
-    versions: dict[str, set[str]] = {}
+def _key_columns(settings: Sequence[Mapping[str, Any]], labels: Labels) -> tuple[list[str], list[list[str]]]:
+    """A column for each key, unless they are many, or the labels would leave two rows alike: then one for the name."""
+    keys = list(dict.fromkeys(key for params in settings for key in params))
+    rows = []
+    for params in settings:
+        rows.append([labels.value(key, params[key]) if key in params else "" for key in keys])
+    two_are_alike = len(set(map(tuple, rows))) < len(rows)
+    if len(keys) > MOST_KEY_COLUMNS or two_are_alike or any(map(labels.joins_keys, settings)):
+        names = told_apart([labels.name(params) for params in settings], settings)
+        return ["setting"], [[name] for name in names]
+    return [labels.heading(key, keys) for key in keys], rows
+
+
+def _score_cells(summary: Summary, worst_cases: Sequence[str]) -> list[str]:
+    """From "IQM" to "seeds"."""
+    digits = decimals(summary["iqm"], summary["optimal_return"])
+    share = _number(summary["share_of_optimum"], ".1%")
+    if summary["optimum_is_upper_bound"]:
+        share += "*"
+    score = _number(summary["iqm"], f".{digits}f")
+    cells = [score, interval_text(summary, digits), _number(summary["success"], ".1%"), share]
+
+    for name in worst_cases:
+        estimate = summary.get(name)
+        if estimate is None:
+            cells.append("-")
+        elif name == "worst_case_return":  # its interval is as wide as that of exploitability, beside it
+            cells.append(_number(estimate["iqm"], f".{digits}f"))
+        else:
+            cells.append(_with_interval(estimate, digits))
+
+    seeds = str(summary["seeds"])
+    lost = [f"{summary[status]} {status}" for status in (FAILED, STOPPED) if summary[status]]
+    if lost:
+        seeds += f" ({', '.join(lost)})"
+    return [*cells, _number(summary["steps_to_converge"], ",.0f"), seeds]
+
+
+def _condition_columns(summaries: Sequence[Summary]) -> TextTable:
+    """A column for each condition of `evaluate_on`, and a footnote that names their yardsticks."""
+    by_setting = [summary.get("evaluations", {}) for summary in summaries]
+    names = list(dict.fromkeys(name for evaluations in by_setting for name in evaluations))
+    rows = []
+    conditions_by_yardstick: dict[str, list[str]] = {}
+    for evaluations in by_setting:
+        rows.append([condition_cell(evaluations[name]) if name in evaluations else "-" for name in names])
+        for name, scores in evaluations.items():
+            if scores["yardstick"]:
+                conditions_by_yardstick.setdefault(scores["yardstick"], []).append(name)
+    if not names:
+        return [], rows, []
+
+    note = "Each condition shows the IQM and its 95% interval"
+    if conditions_by_yardstick:
+        uses = [
+            f"{yardstick} for {', '.join(dict.fromkeys(conditions))}"
+            for yardstick, conditions in conditions_by_yardstick.items()
+        ]
+        note += f", and after 'of' its own yardstick: {'; '.join(uses)}"
+    return names, rows, [f"{note}."]
+
+
+def _footnotes(summaries: Sequence[Summary], has_worst_cases: bool) -> list[str]:
+    notes = []
+    if any(summary["optimum_is_upper_bound"] for summary in summaries):
+        notes.append(UPPER_BOUND)
+    if has_worst_cases:
+        notes.append(WORST_CASE)
+    if any(summary.get("episodes_cut") for summary in summaries):
+        notes.append(CUT_EPISODES)
+    if any(summary["failed"] for summary in summaries):
+        notes.append(FAILED_TRIALS)
+    if any(summary["seeds"] < ENOUGH_SEEDS for summary in summaries):
+        notes.append(TOO_FEW_SEEDS)
+
+    versions_by_algorithm: dict[str, set[str]] = {}
     for summary in summaries:
-        versions.setdefault(summary["algorithm"], set()).update(summary["algorithm_versions"])
-    return [
-        f"These trials were trained by {len(found)} versions of jamlab's {name} ({', '.join(sorted(found))}). "
-        "To have them all from today's, give the experiment another name."
-        for name, found in versions.items()
-        if len(found) > 1
-    ]
+        versions_by_algorithm.setdefault(summary["algorithm"], set()).update(summary["algorithm_versions"])
+    for algorithm, versions in versions_by_algorithm.items():
+        if len(versions) > 1:
+            listed = ", ".join(sorted(versions))
+            notes.append(
+                f"These trials were trained by {len(versions)} versions of jamlab's {algorithm} ({listed}). "
+                "To have them all from today's, give the experiment another name."
+            )
+    return notes
 
 
-def _estimate(estimate: Mapping[str, Any] | None, digits: int, with_interval: bool) -> str:
-    if estimate is None:
-        return "-"
-    middle, low, high = (_shown(estimate[part], f".{digits}f") for part in ("iqm", "low", "high"))
-    return f"{middle} ({low} to {high})" if with_interval and estimate["low"] is not None else middle
+def _with_interval(estimate: Mapping[str, Any], digits: int) -> str:
+    """Such as `4.10 (3.92 to 4.31)`. One seed has no interval."""
+    text = _number(estimate["iqm"], f".{digits}f")
+    if estimate["low"] is not None:
+        text += f" ({interval_text(estimate, digits)})"
+    return text
 
 
-def _shown(value: float | None, form: str) -> str:
+def _number(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
