@@ -1,4 +1,8 @@
-"""The `jamlab` command and its exit statuses."""
+"""The `jamlab` command and its exit statuses.
+
+A command is a function in a module of this package, and an entry in `_COMMANDS`. Typer reads its options from the
+function's annotations, and its help from the docstring. `main` turns jamlab's errors into one line and a status.
+"""
 
 import sys
 import warnings
@@ -21,12 +25,12 @@ from jamlab.cli import (
     scenario,
     trials,
 )
-from jamlab.cli.common import OnceOnlyCommand
+from jamlab.cli.common import BAD_INPUT, RUN_FAILED, OnceOnlyCommand
 from jamlab.errors import ChoiceNeeded, InputError, RunError, TrackingWarning
 from jamlab.garbage_collection import collect_rarely
 from jamlab.progress import showing_progress
 
-_FORMAT_WARNING = warnings.formatwarning
+_PYTHONS_WARNING_TEXT = warnings.formatwarning
 
 app = typer.Typer(
     help="A simulation bench for radar anti-jamming research.",
@@ -36,7 +40,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-
+# In the order of `jamlab --help`.
 _COMMANDS: dict[str, Callable[..., None]] = {
     "train": experiments.train,
     "sweep": experiments.sweep,
@@ -61,14 +65,16 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "reproduce": reproduce.reproduce,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name, cls=OnceOnlyCommand, short_help=_command.__doc__)(_command)  # or the list would cut it short
+    # Without `short_help`, the list of commands would cut each docstring short.
+    app.command(_name, cls=OnceOnlyCommand, short_help=_command.__doc__)(_command)
 app.add_typer(cluster.app, name="cluster")
 
 
 def _warning_text(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> str:
-    return (
-        f"warning: {message}\n" if category is TrackingWarning else _FORMAT_WARNING(message, category, *place, **more)
-    )
+    """A warning about MLflow is for users, and needs no file name or line of code."""
+    if category is TrackingWarning:
+        return f"warning: {message}\n"
+    return _PYTHONS_WARNING_TEXT(message, category, *place, **more)
 
 
 def main() -> None:
@@ -80,7 +86,7 @@ def main() -> None:
             app()  # Typer itself exits 130 on Ctrl-C
     except ChoiceNeeded as error:
         print(f"error: {error.with_command(['jamlab', *sys.argv[1:]])}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(BAD_INPUT)
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else RUN_FAILED)

@@ -1,7 +1,6 @@
-"""`jamlab check`."""
+"""`jamlab check`: the checks that a user's own evaluator and algorithm should pass."""
 
-from jamlab.cli.common import JsonOption, SetOption, print_json, quiet_stdout, say
-from jamlab.cli.experiments import ExperimentArgument
+from jamlab.cli.common import ExperimentArgument, JsonOption, SetOption, print_json, quiet_stdout, say
 
 
 def check(experiment: ExperimentArgument, overrides: SetOption = None, as_json: JsonOption = False) -> None:
@@ -11,8 +10,9 @@ def check(experiment: ExperimentArgument, overrides: SetOption = None, as_json: 
 
     with quiet_stdout(as_json):
         resolver = Resolver(experiments.load_experiment(experiment, overrides))
+        env = resolver.env(resolver.base_params())
         kept = {
-            "evaluator": experiments.check_evaluator(resolver.env(resolver.base_params())),
+            "evaluator": experiments.check_evaluator(env),
             "algorithm": experiments.check_algorithm(experiment, overrides),
         }
     for subject, promises in kept.items():

@@ -1,19 +1,40 @@
-"""`jamlab cluster`."""
+"""`jamlab cluster`: send work to a cluster's head, follow it, and bring the results home.
+
+Most of these commands run on the user's machine, and reach the head over ssh as the file given to `ray up` says.
+`check` runs on the head.
+"""
 
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jamlab.cli.common import DEFAULT_OUT, JsonOption, OnceOnlyCommand, OutOption, print_json, print_table, say
+from jamlab.cli.common import (
+    BAD_INPUT,
+    DEFAULT_OUT,
+    JsonOption,
+    OnceOnlyCommand,
+    OutOption,
+    minute_text,
+    print_json,
+    print_table,
+    say,
+)
 from jamlab.cli.housekeeping import print_sweeps
 from jamlab.errors import RunError
 
+if TYPE_CHECKING:
+    from jamlab.cluster.connection import Connection
+
 app = typer.Typer(help="Use a cluster started with `ray up`.", no_args_is_help=True)
 
-_FILE_HELP, _FILE_VARIABLE, DEFAULT_FILE = "The file given to `ray up`.", "JAMLAB_CLUSTER", Path("cluster.yaml")
+DEFAULT_FILE = Path("cluster.yaml")
+_FILE_VARIABLE = "JAMLAB_CLUSTER"
+_FILE_HELP = "The file given to `ray up`."
+_LATEST_JOBS = 10  # that `status` lists, beside those that are running
+
 ClusterOption = Annotated[Path, typer.Option("--cluster", envvar=_FILE_VARIABLE, help=_FILE_HELP)]
 
 
@@ -29,7 +50,8 @@ def submit(
     from jamlab.cluster import submission
     from jamlab.cluster.connection import Connection
 
-    job = submission.submit(head := Connection.to_head(cluster_file), command)["job"]
+    head = Connection.to_head(cluster_file)
+    job = submission.submit(head, command)["job"]
     print(f"Job {job} has started, and goes on without this connection.", file=sys.stderr)
     if wait:
         _follow(head, job)
@@ -40,13 +62,15 @@ def status(cluster_file: ClusterOption = DEFAULT_FILE, as_json: JsonOption = Fal
     """List the submitted jobs, and how far the head's sweeps are."""
     from jamlab.cluster.connection import Connection
 
-    found = Connection.to_head(cluster_file).ask("status")
-    if jobs := found["jobs"]:
-        _print_jobs([job for job in jobs if job["state"] == "running" or job in jobs[-10:]], as_json)
+    answer = Connection.to_head(cluster_file).ask("status")
+    jobs = answer["jobs"]
+    if jobs:
+        latest = jobs[-_LATEST_JOBS:]
+        _print_jobs([job for job in jobs if job["state"] == "running" or job in latest], as_json)
         say("", as_json)
-    print_sweeps(found["sweeps"], f"{found['out']} on the head", as_json)
+    print_sweeps(answer["sweeps"], f"{answer['out']} on the head", as_json)
     if as_json:
-        print_json(found)
+        print_json(answer)
 
 
 @app.command(cls=OnceOnlyCommand)
@@ -58,7 +82,8 @@ def logs(
     from jamlab.cluster.connection import Connection
 
     head = Connection.to_head(cluster_file)
-    _follow(head, head.ask("job", str(job or ""))["job"])
+    answer = head.ask("job", "" if job is None else str(job))
+    _follow(head, answer["job"])
 
 
 @app.command(cls=OnceOnlyCommand)
@@ -68,7 +93,8 @@ def stop(
     """Stop jobs, as Ctrl-C would. Submitting the same command carries on."""
     from jamlab.cluster.connection import Connection
 
-    _print_jobs(Connection.to_head(cluster_file).ask("stop", *map(str, jobs))["jobs"])
+    answer = Connection.to_head(cluster_file).ask("stop", *map(str, jobs))
+    _print_jobs(answer["jobs"])
 
 
 @app.command(cls=OnceOnlyCommand)
@@ -106,12 +132,15 @@ def check(
     from jamlab.cluster import lifecycle
 
     hosts = lifecycle.check(out, address, wait)
-    states = [host["problem"] or "; ".join(["ready", *host["differences"]]) for host in hosts]
-    rows = [[each["host"], f"{each['cpus']:g}", f"{each['gpus']:g}", s] for each, s in zip(hosts, states, strict=True)]
+    rows = []
+    for host in hosts:
+        state = host["problem"] or "; ".join(["ready", *host["differences"]])
+        rows.append([host["host"], f"{host['cpus']:g}", f"{host['gpus']:g}", state])
     print_table(["host", "CPUs", "GPUs", "state"], rows, as_json)
     if as_json:
         print_json({"hosts": hosts})
-    if unready := [host["host"] for host in hosts if host["problem"]]:
+    unready = [host["host"] for host in hosts if host["problem"]]
+    if unready:
         raise RunError(f"not ready: {', '.join(unready)}")
 
 
@@ -120,15 +149,17 @@ def down(cluster_file: Annotated[Path, typer.Argument(envvar=_FILE_VARIABLE, hel
     """Stop the jobs and Ray on every host, and remove the ssh key and the token from them."""
     from jamlab.cluster import lifecycle
 
-    say(f"Stopped and cleaned: {', '.join(lifecycle.tear_down(cluster_file))}")
+    hosts = lifecycle.tear_down(cluster_file)
+    say(f"Stopped and cleaned: {', '.join(hosts)}")
 
 
-def _follow(head: Any, job: int) -> None:
+def _follow(head: "Connection", job: int) -> None:
+    """Show a job's output, and exit with its status."""
     from jamlab.cluster.submission import follow
     from jamlab.cluster.working_folder import LEFT_OUT
 
     status = follow(head, job)
-    if status == 2:
+    if status == BAD_INPUT:  # such as a file that was not sent
         print(f"note: The head has only the working folder, without {LEFT_OUT}.", file=sys.stderr)
     else:
         print("Results are on the head. `jamlab cluster fetch` brings them home.", file=sys.stderr)
@@ -138,6 +169,6 @@ def _follow(head: Any, job: int) -> None:
 def _print_jobs(jobs: list[dict[str, Any]], as_json: bool = False) -> None:
     rows = []
     for job in jobs:
-        said = job["last_line"] if job["state"] in ("running", "failed") else ""
-        rows.append([job["job"], job["state"], job["started"][:16].replace("T", " "), shlex.join(job["command"]), said])
+        last_line = job["last_line"] if job["state"] in ("running", "failed") else ""
+        rows.append([job["job"], job["state"], minute_text(job["started"]), shlex.join(job["command"]), last_line])
     print_table(["job", "state", "started", "command", "last line"], rows, as_json)

@@ -1,4 +1,8 @@
-"""Options and output shared by the commands."""
+"""Options and output shared by the commands.
+
+With `--json`, standard output carries one JSON object and nothing else. So whatever prints for people takes `as_json`,
+and then writes to standard error instead.
+"""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +26,22 @@ AddressOption = Annotated[
     str | None, typer.Option("--address", help="Join this Ray cluster instead of starting a private one.")
 ]
 TrackOption = Annotated[bool, typer.Option(help="Log the run to MLflow.")]
+ExperimentArgument = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="A YAML file or a shipped name.")]
+EnvOfOption = Annotated[
+    str | None,
+    typer.Option(metavar="SOURCE", help="For a baseline: the checkpoint or experiment whose environment it plays."),
+]
+TrustOption = Annotated[
+    bool, typer.Option("--trust", help="Open the policy of an imported algorithm: a pickle, which can run code.")
+]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
+
 DEFAULT_OUT = Path("runs")
+_PIPED_WIDTH = 200  # of a table that is not printed to a terminal
+
+# Exit statuses.
+RUN_FAILED = 1
+BAD_INPUT = 2
 
 
 class OnceOnlyCommand(TyperCommand):
@@ -32,21 +51,27 @@ class OnceOnlyCommand(TyperCommand):
     """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        seen = [
-            each for each in self.make_parser(ctx).parse_args(args=list(args))[2] if each.param_type_name == "option"
-        ]
-        for option in seen:
-            repeatable = option.multiple or (getattr(option, "is_flag", False) and not option.secondary_opts)
-            if not repeatable and seen.count(option) > 1:
-                raise InputError(f"{'/'.join(option.opts[:1] + option.secondary_opts)} is given twice; give it once")
+        """Parse a copy of the arguments first, since only the parser sees how often each was given."""
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        options = [parameter for parameter in given if parameter.param_type_name == "option"]
+        for option in options:
+            # A flag says the same each time, unless it has an opposite, as `--track` has.
+            is_plain_flag = getattr(option, "is_flag", False) and not option.secondary_opts
+            if options.count(option) > 1 and not option.multiple and not is_plain_flag:
+                name = "/".join([option.opts[0], *option.secondary_opts])
+                raise InputError(f"{name} is given twice; give it once")
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        with importing_mlflow() if ctx.params.get("track") else nullcontext():
+        """Run the command."""
+        if not ctx.params.get("track"):
+            return super().invoke(ctx)
+        with importing_mlflow():
             return super().invoke(ctx)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
+    """Print the one object that `--json` promises."""
     print(to_json(result))
 
 
@@ -64,8 +89,14 @@ def say_run(run_id: str | None, as_json: bool) -> None:
     """Link to a run, if it is on a server."""
     from jamlab.tracking.connection import server_url
 
-    if run_id and (url := server_url(run_id)):
+    url = server_url(run_id) if run_id else None
+    if url:
         say(f"MLflow: {url}", as_json)
+
+
+def minute_text(timestamp: str) -> str:
+    """An ISO timestamp to the minute, such as `2025-03-01 14:05`."""
+    return timestamp[: len("YYYY-MM-DDThh:mm")].replace("T", " ")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], as_json: bool = False) -> None:
@@ -82,5 +113,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], as_json:
         table.add_row(*(Text(str(cell)) for cell in row))
     console = Console(stderr=as_json)
     if not console.is_terminal:
-        console.width = 200
+        console.width = _PIPED_WIDTH
     console.print(table)

@@ -1,5 +1,6 @@
-"""`jamlab evaluate`."""
+"""`jamlab evaluate`: one command for a single policy and for a whole sweep, which the library keeps apart."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,10 +8,13 @@ from typer import Argument, Option
 
 from jamlab.cli.common import (
     DEFAULT_OUT,
+    EnvOfOption,
     JsonOption,
     OutOption,
+    OverwriteOption,
     SetOption,
     TrackOption,
+    TrustOption,
     print_json,
     print_table,
     quiet_stdout,
@@ -18,16 +22,6 @@ from jamlab.cli.common import (
     say_run,
 )
 from jamlab.errors import InputError
-
-PolicyArgument = Annotated[str, Argument(help="A trial's folder, its policy.npz, or a baseline that `solve` lists.")]
-EnvOfOption = Annotated[
-    str | None,
-    Option(metavar="SOURCE", help="For a baseline: the checkpoint or experiment whose environment it plays."),
-]
-TrustOption = Annotated[
-    bool, Option("--trust", help="Open the policy of an imported algorithm: a pickle, which can run code.")
-]
-OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 
 
 def evaluate(
@@ -55,14 +49,13 @@ def evaluate(
 ) -> None:
     """Score or draw a saved policy, also under conditions that it was not trained on."""
     from jamlab import experiments
-    from jamlab.experiments.evaluation import sentences
-    from jamlab.experiments.evaluation.single_policy import is_sweep, mission_curves
+    from jamlab.experiments.evaluation.single_policy import is_sweep
 
     if is_sweep(checkpoint):
         if render or seed or env_of or overwrite:
             raise InputError("--render, --seed, --env-of and --overwrite are for one policy, not for a whole sweep")
         with quiet_stdout(as_json):
-            scored = experiments.evaluate_sweep(
+            sweep_result = experiments.evaluate_sweep(
                 checkpoint,
                 overrides,
                 over=over,
@@ -74,7 +67,7 @@ def evaluate(
                 out=out,
                 track=track,
             )
-        _print_sweep(scored, as_json)
+        _print_sweep(sweep_result, as_json)
         return
     if pool:
         raise InputError("--pool: is for a sweep's folder")
@@ -94,24 +87,27 @@ def evaluate(
             out=out,
             track=track,
         )
-    _print_rows([{"": row["score"], result["policy"]: row["value"]} for row in sentences.score_rows(result)], as_json)
+    _print_policy(result, bool(missions), as_json)
+
+
+def _print_policy(result: Mapping[str, Any], with_missions: bool, as_json: bool) -> None:
+    from jamlab.experiments.evaluation import sentences
+
+    scores = [{"": row["score"], result["policy"]: row["value"]} for row in sentences.score_rows(result)]
+    _print_rows(scores, as_json)
     _print_rows(result["behaviour"], as_json)
     _print_rows(sentences.condition_rows(result), as_json)
-    if missions:
-        curves = mission_curves(result).items()
-        flown = [
-            sentences.mission_row(title, name, each) for title, policies in curves for name, each in policies.items()
-        ]
-        _print_rows(flown, as_json)
+    if with_missions:
+        _print_rows(sentences.mission_rows(sentences.mission_curves(result)), as_json)
     for label, key in (("Picture", "render"), ("Plot", "plot"), ("Report", "report")):
         if result.get(key):
-            say(f"{label}: {result.get(key)}", as_json)
+            say(f"{label}: {result[key]}", as_json)
     say_run(result["mlflow_run_id"], as_json)
     if as_json:
         print_json(result)
 
 
-def _print_sweep(result: Any, as_json: bool) -> None:
+def _print_sweep(result: Mapping[str, Any], as_json: bool) -> None:
     from jamlab.experiments.evaluation.sentences import sweep_rows
     from jamlab.experiments.reporting.table import TOO_FEW_SEEDS
     from jamlab.experiments.statistics import ENOUGH_SEEDS
@@ -126,7 +122,12 @@ def _print_sweep(result: Any, as_json: bool) -> None:
 
 
 def _print_rows(rows: list[dict[str, Any]], as_json: bool) -> None:
-    if rows:
-        cells = [[f"{cell:.3f}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows]
-        print_table(list(rows[0]), cells, as_json)
-        say("", as_json)
+    if not rows:
+        return
+    cells = [list(map(_cell, row.values())) for row in rows]
+    print_table(list(rows[0]), cells, as_json)
+    say("", as_json)
+
+
+def _cell(value: object) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else str(value)

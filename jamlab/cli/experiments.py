@@ -1,9 +1,10 @@
-"""The commands that take an experiment."""
+"""`jamlab train`, `sweep` and `solve`, which take an experiment, and `jamlab list`, which shows the shipped ones."""
 
 import shlex
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ import typer
 from jamlab.cli.common import (
     DEFAULT_OUT,
     AddressOption,
+    ExperimentArgument,
     JsonOption,
     OutOption,
     SetOption,
@@ -22,7 +24,6 @@ from jamlab.cli.common import (
 )
 from jamlab.errors import RunError
 
-ExperimentArgument = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="A YAML file or a shipped name.")]
 SameCodeOption = Annotated[
     bool, typer.Option("--same-code", help="Carry on although your code has changed: its results are the same.")
 ]
@@ -41,10 +42,14 @@ def train(
 
     with quiet_stdout(as_json):
         result = experiments.train(experiment, overrides, seed=seed, out=out, same_code=same_code)
-    shown = {key: value for key, value in result.items() if isinstance(value, int | float | str) and value is not False}
-    print_table(["", "value"], [[key.replace("_", " "), _number(value)] for key, value in shown.items()], as_json)
+    rows = [
+        [key.replace("_", " "), _cell(value)]
+        for key, value in result.items()
+        if isinstance(value, int | float | str) and value is not False
+    ]
+    print_table(["", "value"], rows, as_json)
     say_run(result["mlflow_run_id"], as_json)
-    _close(result, as_json)
+    _finish(result, as_json)
 
 
 def sweep(
@@ -60,6 +65,17 @@ def sweep(
 
     with quiet_stdout(as_json):
         result = experiments.sweep(experiment, overrides, out=out, address=address, same_code=same_code)
+    _print_sweep(result, out, as_json)
+    _finish(result, as_json)
+    failed = [trial for trial in result["trials"] if trial["status"] == "failed"]
+    if failed:
+        raise RunError(
+            f"{len(failed)} of {len(result['trials'])} trials failed. "
+            f"The first: {failed[0]['error']} ({failed[0]['checkpoint']})"
+        )
+
+
+def _print_sweep(result: Mapping[str, Any], out: Path, as_json: bool) -> None:
     from jamlab.experiments.reporting.table import closing_table
     from jamlab.tracking.connection import server_url
 
@@ -71,16 +87,13 @@ def sweep(
         say("Finalists, on fresh seeds:", as_json)
         notes.append(f"Winner: {result['winner']}")
     print_table(headings, rows, as_json)
-    where = "" if out == DEFAULT_OUT else f" --out {shlex.quote(str(out))}"
-    ui = server_url(result["mlflow_run_id"]) or f"jamlab ui{where}"
+
+    ui_command = "jamlab ui"
+    if out != DEFAULT_OUT:
+        ui_command += f" --out {shlex.quote(str(out))}"
+    ui = server_url(result["mlflow_run_id"]) or ui_command
     for line in (*notes, "", result["finding"], f"Report: {result['report']}", f"Compare runs: {ui}"):
         say(line, as_json)
-    _close(result, as_json)
-    if failed := [trial for trial in result["trials"] if trial["status"] == "failed"]:
-        raise RunError(
-            f"{len(failed)} of {len(result['trials'])} trials failed. "
-            f"The first: {failed[0]['error']} ({failed[0]['checkpoint']})"
-        )
 
 
 def solve(experiment: ExperimentArgument, overrides: SetOption = None, as_json: JsonOption = False) -> None:
@@ -90,20 +103,27 @@ def solve(experiment: ExperimentArgument, overrides: SetOption = None, as_json: 
 
     with quiet_stdout(as_json):
         result = experiments.solve(experiment, overrides)
-    columns = [
-        {"optimum": _number(case["optimal_return"]) + " (upper bound)" * case["optimum_is_upper_bound"]}
-        | {name.replace("_", " "): _number(value) for name, value in (case["baselines"] | case["facts"]).items()}
-        | {
-            f"{name}, worst case": _number(scores["worst_case_return"])
-            for name, scores in case["baseline_scores"].items()
-            if "worst_case_return" in scores
-        }
-        for case in result["cases"]
-    ]
-    names = dict.fromkeys(name for column in columns for name in column)
     headings = ["", *(label(case["params"]) or "value" for case in result["cases"])]
-    print_table(headings, [[name, *(column.get(name, "-") for column in columns)] for name in names], as_json)
-    _close(result, as_json)
+    columns = [_solution_cells(case) for case in result["cases"]]
+    rows = []
+    for name in dict.fromkeys(name for column in columns for name in column):
+        rows.append([name, *(column.get(name, "-") for column in columns)])
+    print_table(headings, rows, as_json)
+    _finish(result, as_json)
+
+
+def _solution_cells(case: Mapping[str, Any]) -> dict[str, str]:
+    """One environment's column of the table, by the names of its rows."""
+    optimum = _cell(case["optimal_return"])
+    if case["optimum_is_upper_bound"]:
+        optimum += " (upper bound)"
+    cells = {"optimum": optimum}
+    for name, value in (case["baselines"] | case["facts"]).items():
+        cells[name.replace("_", " ")] = _cell(value)
+    for name, scores in case["baseline_scores"].items():
+        if "worst_case_return" in scores:
+            cells[f"{name}, worst case"] = _cell(scores["worst_case_return"])
+    return cells
 
 
 def list_shipped(as_json: JsonOption = False) -> None:
@@ -113,23 +133,28 @@ def list_shipped(as_json: JsonOption = False) -> None:
     from jamlab.yaml_input import read_yaml
 
     paths = shipped_experiments()
-    entries = [
+    shipped = [
         {"name": name, "description": read_yaml(path)["description"], "path": path} for name, path in paths.items()
     ]
     algorithms = [{"name": name, "description": entry.summary} for name, entry in ALGORITHMS.items()]
-    for title, listed in (("Experiments", entries), ("\nAlgorithms", algorithms)):
+    name_width = max(map(len, paths))
+    for title, entries in (("Experiments", shipped), ("Algorithms", algorithms)):
         say(title, as_json)
-        for entry in listed:
-            say(f"  {entry['name']:{max(map(len, paths))}}  {entry['description']}", as_json)
-    say(f"\nTo start your own experiment, copy one from {entries[0]['path'].parent}", as_json)
-    _close({"experiments": entries, "algorithms": algorithms}, as_json)
+        for entry in entries:
+            say(f"  {entry['name']:{name_width}}  {entry['description']}", as_json)
+        say("", as_json)
+    say(f"To start your own experiment, copy one from {shipped[0]['path'].parent}", as_json)
+    _finish({"experiments": shipped, "algorithms": algorithms}, as_json)
 
 
-def _number(value: Any) -> str:
-    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
-def _close(result: Mapping[str, Any], as_json: bool) -> None:
+def _finish(result: Mapping[str, Any], as_json: bool) -> None:
+    """Print the result's warnings and, with `--json`, the result."""
     for warning in result.get("warnings", ()):
         print(f"warning: {warning}", file=sys.stderr)
     if as_json:

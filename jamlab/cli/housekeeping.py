@@ -1,4 +1,4 @@
-"""The commands that look after an output folder."""
+"""`jamlab status` and `delete`, which look after an output folder."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jamlab.cli.common import DEFAULT_OUT, JsonOption, print_json, print_table, say
+from jamlab.cli.common import DEFAULT_OUT, JsonOption, minute_text, print_json, print_table, say
 
 
 def status(
@@ -18,29 +18,28 @@ def status(
     """List the sweeps, with their progress and disk use."""
     from jamlab import experiments
 
-    print_sweeps(sweeps := experiments.status(folder), str(folder), as_json)
+    sweeps = experiments.status(folder)
+    print_sweeps(sweeps, str(folder), as_json)
     if as_json:
         print_json({"sweeps": sweeps})
 
 
 def print_sweeps(sweeps: Sequence[Mapping[str, Any]], place: str, as_json: bool) -> None:
+    """A row for each sweep's status. `place` names where they were looked for."""
     from rich.filesize import decimal
 
-    rows = [
-        [
-            each["folder"],
-            each["state"],
-            f"{each['ended']} of {each['trials']}" + f", {each['failed']} failed" * bool(each["failed"]),
-            f"{int(100 * each['progress'])}%",
-            decimal(each["bytes"]),
-            each["last_change"][:16].replace("T", " "),
-        ]
-        for each in sweeps
-    ]
-    if rows:
-        print_table(["folder", "state", "trials ended", "steps", "disk", "last change"], rows, as_json)
-    else:
+    if not sweeps:
         say(f"{place} holds no sweep.", as_json)
+        return
+    rows = []
+    for sweep in sweeps:
+        ended = f"{sweep['ended']} of {sweep['trials']}"
+        if sweep["failed"]:
+            ended += f", {sweep['failed']} failed"
+        steps = f"{int(100 * sweep['progress'])}%"  # rounded down, so that 100% means all
+        disk = decimal(sweep["bytes"])
+        rows.append([sweep["folder"], sweep["state"], ended, steps, disk, minute_text(sweep["last_change"])])
+    print_table(["folder", "state", "trials ended", "steps", "disk", "last change"], rows, as_json)
 
 
 def delete(
@@ -54,10 +53,13 @@ def delete(
 
     paths = list(dict.fromkeys(status_and_delete.deletable(folder).path for folder in folders))
     for path in paths:
-        [each] = status_and_delete.status(path)
-        say(f"{path}: {each['state']}, {each['ended']} of {each['trials']} trials ended, {decimal(each['bytes'])}")
+        [sweep] = status_and_delete.status(path)
+        say(f"{path}: {sweep['state']}, {sweep['ended']} of {sweep['trials']} trials ended, {decimal(sweep['bytes'])}")
     if not yes:
         typer.confirm("Delete for good what jamlab wrote there, and the MLflow runs?", abort=True)
     for path in paths:
         status_and_delete.delete(path)
-        say(f"Deleted the sweep in {path}" if path.exists() else f"Deleted {path}")
+        if path.exists():  # it holds files of the user's
+            say(f"Deleted the sweep in {path}")
+        else:
+            say(f"Deleted {path}")

@@ -1,12 +1,21 @@
-"""The commands that work on what a run left behind."""
+"""`jamlab export`, `model` and `ui`, which work on what a run left behind."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jamlab.cli.common import DEFAULT_OUT, JsonOption, OutOption, print_json, quiet_stdout, say, say_run
-from jamlab.cli.evaluate import OverwriteOption, TrustOption
+from jamlab.cli.common import (
+    DEFAULT_OUT,
+    JsonOption,
+    OutOption,
+    OverwriteOption,
+    TrustOption,
+    print_json,
+    quiet_stdout,
+    say,
+    say_run,
+)
 from jamlab.files import refuse_overwrite
 
 

@@ -1,4 +1,4 @@
-"""`jamlab report`."""
+"""`jamlab report`: a sweep's page, figures and tables, made again from its folder."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,15 +25,18 @@ def report(
     """Rebuild a sweep's report with its figures and tables, or compare sweeps."""
     from jamlab import experiments
 
-    labels = {}
-    for text in label or ():
-        key, colon, name = text.partition(": ")
-        if not colon:
-            raise InputError(f"--label {text}: write 'KEY: TEXT' or 'KEY=VALUE: TEXT', such as 'env.noise=0: Clean'")
-        labels[key.strip()] = name.strip()
+    labels = dict(_parse_label(text) for text in label or ())
     forms = [form.strip() for form in formats.split(",")]
     pages = experiments.report(*folders, labels=labels, top=top, formats=forms, to=to, overwrite=overwrite)
     for page in pages:
         say(f"Report: {page}", as_json)
     if as_json:
         print_json({"report": pages[0], "reports": pages})
+
+
+def _parse_label(text: str) -> tuple[str, str]:
+    """What is named, and its name. The space after the colon tells it from that in `module:Class`."""
+    key, colon, name = text.partition(": ")
+    if not colon:
+        raise InputError(f"--label {text}: write 'KEY: TEXT' or 'KEY=VALUE: TEXT', such as 'env.noise=0: Clean'")
+    return key.strip(), name.strip()

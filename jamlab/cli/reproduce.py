@@ -1,4 +1,4 @@
-"""`jamlab reproduce`."""
+"""`jamlab reproduce`: a paper's claims, with a table for each of its studies."""
 
 import itertools
 from typing import Annotated
@@ -22,10 +22,10 @@ def reproduce(
 
     summary = reproduction.reproduce(paper, out, quick, address)
     for study, claims in itertools.groupby(summary["claims"], key=lambda claim: claim["study"]):
-        rows = [
-            [c["statement"], cell_text(c["published"]), Estimate(c["ours"], c["low"], c["high"]), c["verdict"]]
-            for c in claims
-        ]
+        rows = []
+        for claim in claims:
+            ours = Estimate(claim["ours"], claim["low"], claim["high"])
+            rows.append([claim["statement"], cell_text(claim["published"]), ours, claim["verdict"]])
         print_table([study, "published", "ours", "verdict"], rows, as_json)
         say("", as_json)
     for line in (*summary["warnings"], f"report: {summary['report']}"):

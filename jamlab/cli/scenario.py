@@ -1,12 +1,11 @@
-"""`jamlab scenario`."""
+"""`jamlab scenario`: a copy of the paper's radar, or a generated one, as a file to edit."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from jamlab.cli.common import say
-from jamlab.cli.evaluate import OverwriteOption
+from jamlab.cli.common import OverwriteOption, say
 
 
 def scenario(
@@ -21,9 +20,8 @@ def scenario(
     from jamlab.envs.mode_decision.scenario import PAPER_SCENARIO
     from jamlab.files import refuse_overwrite, write_atomically
 
-    given = {
-        key: value for key, value in (("seed", seed), ("states", states), ("actions", actions)) if value is not None
-    }
+    options = {"seed": seed, "states": states, "actions": actions}
+    given = {name: value for name, value in options.items() if value is not None}
     text = Recipe.parse({"seed": 0, **given}).file_text() if given else PAPER_SCENARIO.read_bytes()
     refuse_overwrite(file, overwrite)
     write_atomically(file, text)

@@ -1,24 +1,27 @@
-"""`jamlab trials` and `jamlab compare`."""
+"""`jamlab trials` and `compare`, which count a policy's successes over a range of input levels."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from jamlab.cli.common import (
     DEFAULT_OUT,
+    EnvOfOption,
     JsonOption,
     OutOption,
+    OverwriteOption,
     SetOption,
     TrackOption,
+    TrustOption,
     print_json,
     print_table,
     quiet_stdout,
     say,
     say_run,
 )
-from jamlab.cli.evaluate import EnvOfOption, OverwriteOption, PolicyArgument, TrustOption
 
+PolicyArgument = Annotated[str, Argument(help="A trial's folder, its policy.npz, or a baseline that `solve` lists.")]
 LevelsOption = Annotated[
     str | None, Option(metavar="FIRST:LAST:STEP", help="Input levels in dB, or a list A,B,C. Each task has a default.")
 ]
@@ -62,7 +65,7 @@ def trials(
             out=out,
             track=track,
         )
-    rows = [[f"{level:g}", won] for level, won in zip(result["levels"], result["successes"], strict=True)]
+    rows = [[f"{level:g}", successes] for level, successes in zip(result["levels"], result["successes"], strict=True)]
     print_table(["level (dB)", f"successes in {count:,}"], rows, as_json)
     say(f"Wrote {result['file']}: simulated trials of {result['policy']}, as the stage '{stage}'", as_json)
     say_run(result["mlflow_run_id"], as_json)

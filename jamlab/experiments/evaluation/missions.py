@@ -1,59 +1,101 @@
-"""`evaluate --missions`: the return of each mission in a run, the regret, and the time to recover from a change."""
+"""`evaluate --missions`: the return of each mission in a run, the regret, and the time to recover from a change.
 
-from collections.abc import Mapping, Sequence
+A run is a series of missions, flown one after another by a policy that may learn as it goes, in an environment that
+may change. Returns are averaged over independent runs. A mission's regret is how far its mean return falls short of
+the yardstick of the phase that it lies in.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.envs import Evaluator, Policy
 from jamlab.errors import InputError
-from jamlab.experiments.run.scores import yardstick_of
+from jamlab.experiments.run.scores import Env, yardstick_of
 from jamlab.notices import notify
 
 DEFAULT_RUNS = 32
-MAX_MISSIONS, MAX_RUNS = 10_000, 1000
-LAST_MISSIONS = 10
-RECOVERY_WINDOW, RECOVERED_SHARE = 5, 0.75
+MAX_MISSIONS = 10_000
+MAX_RUNS = 1000
+LAST_MISSIONS = 10  # their mean is a run's score
+RECOVERY_WINDOW = 5  # missions
+RECOVERED_SHARE = 0.75  # of the rise in regret
+_ROUNDING = 1e-9  # of a return
+
+Flown = Mapping[str, Mapping[str, Mapping[str, Any]]]  # each `Course.summary`, by condition and policy
 
 
-def check_sizes(missions: int | None, runs: int | None) -> None:
-    if missions is None and runs is not None:
-        raise InputError("runs: has a meaning only with --missions")
+class MissionPlan(NamedTuple):
+    """How many `missions` are flown in a row, and how many such `runs` are averaged."""
+
+    missions: int
+    runs: int
+
+
+def plan_missions(missions: int | None, runs: int | None) -> MissionPlan | None:
+    """Check what the user asked for. None if that is no missions."""
+    if missions is None:
+        if runs is not None:
+            raise InputError("runs: has a meaning only with --missions")
+        return None
+    if runs is None:
+        runs = DEFAULT_RUNS
     for name, value, most in (("missions", missions, MAX_MISSIONS), ("runs", runs, MAX_RUNS)):
-        if value is not None and not 1 <= value <= most:
+        if not 1 <= value <= most:
             raise InputError(f"{name}: should be from 1 to {most:,}, not {value}")
+    return MissionPlan(missions, runs)
 
 
 @dataclass(frozen=True)
 class Course:
-    """What a run of missions is held against."""
+    """What a run of missions is held against.
+
+    Attributes:
+        yardstick: Its name; None unless every phase has one.
+        returns: The yardstick's, by mission.
+        change_at: The first mission after the last change, counted from 1; None if nothing changes.
+    """
 
     yardstick: str | None
-    returns: NDArray[np.float64] | None  # the yardstick's, by mission
-    change_at: int | None  # the first mission after the last change
+    returns: NDArray[np.float64] | None
+    change_at: int | None
 
     @classmethod
-    def of(cls, env: Mapping[str, Any], evaluator: Evaluator, count: int) -> Self:
-        if unreached := [first for first in evaluator.phases() if first > count]:
+    def of(cls, env: Env, evaluator: Evaluator, count: int) -> Self:
+        """The course of the first `count` missions in `env`."""
+        all_phases = evaluator.phases()
+        unreached = [first for first in all_phases if first > count]
+        if unreached:
             notify(f"--missions {count} ends before the environment changes, at mission {min(unreached)}")
-        phases = {first: options for first, options in sorted(evaluator.phases().items()) if first <= count}
-        found = {first: each for first, options in phases.items() if (each := yardstick_of({**env, **options}))}
+        phases = {first: options for first, options in sorted(all_phases.items()) if first <= count}
         change_at = max(phases) if len(phases) > 1 else None
-        if len(found) < len(phases):
-            return cls(None, None, change_at)
+
+        names = []
         returns = np.empty(count)
-        for first, (_, value) in found.items():
-            returns[first - 1 :] = value
-        return cls(", then ".join(dict.fromkeys(name for name, _ in found.values())), returns, change_at)
+        for first, options in phases.items():
+            yardstick = yardstick_of({**env, **options})
+            if yardstick is None:
+                return cls(None, None, change_at)
+            name, value = yardstick
+            names.append(name)
+            returns[first - 1 :] = value  # until the next phase overwrites it
+        return cls(", then ".join(dict.fromkeys(names)), returns, change_at)
 
     def summary(self, returns: NDArray[np.float64]) -> dict[str, Any]:
-        """Of returns by run and mission."""
-        means, runs = returns.mean(axis=0), len(returns)
+        """A result's entries for `returns`, which are by run and mission."""
+        runs = len(returns)
+        means = returns.mean(axis=0)
         errors = returns.std(axis=0, ddof=1) / np.sqrt(runs) if runs > 1 else None
-        regrets = None if self.returns is None else self.returns - means
-        noise = 0.0 if errors is None else float(errors.mean())
+        regret = None
+        recovery = None
+        if self.returns is not None:
+            regrets = self.returns - means
+            regret = float(regrets.sum())
+            mean_error = 0.0 if errors is None else float(errors.mean())
+            recovery = time_to_recover(regrets, self.change_at or 1, mean_error)
         return {
             "missions": means.tolist(),
             "missions_standard_error": None if errors is None else errors.tolist(),
@@ -61,8 +103,8 @@ class Course:
             "yardstick": self.yardstick,
             "yardstick_missions": None if self.returns is None else self.returns.tolist(),
             "change_at": self.change_at,
-            "regret": None if regrets is None else float(regrets.sum()),
-            "time_to_recover": None if regrets is None else time_to_recover(regrets, self.change_at or 1, noise),
+            "regret": regret,
+            "time_to_recover": recovery,
         }
 
 
@@ -73,29 +115,43 @@ def time_to_recover(regrets: NDArray[np.float64], change_at: int, standard_error
     mission after it. Later regrets are averaged over `RECOVERY_WINDOW` missions. A rise that is within two standard
     errors of a mission's mean, or negative, takes no time.
     """
-    before, after = regrets[: change_at - 1], regrets[change_at - 1 :]
+    before = regrets[: change_at - 1]
+    after = regrets[change_at - 1 :]
     usual = before[-RECOVERY_WINDOW:].mean() if len(before) else 0.0
-    if (rise := after[0] - usual) <= 2 * standard_error + 1e-9:
+    rise = after[0] - usual
+    if rise <= 2 * standard_error + _ROUNDING:
         return 0
-    windows = np.lib.stride_tricks.sliding_window_view(after, min(RECOVERY_WINDOW, len(after))).mean(axis=1)
-    recovered = np.flatnonzero(windows <= usual + (1 - RECOVERED_SHARE) * rise)
+    window = min(RECOVERY_WINDOW, len(after))
+    moving_means = np.lib.stride_tricks.sliding_window_view(after, window).mean(axis=1)
+    recovered = np.flatnonzero(moving_means <= usual + (1 - RECOVERED_SHARE) * rise)
     return int(recovered[0]) if len(recovered) else None
 
 
-def fly_missions(env: Mapping[str, Any], evaluator: Evaluator, policy: Policy, count: int, runs: int) -> dict[str, Any]:
-    """A policy's run of missions, beside the same policy frozen and the baselines that learn."""
-    course, frozen = Course.of(env, evaluator, count), policy.frozen()
-    others = ({} if frozen is policy else {"frozen": frozen}) | evaluator.learning_baselines()
-    baselines = {name: course.summary(evaluator.missions(other, count, runs)) for name, other in others.items()}
-    return course.summary(evaluator.missions(policy, count, runs)) | {"mission_baselines": baselines}
+def fly_missions(env: Env, evaluator: Evaluator, policy: Policy, plan: MissionPlan) -> dict[str, Any]:
+    """A policy's runs of missions, beside those of the same policy frozen and of the baselines that learn."""
+    course = Course.of(env, evaluator, plan.missions)
+
+    def fly(player: Policy) -> dict[str, Any]:
+        return course.summary(evaluator.missions(player, plan.missions, plan.runs))
+
+    baselines = {}
+    frozen = policy.frozen()
+    if frozen is not policy:  # it learns as it plays
+        baselines["frozen"] = frozen
+    baselines |= evaluator.learning_baselines()
+    baseline_summaries = {name: fly(baseline) for name, baseline in baselines.items()}
+    return fly(policy) | {"mission_baselines": baseline_summaries}
 
 
-def mission_rows(conditions: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> tuple[list[str], list[Sequence[Any]]]:
-    """Each named `Course.summary` under each condition, as a row for each mission."""
-    rows: list[Sequence[Any]] = []
-    for title, curves in conditions.items():
-        for name, each in curves.items():
-            blank = [None] * len(each["missions"])
-            columns = each["missions"], each["missions_standard_error"] or blank, each["yardstick_missions"] or blank
-            rows += [[title, name, number, *values] for number, values in enumerate(zip(*columns, strict=True), 1)]
+def mission_table(flown: Flown) -> tuple[list[str], list[list[Any]]]:
+    """Headings, and a row for each condition, policy and mission."""
+    rows = []
+    for condition, summaries in flown.items():
+        for policy, summary in summaries.items():
+            returns = summary["missions"]
+            blank = [None] * len(returns)
+            errors = summary["missions_standard_error"] or blank
+            yardsticks = summary["yardstick_missions"] or blank
+            for mission, values in enumerate(zip(returns, errors, yardsticks, strict=True), start=1):
+                rows.append([condition, policy, mission, *values])
     return ["condition", "policy", "mission", "return", "standard_error", "yardstick"], rows

@@ -1,40 +1,49 @@
-"""The MLflow runs of `evaluate`, `trials` and `compare`. Each function returns the run's id, if MLflow took it."""
+"""The MLflow runs of `evaluate`, `trials` and `compare`.
+
+Each `log_` function picks a run's name, parameters, metrics and description out of a result, and hands them to
+`log_result`. It returns the run's id, if MLflow took it.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jamlab.experiments.evaluation.policy_under_test import PolicyUnderTest
+from jamlab.experiments.evaluation.sentences import ROLES, Result
+from jamlab.experiments.run.scores import Env
 from jamlab.settings import value_text
 from jamlab.tracking import descriptions
-from jamlab.tracking.result_runs import SIMULATION_TAG, log_result, run_name
+from jamlab.tracking.result_runs import SIMULATION_TAG, log_result, result_files, run_name
 
-Result = Mapping[str, Any]
+Asked = Mapping[str, Any]  # the changes to the environment, by their dotted keys, and the options that were given
 _CAMPAIGN = ("levels", "count", "seed", "threshold")
 _CURVES = ("missions", "yardstick_missions")
 
 
 def options_given(**options: Any) -> dict[str, Any]:
+    """Those of the options that are set."""
     return {name: value for name, value in options.items() if value}
 
 
-def log_evaluation(out: Path | str, result: Result, tested: PolicyUnderTest, asked: Result, env: Result) -> str | None:
-    """`asked` has the changes to the environment and the options that were given."""
-    conditions = {f"{each['key']} {value_text(each['value'])}": each for each in result["conditions"]}
-    metrics = _numbers(result) | {
-        name: _numbers({key: value for key, value in each.items() if key != "value"})
-        for name, each in conditions.items()
-    }
+def log_evaluation(out: Path | str, result: Result, tested: PolicyUnderTest, asked: Asked, env: Env) -> str | None:
+    """Log what `evaluate` found for one policy."""
+    conditions = {f"{scores['key']} {value_text(scores['value'])}": scores for scores in result["conditions"]}
+    metrics = _metrics(result)
+    for name, scores in conditions.items():
+        metrics[name] = _metrics(scores)
+        metrics[name].pop("value", None)  # the condition's, and no score
+
     shown = [key for key in ("return", "success", "optimal_return") if result.get(key) is not None]
-    rows = [
-        [name, *(_cell(each.get(key)) for key in shown)] for name, each in ({"as set": result} | conditions).items()
-    ]
-    files = _files(result) + ([Path(result["render"]).expanduser()] if result["render"] else [])
+    rows = [[name, *_cells(scores, shown)] for name, scores in ({"as set": result} | conditions).items()]
+    files = _files(result)
+    if result["render"]:
+        files.append(Path(result["render"]).expanduser())
+    options = {key: value for key, value in asked.items() if "." not in key}  # `env` holds the changes already
     return log_result(
         out,
         "evaluation",
         run_name(tested.name, asked, [tested.links, env]),
-        {"policy": tested.name, "env": env} | {key: value for key, value in asked.items() if "." not in key},
+        {"policy": tested.name, "env": env} | options,
         metrics,
         files,
         links=tested.links,
@@ -42,30 +51,36 @@ def log_evaluation(out: Path | str, result: Result, tested: PolicyUnderTest, ask
     )
 
 
-def log_sweep_evaluation(out: Path | str, result: Result, sweep_id: str, asked: Result) -> str | None:
-    cells = [(row["setting"], name, each) for row in result["groups"] for name, each in row["evaluations"].items()]
-    rows = [[setting, name, *(_cell(each[key]) for key in ("iqm", "low", "high"))] for setting, name, each in cells]
+def log_sweep_evaluation(out: Path | str, result: Result, sweep_id: str, asked: Asked) -> str | None:
+    """Log what `evaluate` found for a whole sweep."""
+    metrics = {}
+    rows = []
+    for group in result["groups"]:
+        for condition, scores in group["evaluations"].items():
+            name = f"{group['setting']}.{condition}".replace("=", " ")  # MLflow refuses "=" in a metric's name
+            metrics[name] = _metrics(scores)
+            rows.append([group["setting"], condition, *_cells(scores, ["iqm", "low", "high"])])
     return log_result(
         out,
         "evaluation",
         run_name(result["sweep"], asked, Path(result["folder"]).name),
         {"sweep": result["sweep"], **asked},
-        {f"{setting}.{name}".replace("=", " "): _numbers(each) for setting, name, each in cells},
+        metrics,
         _files(result),
         links=[("sweep", sweep_id)],
         description=[descriptions.table(["setting", "condition", "IQM", "95% low", "95% high"], rows)],
     )
 
 
-def log_trials(out: Path | str, result: Result, tested: PolicyUnderTest, env: Result, simulation: str) -> str | None:
-    """`simulation` is the id by which the file's rows name this run."""
-    rows = [[f"{level:g}", won] for level, won in zip(result["levels"], result["successes"], strict=True)]
+def log_trials(out: Path | str, result: Result, tested: PolicyUnderTest, env: Env, simulation: str) -> str | None:
+    """Log what `trials` counted. `simulation` is the id by which the file's rows name this run."""
+    rows = [[f"{level:g}", count] for level, count in zip(result["levels"], result["successes"], strict=True)]
     return log_result(
         out,
         "simulated-trials",
         run_name(f"{result['stage']}: {tested.name}", {}, simulation),
         {key: result[key] for key in ("policy", "stage", *_CAMPAIGN)} | {"env": env},
-        _rates(result, result["successes"]),
+        _success_rates(result, result["successes"]),
         [Path(result["file"])],
         tags={SIMULATION_TAG: simulation},
         links=tested.links,
@@ -76,19 +91,22 @@ def log_trials(out: Path | str, result: Result, tested: PolicyUnderTest, env: Re
     )
 
 
-def log_comparison(out: Path | str, result: Result, both: Sequence[PolicyUnderTest], env: Result) -> str | None:
-    roles = {role: result[role] for role in ("candidate", "reference")}
-    params = {role: each["policy"] for role, each in roles.items()} | {key: result[key] for key in ("rate", *_CAMPAIGN)}
-    figures = {"gain_db": result["gain_db"]} | {f"{role}.level_db": each["level_db"] for role, each in roles.items()}
-    rows = [[name, *(_cell(each[key]) for key in ("median", "low", "high"))] for name, each in figures.items()]
-    links = [link for tested in both for link in tested.links]
-    title = f"{both[0].name} against {both[1].name}"
+def log_comparison(out: Path | str, result: Result, policies: Sequence[PolicyUnderTest], env: Env) -> str | None:
+    """Log what `compare` found. `policies` are the candidate and the reference."""
+    candidate, reference = policies
+    title = f"{candidate.name} against {reference.name}"
+    links = candidate.links + reference.links
+    params = {role: result[role]["policy"] for role in ROLES} | {key: result[key] for key in ("rate", *_CAMPAIGN)}
+    sources = {"env": env, "candidate_trial": candidate.training_trial, "reference_trial": reference.training_trial}
+    decibels = {"gain_db": result["gain_db"]} | {f"{role}.level_db": result[role]["level_db"] for role in ROLES}
+    rates = {role: _success_rates(result, result[role]["successes"]) for role in ROLES}
+    rows = [[name, *_cells(figures, ["median", "low", "high"])] for name, figures in decibels.items()]
     return log_result(
         out,
         "comparison",
         run_name(title, {"rate": result["rate"]}, [params, links, env]),
-        params | {"env": env} | {f"{role}_trial": each.training_trial for role, each in zip(roles, both, strict=True)},
-        figures | {role: _rates(result, each["successes"]) for role, each in roles.items()},
+        params | sources,
+        decibels | rates,
         _files(result),
         links=links,
         description=[
@@ -98,19 +116,21 @@ def log_comparison(out: Path | str, result: Result, both: Sequence[PolicyUnderTe
     )
 
 
-def _numbers(scores: Result) -> dict[str, Any]:
-    kept = {key: value for key, value in scores.items() if isinstance(value, int | float) or key in _CURVES}
-    return kept | {f"baseline {name}": value for name, value in scores.get("baselines", {}).items()}
+def _metrics(scores: Result) -> dict[str, Any]:
+    """The numbers and the curves among the scores, and each baseline's return."""
+    metrics = {key: value for key, value in scores.items() if isinstance(value, int | float) or key in _CURVES}
+    return metrics | {f"baseline {name}": value for name, value in scores.get("baselines", {}).items()}
 
 
-def _rates(campaign: Result, successes: Sequence[int]) -> dict[str, float]:
+def _success_rates(campaign: Result, successes: Sequence[int]) -> dict[str, float]:
     pairs = zip(campaign["levels"], successes, strict=True)
-    return {f"success at {value_text(level)} dB": won / campaign["count"] for level, won in pairs}
+    return {f"success at {value_text(level)} dB": count / campaign["count"] for level, count in pairs}
 
 
 def _files(result: Result) -> list[Path]:
-    return sorted(path for path in Path(result["folder"]).glob("[!.]*") if path.is_file()) if "folder" in result else []
+    return result_files(result["folder"]) if "folder" in result else []
 
 
-def _cell(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def _cells(scores: Result, keys: Sequence[str]) -> list[str]:
+    values = [scores.get(key) for key in keys]
+    return ["-" if value is None else f"{value:.3f}" for value in values]

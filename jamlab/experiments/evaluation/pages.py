@@ -1,10 +1,16 @@
-"""The reports of `evaluate` and `compare`."""
+"""The reports of `evaluate` and `compare`: the finding first, then the figures and tables behind it.
+
+`sentences.py` gives the rows and `plots.py` the figures. This module imports Matplotlib, so the commands import it
+only when they write a report.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jamlab.experiments.evaluation import plots, sentences
+from jamlab.experiments.evaluation.missions import Flown
+from jamlab.experiments.evaluation.sentences import Result, Row
 from jamlab.experiments.reporting.table import TOO_FEW_SEEDS, condition_cell
 from jamlab.experiments.statistics import ENOUGH_SEEDS
 from jamlab.files import write_atomically
@@ -12,9 +18,8 @@ from jamlab.pages import FORMATS, Page, Table
 from jamlab.pages.column_figures import contact_sheet
 from jamlab.settings import value_text
 
-MOST_MISSION_FIGURES, MOST_ROWS = 24, 400
-Result = Mapping[str, Any]
-Flown = Mapping[str, Mapping[str, Result]]  # by condition and policy
+MOST_MISSION_FIGURES = 24
+MOST_ROWS_DRAWN = 400  # a row is one setting under one condition
 
 _MISSION_CAPTIONS = {
     "return": "The mean return of each mission, with its 95% band. A grey line marks a change.",
@@ -22,31 +27,20 @@ _MISSION_CAPTIONS = {
 }
 
 
-def write_evaluation(result: Result, flown: Flown, changes: Result, folder: Path) -> dict[str, str]:
-    """Of one policy. Returns where the `report` is, and a `plot` of its figures."""
-    page, conditions = Page(f"Evaluation of {result['policy']}", _changed(changes)), result["conditions"]
-    optimum = "" if result["optimal_return"] is None else f", where the optimum is {result['optimal_return']:.4g}"
-    optimum += " (an upper bound)" * result["optimum_is_upper_bound"]
-    text = f"It returns {result['return']:.4g}{optimum}."
-    for key, value in result.items():
-        if key.startswith("return_from_mission_"):
-            text += (
-                f" From mission {key.rpartition('_')[2]} on, the environment has changed, and it returns {value:.4g}."
-            )
-    if conditions:
-        worst = min(conditions, key=lambda each: each["return"])
-        name, least = sentences.condition_name(worst), worst["return"]
-        text += f" Of {len(conditions):,} other conditions, {name} gives the least: {least:.4g}."
-    page.note(text)
+def write_evaluation(result: Result, flown: Flown, changes: Mapping[str, Any], folder: Path) -> dict[str, str]:
+    """Write the report of one policy. Returns where the `report` is, and a `plot` of its figures."""
+    page = Page(f"Evaluation of {result['policy']}", _subtitle(changes))
+    page.note(_finding(result))
+    conditions = result["conditions"]
     if conditions:
         page.heading("Other conditions")
-        for key in dict.fromkeys(each["key"] for each in conditions):
-            figure = plots.conditions_figure(result["policy"], [each for each in conditions if each["key"] == key])
-            page.figure(
-                figure, "Only this key is varied. Bars are 95% intervals of a simulated score.", f"conditions {key}"
-            )
+        caption = "Only this key is varied. Bars are 95% intervals of a simulated score."
+        for key in dict.fromkeys(condition["key"] for condition in conditions):
+            of_key = [condition for condition in conditions if condition["key"] == key]
+            page.figure(plots.conditions_figure(result["policy"], of_key), caption, f"conditions {key}")
         page.add_table(_table(sentences.condition_rows(result)), "conditions")
-    _add_missions(page, flown, [sentences.mission_row(t, name, each) for t in flown for name, each in flown[t].items()])
+    if flown:
+        _add_missions(page, flown, sentences.mission_rows(flown))
     page.heading("Scores")
     page.add_table(_table(sentences.score_rows(result)), "scores")
     if result["behaviour"]:
@@ -55,70 +49,102 @@ def write_evaluation(result: Result, flown: Flown, changes: Result, folder: Path
     return _save(page, folder)
 
 
-def write_sweep_evaluation(result: Result, changes: Result, folder: Path) -> dict[str, str]:
-    """Of a whole sweep. Returns where the `report` is, and a `plot` of its figures."""
-    page, cells = Page(f"Evaluation of {result['sweep']}", _changed(changes)), sentences.by_condition(result)
+def _finding(result: Result) -> str:
+    text = f"It returns {result['return']:.4g}"
+    if result["optimal_return"] is not None:
+        text += f", where the optimum is {result['optimal_return']:.4g}"
+    if result["optimum_is_upper_bound"]:
+        text += " (an upper bound)"
+    text += "."
+    for key, value in result.items():
+        if key.startswith("return_from_mission_"):
+            mission = key.rpartition("_")[2]
+            text += f" From mission {mission} on, the environment has changed, and it returns {value:.4g}."
+    conditions = result["conditions"]
+    if conditions:
+        worst = min(conditions, key=lambda condition: condition["return"])
+        name = sentences.condition_name(worst)
+        text += f" Of {len(conditions):,} other conditions, {name} gives the least: {worst['return']:.4g}."
+    return text
+
+
+def write_sweep_evaluation(result: Result, changes: Mapping[str, Any], folder: Path) -> dict[str, str]:
+    """Write the report of a whole sweep. Returns where the `report` is, and a `plot` of its figures."""
+    page = Page(f"Evaluation of {result['sweep']}", _subtitle(changes))
     page.paragraph("Each setting's interquartile mean over seeds, under each condition.")
     if any(group["seeds"] < ENOUGH_SEEDS for group in result["groups"]):
         page.note(TOO_FEW_SEEDS, "warning")
-    best = [(title, *max(scores.items(), key=lambda item: item[1]["iqm"])) for title, scores in cells.items()]
-    rows = [[title, name, condition_cell(scores)] for title, name, scores in best]
+
+    conditions = sentences.by_condition(result)
+    rows = []
+    for condition, by_setting in conditions.items():
+        setting, scores = max(by_setting.items(), key=lambda item: item[1]["iqm"])
+        rows.append([condition, setting, condition_cell(scores)])
     caption = "The highest score, which need not be clearly ahead: compare the intervals below."
     page.add_table(Table(["condition", "highest", "IQM (95% interval)"], rows, caption), "highest")
-    if "missions" in best[0][2]:
-        _add_missions(page, cells, sentences.sweep_rows(result))
-        return _save(page, folder)
-    page.heading("Every setting")
-    shown = list(cells.items())[: max(1, MOST_ROWS // len(result["groups"]))]
-    for figure in plots.settings_figures(dict(shown)):
-        page.figure(figure, "Interquartile mean over seeds, with its 95% interval.", "conditions")
-    if len(shown) < len(cells):
-        page.note(f"The first {len(shown):,} of {len(cells):,} conditions are drawn. The table has all.")
-    page.add_table(_table(sentences.sweep_rows(result)), "conditions")
+
+    if sentences.has_missions(result):
+        _add_missions(page, conditions, sentences.sweep_rows(result))
+    else:
+        page.heading("Every setting")
+        most_conditions = max(1, MOST_ROWS_DRAWN // len(result["groups"]))
+        drawn = dict(list(conditions.items())[:most_conditions])
+        for figure in plots.settings_figures(drawn):
+            page.figure(figure, "Interquartile mean over seeds, with its 95% interval.", "conditions")
+        if len(drawn) < len(conditions):
+            page.note(f"The first {len(drawn):,} of {len(conditions):,} conditions are drawn. The table has all.")
+        page.add_table(_table(sentences.sweep_rows(result)), "conditions")
     return _save(page, folder)
 
 
-def write_comparison(result: Result, changes: Result, folder: Path) -> Path:
-    candidate, reference = result["candidate"], result["reference"]
-    page = Page(f"{candidate['policy']} against {reference['policy']}", _changed(changes))
-    first, second, gain, *advice = sentences.comparison_lines(result)
-    page.note(" ".join([f"{first}. {second}.", *advice]), title=gain)
+def write_comparison(result: Result, changes: Mapping[str, Any], folder: Path) -> Path:
+    """Write the report of two policies, and return its page."""
+    candidate = result["candidate"]
+    reference = result["reference"]
+    page = Page(f"{candidate['policy']} against {reference['policy']}", _subtitle(changes))
+    candidate_level, reference_level, gain, *advice = sentences.comparison_lines(result)
+    page.note(" ".join([f"{candidate_level}. {reference_level}.", *advice]), title=gain)
+
     caption = "Simulated success by level. Shaded: the 90% interval of the level at which each reaches the rate."
     page.figure(plots.success_figure(result), caption, "success")
+
     rows = list(zip(result["levels"], candidate["successes"], reference["successes"], strict=True))
     caption = f"Successes in {result['count']:,} trials a level, with seed {result['seed']}."
-    caption += "" if result["threshold"] is None else f" The threshold is {value_text(result['threshold'])}."
+    if result["threshold"] is not None:
+        caption += f" The threshold is {value_text(result['threshold'])}."
     page.add_table(Table(["level (dB)", "candidate", "reference"], rows, caption), "success")
     return page.save(folder, FORMATS)
 
 
-def _changed(changes: Result) -> str:
-    return "With " + ", ".join(f"{key}={value_text(value)}" for key, value in changes.items()) if changes else ""
+def _subtitle(changes: Mapping[str, Any]) -> str:
+    if not changes:
+        return ""
+    return "With " + ", ".join(f"{key}={value_text(value)}" for key, value in changes.items())
 
 
-def _add_missions(page: Page, flown: Flown, rows: list[dict[str, Any]]) -> None:
-    if not flown:
-        return
+def _add_missions(page: Page, flown: Flown, rows: list[Row]) -> None:
     page.heading("Missions in a row")
-    before = len(page.figures)
-    for done, (title, curves) in enumerate(flown.items()):
-        if len(page.figures) - before >= MOST_MISSION_FIGURES:
+    figure_count = 0
+    for done, (condition, summaries) in enumerate(flown.items()):
+        if figure_count >= MOST_MISSION_FIGURES:
             page.note(
                 f"The first {done:,} of {len(flown):,} conditions are drawn. The table and missions.csv have all."
             )
             break
-        for kind, figure in plots.mission_figures(title, curves):
-            page.figure(figure, _MISSION_CAPTIONS[kind], f"missions {kind} {title}")
+        for kind, figure in plots.mission_figures(condition, summaries):
+            page.figure(figure, _MISSION_CAPTIONS[kind], f"missions {kind} {condition}")
+            figure_count += 1
     page.add_table(_table(rows), "missions")
 
 
-def _table(rows: list[dict[str, Any]]) -> Table:
+def _table(rows: list[Row]) -> Table:
     return Table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _save(page: Page, folder: Path) -> dict[str, str]:
-    """The figures of each kind also come together in one PNG."""
+    """The figures of each kind, `conditions` or `missions`, also come together in one PNG. The last is the `plot`."""
     for kind in dict.fromkeys(name.partition("-")[0] for name in page.figures):
         figures = [figure for name, figure in page.figures.items() if name.startswith(kind)]
-        write_atomically(plot := folder / f"{kind}.png", contact_sheet(figures))
+        plot = folder / f"{kind}.png"
+        write_atomically(plot, contact_sheet(figures))
     return {"plot": str(plot), "report": str(page.save(folder, ["pdf"]))}

@@ -1,4 +1,7 @@
-"""The figures of `evaluate` and `compare`, each one column wide."""
+"""The figures of `evaluate` and `compare`, each one column wide.
+
+Each function only draws on a pair of axes. `column_figure` or `row_figures` makes the figure around them.
+"""
 
 import functools
 import math
@@ -9,42 +12,50 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
+from jamlab.experiments.evaluation.sentences import ROLES, is_number
 from jamlab.pages import COLOURS, line_style, plain_label
 from jamlab.pages.column_figures import column_figure, wrapped
-from jamlab.pages.row_figures import row_figures
+from jamlab.pages.figures import BAND_OPACITY, parts_by_colour
+from jamlab.pages.row_figures import numbers_of, row_figures
 from jamlab.settings import value_text
 
 Scores = Mapping[str, Any]
 
+_ERRORS_IN_95 = 1.96  # standard errors on each side of a 95% interval
+_WIDEST_TICK_LABEL = 1.3  # inches
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
-
-def conditions_figure(name: str, points: Sequence[Scores]) -> Figure:
-    """The policy, the optimum and the baselines at each value of one key."""
-    numeric = all(is_number(each["value"]) for each in points)
-    points = sorted(points, key=lambda each: each["value"]) if numeric else points
-    places = [each["value"] if numeric else index for index, each in enumerate(points)]
+def conditions_figure(name: str, conditions: Sequence[Scores]) -> Figure:
+    """The policy called `name`, the optimum and the baselines at each value of one key."""
+    numeric = all(is_number(condition["value"]) for condition in conditions)
+    if numeric:
+        conditions = sorted(conditions, key=lambda condition: condition["value"])
+        places = [condition["value"] for condition in conditions]
+    else:
+        places = list(range(len(conditions)))
 
     def draw(axes: Axes) -> None:
-        returns = [each["return"] for each in points]
-        errors = [1.96 * each.get("return_standard_error", 0) for each in points]
-        axes.errorbar(places, returns, errors, fmt="none", color=COLOURS[0])
+        returns = [condition["return"] for condition in conditions]
+        margins = [_ERRORS_IN_95 * condition.get("return_standard_error", 0) for condition in conditions]
+        axes.errorbar(places, returns, margins, fmt="none", color=COLOURS[0])
         axes.plot(places, returns, "o-", markersize=4, color=COLOURS[0], label=plain_label(name), zorder=3)
-        if any(each["optimal_return"] is not None for each in points):
-            bound = any(each["optimum_is_upper_bound"] for each in points)
-            optima = np.array([each["optimal_return"] for each in points], float)
-            axes.plot(
-                places, optima, "k_-", linewidth=0.7, label="optimum with the state in view" if bound else "optimum"
-            )
-        for index, baseline in enumerate(dict.fromkeys(key for each in points for key in each["baselines"]), 1):
-            returns = [each["baselines"].get(baseline, math.nan) for each in points]
+
+        if any(condition["optimal_return"] is not None for condition in conditions):
+            is_bound = any(condition["optimum_is_upper_bound"] for condition in conditions)
+            label = "optimum with the state in view" if is_bound else "optimum"
+            axes.plot(places, numbers_of(conditions, "optimal_return"), "k_-", linewidth=0.7, label=label)
+
+        baselines = dict.fromkeys(baseline for condition in conditions for baseline in condition["baselines"])
+        for index, baseline in enumerate(baselines, start=1):  # the first style is the policy's
+            returns = [condition["baselines"].get(baseline, math.nan) for condition in conditions]
             axes.plot(places, returns, marker=".", linewidth=1, label=plain_label(baseline), **line_style(index))
+
         if not numeric:
-            axes.set_xticks(places, [wrapped(plain_label(value_text(each["value"])), 1.3) for each in points])
-        axes.set(xlabel=plain_label(points[0]["key"]), ylabel="true return")
+            labels = [plain_label(value_text(condition["value"])) for condition in conditions]
+            axes.set_xticks(places, [wrapped(label, _WIDEST_TICK_LABEL) for label in labels])
+        axes.set(xlabel=plain_label(conditions[0]["key"]), ylabel="true return")
 
     return column_figure(draw)
 
@@ -53,56 +64,66 @@ def settings_figures(conditions: Mapping[str, Mapping[str, Scores]]) -> list[Fig
     """Under each condition, a row for each setting: its interval, and the yardstick."""
 
     def draw(axes: Axes, places: list[float], rows: list[Scores]) -> None:
-        middle, low, high, yardstick = (
-            np.array([row[key] for row in rows], float) for key in ("iqm", "low", "high", "yardstick_return")
-        )
-        axes.hlines(places, low, high, color=COLOURS[0], linewidth=2)
-        axes.plot(middle, places, "o", color=COLOURS[0], markersize=4, label="IQM, 95% interval")
-        if not np.isnan(yardstick).all():
-            axes.plot(yardstick, places, "k|", markersize=9, label="yardstick")
+        axes.hlines(places, numbers_of(rows, "low"), numbers_of(rows, "high"), color=COLOURS[0], linewidth=2)
+        axes.plot(numbers_of(rows, "iqm"), places, "o", color=COLOURS[0], markersize=4, label="IQM, 95% interval")
+        yardsticks = numbers_of(rows, "yardstick_return")
+        if not np.isnan(yardsticks).all():
+            axes.plot(yardsticks, places, "k|", markersize=9, label="yardstick")
 
-    return row_figures({title: list(rows.items()) for title, rows in conditions.items()}, draw, "true return")
+    panels = {condition: list(by_setting.items()) for condition, by_setting in conditions.items()}
+    return row_figures(panels, draw, "true return")
 
 
-def mission_figures(title: str, curves: Mapping[str, Scores]) -> Iterator[tuple[str, Figure]]:
+def mission_figures(title: str, summaries: Mapping[str, Scores]) -> Iterator[tuple[str, Figure]]:
     """The `return` and the cumulative `regret` of each named `Course.summary`, a few to a figure."""
-    for places in np.array_split(np.arange(len(curves)), math.ceil(len(curves) / len(COLOURS))):
-        part = dict(list(curves.items())[places[0] : places[-1] + 1])
-        yield "return", column_figure(functools.partial(_draw_returns, curves=part), plain_label(title))
-        if any(each["yardstick"] for each in part.values()):
-            yield "regret", column_figure(functools.partial(_draw_regrets, curves=part), plain_label(title))
+    for names in parts_by_colour(list(summaries)):
+        part = {name: summaries[name] for name in names}
+        yield "return", column_figure(functools.partial(_draw_returns, summaries=part), plain_label(title))
+        if any(summary["yardstick"] for summary in part.values()):
+            yield "regret", column_figure(functools.partial(_draw_regrets, summaries=part), plain_label(title))
 
 
-def _draw_returns(axes: Axes, curves: Mapping[str, Scores]) -> None:
-    numbers = _number_missions(axes, curves, "true return")
-    for index, (name, each) in enumerate(curves.items()):
-        means, style = np.array(each["missions"]), line_style(index)
-        axes.plot(numbers, means, label=plain_label(name), linewidth=1.3, marker="." * (len(means) == 1), **style)
-        if errors := each["missions_standard_error"]:
-            margin = 1.96 * np.array(errors)
-            axes.fill_between(numbers, means - margin, means + margin, color=style["color"], alpha=0.16, linewidth=0)
-    for name, returns in dict.fromkeys((e["yardstick"], tuple(e["yardstick_missions"] or ())) for e in curves.values()):
-        if name:
-            axes.plot(numbers, returns, "k", linewidth=0.7, label=plain_label(name))
+def _draw_returns(axes: Axes, summaries: Mapping[str, Scores]) -> None:
+    missions = _mission_axis(axes, summaries, "true return")
+    marker = "." if len(missions) == 1 else ""  # a line of one point would not show
+    yardsticks = []
+    for index, (name, summary) in enumerate(summaries.items()):
+        style = line_style(index)
+        means = np.array(summary["missions"])
+        axes.plot(missions, means, label=plain_label(name), linewidth=1.3, marker=marker, **style)
+        if summary["missions_standard_error"]:
+            margins = _ERRORS_IN_95 * np.array(summary["missions_standard_error"])
+            low, high = means - margins, means + margins
+            axes.fill_between(missions, low, high, color=style["color"], alpha=BAND_OPACITY, linewidth=0)
+        yardstick = summary["yardstick"], summary["yardstick_missions"]
+        if summary["yardstick"] and yardstick not in yardsticks:
+            yardsticks.append(yardstick)
+    for name, returns in yardsticks:
+        axes.plot(missions, returns, "k", linewidth=0.7, label=plain_label(name))
 
 
-def _draw_regrets(axes: Axes, curves: Mapping[str, Scores]) -> None:
-    numbers = _number_missions(axes, curves, "cumulative regret")
-    for index, (name, each) in enumerate(curves.items()):
-        if each["yardstick"]:
-            regret, style = np.cumsum(np.subtract(each["yardstick_missions"], each["missions"])), line_style(index)
-            axes.plot(numbers, regret, label=plain_label(name), linewidth=1.3, **style)
-            if each["time_to_recover"]:
-                place = (each["change_at"] or 1) - 1 + each["time_to_recover"]
-                axes.plot(numbers[place], regret[place], "o", markersize=4, color=style["color"])
+def _draw_regrets(axes: Axes, summaries: Mapping[str, Scores]) -> None:
+    missions = _mission_axis(axes, summaries, "cumulative regret")
+    for index, (name, summary) in enumerate(summaries.items()):
+        if not summary["yardstick"]:
+            continue
+        style = line_style(index)
+        regret = np.cumsum(np.subtract(summary["yardstick_missions"], summary["missions"]))
+        axes.plot(missions, regret, label=plain_label(name), linewidth=1.3, **style)
+        if summary["time_to_recover"]:
+            changed = (summary["change_at"] or 1) - 1  # missions count from 1
+            recovered = changed + summary["time_to_recover"]
+            axes.plot(missions[recovered], regret[recovered], "o", markersize=4, color=style["color"])
 
 
-def _number_missions(axes: Axes, curves: Mapping[str, Scores], label: str) -> Any:
-    for change_at in sorted({each["change_at"] for each in curves.values()} - {None}):
+def _mission_axis(axes: Axes, summaries: Mapping[str, Scores], ylabel: str) -> NDArray[np.int64]:
+    """Label the axes and mark each change. Returns the missions' numbers."""
+    for change_at in sorted({summary["change_at"] for summary in summaries.values()} - {None}):
         axes.axvline(change_at - 0.5, color="#888888", linewidth=0.8)
-    axes.set(xlabel="mission", ylabel=label)
+    axes.set(xlabel="mission", ylabel=ylabel)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    return np.arange(1, len(next(iter(curves.values()))["missions"]) + 1)
+    first_summary = next(iter(summaries.values()))
+    return np.arange(1, len(first_summary["missions"]) + 1)
 
 
 def success_figure(result: Scores) -> Figure:
@@ -110,12 +131,14 @@ def success_figure(result: Scores) -> Figure:
 
     def draw(axes: Axes) -> None:
         axes.axhline(result["rate"], color="black", linewidth=0.7)
-        for index, role in enumerate(("candidate", "reference")):
-            policy, style = result[role], line_style(index)
+        for index, role in enumerate(ROLES):
+            policy = result[role]
+            style = line_style(index)
             rates = np.divide(policy["successes"], result["count"])
             axes.plot(result["levels"], rates, marker=".", label=plain_label(f"{role}: {policy['policy']}"), **style)
-            if None not in (span := (policy["level_db"]["low"], policy["level_db"]["high"])):
-                axes.axvspan(*span, color=style["color"], alpha=0.16, linewidth=0)
+            low, high = policy["level_db"]["low"], policy["level_db"]["high"]
+            if low is not None and high is not None:
+                axes.axvspan(low, high, color=style["color"], alpha=BAND_OPACITY, linewidth=0)
         axes.set(xlabel="level (dB)", ylabel="success rate", ylim=(-0.04, 1.04))
 
     return column_figure(draw)

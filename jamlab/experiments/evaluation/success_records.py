@@ -1,4 +1,8 @@
-"""`trials`: a policy's successes over a range of input levels, as a file that `fuse` reads."""
+"""`trials`: a policy's successes over a range of input levels, as a file that `fuse` reads.
+
+The environment's evaluator runs the trials. The file has a row for each level, and each row says where it came from,
+so that a verdict can be traced back to the policy's training run.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,13 +24,16 @@ from jamlab.settings import Settings
 from jamlab.simulation_file import SIMULATION_COLUMNS, origin_text
 
 RECORDS_FORMAT = 1
-MAX_LEVELS, MAX_TRIALS = 1000, 10_000_000
+MAX_LEVELS = 1000
+MAX_TRIALS = 10_000_000  # over all levels
 DEFAULT_COUNT = 200
 
 Levels = str | Sequence[float] | None
 
 
 class Campaign(Settings):
+    """The trials that a policy is put through, in `trials` and in `compare`."""
+
     levels: list[float] = Field(min_length=1, max_length=MAX_LEVELS)  # dB, rising
     count: int = Field(ge=1)  # trials per level
     seed: int = Field(ge=0)
@@ -34,14 +41,17 @@ class Campaign(Settings):
 
     @classmethod
     def plan(cls, env_id: str, levels: Levels, count: int, seed: int, threshold: float | None) -> Self:
+        """Check what the user asked for. Without `levels`, take those of the environment's evaluator."""
         evaluator = evaluator_class(env_id)
-        if (levels := evaluator.levels if levels is None else levels) is None:
+        if levels is None:
+            levels = evaluator.levels
+        if levels is None:
             raise InputError(f"{env_id} defines no input levels to run trials over; its evaluator sets them")
         return cls.parse({"levels": levels, "count": count, "seed": seed, "threshold": threshold})
 
     @field_validator("levels", mode="before")
     @classmethod
-    def _from_text(cls, given: Any) -> Any:
+    def _from_text(cls, given: str | Sequence[float]) -> list[float] | list[str]:
         if not isinstance(given, str):
             return list(given)
         if ":" not in given:
@@ -52,7 +62,9 @@ class Campaign(Settings):
             raise ValueError(f"write FIRST:LAST:STEP or A,B,C, not '{given}'") from None
         if not (0 < step < math.inf and 0 <= (last - first) / step < MAX_LEVELS):
             raise ValueError(f"'{given}' should rise by a step above 0, through at most {MAX_LEVELS:,} levels")
-        return [round(first + index * step, 9) for index in range(int((last - first) / step + 1e-9) + 1)]
+        # Floating point must neither drop the last level nor turn 0.3 into 0.30000000000000004.
+        steps = int((last - first) / step + 1e-9)
+        return [round(first + index * step, 9) for index in range(steps + 1)]
 
     @field_validator("levels")
     @classmethod
@@ -63,7 +75,8 @@ class Campaign(Settings):
 
     @model_validator(mode="after")
     def _limit(self) -> Self:
-        if (total := self.count * len(self.levels)) > MAX_TRIALS:
+        total = self.count * len(self.levels)
+        if total > MAX_TRIALS:
             raise ValueError(f"count: makes {total:,} trials over all levels; the limit is {MAX_TRIALS:,}")
         return self
 
@@ -121,17 +134,23 @@ def trials(
     simulation = content_hash([tested.name, tested.links, env, stage, campaign.model_dump(), successes], 12)
     origin = origin_text(tested.name, tested.links, simulation, campaign.seed)
     rows = [
-        [stage, level, won, campaign.count, origin, RECORDS_FORMAT]
-        for level, won in zip(campaign.levels, successes, strict=True)
+        [stage, level, successes_there, campaign.count, origin, RECORDS_FORMAT]
+        for level, successes_there in zip(campaign.levels, successes, strict=True)
     ]
     text = csv_text(SIMULATION_COLUMNS, rows)
-    path = (
-        user_path(out) / "trials" / f"{slug(tested.name)}-{content_hash(text, 10)}.csv"
-        if file is None
-        else user_path(file)
-    )
+    if file is None:
+        path = user_path(out) / "trials" / f"{slug(tested.name)}-{content_hash(text, 10)}.csv"
+    else:
+        path = user_path(file)
     write_atomically(path, text)
-    about = {"policy": tested.name, "training_run": tested.training_run, "stage": stage}
-    result = about | {"file": str(path), **campaign.model_dump(), "successes": successes}
-    run_id = log_trials(out, result, tested, env, simulation) if track else None
-    return cast(SuccessRecords, result | {"mlflow_run_id": run_id})
+
+    result: dict[str, Any] = {
+        "policy": tested.name,
+        "training_run": tested.training_run,
+        "stage": stage,
+        "file": str(path),
+        **campaign.model_dump(),
+        "successes": successes,
+    }
+    result["mlflow_run_id"] = log_trials(out, result, tested, env, simulation) if track else None
+    return cast(SuccessRecords, result)

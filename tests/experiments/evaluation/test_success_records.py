@@ -10,7 +10,7 @@ from jamlab import fusion
 from jamlab.envs import make_evaluator
 from jamlab.errors import InputError
 from jamlab.experiments import evaluate, train, trials
-from jamlab.experiments.evaluation.comparison import compare, gain
+from jamlab.experiments.evaluation.comparison import compare, isotonic_gain
 from jamlab.experiments.evaluation.success_records import Campaign
 from jamlab.tracking import connection
 
@@ -138,7 +138,7 @@ def test_the_gain_interval_covers_the_truth_where_a_curve_is_not_logistic():
     with_floor, plain = 0.75 + 0.25 * special.expit((levels + 7) / 2), special.expit(levels + 4)
     truth = (special.logit(0.9) - 4) - (2 * special.logit(0.6) - 7)
     gains = [
-        gain(levels, rng.binomial(500, with_floor), rng.binomial(500, plain), 500, 0.9, seed)["gain_db"]
+        isotonic_gain(levels, rng.binomial(500, with_floor), rng.binomial(500, plain), 500, 0.9, seed)["gain_db"]
         for seed in range(40)
     ]
     assert np.mean([each["low"] <= truth <= each["high"] for each in gains]) >= 0.78
@@ -148,17 +148,17 @@ def test_the_gain_interval_covers_the_truth_where_a_curve_is_not_logistic():
 
 def test_a_crossing_outside_the_levels_gives_a_bound_and_no_estimate():
     levels, always, rising, never = [0, 1, 2, 3], [500] * 4, [0, 50, 450, 500], [0] * 4
-    assert gain(levels, always, rising, 500, 0.5)["gain_db"] == {
+    assert isotonic_gain(levels, always, rising, 500, 0.5)["gain_db"] == {
         "median": None,
         "low": pytest.approx(1.5, abs=0.1),
         "high": None,
     }
-    assert gain(levels, never, rising, 500, 0.5)["gain_db"] == {
+    assert isotonic_gain(levels, never, rising, 500, 0.5)["gain_db"] == {
         "median": None,
         "low": None,
         "high": pytest.approx(-1.5, abs=0.1),
     }
-    assert set(gain(levels, always, always, 500, 0.5)["gain_db"].values()) == {None}
+    assert set(isotonic_gain(levels, always, always, 500, 0.5)["gain_db"].values()) == {None}
 
 
 def test_the_uav_gain_agrees_with_the_exact_curves():
