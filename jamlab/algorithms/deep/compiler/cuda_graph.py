@@ -3,14 +3,13 @@
 The capture follows "CUDA Graphs" in Torch's notes on CUDA semantics.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.columns import BatchColumns
 from jamlab.algorithms.deep.compiler.symbols import Untranslatable
+from jamlab.algorithms.deep.learner import ReplayLearner
 from jamlab.algorithms.deep.loss_pass import Differentiated, differentiate
 from jamlab.algorithms.deep.modules import Batch
 
@@ -18,7 +17,7 @@ WARM_UP_PASSES = 3  # in which the libraries set themselves up
 
 
 def batch_for_gpu(
-    learner: Any, columns: BatchColumns, rows: NDArray[np.float32], weights: NDArray[np.float64]
+    learner: ReplayLearner, columns: BatchColumns, rows: NDArray[np.float32], weights: NDArray[np.float64]
 ) -> Batch:
     """A sample's columns and the module's random numbers, on the CPU, so that a seed draws the same on any device."""
     batch = columns.load(rows, weights)
@@ -28,8 +27,10 @@ def batch_for_gpu(
 class GraphReplay:
     """Captures a pass through the learner's loss. Each `run` fills `batch`, and the tensors of its result, again."""
 
-    def __init__(self, learner: Any, columns: BatchColumns, batch: Batch) -> None:
-        self._learner, self._columns, self._batch = learner, columns, batch
+    def __init__(self, learner: ReplayLearner, columns: BatchColumns, batch: Batch) -> None:
+        self._learner = learner
+        self._columns = columns
+        self._batch = batch
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
@@ -44,6 +45,7 @@ class GraphReplay:
             raise Untranslatable("it waits for the GPU or copies to it, which a CUDA graph cannot do") from error
 
     def run(self, rows: NDArray[np.float32], weights: NDArray[np.float64]) -> Differentiated:
+        """The loss and its gradients for these replay rows and importance weights."""
         for name, column in batch_for_gpu(self._learner, self._columns, rows, weights).items():
             self._batch[name].copy_(column)
         self._graph.replay()

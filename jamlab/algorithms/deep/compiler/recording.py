@@ -1,13 +1,19 @@
-"""What Torch does in one pass through a loss and its gradients, as plain data that equal passes share."""
+"""What Torch does in one pass through a loss and its gradients, as plain data that equal passes share.
+
+The `Recorder` is a `TorchDispatchMode`, so it sees each ATen operation, autograd's included. It numbers the storages in
+the order in which it meets them, and describes tensors by those numbers. Two passes that do the same therefore give
+equal steps, whatever their data and wherever Torch put it.
+"""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -34,13 +40,21 @@ class View(NamedTuple):
 
 
 class Step(NamedTuple):
-    """An operation. `name` is ATen's, or else `forward`, `backward`, `column`, `constant`, `outside` or `drawn`."""
+    """An operation. `name` is ATen's, or else one of these, with their arguments:
+
+    - `column`, a tensor of the batch: where it starts in a replay row, and the row's width.
+    - `constant`: its elements, or one number for all.
+    - `outside`, a storage that no step made: its elements, or None if a replay reads them anew.
+    - `drawn`, random numbers: the name of the tensor's method that draws them again.
+    - `forward`, through a `DenseStack`: weights, inputs, sizes, layer norm, and whether a backward pass may follow.
+    - `backward`: the forward step's number and the outputs' gradients. It gives those of the weights and the inputs.
+    """
 
     name: str
     results: tuple[View | None, ...]
     arguments: tuple[Any, ...] = ()
     named: tuple[tuple[str, Any], ...] = ()
-    function: Any = None
+    function: OpOverload | None = None
 
 
 @dataclass
@@ -72,7 +86,11 @@ class Recording:
                 return f"a `{ours.name}` has other values"
         if self.outside != other.outside:
             return "it reads another tensor"
-        if (self.steps, self.wanted, self.result.names) != (other.steps, other.wanted, other.result.names):
+        if (
+            len(self.steps) != len(other.steps)
+            or self.wanted != other.wanted
+            or self.result.names != other.result.names
+        ):
             return "it gives other results"
         return None
 
@@ -96,12 +114,13 @@ class Recorder(TorchDispatchMode):
         self.steps: list[Step] = []
         self.tensors: list[Tensor] = []
         self.obstacle: str | None = None
-        self._numbers: dict[int, int] = {}
+        self._numbers: dict[int, int] = {}  # of storages, by address. `tensors` keeps the addresses from being reused.
         self.outside: dict[int, int] = {}
         self._paused = False
-        self._device_type, self._own_loss = device.type, own_loss
+        self._device_type = device.type
+        self._own_loss = own_loss
 
-    def add_column(self, column: Tensor, place: tuple[Any, ...]) -> None:
+    def add_column(self, column: Tensor, place: tuple[int | None, ...]) -> None:
         """Note a tensor of the batch, and where a replay finds it."""
         self.steps.append(Step("column", (self.view(column, new=True),), place))
 
@@ -112,9 +131,10 @@ class Recorder(TorchDispatchMode):
         wanted = self.plain([*numbers, *result.gradients.values(), *errors])
         if self.obstacle:
             raise Untranslatable(self.obstacle)
-        if any(each.numel() != 1 for each in numbers):
+        if any(number.numel() != 1 for number in numbers):
             raise Untranslatable("it gives several numbers in place of one")
-        tensors = [each.detach() for each in self.tensors]  # autograd's graph must be gone before a CUDA graph is made
+        # Autograd's graph must be gone before a CUDA graph is made.
+        tensors = [tensor.detach() for tensor in self.tensors]
         return Recording(tuple(self.steps), wanted, tensors, self.outside, result)
 
     @classmethod
@@ -123,86 +143,108 @@ class Recorder(TorchDispatchMode):
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Take notes of all that runs inside."""
         token = networks.LISTENER.set(self)
+        reads = _Reads(self) if self._own_loss else nullcontext()
         try:
-            with _Reads(self) if self._own_loss else nullcontext(), self:
+            with reads, self:
                 yield
         finally:
             networks.LISTENER.reset(token)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        before, self._paused = self._paused, True
+        """Take no notes of what runs inside."""
+        before = self._paused
+        self._paused = True
         try:
             yield
         finally:
             self._paused = before
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self._paused or self.obstacle or _is_view(func):  # a view shows in the tensors that later steps take
+        if self._paused or self.obstacle:
             return func(*args, **kwargs)
-        name, changes, tags = _facts(func)
-        arguments = () if name in FILLS or name in DRAWS else self.plain(args)
+        facts = _facts(func)
+        if facts.is_view:  # a view shows in the tensors that later steps take
+            return func(*args, **kwargs)
+        # Before the call, so that a tensor from outside is noted before it can be changed
+        arguments = self.plain(args) if facts.reads_arguments else ()
         result = func(*args, **kwargs)
         returned = result if isinstance(result, tuple | list) else [result]
-        results = [each for each in returned if each is not None]  # a gradient that nothing needs is None
-        if not all(isinstance(each, Tensor) for each in results):
-            self.obstacle = _TAKES_A_VALUE
-        elif not results:
-            self.obstacle = f"`{name}` has no translation"
-        elif torch.Tag.nondeterministic_seeded in tags and results[0].device.type != self._device_type:
-            self.obstacle = "it draws random numbers on another device"
-        elif changes and self.view(results[0]).storage in self.outside:
-            self.obstacle = "it changes a tensor that outlasts the update"
-        elif name in FILLS:
-            self._constant(result.zero_() if "empty" in name else result)
-        elif name in DRAWS and "generator" not in kwargs:
-            self.steps.append(Step("drawn", (self.view(result, new=True),), (DRAWS[name],)))
-        elif (changes and torch.Tag.inplace_view not in tags) or not all(map(self._knows, results)):
-            views = tuple(self.view(each, new=True) for each in results)
-            self.steps.append(Step(name, views, arguments, self.plain(tuple(kwargs.items())) if kwargs else (), func))
+        results = [tensor for tensor in returned if tensor is not None]  # a gradient that nothing needs is None
+        obstacle = self._obstacle_in(facts, results)
+        if obstacle:
+            self.obstacle = obstacle
+        elif facts.name in FILLS:
+            if "empty" in facts.name:
+                result.zero_()  # or two recordings would differ
+            self._add_constant(result)
+        elif facts.name in DRAWS and "generator" not in kwargs:
+            self.steps.append(Step("drawn", (self.view(result, new=True),), (DRAWS[facts.name],)))
+        elif facts.changes_values or not all(map(self._knows, results)):  # else it is a view in all but name
+            views = tuple(self.view(tensor, new=True) for tensor in results)
+            named = self.plain(tuple(kwargs.items()))
+            self.steps.append(Step(facts.name, views, arguments, named, func))
         return result
 
-    def network(self, name: str, results: tuple[Tensor | None, ...], *arguments: Any) -> int:
+    def _obstacle_in(self, facts: "_Facts", results: list[Any]) -> str | None:
+        if not all(isinstance(result, Tensor) for result in results):
+            return _TAKES_A_VALUE
+        if not results:
+            return f"`{facts.name}` has no translation"
+        if facts.is_random and results[0].device.type != self._device_type:
+            return "it draws random numbers on another device"
+        if facts.is_in_place and self.view(results[0]).storage in self.outside:
+            return "it changes a tensor that outlasts the update"
+        return None
+
+    def network(self, name: str, results: tuple[Tensor | None, ...], *arguments: object) -> int:
         """Note a pass through a `DenseStack`, and return its step's number."""
         arguments = self.plain(arguments)
-        views = tuple(None if each is None else self.view(each, new=True) for each in results)
+        views = tuple(None if result is None else self.view(result, new=True) for result in results)
         self.steps.append(Step(name, views, arguments))
         return len(self.steps) - 1
 
     def plain(self, value: Any) -> Any:
+        """The value with a `View` for each tensor and a tuple for each list, so that it can be hashed."""
         if isinstance(value, Tensor):
             return self.view(value)
-        return tuple(map(self.plain, value)) if isinstance(value, tuple | list) else value
+        if isinstance(value, tuple | list):
+            return tuple(map(self.plain, value))
+        return value
 
     def view(self, tensor: Tensor, new: bool = False) -> View:
         """Unless it is `new`, a tensor that no step made comes from outside. A replay reads float32 ones anew."""
-        if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.device.type == self._device_type):
+        on_a_known_device = tensor.is_cpu or tensor.device.type == self._device_type
+        if tensor.layout != torch.strided or not on_a_known_device:
             self.obstacle = "it has a tensor that is sparse, or on another device"
             tensor = torch.zeros(1)
         address = tensor.untyped_storage().data_ptr()
         if address not in self._numbers:
             self._numbers[address] = len(self.tensors)
-            self.tensors.append(tensor)
-            if not new:
+            if new:
+                self.tensors.append(tensor)
+            else:
                 self._add_outside(whole_of(tensor))
-        return View(
-            self._numbers[address], int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride(), tensor.dtype
-        )
+        offset = int(tensor.storage_offset())
+        return View(self._numbers[address], offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
     def _add_outside(self, whole: Tensor) -> None:
-        self.tensors[-1] = whole  # unlike a parameter, this keeps its data
-        self.outside[len(self.tensors) - 1] = whole.data_ptr()
-        read_anew = whole.dtype == torch.float32 and whole.device.type == self._device_type
-        self.steps.append(Step("outside", (self.view(whole),), (None if read_anew else self._values(whole),)))
+        self.outside[len(self.tensors)] = whole.data_ptr()
+        self.tensors.append(whole)  # unlike a parameter, this keeps its data
+        is_read_anew = whole.dtype == torch.float32 and whole.device.type == self._device_type
+        values = None if is_read_anew else self._values(whole)
+        self.steps.append(Step("outside", (self.view(whole),), (values,)))
 
     def _knows(self, tensor: Tensor) -> bool:
         return tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() in self._numbers
 
-    def _constant(self, tensor: Tensor) -> None:
-        same = tensor.numel() and (tensor == (first := tensor.flatten()[0])).all()
-        values = (first.item(),) if same else self._values(tensor)
+    def _add_constant(self, tensor: Tensor) -> None:
+        elements = tensor.flatten()
+        is_uniform = len(elements) > 0 and (elements == elements[0]).all()
+        values = (elements[0].item(),) if is_uniform else self._values(tensor)
         self.steps.append(Step("constant", (self.view(tensor, new=True),), (values,)))
 
     def _values(self, tensor: Tensor) -> tuple[float, ...] | None:
@@ -217,39 +259,58 @@ def whole_of(tensor: Tensor) -> Tensor:
     return tensor.detach().as_strided((size,), (1,), 0)
 
 
-@functools.cache
-def _facts(func: Any) -> tuple[str, bool, frozenset[torch.Tag]]:
-    """An operation's name, whether it changes an argument, and its tags."""
-    return func.overloadpacket.__name__, func._schema.is_mutable, frozenset(func.tags)
+class _Facts(NamedTuple):
+    """What the recorder needs to know of an ATen operation."""
+
+    name: str
+    is_view: bool
+    is_random: bool
+    is_in_place: bool
+    changes_values: bool  # in place, and not just the shape
+    reads_arguments: bool  # their elements
 
 
 @functools.cache
-def _is_view(func: Any) -> bool:
-    return func.is_view and func.overloadpacket.__name__ not in FILLS
+def _facts(operation: OpOverload) -> _Facts:
+    name = operation.overloadpacket.__name__
+    is_in_place = operation._schema.is_mutable
+    return _Facts(
+        name,
+        is_view=operation.is_view and name not in FILLS,
+        is_random=torch.Tag.nondeterministic_seeded in operation.tags,
+        is_in_place=is_in_place,
+        changes_values=is_in_place and torch.Tag.inplace_view not in operation.tags,
+        reads_arguments=name not in FILLS and name not in DRAWS,
+    )
 
 
 class _Reads(TorchFunctionMode):
+    """Watches Torch's Python functions for values that leave a tensor without any ATen operation."""
+
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        recorder, kwargs = self._recorder, kwargs or {}
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        recorder = self._recorder
+        kwargs = kwargs or {}
         if recorder._paused:
             return func(*args, **kwargs)
         if getattr(func, "__name__", "") in _READERS:
             recorder.obstacle = _TAKES_A_VALUE
-        before = len(recorder.steps)
-        result = (_one_hot if func is torch.nn.functional.one_hot else func)(*args, **kwargs)
+        if func is torch.nn.functional.one_hot:
+            func = _one_hot
+        steps_before = len(recorder.steps)
+        result = func(*args, **kwargs)
         # As in `torch.tensor([alpha])`, Torch reads the tensors in a list unseen, and shows only the finished constant.
-        makes_constant = any(step.name == "constant" for step in recorder.steps[before:])
-        lists = [each for each in (*args, *kwargs.values()) if isinstance(each, tuple | list)]
+        makes_constant = any(step.name == "constant" for step in recorder.steps[steps_before:])
+        lists = [argument for argument in (*args, *kwargs.values()) if isinstance(argument, tuple | list)]
         if makes_constant and func is not torch.autograd.grad and _holds_a_tensor(lists):
             recorder.obstacle = "it makes a tensor from a list of tensors; `torch.stack` would do"
         return result
 
 
-def _holds_a_tensor(value: Any) -> bool:
+def _holds_a_tensor(value: object) -> bool:
     if isinstance(value, tuple | list):
         return any(map(_holds_a_tensor, value))
     return isinstance(value, Tensor)

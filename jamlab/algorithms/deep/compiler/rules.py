@@ -1,19 +1,18 @@
-"""Torch's operations in terms of the machine's, by their ATen names and with their ATen arguments.
+"""Torch's operations in terms of the interpreter's, by their ATen names and with their ATen arguments.
 
-Derivatives need no rules of their own, other than Torch's fused ones: autograd's operations are recorded too.
-The list grows only when a shipped loss needs it. Any other loss has plain Torch.
+A rule gets `Symbols` for tensors, and Python's numbers as they are. Derivatives need no rules of their own, other than
+Torch's fused ones: autograd's operations are recorded too. The list grows only when a shipped loss needs it. Any other
+loss has plain Torch. The package's docstring says how to add a rule.
 """
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 
-from jamlab.algorithms.deep.compiler.symbols import Symbols, Untranslatable
-from jamlab.algorithms.deep.kernels.interpreter import Operation
+from jamlab.algorithms.deep.compiler.symbols import Axes, Operand, Symbols, Untranslatable
+from jamlab.algorithms.deep.kernels.interpreter import Integers, Operation
 
 # These only move elements, or fill with zeros, so Torch can apply them to the places themselves.
 MOVES = {"cat", "stack", "clone", "flip", "repeat", "roll", "select_backward", "slice_backward"}
@@ -23,99 +22,141 @@ FILLS |= {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_
 FILLS |= {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 # How to draw the same numbers again
 DRAWS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand_like": "uniform_"}
+# ATen's numbers for the `reduction` of a loss
+_NO_REDUCTION, _MEAN, _SUM = range(3)
 
 
 def _primitive(operation: Operation) -> Callable[..., Symbols]:
     return lambda first, *others: first.apply(operation, *others)
 
 
-_exp, _log, _log1p, _sqrt, _floor, _maximum, _minimum = (
-    _primitive(Operation[name]) for name in ("EXP", "LOG", "LOG1P", "SQRT", "FLOOR", "MAXIMUM", "MINIMUM")
-)
+_exp = _primitive(Operation.EXP)
+_log = _primitive(Operation.LOG)
+_log1p = _primitive(Operation.LOG1P)
+_sqrt = _primitive(Operation.SQRT)
+_floor = _primitive(Operation.FLOOR)
+_maximum = _primitive(Operation.MAXIMUM)
+_minimum = _primitive(Operation.MINIMUM)
 
 
-def _sum(x: Symbols, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Symbols:
+def _sum(x: Symbols, dim: Axes = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Symbols:
     return x.reduce(Operation.ADD, dim, keepdim)
 
 
-def _mean(x: Symbols, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Symbols:
+def _mean(x: Symbols, dim: Axes = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Symbols:
     total = _sum(x, dim, keepdim)
-    return total / (x.places.size / total.places.size)
+    count = x.places.size / total.places.size
+    return total / count
 
 
-def _variance(x: Symbols, dim: Any = None, correction: float | None = None, keepdim: bool = False) -> Symbols:
-    squares = _sum(_power(x - _mean(x, dim, True), 2), dim, keepdim)
-    return squares / (x.places.size / squares.places.size - (1 if correction is None else correction))
+def _variance(x: Symbols, dim: Axes = None, correction: float | None = None, keepdim: bool = False) -> Symbols:
+    if correction is None:
+        correction = 1
+    deviations = x - _mean(x, dim, keepdim=True)
+    squares = _sum(deviations * deviations, dim, keepdim)
+    count = x.places.size / squares.places.size
+    return squares / (count - correction)
 
 
-def _amax(x: Symbols, dim: Any = None, keepdim: bool = False) -> Symbols:
+def _amax(x: Symbols, dim: Axes = None, keepdim: bool = False) -> Symbols:
     return x.reduce(Operation.MAXIMUM, dim, keepdim)
 
 
-def _amin(x: Symbols, dim: Any = None, keepdim: bool = False) -> Symbols:
-    if isinstance(dim, tuple) and len(dim) == 1 and x.shape[dim[0]] == 2 != x.assembler.batch:  # twin critics
-        return _minimum(*(x.like(x.places.take([side] if keepdim else side, dim[0])) for side in (0, 1)))
+def _amin(x: Symbols, dim: Axes = None, keepdim: bool = False) -> Symbols:
+    # The lesser of twin critics is one instruction and not four. With a batch of 2, the pair might be two samples.
+    if isinstance(dim, tuple) and len(dim) == 1 and x.shape[dim[0]] == 2 and x.assembler.batch != 2:
+        first, second = np.split(x.places, 2, dim[0])
+        lesser = _minimum(x.like(first), x.like(second))
+        return lesser if keepdim else x.like(lesser.places.squeeze(dim))
     return -_amax(-x, dim, keepdim)
 
 
-def _counting(x: Symbols, dim: int) -> Any:
-    """0, 1, 2... along that axis of x."""
-    return np.arange(x.shape[dim]).reshape(-1, *[1] * (len(x.shape) - 1 - dim % len(x.shape)))
+def _indices(x: Symbols, dim: int) -> Integers:
+    """0, 1, 2... along that axis, in a shape that broadcasts with x."""
+    shape = [1] * len(x.shape)
+    shape[dim] = x.shape[dim]
+    return np.arange(x.shape[dim]).reshape(shape)
 
 
 def _argmax(x: Symbols, dim: int, keepdim: bool = False) -> Symbols:
-    return -_amax(x.equals(_amax(x, dim, True)).where(-_counting(x, dim), -x.shape[dim]), dim, keepdim)
+    """The least index that has the greatest value. Only the greatest can be reduced to, so indices are negated."""
+    is_greatest = x.equals(_amax(x, dim, keepdim=True))
+    negated_indices = is_greatest.where(-_indices(x, dim), -x.shape[dim])
+    return -_amax(negated_indices, dim, keepdim)
 
 
-def _max(x: Symbols, dim: int | None = None, keepdim: bool = False) -> Any:
-    return _amax(x) if dim is None else (_amax(x, dim, keepdim), _argmax(x, dim, keepdim))
+def _max(x: Symbols, dim: int | None = None, keepdim: bool = False) -> Symbols | tuple[Symbols, Symbols]:
+    if dim is None:
+        return _amax(x)
+    return _amax(x, dim, keepdim), _argmax(x, dim, keepdim)
 
 
-def _min(x: Symbols, dim: int | None = None, keepdim: bool = False) -> Any:
-    return _amin(x) if dim is None else (_amin(x, (dim,), keepdim), _argmax(-x, dim, keepdim))
+def _min(x: Symbols, dim: int | None = None, keepdim: bool = False) -> Symbols | tuple[Symbols, Symbols]:
+    if dim is None:
+        return _amin(x)
+    return _amin(x, (dim,), keepdim), _argmax(-x, dim, keepdim)
 
 
-def _last(x: Symbols, dim: int, new_axis: int) -> Symbols:
+def _moved_last(x: Symbols, dim: int, new_axis: int) -> Symbols:
+    """With `dim` as the last axis, and then a new one of length 1."""
     return x.like(np.expand_dims(np.moveaxis(x.places, dim, -1), new_axis))
 
 
+def _one_hot(index: Symbols, dim: int, choices: int) -> Symbols:
+    """Shaped (..., indices, choices). No instruction can look up a row by a value, so every choice is compared."""
+    return _moved_last(index, dim, -1).equals(np.arange(choices))
+
+
 def _gather(x: Symbols, dim: int, index: Symbols, sparse_grad: bool = False) -> Symbols:
-    picked = _sum(_last(index, dim, -1).equals(np.arange(x.shape[dim])).where(_last(x, dim, -2), 0), -1)
+    chosen = _one_hot(index, dim, x.shape[dim])
+    picked = _sum(chosen.where(_moved_last(x, dim, -2), 0), -1)
     return x.like(np.moveaxis(picked.places, -1, dim))
 
 
 def _scatter_add(x: Symbols, dim: int, index: Symbols, values: Symbols) -> Symbols:
-    added = _sum(_last(index, dim, -1).equals(np.arange(x.shape[dim])).where(_last(values, dim, -1), 0), -2)
+    chosen = _one_hot(index, dim, x.shape[dim])
+    added = _sum(chosen.where(_moved_last(values, dim, -1), 0), -2)
     return x + x.like(np.moveaxis(added.places, -1, dim))
 
 
-def _scatter(x: Symbols, dim: int, index: Symbols, values: Any) -> Symbols:
+def _scatter(x: Symbols, dim: int, index: Symbols, values: Operand) -> Symbols:
     if index.shape[dim] != 1:
         raise Untranslatable("it scatters to several places at once")
-    return index.equals(_counting(x, dim)).where(values, x)
+    return index.equals(_indices(x, dim)).where(values, x)
 
 
-def _log_sum_exp(x: Symbols, dim: Any, keepdim: bool = False) -> Symbols:
-    greatest = _amax(x, dim, True)
+def _log_sum_exp(x: Symbols, dim: Axes, keepdim: bool = False) -> Symbols:
+    greatest = _amax(x, dim, keepdim=True)
     shift = _abs(greatest).equals(math.inf).where(0, greatest)  # infinity less itself would be NaN
-    result = _log(_sum(_exp(x - shift), dim, True)) + shift
-    return result if keepdim else _sum(result, dim)
+    result = _log(_sum(_exp(x - shift), dim, keepdim=True)) + shift
+    if keepdim:
+        return result
+    return _sum(result, dim)  # of one term, which drops the axes
 
 
 def _log_softmax(x: Symbols, dim: int, half_to_float: bool) -> Symbols:
-    lowered = x - _amax(x, dim, True)
-    return lowered - _log(_sum(_exp(lowered), dim, True))
+    lowered = x - _amax(x, dim, keepdim=True)
+    return lowered - _log(_sum(_exp(lowered), dim, keepdim=True))
 
 
-def _power(x: Any, exponent: Any) -> Symbols:
+def _power(x: Symbols | float, exponent: Symbols | float) -> Symbols:
+    if not isinstance(x, Symbols):
+        assert isinstance(exponent, Symbols)
+        return exponent.assembler.symbols(x).apply(Operation.POWER, exponent)
     if isinstance(exponent, Symbols) or exponent not in (1, 2, 3, 4):
-        return (x if isinstance(x, Symbols) else exponent.assembler.symbols(x)).apply(Operation.POWER, exponent)
-    return functools.reduce(Symbols.__mul__, [x] * int(exponent))
+        return x.apply(Operation.POWER, exponent)
+    product = x  # products are vectorised, and POWER is not
+    for _ in range(int(exponent) - 1):
+        product = product * x
+    return product
 
 
-def _clamp(x: Symbols, low: Any = None, high: Any = None) -> Symbols:
-    x = x if low is None else _maximum(x, low)
-    return x if high is None else _minimum(x, high)
+def _clamp(x: Symbols, low: "Operand | None" = None, high: "Operand | None" = None) -> Symbols:
+    if low is not None:
+        x = _maximum(x, low)
+    if high is not None:
+        x = _minimum(x, high)
+    return x
 
 
 def _abs(x: Symbols) -> Symbols:
@@ -130,31 +171,60 @@ def _sigmoid(x: Symbols) -> Symbols:
     return 1 / (1 + _exp(-x))
 
 
-def _convert(x: Symbols, dtype: torch.dtype | None = None, **placement: Any) -> Symbols:
+def _convert(x: Symbols, dtype: torch.dtype | None = None, **placement: object) -> Symbols:
     if dtype is None or dtype.is_floating_point:
         return x
-    return x.where(1, 0) if dtype == torch.bool else _sign(x) * _floor(_abs(x))
+    if dtype == torch.bool:
+        return x.where(1, 0)
+    return _sign(x) * _floor(_abs(x))  # whole numbers, rounded towards 0
 
 
 def _reduced(losses: Symbols, reduction: int) -> Symbols:
-    """Torch numbers them: none, mean, sum."""
-    return (_mean if reduction == 1 else _sum)(losses) if reduction else losses
+    if reduction == _NO_REDUCTION:
+        return losses
+    return _mean(losses) if reduction == _MEAN else _sum(losses)
 
 
-def _huber(x: Symbols, target: Symbols, reduction: int = 1, delta: float = 1.0) -> Symbols:
-    bounded = _clamp(x - target, -delta, delta)
-    return _reduced(bounded * (x - target - bounded * 0.5), reduction)
+def _huber(x: Symbols, target: Symbols, reduction: int = _MEAN, delta: float = 1.0) -> Symbols:
+    """One formula for both pieces: half the square while `bounded` is the error, and a line beyond."""
+    error = x - target
+    bounded = _clamp(error, -delta, delta)
+    return _reduced(bounded * (error - bounded * 0.5), reduction)
 
 
 def _huber_backward(gradient: Symbols, x: Symbols, target: Symbols, reduction: int, delta: float) -> Symbols:
-    return _clamp(x - target, -delta, delta) * gradient * (1 / x.places.size if reduction == 1 else 1)
+    share = 1 / x.places.size if reduction == _MEAN else 1
+    return _clamp(x - target, -delta, delta) * gradient * share
+
+
+def _smooth_l1(x: Symbols, target: Symbols, reduction: int = _MEAN, beta: float = 1.0) -> Symbols:
+    return _huber(x, target, reduction, beta) * (1 / beta)
+
+
+def _smooth_l1_backward(gradient: Symbols, x: Symbols, target: Symbols, reduction: int, beta: float) -> Symbols:
+    return _huber_backward(gradient, x, target, reduction, beta) * (1 / beta)
+
+
+def _squared_error(x: Symbols, target: Symbols, reduction: int = _MEAN) -> Symbols:
+    return _reduced(_power(x - target, 2), reduction)
+
+
+def _squared_error_backward(gradient: Symbols, x: Symbols, target: Symbols, reduction: int) -> Symbols:
+    return _huber_backward(gradient, x, target, reduction, math.inf) * 2
 
 
 def _softplus(x: Symbols, beta: float = 1, threshold: float = 20) -> Symbols:
-    return (x * beta > threshold).where(x, _log1p(_exp(x * beta)) * (1 / beta))
+    is_linear = x * beta > threshold
+    return is_linear.where(x, _log1p(_exp(x * beta)) * (1 / beta))
 
 
-RULES: dict[str, Callable[..., Any]] = {
+def _softplus_backward(gradient: Symbols, x: Symbols, beta: float, threshold: float) -> Symbols:
+    is_linear = x * beta > threshold
+    return gradient * is_linear.where(1, _sigmoid(x * beta))
+
+
+# In a rule for a derivative, `gradient` is that of the result, `x` the input, and `y` the result.
+RULES: dict[str, Callable[..., Symbols | tuple[Symbols, ...]]] = {
     "add": lambda a, b, alpha=1: a + b * alpha,
     "sub": lambda a, b, alpha=1: a - b * alpha,
     "rsub": lambda a, b, alpha=1: b - a * alpha,
@@ -183,9 +253,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "relu": lambda x: _maximum(x, 0),
     "threshold_backward": lambda gradient, x, threshold: (x > threshold).where(gradient, 0),
     "softplus": _softplus,
-    "softplus_backward": lambda gradient, x, beta, threshold: (
-        gradient * (x * beta > threshold).where(1, _sigmoid(x * beta))
-    ),
+    "softplus_backward": _softplus_backward,
     "maximum": _maximum,
     "minimum": _minimum,
     "clamp": _clamp,
@@ -226,12 +294,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "_softmax_backward_data": lambda gradient, y, dim, dtype: y * (gradient - _sum(gradient * y, dim, True)),
     "huber_loss": _huber,
     "huber_loss_backward": _huber_backward,
-    "smooth_l1_loss": lambda x, target, reduction=1, beta=1.0: _huber(x, target, reduction, beta) * (1 / beta),
-    "smooth_l1_loss_backward": lambda *arguments: _huber_backward(*arguments) * (1 / arguments[-1]),
-    "mse_loss": lambda x, target, reduction=1: _reduced(_power(x - target, 2), reduction),
-    "mse_loss_backward": lambda gradient, x, target, reduction: (
-        _huber_backward(gradient, x, target, reduction, math.inf) * 2
-    ),
+    "smooth_l1_loss": _smooth_l1,
+    "smooth_l1_loss_backward": _smooth_l1_backward,
+    "mse_loss": _squared_error,
+    "mse_loss_backward": _squared_error_backward,
 }
 # For truth values only
 ON_BOOLEANS = {"bitwise_not": "logical_not", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}

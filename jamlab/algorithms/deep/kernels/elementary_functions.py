@@ -1,4 +1,9 @@
-"""Functions of one float32 that LLVM can vectorise, as it cannot those of the C library. They err by a bit or two."""
+"""Functions of one float32 that LLVM can vectorise, as it cannot those of the C library. They err by a bit or two.
+
+Each splits off a power of two through the float's bits, and sums a short series for the rest: the range reduction of
+Cody and Waite (1980). They have no branches, since all samples of a vector must take the same path. Every constant is
+a `Float`, or numba would go over to float64.
+"""
 
 import math
 
@@ -6,44 +11,57 @@ import numba
 import numpy as np
 
 Float = np.float32
-_ROUNDER = Float(1.5 * 2**23)  # adding it leaves the nearest whole number in the lowest bits
+_FRACTION_BITS = 23
+_EXPONENT_BIAS = 127
+_ROUNDER = Float(1.5 * 2**_FRACTION_BITS)  # adding it leaves the nearest whole number in the lowest bits
 _LOG_2_HIGH = Float(round(math.log(2) * 2**12) / 2**12)  # so short that its multiples are exact
 _LOG_2_LOW = Float(math.log(2) - float(_LOG_2_HIGH))
 _ROOT_HALF_BITS = Float(math.sqrt(0.5)).view(np.int32)
+# Coefficients for Horner's rule, the highest order first
 _EXP_SERIES = tuple(Float(1 / math.factorial(order)) for order in range(7, -1, -1))
 _ATANH_SERIES = tuple(Float(1 / order) for order in range(9, 0, -2))
 
 
 @numba.njit(cache=True)
 def either(condition: bool, first: Float, second: Float) -> Float:
+    """A choice between two values that are both at hand, which LLVM makes without a branch."""
     return first if condition else second
 
 
 @numba.njit(cache=True, fastmath={"contract"})
 def exp(value: Float) -> Float:
     """2 ** n times Taylor's series for the rest."""
-    value = either(value < -110, Float(-110), either(value > 90, Float(90), value))
+    # Beyond these the result is infinite or 0 anyway, and n would not fit the bits of an exponent.
+    value = either(value > 90, Float(90), value)
+    value = either(value < -110, Float(-110), value)
     rounded = Float(value * Float(1 / math.log(2)) + _ROUNDER)
-    rest = value - (rounded - _ROUNDER) * _LOG_2_HIGH - (rounded - _ROUNDER) * _LOG_2_LOW
+    twos = rounded - _ROUNDER
+    rest = value - twos * _LOG_2_HIGH - twos * _LOG_2_LOW
     series = Float(0)
     for coefficient in _EXP_SERIES:
         series = series * rest + coefficient
     power = np.int32(rounded.view(np.int32) - Float(_ROUNDER).view(np.int32))
     half = power >> 1  # 2 ** n itself may lie outside a float's range
-    return series * np.int32((half + 127) << 23).view(Float) * np.int32((power - half + 127) << 23).view(Float)
+    first_factor = np.int32((half + _EXPONENT_BIAS) << _FRACTION_BITS).view(Float)
+    second_factor = np.int32((power - half + _EXPONENT_BIAS) << _FRACTION_BITS).view(Float)
+    return series * first_factor * second_factor
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
 def log(value: Float) -> Float:
     """n log 2, and for the factor m that is left near 1, the series of 2 atanh((m - 1) / (m + 1))."""
-    tiny = value < Float(2**-100)  # a denormal number has no power of two in its bits
+    # A denormal number has no power of two in its bits, so a tiny one is scaled up first.
+    tiny = value < Float(2**-100)
     bits = Float(either(tiny, value * Float(2**32), value)).view(np.int32)
-    power = np.int32(bits - _ROOT_HALF_BITS) >> 23
-    factor = np.int32(bits - (power << 23)).view(Float)
-    ratio, series = (factor - Float(1)) / (factor + Float(1)), Float(0)
+    power = np.int32(bits - _ROOT_HALF_BITS) >> _FRACTION_BITS  # so that m lies between √½ and √2
+    factor = np.int32(bits - (power << _FRACTION_BITS)).view(Float)
+    ratio = (factor - Float(1)) / (factor + Float(1))
+    series = Float(0)
     for coefficient in _ATANH_SERIES:
         series = series * ratio * ratio + coefficient
-    twos = Float(np.int32(power - 32 * tiny))
+    twos = Float(np.int32(power - 32 if tiny else power))
     result = Float(2) * ratio * series + twos * _LOG_2_LOW + twos * _LOG_2_HIGH
-    unusual = either(value == 0, Float(-np.inf), either(value > 0, value, Float(np.nan)))
+    # The logarithms of infinity, of a negative number or NaN, and of 0
+    unusual = either(value > 0, value, Float(np.nan))
+    unusual = either(value == 0, Float(-np.inf), unusual)
     return either((value > 0) & (value < np.inf), result, unusual)

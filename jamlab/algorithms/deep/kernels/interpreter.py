@@ -1,9 +1,13 @@
 """Runs a table of instructions on rows that each hold one value for the whole batch.
 
-It is compiled once, so a new loss or size costs no compilation. An instruction is (operation, target, a, b, c).
+It is compiled once, so a new loss or size costs no compilation. An instruction is (operation, target, a, b, c), and
+its loop over the batch takes long enough to hide the cost of decoding it. There are no jumps.
+
+Memory outside the rows, such as a network's weights, is named by an address number: an index into `addresses`.
 """
 
-from enum import IntEnum
+from enum import IntEnum, auto
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -15,17 +19,60 @@ from jamlab.algorithms.deep.kernels.simd import Pointer, moved, pointer
 
 Integers = NDArray[np.int64]
 
-Operation = IntEnum(
-    "Operation",
+SAMPLE = 0  # the address number of the replay buffer's rows
+ZEROS = 0  # the row of zeros
+WEIGHTS = 1  # the row of importance weights
+
+
+class Operation(IntEnum):
+    """What an instruction does. Those before `LOAD`, and no others, have rows as their operands."""
+
     # On the rows a, b and c, sample by sample. Whole numbers and truth values are floats too.
-    "COPY ADD SUBTRACT MULTIPLY DIVIDE MAXIMUM MINIMUM LESS EQUAL WHERE POWER EXP LOG LOG1P TANH SQRT FLOOR "
-    "TOTAL GREATEST "  # of row a over the batch, for every sample
-    "LOAD "  # from address number a, starting at float b, in steps of c
-    "FORWARD BACKWARD "  # with their arguments in `details`, from a
-    "ACCUMULATE",  # c floats at address number b are added to those at a
-)
-SAMPLE = 0  # the address number of the replay rows
-ZEROS, WEIGHTS = 0, 1  # rows
+    COPY = auto()
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    DIVIDE = auto()
+    MAXIMUM = auto()
+    MINIMUM = auto()
+    LESS = auto()
+    EQUAL = auto()
+    WHERE = auto()  # b where a is not 0, and else c
+    POWER = auto()
+    EXP = auto()
+    LOG = auto()
+    LOG1P = auto()
+    TANH = auto()
+    SQRT = auto()
+    FLOOR = auto()
+    # Of row a over the batch, written for every sample
+    TOTAL = auto()
+    GREATEST = auto()
+    # From address number a, starting at float b, in steps of c
+    LOAD = auto()
+    # Through a network. `details[a:b]` holds a `NetworkCall`, and then the network's sizes.
+    FORWARD = auto()
+    BACKWARD = auto()
+    # c floats at address number b are added to those at address number a.
+    ACCUMULATE = auto()
+
+
+class NetworkCall(NamedTuple):
+    """The arguments of FORWARD and BACKWARD, in the order in which `_network` reads them. A block is its first row."""
+
+    weights: int  # an address number
+    offset: int  # of this network among those of its stack, in floats
+    layer_norm: bool
+    inputs: int
+    record: int
+    outputs: int  # or for BACKWARD, their gradients
+    # For BACKWARD alone. A gradient that is not wanted has 0.
+    weight_gradients: int = 0  # an address number
+    input_gradients: int = 0
+    scratch: int = 0
+
+
+_CALL_LENGTH = len(NetworkCall._fields)
 
 
 @numba.njit(cache=True, error_model="numpy")
@@ -39,14 +86,32 @@ def run(
     sample: NDArray[np.float32],
     weights: NDArray[np.float64],
 ) -> float:
-    """Copy the floats of `memory` that `picks` lists to `results` in the end, and return the first."""
-    batch, stride, rows = len(sample), memory.shape[1], pointer(memory.ctypes.data)
+    """Run a program on one batch.
+
+    Args:
+        code: The instructions.
+        details: The arguments of those that pass through a network.
+        addresses: By address number. That of the sample is filled in here.
+        memory: The rows, with the constants in place.
+        picks: Which floats of `memory` are copied to `results` in the end.
+        results: Gets them.
+        sample: The rows that were drawn from the replay buffer.
+        weights: Their importance weights.
+
+    Returns:
+        The first result, which is the loss.
+    """
+    batch = len(sample)
+    stride = memory.shape[1]
+    rows = pointer(memory.ctypes.data)
     addresses[SAMPLE] = sample.ctypes.data
     for item in range(batch):
         memory[WEIGHTS, item] = weights[item]
     for line in range(len(code)):
-        operation, a, b, c = code[line, 0], code[line, 2], code[line, 3], code[line, 4]
+        # One by one, since a view of the line would cost a reference count
+        operation = code[line, 0]
         target = moved(rows, code[line, 1] * stride)
+        a, b, c = code[line, 2], code[line, 3], code[line, 4]
         if operation < Operation.LOAD:
             sources = moved(rows, a * stride), moved(rows, b * stride), moved(rows, c * stride)
             _calculate(operation, target, *sources, batch)
@@ -54,7 +119,8 @@ def run(
             _load(target, moved(pointer(addresses[a]), b), c, batch)
         elif operation == Operation.ACCUMULATE:
             total = pointer(addresses[a])
-            _calculate(Operation.ADD.value, total, total, pointer(addresses[b]), total, c)
+            term = pointer(addresses[b])
+            _calculate(Operation.ADD.value, total, total, term, total, c)
         else:
             _network(operation, details[a:b], addresses, rows, stride, batch)
     for index in range(len(picks)):
@@ -64,21 +130,26 @@ def run(
 
 def load() -> None:
     """Compile `run`, or read it from the cache, so that a trial's training time does not include that."""
-    one, floats = np.zeros(1, np.int64), np.zeros((2, 1), np.float32)
-    run(np.zeros((0, 5), np.int64), one, one.copy(), floats, one, floats[0], floats[:1], np.zeros(1))
+    no_code = np.zeros((0, 5), np.int64)
+    integers = np.zeros(1, np.int64)
+    floats = np.zeros((2, 1), np.float32)
+    run(no_code, integers, integers.copy(), floats, integers, floats[0], floats[:1], np.zeros(1))
 
 
 @numba.njit(cache=True)
 def _network(operation: int, details: Integers, addresses: Integers, rows: Pointer, stride: int, batch: int) -> None:
-    place, offset, layer_norm, inputs, record, outputs, gradient_place, input_gradients, scratch = details[:9]
-    weights, sizes = moved(pointer(addresses[place]), offset), details[9:]
+    call, sizes = details[:_CALL_LENGTH], details[_CALL_LENGTH:]
+    address, offset, layer_norm, inputs, record, outputs, gradient_address, input_gradients, scratch = call
+    weights = moved(pointer(addresses[address]), offset)
     blocks = moved(rows, inputs * stride), moved(rows, record * stride), moved(rows, outputs * stride)
     if operation == Operation.FORWARD:
         dense.forward(weights, sizes, layer_norm > 0, *blocks, batch)
         return
-    wanted = gradient_place > 0, input_gradients > 0
-    gradients = moved(pointer(addresses[gradient_place]), offset), moved(rows, input_gradients * stride)
-    dense.backward(weights, sizes, layer_norm > 0, *blocks, batch, wanted, *gradients, moved(rows, scratch * stride))
+    wanted = gradient_address > 0, input_gradients > 0
+    for_weights = moved(pointer(addresses[gradient_address]), offset)
+    for_inputs = moved(rows, input_gradients * stride)
+    scratch_block = moved(rows, scratch * stride)
+    dense.backward(weights, sizes, layer_norm > 0, *blocks, batch, wanted, for_weights, for_inputs, scratch_block)
 
 
 @numba.njit(cache=True)
@@ -105,7 +176,7 @@ def _calculate(operation: int, out: Pointer, a: Pointer, b: Pointer, c: Pointer,
     elif operation == Operation.DIVIDE:
         for i in range(count):
             out[i] = a[i] / b[i]
-    elif operation == Operation.MAXIMUM:
+    elif operation == Operation.MAXIMUM:  # as in Torch, NaN on either side gives NaN
         for i in range(count):
             out[i] = either((a[i] > b[i]) | (a[i] != a[i]), a[i], b[i])
     elif operation == Operation.MINIMUM:
@@ -147,7 +218,7 @@ def _calculate(operation: int, out: Pointer, a: Pointer, b: Pointer, c: Pointer,
             out[i] = whole
 
 
-@numba.njit(cache=True, fastmath={"reassoc"})
+@numba.njit(cache=True, fastmath={"reassoc"})  # a sum is vectorised only if its order may change
 def _total(values: Pointer, count: int) -> np.float32:
     total = np.float32(0)
     for item in range(count):

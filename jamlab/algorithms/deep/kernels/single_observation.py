@@ -1,4 +1,7 @@
-"""A ReLU network on one observation, for acting. `dense.forward` would work out `LANES` of them."""
+"""A ReLU network on one observation, for acting. `dense.forward` would work out `LANES` of them.
+
+Here vectors run over a unit's weights instead, which `fastmath` allows by letting sums change their order.
+"""
 
 import numba
 import numpy as np
@@ -13,14 +16,17 @@ Floats = NDArray[np.float32]
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def outputs_for(weights: Floats, sizes: Units, layer_norm: bool, values: Floats) -> Floats:
-    layer = pointer(weights.ctypes.data)
+    """The network's outputs for these input values."""
+    unit_weights = pointer(weights.ctypes.data)
     for depth in range(len(sizes) - 1):
-        width, outputs = sizes[depth], np.empty(sizes[depth + 1], np.float32)
+        width = sizes[depth]
+        outputs = np.empty(sizes[depth + 1], np.float32)
         for unit in range(len(outputs)):
-            total = layer[width]
+            total = unit_weights[width]  # the bias
             for index in range(width):
-                total += layer[index] * values[index]
-            outputs[unit], layer = total, moved(layer, width + 1)
+                total += unit_weights[index] * values[index]
+            outputs[unit] = total
+            unit_weights = moved(unit_weights, width + 1)
         if depth < len(sizes) - 2:
             _activate(outputs, layer_norm)
         values = outputs
@@ -32,16 +38,23 @@ def best_output(
     weights: Floats, sizes: Units, layer_norm: bool, values: Floats, noise: NDArray[np.float64] | None
 ) -> int:
     """The index of the highest output, once any noise is added."""
-    outputs, best, highest = outputs_for(weights, sizes, layer_norm, values), 0, -np.inf
+    outputs = outputs_for(weights, sizes, layer_norm, values)
+    best = 0
+    highest = -np.inf
     for index in range(len(outputs)):
-        if (value := outputs[index] if noise is None else outputs[index] + noise[index]) > highest:
-            best, highest = index, value
+        value = outputs[index] if noise is None else outputs[index] + noise[index]
+        if value > highest:
+            best = index
+            highest = value
     return best
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def _activate(values: Floats, layer_norm: bool) -> None:
-    mean, variance, scale = np.float32(0), np.float32(0), np.float32(1)
+    """Any layer norm and then ReLU, in place."""
+    mean = np.float32(0)
+    variance = np.float32(0)
+    scale = np.float32(1)
     if layer_norm:
         for unit in range(len(values)):
             mean += values[unit] / np.float32(len(values))

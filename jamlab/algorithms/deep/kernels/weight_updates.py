@@ -1,7 +1,6 @@
 """Steps on a whole tensor of weights. They take addresses, as making an array of a tensor takes longer than they do."""
 
 import math
-from typing import Any
 
 import numba
 import numpy as np
@@ -11,7 +10,10 @@ from torch import Tensor
 
 from jamlab.algorithms.deep.kernels.simd import pointer
 
-MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8
+# Adam's β₁, β₂ and ε, as Kingma and Ba (2015) and Torch have them
+MEAN_DECAY = 0.9
+SQUARE_DECAY = 0.999
+EPSILON = 1e-8
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -29,40 +31,52 @@ class Addresses:
 
     def of(self, alike: tuple[Tensor, ...], scalars: tuple[Tensor, ...] = ()) -> tuple[int, ...] | None:
         """Those of tensors of one shape and of single numbers, then the former's size. None if they fit no kernel."""
-        addresses = tuple(map(Tensor.data_ptr, alike + scalars))
-        if addresses != self._seen:
-            self._seen = addresses
-            self._held = [each.detach() for each in alike + scalars]
-            shapes_fit = all(each.shape == alike[0].shape for each in alike) and all(
-                each.numel() == 1 for each in scalars
-            )
-            self.latest = (*addresses, alike[0].numel()) if shapes_fit and all(map(is_plain, self._held)) else None
+        tensors = alike + scalars
+        addresses = tuple(map(Tensor.data_ptr, tensors))
+        if addresses == self._seen:
+            return self.latest
+        self._seen = addresses
+        self._held = [tensor.detach() for tensor in tensors]
+        have_one_shape = all(tensor.shape == alike[0].shape for tensor in alike)
+        are_single = all(scalar.numel() == 1 for scalar in scalars)
+        if have_one_shape and are_single and all(map(is_plain, tensors)):
+            self.latest = (*addresses, alike[0].numel())
+        else:
+            self.latest = None
         return self.latest
 
 
 @register_jitable
-def corrections(rate: float, step: Any) -> tuple[float, float]:
+def corrections(rate: float, step: float) -> tuple[float, float]:
     """The moments start at 0. This makes up for that in Adam's rate, and in a scale for the root of the second."""
     return rate / (1 - MEAN_DECAY**step), 1 / math.sqrt(1 - SQUARE_DECAY**step)
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
 def adam_step(
-    at: int, gradients_at: int, means_at: int, squares_at: int, steps_at: int, count: int, rate: float
+    weights_at: int, gradients_at: int, means_at: int, squares_at: int, steps_at: int, count: int, rate: float
 ) -> None:
+    """One step of Adam on `count` weights. It also counts the step, in a float32 as Torch does."""
+    weights = pointer(weights_at)
+    gradients = pointer(gradients_at)
+    means = pointer(means_at)
+    squares = pointer(squares_at)
     steps = pointer(steps_at)
     steps[0] += np.float32(1)
-    rate, scale = corrections(rate, np.int64(steps[0]))
-    weights, gradients, means, squares = pointer(at), pointer(gradients_at), pointer(means_at), pointer(squares_at)
+    rate, scale = corrections(rate, int(steps[0]))
     for index in range(count):
         gradient = gradients[index]
-        means[index] = mean = means[index] + (gradient - means[index]) * np.float32(1 - MEAN_DECAY)
-        squares[index] = square = squares[index] + (gradient**2 - squares[index]) * np.float32(1 - SQUARE_DECAY)
+        mean = means[index] + (gradient - means[index]) * np.float32(1 - MEAN_DECAY)
+        means[index] = mean
+        square = squares[index] + (gradient**2 - squares[index]) * np.float32(1 - SQUARE_DECAY)
+        squares[index] = square
         weights[index] -= np.float32(rate) * mean / (np.sqrt(square) * np.float32(scale) + np.float32(EPSILON))
 
 
 @numba.njit(cache=True, fastmath={"contract"})
-def move_towards(target: int, source: int, count: int, share: float) -> None:
-    targets, sources = pointer(target), pointer(source)
+def move_towards(targets_at: int, sources_at: int, count: int, share: float) -> None:
+    """Move `count` weights this share of the way to others."""
+    targets = pointer(targets_at)
+    sources = pointer(sources_at)
     for index in range(count):
         targets[index] += (sources[index] - targets[index]) * np.float32(share)
