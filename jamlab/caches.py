@@ -1,7 +1,12 @@
-"""Where numba, Matplotlib and jamlab keep their caches, also when the install and the home folder are read-only."""
+"""Where numba, Matplotlib and jamlab keep their caches, also when the install and the home folder are read-only.
+
+`jamlab/__init__.py` calls the first two functions. If the usual folders cannot be written to, a private one under the
+temporary folder takes their place. This module also keeps numba from running cached code that is damaged or stale.
+"""
 
 import importlib.util
 import os
+import stat
 import sys
 import time
 from contextlib import suppress
@@ -37,7 +42,7 @@ class _AfterNumba:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "numba" or self._searching:
             return None
-        self._searching = True
+        self._searching = True  # the search asks this finder too
         try:
             spec: Any = importlib.util.find_spec(name)
         finally:
@@ -55,15 +60,19 @@ class _AfterNumba:
 def drop_stale_loops(folder: Path) -> None:
     """Numba notices an edit to a loop's own file, but not to those of the loops that it calls, as after `git pull`."""
     edited = max(path.stat().st_mtime for path in folder.glob("*.py"))
+    if edited > time.time():  # with a wrong clock, every start would compile again
+        return
     for index in folder.glob("__pycache__/*.nbi"):
         with suppress(OSError):
-            if index.stat().st_mtime < edited <= time.time():
+            if index.stat().st_mtime < edited:
                 index.unlink()
 
 
 def cache_folder() -> Path:
     """jamlab's own. It may not exist yet."""
-    return (_home_cache() if _writable(_home_cache()) else _private_folder()) / "jamlab"
+    if _writable(_home_cache()):
+        return _home_cache() / "jamlab"
+    return _private_folder() / "jamlab"
 
 
 def _home_cache() -> Path:
@@ -83,7 +92,9 @@ def _private_folder() -> Path:
     folder = Path(tempfile.gettempdir()) / f"jamlab-cache-{os.getuid()}"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
-        if (found := folder.lstat()).st_uid == os.getuid() and not found.st_mode & 0o077:
+        status = folder.lstat()
+        is_open_to_others = status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+        if status.st_uid == os.getuid() and not is_open_to_others:
             return folder
     except OSError:
         pass

@@ -15,6 +15,8 @@ _CHECKSUM_BYTES = 4
 
 
 class _CheckedFiles(caching.IndexDataCacheFile):
+    """The index and the data files of one loop. An empty index, or None for data, has numba compile it."""
+
     def _dump(self, content: Any) -> bytes:
         pickled = super()._dump(content)
         return pickled + _checksum(pickled)
@@ -39,7 +41,9 @@ def _checksum(content: bytes) -> bytes:
 
 
 def _is_whole(content: bytes) -> bool:
-    return content[-_CHECKSUM_BYTES:] == _checksum(content[:-_CHECKSUM_BYTES]) and len(content) > _CHECKSUM_BYTES
+    pickled = content[:-_CHECKSUM_BYTES]
+    checksum = content[-_CHECKSUM_BYTES:]
+    return len(pickled) > 0 and checksum == _checksum(pickled)
 
 
 caching.IndexDataCacheFile = _CheckedFiles

@@ -1,4 +1,8 @@
-"""A module as a policy, for acting while it trains and for saving."""
+"""A module as a policy, for acting while it trains and for saving.
+
+Acting takes one observation at a time, and there Torch's overhead is nearly all of the cost. So a plain dense network
+acts through a kernel or NumPy, on arrays that share the module's memory. Any other module acts through Torch.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,15 +31,29 @@ def policy_of(module: Any, codec: Codec, stochastic: bool, exploration: dict[str
         exploration: The keyword arguments of `forward_exploration`, or None to act by `forward_inference`.
     """
     squashed = not codec.branches
-    plain = all(getattr(type(module), name) is getattr(NetworkModule, name) for name in _ACTING_METHODS)
-    if not plain or type(stack := module.acting_network()) is not DenseStack:
-        return ModulePolicy(_Exploring(module, exploration) if exploration else module, stochastic, codec, squashed)
+    stack = _acting_stack(module)
+    if stack is None:
+        acting = _Exploring(module, exploration) if exploration else module
+        return ModulePolicy(acting, stochastic, codec, squashed)
     if exploration and stack.activation == "relu":
         return _CompiledPolicy(stack, codec, stochastic, squashed)
-    arrays = [layer[0].numpy(force=True) for layer in stack.layers(stack.weights)]
-    norms = [(np.ones(size, np.float32), np.zeros(size, np.float32)) for size in stack.sizes[1:-1] if stack.layer_norm]
-    layers = [(array[:, :-1], array[:, -1]) for array in arrays]
+    layers = []
+    for stacked in stack.layers(stack.weights):
+        array = stacked[0].numpy(force=True)
+        layers.append((array[:, :-1], array[:, -1]))
+    norms = []
+    if stack.layer_norm:  # with no learned scale or shift
+        norms = [(np.ones(size, np.float32), np.zeros(size, np.float32)) for size in stack.sizes[1:-1]]
     return NetworkPolicy(layers, stochastic, codec, stack.activation, norms, squashed)
+
+
+def _acting_stack(module: Any) -> DenseStack | None:
+    """The network that the module acts by, if that is a `DenseStack` and the module does nothing else to act."""
+    for name in _ACTING_METHODS:
+        if getattr(type(module), name) is not getattr(NetworkModule, name):
+            return None
+    network = module.acting_network()
+    return network if type(network) is DenseStack else None
 
 
 def random_action(codec: Codec, allowed: NDArray[np.bool_] | None, rng: np.random.Generator) -> Sequence[Any]:
@@ -54,8 +72,11 @@ def chosen_action(
     rng: np.random.Generator | None,
 ) -> Sequence[Any]:
     """What `policy.choose` gives for one vector of inputs."""
-    if allowed is None and type(policy) is _CompiledPolicy and len(branches := policy.codec.branches) == 1:
-        noise = rng.gumbel(0, 1, branches[0]) if rng and policy.stochastic else None
+    branches = policy.codec.branches
+    if allowed is None and type(policy) is _CompiledPolicy and len(branches) == 1:
+        noise = None
+        if rng and policy.stochastic:  # the greatest logit, with Gumbel noise added, is a draw from their softmax
+            noise = rng.gumbel(0, 1, branches[0])
         return [best_output(*policy.network, inputs, noise)]
     return policy.choose(inputs[None], allowed, rng)[0].tolist()
 
@@ -75,7 +96,9 @@ class _Exploring:
     """Shows a module's `forward_exploration` as its `forward_inference`."""
 
     def __init__(self, module: Any, arguments: dict[str, Any]) -> None:
-        self.module, self.arguments, self.observation_space = module, arguments, module.observation_space
+        self.module = module
+        self.arguments = arguments
+        self.observation_space = module.observation_space
 
     def eval(self) -> "_Exploring":
         return self

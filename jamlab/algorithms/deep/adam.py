@@ -15,7 +15,9 @@ from jamlab.algorithms.deep.kernels.weight_updates import (
     adam_step,
     corrections,
 )
+from jamlab.algorithms.deep.watch import Watch
 
+# The options of `torch.optim.Adam` that the kernel has built in
 _FIXED = {"betas": (MEAN_DECAY, SQUARE_DECAY), "eps": EPSILON, "weight_decay": 0, "amsgrad": False, "maximize": False}
 
 
@@ -36,7 +38,7 @@ class Adam(torch.optim.Optimizer):
         self.state = defaultdict(dict)
         self._optimizer_step_pre_hooks = OrderedDict()
         self._optimizer_step_post_hooks = OrderedDict()
-        self._addresses: dict[int, Addresses] = defaultdict(Addresses)
+        self._addresses: dict[int, Addresses] = defaultdict(Addresses)  # by the parameter's id
 
     def unsupported_option(self) -> str | None:
         """Something that `torch.optim.Adam` would heed, and this does not."""
@@ -49,7 +51,7 @@ class Adam(torch.optim.Optimizer):
         return None
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self._parameters():
+        for parameter in parameters_of(self):
             parameter.grad = None
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -63,27 +65,33 @@ class Adam(torch.optim.Optimizer):
         state = self.state[weights]
         if not state:
             state.update(step=0, exp_avg=torch.zeros_like(weights), exp_avg_sq=torch.zeros_like(weights))
-        if type(state["step"]) is not Tensor:
+        if type(state["step"]) is not Tensor:  # the kernel counts in place
             state["step"] = torch.tensor(float(state["step"]))
-        mean, square, steps = state["exp_avg"], state["exp_avg_sq"], state["step"]
+        mean = state["exp_avg"]
+        square = state["exp_avg_sq"]
+        steps = state["step"]
         arguments = self._addresses[id(weights)].of((weights, gradient, mean, square), (steps,))
         if arguments:
             adam_step(*arguments, rate)
             return
+        # The same in Torch, for tensors that the kernel cannot take, such as those on a GPU
         steps += 1
         rate, scale = corrections(rate, steps.item())
         mean.lerp_(gradient, 1 - MEAN_DECAY)
         square.lerp_(gradient.square(), 1 - SQUARE_DECAY)
-        weights.detach().addcdiv_(mean, square.sqrt().add_(EPSILON / scale), value=-rate / scale)
+        denominator = square.sqrt().add_(EPSILON / scale)
+        weights.detach().addcdiv_(mean, denominator, value=-rate / scale)
 
     def state_dict(self) -> dict[str, Any]:
-        places = {id(parameter): place for place, parameter in enumerate(self._parameters())}
-        groups = [group | {"params": [places[id(each)] for each in group["params"]]} for group in self.param_groups]
+        places = {id(parameter): place for place, parameter in enumerate(parameters_of(self))}
+        groups = []
+        for group in self.param_groups:
+            groups.append(group | {"params": [places[id(parameter)] for parameter in group["params"]]})
         state = {places[id(parameter)]: entry for parameter, entry in self.state.items() if entry}
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        parameters = self._parameters()
+        parameters = parameters_of(self)
         for group, stored in zip(self.param_groups, state_dict["param_groups"], strict=True):
             group.update(stored, params=group["params"])
         self.state = defaultdict(dict)
@@ -92,8 +100,13 @@ class Adam(torch.optim.Optimizer):
             moments = {name: stored[name].to(weights, copy=True) for name in ("exp_avg", "exp_avg_sq")}
             self.state[weights] = {"step": torch.tensor(float(stored["step"])), **moments}
 
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    """Those of all its groups, in the order of its `state_dict`."""
+    parameters = []
+    for group in optimizer.param_groups:
+        parameters += group["params"]
+    return parameters
 
 
 class RepeatedSteps:
@@ -103,44 +116,39 @@ class RepeatedSteps:
     """
 
     def __init__(self, optimizers: Collection[torch.optim.Optimizer]) -> None:
-        self._optimizers = optimizers
-        self._steps: list[tuple[Any, dict[str, Any]]] = []
-        self._possible = all(type(each) is Adam and "step" not in vars(each) for each in optimizers)
-        self._holders: list[dict[Any, Any]] = []
-        self._keys: list[Any] = []
-        self._moments: list[Tensor] = []
+        self._steps: list[tuple[Any, dict[str, Any]]] = []  # the kernel's arguments, and the group that has the rate
+        self._possible = True
+        self._watch = Watch()
+        self._watch.add_members(optimizers)
         for optimizer in optimizers:
-            if self._possible and isinstance(optimizer, Adam):
+            if type(optimizer) is Adam and "step" not in vars(optimizer):  # a scheduler would have wrapped `step`
                 self._add(optimizer)
-        # While these are held, nothing new can take their ids or their addresses.
-        self._held = [*optimizers, *map(dict.get, self._holders, self._keys), *map(Tensor.detach, self._moments)]
-        self._seen = self._look()
+            else:
+                self._possible = False
 
     def _add(self, optimizer: Adam) -> None:
-        self._watch(vars(optimizer), "state", "param_groups", "step")
+        self._watch.add_entries(vars(optimizer), "state", "param_groups", "step")
+        self._watch.add_members(optimizer.state.keys())
+        self._watch.add_members(optimizer.state.values())
         for group in optimizer.param_groups:
-            self._watch(group, "params")
+            self._watch.add_entries(group, "params")
             for parameter in group["params"]:
-                if parameter.grad is None:
-                    continue
-                state, arguments = optimizer.state[parameter], optimizer._addresses[id(parameter)].latest
-                self._watch(optimizer.state, parameter)
-                self._watch(state, "step", "exp_avg", "exp_avg_sq")
-                self._moments += [state["step"], state["exp_avg"], state["exp_avg_sq"]]
-                self._steps.append((arguments, group))
-                self._possible = self._possible and arguments is not None
+                if parameter.grad is not None:
+                    self._add_step(optimizer, group, parameter)
 
-    def _watch(self, holder: dict[Any, Any], *keys: Any) -> None:
-        self._holders += [holder] * len(keys)
-        self._keys += keys
-
-    def _look(self) -> tuple[int, ...]:
-        entries = map(dict.get, self._holders, self._keys)
-        return *map(id, self._optimizers), *map(id, entries), *map(Tensor.data_ptr, self._moments)
+    def _add_step(self, optimizer: Adam, group: dict[str, Any], parameter: Tensor) -> None:
+        state = optimizer.state[parameter]
+        for name in ("step", "exp_avg", "exp_avg_sq"):
+            self._watch.add_entries(state, name)
+            self._watch.add_tensor(state[name])
+        arguments = optimizer._addresses[id(parameter)].latest
+        if arguments is None:  # the step was taken in Torch
+            self._possible = False
+        self._steps.append((arguments, group))
 
     def take(self) -> bool:
-        """False, and no step, if an optimizer has been changed or cannot be repeated."""
-        if not self._possible or self._look() != self._seen:
+        """Take the steps again. False, and no step, if an optimizer has been changed or cannot be repeated."""
+        if not self._possible or self._watch.has_changed():
             return False
         for arguments, group in self._steps:
             adam_step(*arguments, float(group["lr"]))

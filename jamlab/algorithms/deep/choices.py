@@ -23,9 +23,11 @@ class Choices:
     """
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
-        self.sizes: list[int] = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-        self.count, self._single = sum(self.sizes), len(self.sizes) == 1
-        self._starts = torch.tensor(np.cumsum(self.sizes) - self.sizes)
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        self.sizes: list[int] = np.ravel(sizes).tolist()  # the choices of each branch
+        self.count = sum(self.sizes)
+        self._single = len(self.sizes) == 1
+        self._starts = torch.tensor(np.cumsum(self.sizes) - self.sizes)  # each branch's first output
 
     def log_probabilities(self, logits: Tensor, allowed: Tensor | None) -> Tensor:
         """The log-softmax of each branch."""
@@ -43,11 +45,14 @@ class Choices:
 
     def value_of(self, values: Tensor, actions: Tensor) -> Tensor:
         """The value of each row's action. `values` may have further leading axes, such as one for the critics."""
+        leading = values.shape[:-1]
         if self._single:
-            return values.gather(-1, actions.unsqueeze(-1).expand(*values.shape[:-1], 1)).squeeze(-1)
+            outputs = actions.unsqueeze(-1).expand(*leading, 1)
+            return values.gather(-1, outputs).squeeze(-1)
         if self._starts.device != actions.device:
             self._starts = self._starts.to(actions.device)
-        return values.gather(-1, (actions + self._starts).expand(*values.shape[:-1], -1)).sum(-1)
+        outputs = (actions + self._starts).expand(*leading, -1)
+        return values.gather(-1, outputs).sum(-1)
 
     def comparable(self, values: Tensor) -> Tensor:
         """The same action values, with the mean of each later branch moved to the first.
@@ -58,11 +63,14 @@ class Choices:
             return values
         first, *others = values.split(self.sizes, -1)
         means = [branch.mean(-1, keepdim=True) for branch in others]
-        return torch.cat([first + sum(means), *(branch - mean for branch, mean in zip(others, means, strict=True))], -1)
+        raised = first + sum(means)
+        centred = [branch - mean for branch, mean in zip(others, means, strict=True)]
+        return torch.cat([raised, *centred], -1)
 
     def greatest_entropy(self, allowed: Tensor) -> Tensor:
         """The entropy of a uniform choice among the allowed actions."""
-        return torch.stack([branch.sum(-1) for branch in allowed.split(self.sizes, -1)]).log().sum(0)
+        counts = torch.stack([branch.sum(-1) for branch in allowed.split(self.sizes, -1)])
+        return counts.log().sum(0)
 
     @staticmethod
     def masked(values: Tensor, allowed: Tensor | None) -> Tensor:

@@ -1,4 +1,11 @@
-"""Replay rows, and the batch of tensors that a learner gets from them."""
+"""Replay rows, and the batch of tensors that a learner gets from them.
+
+A transition is one row of float32, so that a sample is one look-up in one array. A row holds, in this order:
+
+    observation, mask | next observation, next mask | action | reward, terminated, n_step, discount
+
+The masks are there only if the environment has them. The reward is the discounted sum over the `n_step` steps.
+"""
 
 from typing import Any
 
@@ -14,7 +21,7 @@ NEXT_MASK_KEY = "next_action_mask"
 N_STEP = "n_step"  # the steps between the two observations
 DISCOUNTS = "discounts"  # gamma ** n_step, or 0 if the episode terminated
 WEIGHTS = "weights"  # importance weights
-# A row holds the observation and the next one, each with its mask, then the action, then these.
+# The end of a row
 SCALARS = (Columns.REWARDS, Columns.TERMINATEDS, N_STEP, DISCOUNTS)
 
 
@@ -27,6 +34,26 @@ def greatest_reward(rows: NDArray[np.float32]) -> float:
     """The greatest size of a row's reward per step."""
     columns = dict(zip(SCALARS, rows[:, -len(SCALARS) :].T, strict=True))
     return float(np.abs(columns[Columns.REWARDS] / columns[N_STEP]).max())
+
+
+def _layout(codec: Codec) -> dict[str, tuple[int | slice, type]]:
+    """Where each column lies in a row, and its type. One at a single index has no second axis."""
+    features = codec.features
+    next_observation = features + codec.mask_size
+    action = 2 * next_observation
+    scalars = action + codec.action_size
+    action_place = action if len(codec.branches) == 1 else slice(action, scalars)
+    layout: dict[str, tuple[int | slice, type]] = {
+        Columns.OBS: (slice(0, features), np.float32),
+        Columns.NEXT_OBS: (slice(next_observation, next_observation + features), np.float32),
+        Columns.ACTIONS: (action_place, np.int64 if codec.branches else np.float32),
+    }
+    for index, name in enumerate(SCALARS, scalars):
+        layout[name] = index, np.float32
+    if codec.mask:
+        layout[MASK_KEY] = slice(features, next_observation), np.bool_
+        layout[NEXT_MASK_KEY] = slice(next_observation + features, action), np.bool_
+    return layout
 
 
 class BatchColumns:
@@ -43,24 +70,20 @@ class BatchColumns:
     """
 
     def __init__(self, codec: Codec, size: int) -> None:
-        features, shown, width = codec.features, codec.features + codec.mask_size, row_width(codec)
-        self.shape, self.reward_scale = (size, width), 1.0
-        scalars = width - len(SCALARS)
-        actions = 2 * shown if len(codec.branches) == 1 else slice(2 * shown, scalars)
-        places: dict[str, tuple[int | slice, type]] = {
-            Columns.OBS: (slice(0, features), np.float32),
-            Columns.NEXT_OBS: (slice(shown, shown + features), np.float32),
-            Columns.ACTIONS: (actions, np.int64 if codec.branches else np.float32),
-            **{name: (scalars + index, np.float32) for index, name in enumerate(SCALARS)},
-        }
-        if codec.mask:
-            places[MASK_KEY] = slice(features, shown), np.bool_
-            places[NEXT_MASK_KEY] = slice(shown + features, 2 * shown), np.bool_
-        rows, self._weights = np.zeros((size, width), np.float32), np.zeros(size, np.float32)
-        arrays: dict[str, NDArray[Any]] = {name: rows[:, place].astype(kind) for name, (place, kind) in places.items()}
-        self._columns = [(arrays[name], (slice(None), place)) for name, (place, _) in places.items()]
-        self._batch = {name: torch.from_numpy(array) for name, array in (arrays | {WEIGHTS: self._weights}).items()}
-        self.places = {name: (getattr(place, "start", place), width) for name, (place, _) in places.items()}
+        width = row_width(codec)
+        self.shape = (size, width)
+        self.reward_scale = 1.0
+        self.places: dict[str, tuple[int | None, int]] = {}
+        self._columns: list[tuple[NDArray[Any], int | slice]] = []
+        self._batch: dict[str, Tensor] = {}  # these share their memory with the arrays
+        rows = np.zeros(self.shape, np.float32)
+        for name, (place, dtype) in _layout(codec).items():
+            array: NDArray[Any] = rows[:, place].astype(dtype)
+            self._columns.append((array, place))
+            self._batch[name] = torch.from_numpy(array)
+            self.places[name] = (place.start if isinstance(place, slice) else place), width
+        self._weights = np.zeros(size, np.float32)
+        self._batch[WEIGHTS] = torch.from_numpy(self._weights)
         self.places[WEIGHTS] = None, width
 
     def load(self, rows: NDArray[np.float32], weights: NDArray[np.floating]) -> dict[str, Tensor]:
@@ -68,9 +91,10 @@ class BatchColumns:
         return self.scaled(self.unscaled(rows, weights))
 
     def unscaled(self, rows: NDArray[np.float32], weights: NDArray[np.floating]) -> dict[str, Tensor]:
+        """The same, with the rewards as they were stored."""
         self._weights[:] = weights
         for array, place in self._columns:
-            array[:] = rows[place]
+            array[:] = rows[:, place]
         return self._batch.copy()
 
     def scaled(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ is examined again before and after every iteration.
 """
 
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jamlab.algorithms.deep.adam import Adam
 from jamlab.algorithms.deep.modules import NetworkModule
@@ -14,6 +14,7 @@ from jamlab.algorithms.deep.shipped_loss import departure, is_shipped
 
 if TYPE_CHECKING:
     from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+    from ray.rllib.core.rl_module.torch import TorchRLModule
 
 
 def says_compiled(learner: object) -> bool | None:
@@ -22,23 +23,27 @@ def says_compiled(learner: object) -> bool | None:
     for holder in (learner, *type(learner).__mro__):
         if "compiled" in vars(holder):
             said = vars(holder)["compiled"]
-            return None if said and methods_added else said
+            if said and methods_added:
+                return None
+            return said
         if holder is not learner and any(map(inspect.isroutine, vars(holder).values())):
             methods_added = True
     return None
 
 
-def obstacle_to_compiling(learner: "TorchLearner", networks: Any) -> str | None:
+def obstacle_to_compiling(learner: "TorchLearner", networks: "TorchRLModule") -> str | None:
     """Why the loss must run in plain Torch, or None. The words follow "because"."""
     said = says_compiled(learner)
     if said is not None and not said:
         return "the learner's `compiled` is false"
     if not is_shipped(networks):
         return f"the networks are those of {type(networks).__name__}"
-    if not said and not is_shipped(learner):
-        return f"{type(learner).__name__} does not say `compiled = True`"
-    if not said and (difference := departure([learner, *networks.modules()])):
-        return difference
+    if not said:
+        if not is_shipped(learner):
+            return f"{type(learner).__name__} does not say `compiled = True`"
+        difference = departure([learner, *networks.modules()])
+        if difference:
+            return difference
     if learner.config.grad_clip is not None and learner.config.grad_clip_by == "norm":
         return "`grad_clip_by` asks for the norm of each layer"
     return _obstacle_in_networks(networks) or _obstacle_in_optimizers(learner)
@@ -60,6 +65,7 @@ def _obstacle_in_networks(networks: NetworkModule) -> str | None:
 
 def _obstacle_in_optimizers(learner: "TorchLearner") -> str | None:
     for optimizer in learner._named_optimizers.values():
-        if isinstance(optimizer, Adam) and (option := optimizer.unsupported_option()):
+        option = optimizer.unsupported_option() if isinstance(optimizer, Adam) else None
+        if option:
             return f"Adam has been given {option}"
     return None

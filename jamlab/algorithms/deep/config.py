@@ -1,4 +1,7 @@
-"""The config that SAC and double DQN share, and how RLlib's options map to their settings."""
+"""The config that SAC and double DQN share, and how RLlib's options map to their settings.
+
+An option of RLlib's is translated to a setting (`rllib_names`, `translate`), used as it is (`honoured`), or refused.
+"""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -32,8 +35,14 @@ class OffPolicyConfig(BenchConfig):
         *rllib_options.GENERAL,
         *rllib_options.EVALUATION,
         *(f"callbacks_{name}" for name in rllib_options.RUNNER_CALLBACKS),
-        *("_model_config", "_rl_module_spec", "replay_buffer_config", "grad_clip_by", "log_gradients", "explore"),
-        *("num_envs_per_env_runner", "rollout_fragment_length"),
+        "_model_config",
+        "_rl_module_spec",
+        "replay_buffer_config",
+        "grad_clip_by",
+        "log_gradients",
+        "explore",
+        "num_envs_per_env_runner",
+        "rollout_fragment_length",
     }
 
     def __init__(self, algo_class: type | None = None) -> None:
@@ -42,10 +51,14 @@ class OffPolicyConfig(BenchConfig):
         self.replay_buffer_config: dict[str, Any] = {}
 
     def translate(self, name: str, value: Any) -> dict[str, Any]:
-        if name not in ("_model_config", "replay_buffer_config"):
+        if name == "_model_config":
+            setting_names = _MODEL_NAMES
+        elif name == "replay_buffer_config":
+            setting_names = _BUFFER_NAMES
+        else:
             return super().translate(name, value)
-        names, options = _MODEL_NAMES if name == "_model_config" else _BUFFER_NAMES, _as_dictionary(value)
-        return {names[key]: options[key] for key in names if key in options}
+        options = _as_dictionary(value)
+        return {setting: options[key] for key, setting in setting_names.items() if key in options}
 
     def validate(self) -> None:
         if not isinstance(self.rollout_fragment_length, int) or self.rollout_fragment_length < 1:
@@ -63,25 +76,26 @@ class OffPolicyConfig(BenchConfig):
             "module": getattr(self._rl_module_spec, "module_class", None),
             "buffer": self.replay_buffer_config.get("type"),
         }
-        for name, found in given.items():
-            if found and getattr(self.settings, name):
+        for name, kind in given.items():
+            if kind and getattr(self.settings, name):
                 raise InputError(f"the {name} is given twice: as the setting `{name}`, and as a class in RLlib's way")
-        for name, found, base in (
-            ("learner_class", self.learner_class, self.learner_type),
-            ("replay_buffer_config.type", self.buffer_class, ADPERBuffer),
-        ):
-            if not (isinstance(found, type) and issubclass(found, base)):
-                raise InputError(f"{name}: {found!r} should be a subclass of {base.__name__}")
-        for key in self.replay_buffer_config.keys() - {"type", *_BUFFER_NAMES}:
-            raise InputError(f"replay_buffer_config: {unknown('key', key, ['type', *_BUFFER_NAMES])}")
+        _require_subclass("learner_class", self.learner_class, self.learner_type)
+        _require_subclass("replay_buffer_config.type", self.buffer_class, ADPERBuffer)
+        known_keys = ["type", *_BUFFER_NAMES]
+        for key in self.replay_buffer_config:
+            if key not in known_keys:
+                raise InputError(f"replay_buffer_config: {unknown('key', key, known_keys)}")
 
     def _validate_model_config(self) -> None:
         defaults = dataclasses.asdict(DefaultModelConfig())
         in_spec = _as_dictionary(getattr(self._rl_module_spec, "model_config", None) or {})
-        for key in in_spec:
+        if in_spec:
+            key = next(iter(in_spec))
             raise InputError(f"rl_module_spec.model_config: give `{key}` to rl_module(model_config=...) instead")
         for key, value in _as_dictionary(self._model_config).items():
-            if key not in _MODEL_NAMES and (key not in defaults or value != defaults[key]):
+            if key in _MODEL_NAMES:
+                continue
+            if key not in defaults or value != defaults[key]:
                 advice = "use `history`" if "lstm" in key else f"they take {', '.join(_MODEL_NAMES)}"
                 raise InputError(f"model_config: the shipped networks do not support `{key}`; {advice}")
 
@@ -98,6 +112,11 @@ class OffPolicyConfig(BenchConfig):
 
     def evaluation_runner_type(self) -> type:
         return self.env_runner_cls
+
+
+def _require_subclass(option: str, given: object, base: type) -> None:
+    if not (isinstance(given, type) and issubclass(given, base)):
+        raise InputError(f"{option}: {given!r} should be a subclass of {base.__name__}")
 
 
 def _as_dictionary(options: Any) -> dict[str, Any]:

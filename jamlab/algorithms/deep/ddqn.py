@@ -57,6 +57,10 @@ class DDQN(OffPolicyAlgorithm):
 class DDQNConfig(OffPolicyConfig):
     """The config of `ddqn`. `training()` takes the fields of `DDQNSettings`."""
 
-    algorithm_id, settings_model, algorithm_type = "ddqn", DDQNSettings, DDQN
-    module_type, learner_type, stochastic = DDQNModule, DDQNLearner, False
+    algorithm_id = "ddqn"
+    settings_model = DDQNSettings
+    algorithm_type = DDQN
+    module_type = DDQNModule
+    learner_type = DDQNLearner
+    stochastic = False
     rllib_names = OffPolicyConfig.rllib_names | {"lr": ("learning_rate",)}

@@ -15,13 +15,15 @@ class EpisodeCallbacks:
     """
 
     def __init__(self, runner: Any) -> None:
-        self.runner, self.objects = runner, [make() for make in force_list(runner.config.callbacks_class)]
+        self.runner = runner
+        self.objects = [make() for make in force_list(runner.config.callbacks_class)]
         self.ended: list[SingleAgentEpisode] = []
 
     def call(self, name: str, **arguments: Any) -> None:
         """Call every callback of this name."""
         arguments |= {"env_runner": self.runner, "metrics_logger": self.runner.metrics}
-        make_callback(name, self.objects, getattr(self.runner.config, f"callbacks_{name}"), kwargs=arguments)
+        functions = getattr(self.runner.config, f"callbacks_{name}")
+        make_callback(name, self.objects, functions, kwargs=arguments)
 
     def start(self, env_index: int, observation: Any, info: dict[str, Any]) -> SingleAgentEpisode:
         """A new episode."""
@@ -42,7 +44,8 @@ class EpisodeCallbacks:
 
     def end_sample(self) -> list[SingleAgentEpisode]:
         """The episodes that ended since the last call."""
-        ended, self.ended = self.ended, []
+        ended = self.ended
+        self.ended = []
         self.call("on_sample_end", samples=ended)
         return ended
 

@@ -1,4 +1,12 @@
-"""What the learners of SAC and double DQN share: RLlib's update, with less bookkeeping."""
+"""What the learners of SAC and double DQN share: RLlib's update, with less bookkeeping.
+
+An update has one of three paths, which all take the same step:
+
+- `update_from_batch` runs the loss in plain Torch.
+- `update_from` starts from the gradients of a compiled loss, and hands them to RLlib's hooks and the optimizers.
+- For a shipped loss it then skips those too: while nothing has been replaced, it repeats the last update's calls of
+  the kernels on the same addresses.
+"""
 
 import copy
 from collections import defaultdict
@@ -12,7 +20,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from torch import Tensor, nn
 
-from jamlab.algorithms.deep.adam import Adam, RepeatedSteps
+from jamlab.algorithms.deep.adam import Adam, RepeatedSteps, parameters_of
 from jamlab.algorithms.deep.compiled_or_plain import obstacle_to_compiling
 from jamlab.algorithms.deep.kernels.weight_updates import Addresses, move_towards
 from jamlab.algorithms.deep.loss_pass import Differentiated
@@ -45,17 +53,20 @@ class ReplayLearner(TorchLearner):
             self.settings = self.config.settings
             self._updates = 0
             self.td_errors: Tensor | None = None
-            self._recorded: dict[tuple[str, ...], list[float]] = defaultdict(list)  # by the names that take turns
+            # By the names of one call of `record`, with each call's values one after the other
+            self._recorded: dict[tuple[str, ...], list[float]] = defaultdict(list)
             self._huber_threshold = self.settings.huber_threshold or torch.finfo(torch.float32).max
             self._target_addresses = Addresses()
             self._repeated: tuple[Differentiated, RepeatedSteps] | None = None
-            self._repeating = False
+            self._repeating = False  # whether this update is on the same tensors as the last
             self._rates_from_settings: set[str] = set()  # the optimizers of `train_with_adam`
             super().build()
 
     @property
     def updates(self) -> int:
-        if recorder := LISTENER.get():
+        """How many updates have been made. A compiled loss cannot read it."""
+        recorder = LISTENER.get()
+        if recorder:
             recorder.obstacle = "it reads `updates`, which is another number at every update"
         return self._updates
 
@@ -88,7 +99,10 @@ class ReplayLearner(TorchLearner):
 
     def target_parameters(self) -> set[Tensor]:
         """Those of the target networks."""
-        return {each for _, target in self.networks.get_target_network_pairs() for each in target.parameters()}
+        parameters: set[Tensor] = set()
+        for _, target in self.networks.get_target_network_pairs():
+            parameters.update(target.parameters())
+        return parameters
 
     def train_with_adam(self, name: str, parameters: Iterable[Tensor], learning_rate: float) -> None:
         """Register an optimizer: `torch.optim.Adam`, or for a compiled loss a quicker one that takes the same steps.
@@ -99,7 +113,8 @@ class ReplayLearner(TorchLearner):
             learning_rate: Its step size.
         """
         parameters = list(parameters)
-        optimizer = torch.optim.Adam(parameters, learning_rate) if self.obstacle else Adam(parameters, learning_rate)
+        optimizer_class = torch.optim.Adam if self.obstacle else Adam
+        optimizer = optimizer_class(parameters, learning_rate)
         self._rates_from_settings.add(f"{DEFAULT_MODULE_ID}_{name}")
         self.register_optimizer(
             module_id=DEFAULT_MODULE_ID, optimizer_name=name, optimizer=optimizer, params=parameters
@@ -118,7 +133,8 @@ class ReplayLearner(TorchLearner):
         self.td_errors = values.detach() - targets
         losses = nn.functional.huber_loss(values, targets.expand_as(values), "none", self._huber_threshold)
         loss = (losses * (weights * self._batch_share)).sum()
-        self.record(critic_loss=loss.detach() * (targets.numel() / values.numel()))
+        share_of_one_critic = targets.numel() / values.numel()
+        self.record(critic_loss=loss.detach() * share_of_one_critic)
         return loss
 
     def batch_mean(self, terms: Tensor) -> Tensor:
@@ -151,24 +167,37 @@ class ReplayLearner(TorchLearner):
         """
         self.before_gradient_based_update(timesteps=timesteps)
         losses = self.losses_of(batch)
-        self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
+        gradients = self.compute_gradients(losses)
+        self.apply_gradients(self.postprocess_gradients(gradients))
         self.after_gradient_based_update(timesteps=timesteps)
         return losses[DEFAULT_MODULE_ID].item()
 
-    def update_from(self, found: Differentiated, timesteps: dict[str, int]) -> float:
+    def update_from(self, result: Differentiated, timesteps: dict[str, int]) -> float:
         """The same for a batch whose loss has been replayed. `before_gradient_based_update` must precede that."""
-        self.td_errors = found.td_errors
-        self._recorded[found.names] += found.values
-        # A replay gives the same `found` for as long as the parameters are the same tensors.
-        self._repeating = self._repeated is not None and self._repeated[0] is found and self._repeated[1].take()
+        self.td_errors = result.td_errors
+        self._recorded[result.names] += result.values
+        self._repeating = self._repeat_steps(result)
         if not self._repeating:
-            self.apply_gradients(self.postprocess_gradients(found.gradients))
-            untouched = self.config.grad_clip is None and not self.config.log_gradients
-            if untouched and is_shipped(self) and self.compiled is None:  # so no other code runs within an update
-                self._repeated = found, RepeatedSteps(self._optimizer_parameters)
+            self.apply_gradients(self.postprocess_gradients(result.gradients))
+            if self._runs_only_shipped_code():
+                self._repeated = result, RepeatedSteps(self._optimizer_parameters)
         self.after_gradient_based_update(timesteps=timesteps)
         self._repeating = False
-        return found.loss
+        return result.loss
+
+    def _repeat_steps(self, result: Differentiated) -> bool:
+        """Have the optimizers take the last update's steps again, if they can. Returns whether they did."""
+        if self._repeated is None:
+            return False
+        last_result, steps = self._repeated
+        # A replay gives the same result object for as long as the parameters are the same tensors.
+        return result is last_result and steps.take()
+
+    def _runs_only_shipped_code(self) -> bool:
+        """Whether nothing else runs within an update, which could see or change the gradients."""
+        if self.config.grad_clip is not None or self.config.log_gradients:
+            return False
+        return is_shipped(self) and self.compiled is None
 
     def losses_of(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """The module's forward pass, and `compute_losses`."""
@@ -176,7 +205,8 @@ class ReplayLearner(TorchLearner):
             batch = {name: column.to(self._device) for name, column in batch.items()}
         self.td_errors = None
         outputs = self.networks.forward_train(batch)
-        if not self._updates and (missing := [name for name in self._needed_outputs if name not in outputs]):
+        missing = [name for name in self._needed_outputs if name not in outputs]
+        if missing and self._updates == 0:
             raise InputError(f"module: forward_train of {type(self.networks).__name__} gives no {', '.join(missing)}")
         return self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: batch})
 
@@ -185,17 +215,19 @@ class ReplayLearner(TorchLearner):
         parameters = [parameter for parameter in self._params if parameter.requires_grad]
         if not parameters:
             return {}
-        if self.obstacle:
+        if self.obstacle:  # Torch's usual way, which users' hooks expect
             for parameter in parameters:
                 parameter.grad = None
             loss.backward()
             gradients: Iterable[Tensor | None] = [parameter.grad for parameter in parameters]
         else:
             gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
-        return {each: gradient for each, gradient in zip(parameters, gradients, strict=True) if gradient is not None}
+        pairs = zip(parameters, gradients, strict=True)
+        return {parameter: gradient for parameter, gradient in pairs if gradient is not None}
 
     def postprocess_gradients(self, gradients_dict: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
-        replaced = self.postprocess_gradients_for_module != TorchLearner.postprocess_gradients_for_module.__get__(self)
+        rllibs_method = TorchLearner.postprocess_gradients_for_module.__get__(self)
+        replaced = self.postprocess_gradients_for_module != rllibs_method
         if not (replaced or self.config.grad_clip is not None or self.config.log_gradients):
             return gradients_dict  # RLlib is slow to find that out
         return self.postprocess_gradients_for_module(
@@ -221,7 +253,7 @@ class ReplayLearner(TorchLearner):
 
     def move_targets(self, share: float) -> None:
         """Move each target network this share of the way to the network that it follows."""
-        if not self.obstacle and not self._repeating:
+        if not self.obstacle and not self._repeating:  # a compiled loss has one pair, and each is one tensor
             [(network, follower)] = self.networks.get_target_network_pairs()
             self._target_addresses.of((follower.weights, network.weights))
         if share < 1 and self._target_addresses.latest:
@@ -237,15 +269,19 @@ class ReplayLearner(TorchLearner):
     def _set_optimizer_state(self, state: dict[str, Any]) -> None:
         state = copy.deepcopy(name_optimizer_states(state, list(self._named_optimizers)))  # Torch would train in it
         for name in state.keys() & self._named_optimizers.keys():
-            stored, optimizer = state[name]["state"], self._named_optimizers[name]
-            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-            groups = optimizer.state_dict()["param_groups"]
-            if name not in self._rates_from_settings and "param_groups" in stored:
-                pairs = zip(stored["param_groups"], groups, strict=True)
-                groups = [before | {"params": now["params"]} for before, now in pairs]
-            entries = optimizer_state_for(self.networks, parameters, stored)
-            for entry in entries.values():
-                if "step" in entry:  # earlier releases counted in whole numbers
-                    entry["step"] = np.array(entry["step"], np.float32)
-            state[name]["state"] = {"state": entries, "param_groups": groups}
+            state[name]["state"] = self._fitted_state_dict(name, state[name]["state"])
         super()._set_optimizer_state(state)
+
+    def _fitted_state_dict(self, name: str, stored: dict[str, Any]) -> dict[str, Any]:
+        """An optimizer's stored `state_dict`, for the parameters that it has now."""
+        optimizer = self._named_optimizers[name]
+        groups = optimizer.state_dict()["param_groups"]
+        # Rates that come from the settings are today's. A user's own optimizer gets its stored options back.
+        if name not in self._rates_from_settings and "param_groups" in stored:
+            pairs = zip(stored["param_groups"], groups, strict=True)
+            groups = [before | {"params": now["params"]} for before, now in pairs]
+        entries = optimizer_state_for(self.networks, parameters_of(optimizer), stored)
+        for entry in entries.values():
+            if "step" in entry:  # earlier releases counted in whole numbers
+                entry["step"] = np.array(entry["step"], np.float32)
+        return {"state": entries, "param_groups": groups}

@@ -10,6 +10,7 @@ from torch import Tensor
 from jamlab.algorithms.deep.modules import Batch
 
 TOLERANCE = 0.01  # of `agree`: enough for rounding, even where that switches a unit on for one sample
+_LEAST_SCALE = 0.01  # added to the greatest of some numbers, so that those near 0 may differ by rounding
 
 
 @dataclass(slots=True)
@@ -33,6 +34,7 @@ class LossPass(NamedTuple):
     values: list[Tensor]
 
     def with_numbers(self) -> Differentiated:
+        """With the loss and the recorded values as floats."""
         values = [value.item() for value in self.values]
         return Differentiated(self.loss.item(), self.gradients, self.td_errors, self.names, values)
 
@@ -47,7 +49,7 @@ def differentiate(learner: Any, batch: Batch) -> LossPass:
             names.append(name)
             values.append(value.detach().clone() if isinstance(value, Tensor) else torch.tensor(float(value)))
 
-    learner.record = record
+    learner.record = record  # hides the method, which would take the values out of their tensors
     try:
         losses = learner.losses_of(batch)
     finally:
@@ -58,14 +60,15 @@ def differentiate(learner: Any, batch: Batch) -> LossPass:
 
 def agree(first: Differentiated, second: Differentiated) -> bool:
     """Whether no number differs by more than `TOLERANCE` of the greatest of its kind, or of a floor for rounding."""
-
-    def parts(found: Differentiated) -> list[Tensor]:
-        errors = [] if found.td_errors is None else [found.td_errors]
-        everything = [found.loss, *found.values, *found.gradients.values(), *errors]
-        return [torch.as_tensor(each).detach().double() for each in everything]
-
-    for ours, theirs in zip(parts(first), parts(second), strict=True):
+    for ours, theirs in zip(_as_tensors(first), _as_tensors(second), strict=True):
         greatest = ours.nan_to_num(posinf=0, neginf=0).abs().max().item()
-        if not torch.allclose(ours, theirs, rtol=0, atol=TOLERANCE * (greatest + 0.01), equal_nan=True):
+        if not torch.allclose(ours, theirs, rtol=0, atol=TOLERANCE * (greatest + _LEAST_SCALE), equal_nan=True):
             return False
     return True
+
+
+def _as_tensors(result: Differentiated) -> list[Tensor]:
+    parts = [result.loss, *result.values, *result.gradients.values()]
+    if result.td_errors is not None:
+        parts.append(result.td_errors)
+    return [torch.as_tensor(part).detach().double() for part in parts]

@@ -1,9 +1,11 @@
-"""Version 1 of the state of SAC and double DQN, in today's form. State in today's form passes unchanged.
+"""Stored state of SAC and double DQN, in the form that the algorithm has now. State in that form passes unchanged.
 
-Stored weights and optimizer states in the layout that a module has now.
+There are two reasons for another form:
 
-A compiled loss keeps each network, or pair of critics, in one tensor: a `DenseStack`. Plain Torch has a weight and a
-bias for each layer: `DenseLayers`. A checkpoint of either opens in the other.
+- The way of the loss. A compiled loss keeps each network, or pair of critics, in one tensor: a `DenseStack`. Plain
+  Torch has a weight and a bias for each layer: `DenseLayers`. `weights_for` and `optimizer_state_for` split or join
+  the arrays, so that a checkpoint of either opens in the other.
+- Version 1 of the format, which `split_stacked_weights`, `name_optimizer_states` and `widen_rows` bring up to date.
 """
 
 import itertools
@@ -18,14 +20,24 @@ from torch import Tensor, nn
 from jamlab.algorithms.deep.networks import DenseStack, consists_of_layers
 from jamlab.errors import RunError
 
+Array = NDArray[np.float32]
+Entry = dict[str, Any]  # an optimizer's state for one parameter; empty before its first step
+_MISFIT = "the checkpoint does not fit these networks"
+
 
 def split_stacked_weights(state: dict[str, Any]) -> dict[str, Any]:
     """Version 1 kept all of a module's networks in one tensor, a row each."""
-    if set(state) == {"weights"} and len(weights := state["weights"]) == 2:
-        return {"q_network.weights": weights[:1], "target_network.weights": weights[1:]}
+    if set(state) == {"weights"} and len(state["weights"]) == 2:
+        q_network, target_network = np.split(state["weights"], 2)
+        return {"q_network.weights": q_network, "target_network.weights": target_network}
     if set(state) == {"weights", "log_temperature"}:
-        networks = zip(("critics", "actor", "target_critics"), np.split(state["weights"], [2, 3]), strict=True)
-        return {f"{name}.weights": rows for name, rows in networks} | {"log_temperature": state["log_temperature"][0]}
+        critics, actor, target_critics = np.split(state["weights"], [2, 3])
+        return {
+            "critics.weights": critics,
+            "actor.weights": actor,
+            "target_critics.weights": target_critics,
+            "log_temperature": state["log_temperature"][0],
+        }
     return state
 
 
@@ -43,19 +55,18 @@ def name_optimizer_states(state: dict[str, Any], names: list[str]) -> dict[str, 
 
 def widen_rows(buffer: dict[str, Any], gamma: float) -> dict[str, Any]:
     """Version 1's rows were one step long, and ended in 1 if the episode went on."""
-    rows, continues = buffer["rows"][:, :-1], buffer["rows"][:, -1:]
+    rows = buffer["rows"][:, :-1]
+    continues = buffer["rows"][:, -1:]
+    terminated = 1 - continues
+    n_step = np.ones_like(continues)
+    discounts = gamma * continues
     added, greatest_priority, exponent = buffer["scalars"]
     return {
-        "rows": np.hstack([rows, 1 - continues, np.ones_like(continues), gamma * continues]),
+        "rows": np.hstack([rows, terminated, n_step, discounts]),
         "priorities": buffer["priorities"],
         "rng": buffer["rng"],
         "counts": {"added": added, "greatest_priority": greatest_priority, "fixed_exponent": exponent},
     }
-
-
-Array = NDArray[np.float32]
-Entry = dict[str, Any]  # an optimizer's state for one parameter; empty before its first step
-_MISFIT = "the checkpoint does not fit these networks"
 
 
 def weights_for(module: nn.Module, stored: dict[str, Any]) -> dict[str, Any]:
@@ -70,14 +81,17 @@ def weights_for(module: nn.Module, stored: dict[str, Any]) -> dict[str, Any]:
             state[packed] = _joined([state.pop(key) for key in keys], network.weights)
         elif consists_of_layers(network) and packed in state:
             parameters = dict(network.named_parameters(name))
-            state.update(zip(parameters, _split(state.pop(packed), list(parameters.values())), strict=True))
+            arrays = _split(state.pop(packed), list(parameters.values()))
+            state.update(zip(parameters, arrays, strict=True))
     return state
 
 
 def optimizer_state_for(module: nn.Module, parameters: Sequence[Tensor], stored: dict[str, Any]) -> dict[int, Entry]:
     """The "state" of an optimizer's stored `state_dict`, for an optimizer of these parameters of `module`."""
     if "param_groups" in stored:
-        places = [place for group in stored["param_groups"] for place in group["params"]]
+        places = []
+        for group in stored["param_groups"]:
+            places += group["params"]
     else:  # earlier releases
         places = sorted(stored["state"])
     entries = [stored["state"].get(place, {}) for place in places]
@@ -89,43 +103,63 @@ def optimizer_state_for(module: nn.Module, parameters: Sequence[Tensor], stored:
 
 
 def _split_entries(module: nn.Module, parameters: Sequence[Tensor], entries: list[Entry]) -> list[Entry]:
-    owners: dict[int, int] = {}
-    for network in filter(consists_of_layers, module.modules()):
-        for parameter in network.parameters():
-            owners.setdefault(id(parameter), id(network))
-    units = [list(unit) for _, unit in itertools.groupby(parameters, lambda each: owners.get(id(each), id(each)))]
-    if len(entries) < len(units):  # earlier releases left out what was frozen from the start
-        left = iter(entries)
-        entries = [next(left, {}) if unit[0].requires_grad else {} for unit in units]
-    if len(entries) != len(units):
+    """From an entry for each network to one for each layer's weight and bias."""
+    groups = _grouped_by_network(module, parameters)
+    if len(entries) < len(groups):  # earlier releases left out what was frozen from the start
+        remaining = iter(entries)
+        entries = [next(remaining, {}) if group[0].requires_grad else {} for group in groups]
+    if len(entries) != len(groups):
         raise RunError(f"{_MISFIT}: an optimizer has other parameters")
     result: list[Entry] = []
-    for unit, entry in zip(units, entries, strict=True):
-        parts = [dict(entry) for _ in unit]
-        for name, value in entry.items():
-            if len(unit) > 1:
-                values = _split(value, unit) if np.ndim(value) else [np.array(value, np.float32) for _ in unit]
-                for part, each in zip(parts, values, strict=True):
-                    part[name] = each
-        result += parts
+    for group, entry in zip(groups, entries, strict=True):
+        result += _split_entry(entry, group)
     return result
 
 
+def _grouped_by_network(module: nn.Module, parameters: Sequence[Tensor]) -> list[list[Tensor]]:
+    """The parameters that one `DenseStack` would hold together. Any other is a group of its own."""
+    owners: dict[int, int] = {}
+    for network in filter(consists_of_layers, module.modules()):
+        for parameter in network.parameters():
+            owners.setdefault(id(parameter), id(network))  # an ensemble comes before its members
+    groups = itertools.groupby(parameters, lambda parameter: owners.get(id(parameter), id(parameter)))
+    return [list(group) for _, group in groups]
+
+
+def _split_entry(entry: Entry, parameters: Sequence[Tensor]) -> list[Entry]:
+    if len(parameters) == 1:
+        return [dict(entry)]
+    parts: list[Entry] = [{} for _ in parameters]
+    for name, value in entry.items():
+        if np.ndim(value) == 0:  # the count of steps, of which each needs its own copy
+            for part in parts:
+                part[name] = np.array(value, np.float32)
+            continue
+        for part, array in zip(parts, _split(value, parameters), strict=True):
+            part[name] = array
+    return parts
+
+
 def _joined_entries(module: nn.Module, parameters: Sequence[Tensor], entries: list[Entry]) -> list[Entry]:
-    counts = {id(each.weights): len(each.layer_keys()) for each in module.modules() if isinstance(each, DenseStack)}
-    if sum(counts.get(id(parameter), 1) for parameter in parameters) != len(entries):
+    """From an entry for each layer's weight and bias to one for each `DenseStack`."""
+    stacks = [network for network in module.modules() if isinstance(network, DenseStack)]
+    stack_counts = {id(stack.weights): len(stack.layer_keys()) for stack in stacks}
+    counts = [stack_counts.get(id(parameter), 1) for parameter in parameters]
+    if sum(counts) != len(entries):
         raise RunError(f"{_MISFIT}: an optimizer has other parameters")
-    left, result = iter(entries), []
-    for parameter in parameters:
-        parts = list(itertools.islice(left, counts.get(id(parameter), 1)))
-        if len({float(part.get("step", 0)) for part in parts}) > 1:
+    remaining = iter(entries)
+    result = []
+    for parameter, count in zip(parameters, counts, strict=True):
+        parts = list(itertools.islice(remaining, count))
+        steps = {float(part.get("step", 0)) for part in parts}
+        if len(steps) > 1:
             raise RunError(
                 "the checkpoint's layers have had different numbers of updates, which a compiled loss cannot carry on "
                 "from; give the learner's class `compiled = False`"
             )
         entry = dict(parts[0])
         for name, value in parts[0].items():
-            if np.ndim(value) and len(parts) > 1:
+            if np.ndim(value) and count > 1:
                 entry[name] = _joined([part[name] for part in parts], parameter)
         result.append(entry)
     return result
@@ -133,10 +167,12 @@ def _joined_entries(module: nn.Module, parameters: Sequence[Tensor], entries: li
 
 def _split(packed: Array, parameters: Sequence[Tensor]) -> list[Array]:
     """An array like each of `parameters`, which are a weight and a bias for each layer in turn."""
-    values, parts = np.asarray(packed).ravel(), []
-    if len(values) != sum(each.numel() for each in parameters):
+    values = np.asarray(packed).ravel()
+    if len(values) != sum(parameter.numel() for parameter in parameters):
         raise RunError(f"{_MISFIT}: its layers have other sizes")
-    for outputs, inputs in (weight.shape for weight in parameters[::2]):
+    parts = []
+    for weight in parameters[::2]:
+        outputs, inputs = weight.shape
         layer, values = np.split(values, [outputs * (inputs + 1)])
         layer = layer.reshape(outputs, inputs + 1)
         parts += [layer[:, :-1].copy(), layer[:, -1].copy()]
@@ -144,7 +180,9 @@ def _split(packed: Array, parameters: Sequence[Tensor]) -> list[Array]:
 
 
 def _joined(parts: Sequence[Array], like: Tensor) -> Array:
-    layers = [np.column_stack(pair).ravel() for pair in zip(parts[::2], parts[1::2], strict=True)]
+    """The inverse of `_split`."""
+    weights, biases = parts[::2], parts[1::2]
+    layers = [np.column_stack(pair).ravel() for pair in zip(weights, biases, strict=True)]
     if sum(map(len, layers)) != like.numel():
         raise RunError(f"{_MISFIT}: its layers have other sizes")
     return np.concatenate(layers).reshape(like.shape)

@@ -1,4 +1,8 @@
-"""The networks of SAC and double DQN, as RLlib modules."""
+"""The networks of SAC and double DQN, as RLlib modules.
+
+A module's `forward_train` runs every network that its loss needs, so that a loss is only arithmetic on their outputs.
+The shipped modules are built of `DenseStack`s, which a compiled loss needs. A subclass gets Torch's own layers.
+"""
 
 import copy
 import math
@@ -15,13 +19,15 @@ from torch import Tensor, nn
 from jamlab.algorithms.deep.choices import Choices
 from jamlab.algorithms.deep.columns import NEXT_MASK_KEY
 from jamlab.algorithms.deep.migration import split_stacked_weights, weights_for
-from jamlab.algorithms.deep.networks import DenseLayers, DenseStack, draw_weights, has_hooks, side_by_side
+from jamlab.algorithms.deep.networks import DenseLayers, DenseStack, draw_weights, ensemble, has_hooks
 from jamlab.algorithms.deep.shipped_loss import is_shipped, shipped
 from jamlab.algorithms.spaces.codec import MASK_KEY
 from jamlab.algorithms.spaces.policy import LOG_DEVIATION_RANGE
 
 Batch = dict[str, Tensor]
-NOISE, NEXT_NOISE = "noise", "next_noise"  # standard normal, for drawing continuous actions
+# Columns of standard normal numbers, for drawing continuous actions
+NOISE = "noise"
+NEXT_NOISE = "next_noise"
 
 
 @shipped
@@ -36,13 +42,13 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
         if isinstance(self.action_space, spaces.Box):
             self.action_dist_cls = TorchSquashedGaussian
         elif isinstance(self.action_space, spaces.MultiDiscrete):
-            self.action_dist_cls = TorchMultiCategorical.get_partial_dist_cls(
-                input_lens=self.action_space.nvec.tolist()
-            )
+            branches = self.action_space.nvec.tolist()
+            self.action_dist_cls = TorchMultiCategorical.get_partial_dist_cls(input_lens=branches)
         seed = self.model_config.get("seed")
         self._generator = None if seed is None else torch.Generator().manual_seed(seed)
         self.build_networks(self.observation_space.shape[0])
-        draw_weights([each for each in self.modules() if isinstance(each, DenseStack)], self._generator)
+        stacks = [network for network in self.modules() if isinstance(network, DenseStack)]
+        draw_weights(stacks, self._generator)
         del self._generator
         self.make_target_networks()
 
@@ -66,8 +72,9 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
 
     def _stack(self, inputs: int, outputs: int, values: bool) -> DenseStack:
         config = self.model_config
-        sizes, ramps = [inputs, *config["hidden"], outputs], config["first_layer"] == "ramps"
-        return DenseStack(sizes, config["activation"], config["layer_norm"] and values, ramps=ramps)
+        sizes = [inputs, *config["hidden"], outputs]
+        layer_norm = config["layer_norm"] and values  # never in a policy
+        return DenseStack(sizes, config["activation"], layer_norm, ramps=config["first_layer"] == "ramps")
 
     def use_torch_layers(self) -> None:
         """Put Torch's own layers in the place of each `DenseStack`, with the same weights."""
@@ -84,7 +91,7 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
         names = [name for name, child in self.named_children() if child is network]
         if type(network) is not DenseLayers or not names or has_hooks(network):
             return self
-        linear = [each for each in network if isinstance(each, nn.Linear)]
+        linear = [layer for layer in network if isinstance(layer, nn.Linear)]
         with torch.random.fork_rng(devices=[]):
             stack = self._stack(linear[0].in_features, linear[-1].out_features, values=not self.acts_by_policy)
             as_made = stack.as_layers()
@@ -121,10 +128,11 @@ class NetworkModule(TorchRLModule, TargetNetworkAPI):
         super().set_state(weights_for(self, split_stacked_weights(state)))
 
 
-def _description(network: nn.Module) -> list[Any]:
+def _description(network: nn.Module) -> list[object]:
     """Equal for networks that differ in their weights alone."""
-    layers = [(type(each), each.extra_repr(), "forward" in vars(each)) for each in network.modules()]
-    return [*layers, *((name, each.shape, each.dtype) for name, each in network.state_dict().items())]
+    layers = [(type(layer), layer.extra_repr(), "forward" in vars(layer)) for layer in network.modules()]
+    tensors = [(name, tensor.shape, tensor.dtype) for name, tensor in network.state_dict().items()]
+    return [*layers, *tensors]
 
 
 @shipped
@@ -177,12 +185,21 @@ class SACModule(NetworkModule):
     acts_by_policy = True
 
     def build_networks(self, features: int) -> None:
-        self.choices = None if isinstance(self.action_space, spaces.Box) else Choices(self.action_space)
-        size = self.choices.count if self.choices else self.action_space.shape[0]
-        inputs, outputs = (features, size) if self.choices else (features + size, 1)
-        self.critics = side_by_side([self.make_network(inputs, outputs, values=True) for _ in range(2)])
-        self.actor = self.make_network(features, size if self.choices else 2 * size, values=False)
-        self.target_critics = side_by_side([self.make_network(inputs, outputs, values=True) for _ in range(2)])
+        self.choices: Choices | None = None
+        if isinstance(self.action_space, spaces.Box):
+            action_size = self.action_space.shape[0]
+            critic_inputs, critic_outputs = features + action_size, 1
+            actor_outputs = 2 * action_size  # the means, and then the log deviations
+        else:
+            self.choices = Choices(self.action_space)
+            critic_inputs, critic_outputs = features, self.choices.count
+            actor_outputs = self.choices.count
+        self.critics = self._twin_critics(critic_inputs, critic_outputs)
+        self.actor = self.make_network(features, actor_outputs, values=False)
+        self.target_critics = self._twin_critics(critic_inputs, critic_outputs)
+
+    def _twin_critics(self, inputs: int, outputs: int) -> nn.Module:
+        return ensemble([self.make_network(inputs, outputs, values=True) for _ in range(2)])
 
     def acting_network(self) -> nn.Module:
         return self.actor
@@ -194,20 +211,26 @@ class SACModule(NetworkModule):
         return {"q": self._values(self.target_critics, batch[Columns.OBS], batch.get(Columns.ACTIONS))}
 
     def draws_for(self, batch: Batch) -> Batch:
-        return {} if self.choices else {name: torch.randn_like(batch[Columns.ACTIONS]) for name in (NEXT_NOISE, NOISE)}
+        if self.choices:
+            return {}
+        return {name: torch.randn_like(batch[Columns.ACTIONS]) for name in (NEXT_NOISE, NOISE)}
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
-        observations, actions = batch[Columns.OBS], batch[Columns.ACTIONS]
+        observations = batch[Columns.OBS]
+        actions = batch[Columns.ACTIONS]
+        next_observations = batch[Columns.NEXT_OBS]
         with torch.no_grad():
-            following = (batch.get(name) for name in (Columns.NEXT_OBS, NEXT_MASK_KEY, NEXT_NOISE))
-            next_probabilities, next_logs, drawn = self._policy(*following)
-            next_values = self.forward_target({Columns.OBS: batch[Columns.NEXT_OBS], Columns.ACTIONS: drawn})["q"]
+            next_policy = self._policy(next_observations, batch.get(NEXT_MASK_KEY), batch.get(NEXT_NOISE))
+            next_probabilities, next_logs, next_drawn = next_policy
+            next_values = self.forward_target({Columns.OBS: next_observations, Columns.ACTIONS: next_drawn})["q"]
         probabilities, log_probabilities, drawn = self._policy(observations, batch.get(MASK_KEY), batch.get(NOISE))
         values = self._values(self.critics, observations, actions)
         if self.choices:
-            taken, candidates = self.choices.value_of(values, actions), values.detach()
+            taken = self.choices.value_of(values, actions)
+            candidates = values.detach()
         else:
-            taken, candidates = values.squeeze(-1), self._values_for_actor(observations, drawn)
+            taken = values.squeeze(-1)
+            candidates = self._values_for_actor(observations, drawn)
         return {
             "q_taken": taken,
             "probabilities": probabilities,
@@ -218,21 +241,22 @@ class SACModule(NetworkModule):
             "next_q_candidates": next_values,
         }
 
-    def _policy(self, observations: Any, allowed: Tensor | None, noise: Tensor | None) -> tuple[Tensor, Tensor, Any]:
+    def _policy(self, observations: Tensor, allowed: Tensor | None, noise: Tensor | None) -> tuple[Tensor, Tensor, Any]:
         """The candidates' probabilities and log probabilities, and the action if one was drawn."""
         outputs = self.actor(observations)
         if self.choices:
             log_probabilities = self.choices.log_probabilities(outputs, allowed)
             return log_probabilities.exp(), log_probabilities, None
         means, log_deviations = outputs.chunk(2, -1)
-        log_deviations, noise = (
-            log_deviations.clamp(*LOG_DEVIATION_RANGE),
-            torch.randn_like(means) if noise is None else noise,
-        )
+        log_deviations = log_deviations.clamp(*LOG_DEVIATION_RANGE)
+        if noise is None:
+            noise = torch.randn_like(means)
         raw = means.addcmul(log_deviations.exp(), noise)
-        # The normal density over the slope of tanh, whose logarithm is log 4 + 2 raw - 2 softplus(2 raw)
+        # The normal density over the slope of tanh (Haarnoja and others, 2018, appendix C). The slope's logarithm is
+        # log 4 + 2 raw - 2 softplus(2 raw), and its log 4 joins the normal's ½ log 2π in ½ log 32π.
         constant = noise.square().add_(math.log(32 * math.pi)).mul_(-0.5)
-        log_densities = (constant - log_deviations).add(nn.functional.softplus(2 * raw) - raw, alpha=2)
+        log_densities = constant - log_deviations
+        log_densities = log_densities.add(nn.functional.softplus(2 * raw) - raw, alpha=2)
         log_probabilities = log_densities.sum(-1, keepdim=True)
         return torch.ones_like(log_probabilities), log_probabilities, raw.tanh()
 
@@ -242,5 +266,6 @@ class SACModule(NetworkModule):
         return critics(torch.cat([observations, actions], -1))
 
     def _values_for_actor(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The critics' values, with a gradient for the actions and none for the critics."""
         frozen = {name: parameter.detach() for name, parameter in self.critics.named_parameters()}
         return torch.func.functional_call(self.critics, frozen, torch.cat([observations, actions], -1))

@@ -24,7 +24,7 @@ _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU, "elu": nn.ELU
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
-def side_by_side(networks: Sequence[nn.Module]) -> nn.Module:
+def ensemble(networks: Sequence[nn.Module]) -> nn.Module:
     """Networks of one shape as one module, which maps (batch, inputs) to (networks, batch, outputs)."""
     first = networks[0]
     if type(first) is not DenseStack:
@@ -35,6 +35,8 @@ def side_by_side(networks: Sequence[nn.Module]) -> nn.Module:
 
 
 class _OneAfterAnother(nn.Module):
+    """An ensemble of any modules."""
+
     def __init__(self, networks: Iterable[nn.Module]) -> None:
         super().__init__()
         self.networks = nn.ModuleList(networks)
@@ -50,14 +52,14 @@ class DenseLayers(nn.Sequential):
 def consists_of_layers(network: nn.Module) -> bool:
     """Whether it is what `DenseStack.as_layers` makes."""
     members = network.networks if isinstance(network, _OneAfterAnother) else [network]
-    return all(isinstance(each, DenseLayers) for each in members)
+    return all(isinstance(member, DenseLayers) for member in members)
 
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether Torch would call a hook in a pass through it. Torch has no public way to ask."""
     hooks = [getattr(nn.modules.module, f"_global_{kind}") for kind in _HOOKS]
-    for each in module.modules():
-        hooks += [getattr(each, f"_{kind}") for kind in _HOOKS]
+    for part in module.modules():
+        hooks += [getattr(part, f"_{kind}") for kind in _HOOKS]
     for parameter in module.parameters():
         hooks += [parameter._backward_hooks, parameter._post_accumulate_grad_hooks]
     return any(hooks)
@@ -87,28 +89,35 @@ class DenseStack(nn.Module):
         ramps: bool = False,
     ) -> None:
         super().__init__()
-        self.sizes, self.activation, self.layer_norm = np.array(sizes, np.int64), activation, layer_norm
+        self.sizes = np.array(sizes, np.int64)
+        self.activation = activation
+        self.layer_norm = layer_norm
         self.ramps = ramps
         self._shapes = [(int(outputs), int(inputs) + 1) for inputs, outputs in itertools.pairwise(sizes)]
-        self.weights = nn.Parameter(torch.empty(count or 1, sum(rows * columns for rows, columns in self._shapes)))
-        self.part = slice(None) if count else 0  # of the outputs of all networks
+        self.weights = nn.Parameter(torch.empty(count or 1, sum(self._layer_lengths())))
+        self.part = slice(None) if count else 0  # indexes the outputs of all networks, to keep or drop their axis
         draw_weights([self])
+
+    def _layer_lengths(self) -> list[int]:
+        return [rows * columns for rows, columns in self._shapes]
 
     def layers(self, weights: Tensor) -> list[Tensor]:
         """Views of a tensor laid out like `self.weights`, as (networks, outputs, inputs + 1). Biases come last."""
-        parts = weights.split([rows * columns for rows, columns in self._shapes], dim=1)
+        parts = weights.split(self._layer_lengths(), dim=1)
         return [part.unflatten(1, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
     def is_intact(self) -> bool:
         """Whether `weights` still has the form that the kernels count on."""
         weights = self.weights
-        size = sum(rows * columns for rows, columns in self._shapes)
+        size = sum(self._layer_lengths())
         return weights.shape[1:] == (size,) and weights.dtype == torch.float32 and weights.is_contiguous()
 
     def as_layers(self) -> nn.Module:
         """A copy that is made of Torch's own layers."""
         layers = self.layers(self.weights.detach())
-        networks = [self._network([layer[index] for layer in layers]) for index in range(len(self.weights))]
+        networks = []
+        for index in range(len(self.weights)):
+            networks.append(self._network([layer[index] for layer in layers]))
         copy = networks[0] if self.part == 0 else _OneAfterAnother(networks)
         return copy.requires_grad_(self.weights.requires_grad)
 
@@ -116,9 +125,9 @@ class DenseStack(nn.Module):
         network = DenseLayers()
         for depth, layer in enumerate(layers):
             outputs, inputs = layer[:, :-1].shape
-            if depth and self.layer_norm:
-                network.append(nn.LayerNorm(inputs, NORM_EPSILON, elementwise_affine=False))
-            if depth:
+            if depth > 0:
+                if self.layer_norm:
+                    network.append(nn.LayerNorm(inputs, NORM_EPSILON, elementwise_affine=False))
                 network.append(_ACTIVATIONS[self.activation]())
             with torch.random.fork_rng(devices=[]):  # its own first weights are not kept
                 linear = nn.Linear(inputs, outputs)
@@ -129,45 +138,58 @@ class DenseStack(nn.Module):
     def layer_keys(self) -> list[str]:
         """The names of the parameters of `as_layers()`, in their order."""
         prefixes = [""] if self.part == 0 else [f"networks.{index}." for index in range(len(self.weights))]
-        spacing = 3 if self.layer_norm else 2
+        spacing = 3 if self.layer_norm else 2  # from one `Linear` to the next
         places = range(0, spacing * len(self._shapes), spacing)
-        return [f"{prefix}{place}.{kind}" for prefix in prefixes for place in places for kind in ("weight", "bias")]
+        keys = itertools.product(prefixes, places, ("weight", "bias"))
+        return [f"{prefix}{place}.{kind}" for prefix, place, kind in keys]
 
     def forward(self, inputs: Tensor) -> Tensor:
         weights = self.weights
-        if inputs.shape[-1] != self._shapes[0][1] - 1:
+        if inputs.shape[-1] != self.sizes[0]:
             raise ValueError(f"expected {self.sizes[0]} inputs, not a batch of shape {tuple(inputs.shape)}")
         fits_kernels = self.activation == "relu" and weights.is_cpu and inputs.ndim == 2
-        if not (LISTENER.get() and fits_kernels and weights.dtype == inputs.dtype == torch.float32):
+        is_float32 = weights.dtype == inputs.dtype == torch.float32
+        if not (LISTENER.get() and fits_kernels and is_float32):
             return self.forward_in_torch(inputs)
         if torch.is_grad_enabled() and (weights.requires_grad or inputs.requires_grad):
             return _CompiledStack.apply(weights, inputs, self)
-        return _forward(weights, inputs, self, keep=False)[0]
+        outputs, _ = _forward(weights, inputs, self, keep=False)
+        return outputs
 
     def forward_in_torch(self, inputs: Tensor) -> Tensor:
         """The same function in plain Torch: for any device and activation."""
         values = inputs.reshape(-1, inputs.shape[-1]).expand(len(self.weights), -1, -1)
         for depth, layer in enumerate(self.layers(self.weights)):
-            if depth and self.layer_norm:
-                values = nn.functional.layer_norm(values, values.shape[-1:], eps=NORM_EPSILON)
-            if depth:
+            if depth > 0:
+                if self.layer_norm:
+                    values = nn.functional.layer_norm(values, values.shape[-1:], eps=NORM_EPSILON)
                 values = getattr(nn.functional, self.activation)(values)
-            values = torch.baddbmm(layer[:, None, :, -1], values, layer[..., :-1].mT)
+            biases = layer[:, None, :, -1]
+            values = torch.baddbmm(biases, values, layer[..., :-1].mT)
         return values.reshape(len(values), *inputs.shape[:-1], -1)[self.part]
 
 
 def draw_weights(stacks: Sequence[DenseStack], generator: torch.Generator | None = None) -> None:
     """Give the stacks first weights from the distribution that `torch.nn.Linear` uses, or as their `ramps` asks."""
-    for layers in itertools.zip_longest(*(stack.layers(stack.weights.detach()) for stack in stacks)):
-        for layer in (layer for layer in layers if layer is not None):
-            bound = (layer.shape[2] - 1) ** -0.5
-            layer.uniform_(-bound, bound, generator=generator)
-    for stack in (stack for stack in stacks if stack.ramps):
-        layer = stack.layers(stack.weights.detach())[0].zero_()
-        networks, units, inputs = layer[..., :-1].shape
-        slopes = torch.randint(2, (networks, units), generator=generator) * 2.0 - 1
-        layer[:, torch.arange(units), torch.arange(units) % inputs] = slopes
-        layer[..., -1].uniform_(-1, 1, generator=generator)
+    layers_by_stack = [stack.layers(stack.weights.detach()) for stack in stacks]
+    for layers in itertools.zip_longest(*layers_by_stack):  # depth by depth: this order is part of what a seed means
+        for layer in layers:
+            if layer is not None:
+                inputs = layer.shape[2] - 1
+                bound = inputs**-0.5
+                layer.uniform_(-bound, bound, generator=generator)
+    for stack, stack_layers in zip(stacks, layers_by_stack, strict=True):
+        if stack.ramps:
+            _draw_ramps(stack_layers[0], generator)
+
+
+def _draw_ramps(layer: Tensor, generator: torch.Generator | None) -> None:
+    """Have the units take the inputs in turn, each with a weight of 1 or -1 and a random corner."""
+    networks, units, inputs = layer[..., :-1].shape
+    slopes = torch.randint(2, (networks, units), generator=generator) * 2.0 - 1
+    layer.zero_()
+    layer[:, torch.arange(units), torch.arange(units) % inputs] = slopes
+    layer[..., -1].uniform_(-1, 1, generator=generator)
 
 
 def _forward(weights: Tensor, inputs: Tensor, stack: DenseStack, keep: bool) -> tuple[Tensor, tuple[Any, ...]]:
@@ -182,6 +204,8 @@ def _forward(weights: Tensor, inputs: Tensor, stack: DenseStack, keep: bool) -> 
 
 
 class _CompiledStack(torch.autograd.Function):
+    """The kernels' passes as one operation of autograd's, for a loss that is being recorded."""
+
     @staticmethod
     def forward(context: Any, weights: Tensor, inputs: Tensor, stack: DenseStack) -> Tensor:
         outputs, context.arguments = _forward(weights, inputs, stack, keep=True)
@@ -189,16 +213,17 @@ class _CompiledStack(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, output_gradients: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = context.needs_input_grad[:2]
+        for_weights, for_inputs, _ = context.needs_input_grad
         listener = LISTENER.get()
         if torch.is_grad_enabled():  # as for a gradient penalty
             listener.obstacle = "it differentiates a network twice"
         step, *arguments = context.arguments
         with listener.paused():
             stacked = _array(output_gradients).reshape(-1, *output_gradients.shape[-2:])
-            arrays = batches.backward(*arguments, stacked, *wanted)
-            gradients = tuple(
-                torch.from_numpy(each) if needed else None for each, needed in zip(arrays, wanted, strict=True)
+            of_weights, of_inputs = batches.backward(*arguments, stacked, for_weights, for_inputs)
+            gradients = (
+                torch.from_numpy(of_weights) if for_weights else None,
+                torch.from_numpy(of_inputs) if for_inputs else None,
             )
             listener.network("backward", gradients, step, output_gradients)
         return *gradients, None

@@ -4,7 +4,7 @@ A sum tree holds priority ** exponent, so a new exponent means a new tree. Here 
 the power of two just above their priority. A draw picks a group in proportion to its size times that bound
 to the exponent, picks a member evenly, and accepts it with (priority / bound) ** exponent. That is exact,
 and nothing depends on the exponent or on the number of entries. It is the composition-rejection method of
-stochastic simulation.
+stochastic simulation (Slepoy, Thompson and Plimpton, 2008).
 """
 
 import math
@@ -14,9 +14,13 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-_LOWEST_POWER, _GROUPS = -30, 64
+_LOWEST_POWER = -30
+_GROUPS = 64
+LEAST_PRIORITY = 2.0**_LOWEST_POWER
+GREATEST_PRIORITY = 2.0 ** (_LOWEST_POWER + _GROUPS - 1)
 _UNGROUPED = -1  # as the first start: even draws need no groups, so they are not kept up until another draw does
-LEAST_PRIORITY, GREATEST_PRIORITY = 2.0**_LOWEST_POWER, 2.0 ** (_LOWEST_POWER + _GROUPS - 1)
+_FRACTION_BITS = 52  # of a float64
+_EXPONENT_BIAS = 1023
 
 
 class Priorities:
@@ -40,26 +44,41 @@ class Priorities:
         _fill(self.values, self.members, self.places, self.starts, first, count, priority)
 
     def draw(self, count: int, exponent: float, rng: np.random.Generator) -> NDArray[np.int64]:
+        """Slots, drawn with replacement."""
         if exponent == 0:
             return _draw_evenly(rng.random(count), self.starts)
         if self.starts[0] == _UNGROUPED:
-            values, self.starts[:] = self.values[: len(self)].copy(), 0
-            self.values[:] = 0
-            self.set(np.arange(len(values)), values)
-        slots, filled = np.empty(count, np.int64), 0
+            self._regroup()
+        slots = np.empty(count, np.int64)
+        filled = 0
         while filled < count:
-            uniforms = rng.random((int((count - filled) * 1.5**exponent) + 16, 2))
+            # Enough that one round nearly always does, as a priority is on average about two thirds of its bound
+            proposals = int((count - filled) * 1.5**exponent) + 16
+            uniforms = rng.random((proposals, 2))
             filled = _draw(self.values, self.members, self.starts, exponent, uniforms, slots, filled)
         return slots
 
+    def _regroup(self) -> None:
+        """Empty the groups, and add every slot again."""
+        values = self.values[: len(self)].copy()
+        self.starts[:] = 0
+        self.values[:] = 0
+        self.set(np.arange(len(values)), values)
+
     def get_state(self) -> dict[str, NDArray[Any]]:
-        used = {name: getattr(self, name)[: len(self)].copy() for name in ("values", "members", "places")}
-        return used | {"starts": self.starts.copy()}
+        """A copy of the used part of each array, by the attribute's name."""
+        used = len(self)
+        return {
+            "values": self.values[:used].copy(),
+            "members": self.members[:used].copy(),
+            "places": self.places[:used].copy(),
+            "starts": self.starts.copy(),
+        }
 
 
 @numba.njit(cache=True)
 def mean_sizes(td_errors: NDArray[np.floating], floor: float) -> NDArray[np.float32]:
-    """Each transition's, over the critics, which are the rows, plus `floor`."""
+    """The mean size of each transition's TD errors, plus `floor`. `td_errors` has a row for each critic."""
     sizes = np.zeros(td_errors.shape[1], np.float32)
     for errors in td_errors:
         for index in range(len(sizes)):
@@ -70,7 +89,8 @@ def mean_sizes(td_errors: NDArray[np.floating], floor: float) -> NDArray[np.floa
 
 @numba.njit(cache=True)
 def _group(priority: float) -> int:
-    return int(np.float64(priority).view(np.int64) >> 52) - 1023 - _LOWEST_POWER  # from the bits of its exponent
+    power = int(np.float64(priority).view(np.int64) >> _FRACTION_BITS) - _EXPONENT_BIAS  # quicker than a logarithm
+    return power - _LOWEST_POWER
 
 
 @numba.njit(cache=True)
@@ -90,7 +110,8 @@ def _set(
         priority = min(max(float(priorities[index]), LEAST_PRIORITY), GREATEST_PRIORITY)
         greatest = max(greatest, priority)
         if starts[0] == _UNGROUPED:
-            starts[_GROUPS] += values[slot] == 0
+            if values[slot] == 0:
+                starts[_GROUPS] += 1
             values[slot] = priority
             continue
         if values[slot] == 0:  # a new slot joins at the very end, in the top group
@@ -113,7 +134,9 @@ def _set(
                 members[place] = members[border]
                 places[members[place]] = place
                 place = border
-        values[slot], members[place], places[slot] = priority, slot, place
+        values[slot] = priority
+        members[place] = slot
+        places[slot] = place
     return greatest
 
 
@@ -127,9 +150,11 @@ def _fill(
     count: int,
     priority: float,
 ) -> None:
-    slots, priorities = np.empty(count, np.int64), np.empty(count, np.float32)
+    slots = np.empty(count, np.int64)
+    priorities = np.empty(count, np.float32)
     for index in range(count):
-        slots[index], priorities[index] = (first + index) % len(values), max(0.0, priority)
+        slots[index] = (first + index) % len(values)
+        priorities[index] = max(0.0, priority)
     _set(values, members, places, starts, slots, priorities)
 
 
@@ -149,8 +174,10 @@ def _draw(
     slots: NDArray[np.int64],
     filled: int,
 ) -> int:
-    ratio = 2.0**exponent
-    heights, cumulative = np.empty(_GROUPS), np.zeros(_GROUPS + 1)
+    """Go on filling `slots`, with a proposal and a test for each row of `uniforms`. Returns how many are filled."""
+    ratio = 2.0**exponent  # between the heights of neighbouring groups
+    heights = np.empty(_GROUPS)  # each group's bound to the exponent, relative to the lowest's
+    cumulative = np.zeros(_GROUPS + 1)
     for group in range(_GROUPS):
         heights[group] = heights[group - 1] * ratio if group else 1.0
         cumulative[group + 1] = cumulative[group] + heights[group] * (starts[group + 1] - starts[group])
@@ -158,16 +185,24 @@ def _draw(
     proposals = np.empty(len(uniforms), np.int64)
     for index in range(len(uniforms)):
         mass = uniforms[index, 0] * cumulative[_GROUPS]
-        group, stride = 0, _GROUPS // 2
+        # A binary search for the group. What is left of the mass then picks the member.
+        group = 0
+        stride = _GROUPS // 2
         while stride:
-            group += stride * (cumulative[group + stride] <= mass)
+            if cumulative[group + stride] <= mass:
+                group += stride
             stride //= 2
         place = starts[group] + int((mass - cumulative[group]) / heights[group])
-        proposals[index] = members[min(place, starts[group + 1] - 1)]
+        last_place = starts[group + 1] - 1  # rounding could lead past it
+        proposals[index] = members[min(place, last_place)]
     proposed = values[proposals]
     for index in range(len(uniforms)):
+        if filled == len(slots):
+            break
         chance = uniforms[index, 1]
-        if filled < len(slots) and (chance * ratio < 1 or chance < math.frexp(proposed[index])[0] ** exponent):
+        # A priority is at least half its bound, so a small chance passes without the slow power. `frexp` gives the
+        # priority's share of its bound.
+        if chance * ratio < 1 or chance < math.frexp(proposed[index])[0] ** exponent:
             slots[filled] = proposals[index]
             filled += 1
     return filled

@@ -1,10 +1,13 @@
-"""Alpha-decay prioritized replay: equations 17 and 18 of the SAC-ADPER paper.
+"""Prioritized replay whose exponent may change at any draw: equations 17 and 18 of the SAC-ADPER paper.
 
-The steps of RLlib's episodes, by slot of a replay buffer.
+With a fixed exponent it is the proportional variant of Schaul and others (2016). The buffer is a ring of slots, and
+`priorities.py` draws them. What a slot holds depends on who uses the buffer: a row of numbers for jamlab's SAC and
+double DQN, or a step of an episode in an `EpisodeStore` for RLlib's algorithms.
 """
 
 import copy
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,6 +22,10 @@ from jamlab.algorithms.deep.settings import SACADPERSettings
 from jamlab.algorithms.schedules import Schedule
 from jamlab.errors import InputError
 
+PRIORITY_FLOOR = 1e-6  # the paper's ε
+_COUNTS = ("added", "greatest_priority", "fixed_exponent", "priority_updates", "sampled_timesteps")  # in a checkpoint
+_ones = functools.cache(np.ones)  # a copy is quicker than a new array
+
 
 class EpisodeStore:
     """Keeps an episode for as long as a slot refers to one of its steps."""
@@ -29,11 +36,12 @@ class EpisodeStore:
 
     def add(self, chunk: SingleAgentEpisode, slots: Iterable[int]) -> None:
         """Give each step of an episode, or of its next chunk, a slot. Slots are reused oldest first."""
-        if (episode := self.episodes.get(chunk.id_)) is None:
-            episode = self.episodes[chunk.id_] = copy.deepcopy(chunk)
+        if chunk.id_ in self.episodes:
+            self.episodes[chunk.id_].concat_episode(copy.deepcopy(chunk))
         else:
-            episode.concat_episode(copy.deepcopy(chunk))
-        for step, slot in enumerate(slots, len(episode) - len(chunk)):
+            self.episodes[chunk.id_] = copy.deepcopy(chunk)
+        first_step = len(self.episodes[chunk.id_]) - len(chunk)
+        for step, slot in enumerate(slots, first_step):
             if slot in self.steps:
                 old_id, old_step = self.steps[slot]
                 if old_step == len(self.episodes[old_id]) - 1:
@@ -47,15 +55,18 @@ class EpisodeStore:
         episode_id, first = self.steps[slot]
         episode = self.episodes[episode_id]
         last = min(first + n_step, len(episode))
-        names = episode.extra_model_outputs if include_outputs else ()
-        outputs: dict[str, Any] = {name: [episode.get_extra_model_outputs(name, first)] for name in names}
+        outputs: dict[str, Any] = {}
+        if include_outputs:
+            outputs = {name: [episode.get_extra_model_outputs(name, first)] for name in episode.extra_model_outputs}
+        rewards = episode.get_rewards(slice(first, last))
+        discounted = sum(reward * gamma**delay for delay, reward in enumerate(rewards))
         return SingleAgentEpisode(
             observations=[episode.get_observations(first), episode.get_observations(last)],
             observation_space=episode.observation_space,
             infos=[episode.get_infos(first), episode.get_infos(last)] if include_infos else None,
             actions=[episode.get_actions(first)],
             action_space=episode.action_space,
-            rewards=[sum(each * gamma**delay for delay, each in enumerate(episode.get_rewards(slice(first, last))))],
+            rewards=[discounted],
             terminated=last == len(episode) and episode.is_terminated,
             truncated=last == len(episode) and episode.is_truncated,
             extra_model_outputs=outputs | {"weights": [weight], "n_step": [last - first]},
@@ -64,24 +75,24 @@ class EpisodeStore:
         )
 
     def get_state(self) -> dict[str, Any]:
+        """A copy of the episodes and of the slots' steps."""
         episodes = [episode.get_state() for episode in self.episodes.values()]
         return copy.deepcopy({"episodes": episodes, "steps": list(self.steps.items())})
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Restore what `get_state` gave."""
         episodes = map(SingleAgentEpisode.from_state, copy.deepcopy(state["episodes"]))
-        self.episodes, self.steps = {episode.id_: episode for episode in episodes}, dict(state["steps"])
-
-
-PRIORITY_FLOOR = 1e-6  # the paper's ε
-_COUNTS = ("added", "greatest_priority", "fixed_exponent", "priority_updates", "sampled_timesteps")
-_ones = functools.cache(np.ones)  # a copy is quicker
+        self.episodes = {episode.id_: episode for episode in episodes}
+        self.steps = dict(state["steps"])
 
 
 class _AnswersToParentsName(type(PrioritizedEpisodeReplayBuffer)):  # type: ignore[misc]
     """RLlib takes a buffer's `type` for text: SAC compares it with four names, and every algorithm searches it."""
 
     def __eq__(cls, other: object) -> bool:
-        return other == PrioritizedEpisodeReplayBuffer.__name__ if isinstance(other, str) else cls is other
+        if isinstance(other, str):
+            return other == PrioritizedEpisodeReplayBuffer.__name__
+        return cls is other
 
     def __contains__(cls, text: str) -> bool:
         return text in PrioritizedEpisodeReplayBuffer.__name__
@@ -107,18 +118,26 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
         self, capacity: int = 100_000, *, alpha: float | Mapping | Schedule = 0.6, seed: Any = None, **kwargs: Any
     ) -> None:
         super().__init__(capacity=1, **kwargs)  # its trees of Python floats stay unused
-        self.capacity, self.priorities = int(capacity), Priorities(int(capacity))
+        self.capacity = int(capacity)
+        self.priorities = Priorities(self.capacity)
         self.schedule = SACADPERSettings.parse({"priority_exponent": alpha}, "alpha").priority_exponent
-        self.rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)  # noqa: NPY002
-        self.rows, self.store = np.zeros((0, 0), np.float32), EpisodeStore()
+        if seed is None:
+            seed = np.random.randint(2**31)  # noqa: NPY002
+        self.rng = np.random.default_rng(seed)
+        self.rows = np.zeros((0, 0), np.float32)  # the first `add_rows` shows their width
+        self.store = EpisodeStore()
         self.last_slots = np.zeros(0, np.int64)
-        self.added, self.greatest_priority, self.priority_updates = 0, 1.0, 0
+        self.added = 0
+        self.greatest_priority = 1.0
+        self.priority_updates = 0
         self.fixed_exponent: float | None = None
 
     @property
     def priority_exponent(self) -> float:
         """The exponent of the next draw."""
-        return self.schedule.at(self.priority_updates) if self.fixed_exponent is None else self.fixed_exponent
+        if self.fixed_exponent is not None:
+            return self.fixed_exponent
+        return self.schedule.at(self.priority_updates)
 
     @priority_exponent.setter
     def priority_exponent(self, value: float) -> None:
@@ -134,7 +153,8 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
 
     def update_priorities(self, priorities: NDArray[np.floating], module_id: Any = None) -> None:
         """Give the last sample its TD errors."""
-        self._prioritize(np.asarray(self.priority(np.abs(priorities, dtype=np.float32)), np.float32))
+        sizes = np.abs(priorities, dtype=np.float32)
+        self._prioritize(np.asarray(self.priority(sizes), np.float32))
 
     def take_td_errors(self, td_errors: NDArray[np.floating]) -> None:
         """The same from a row of TD errors for each critic."""
@@ -144,8 +164,10 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
             self.update_priorities(mean_sizes(td_errors, 0.0))
 
     def _prioritize(self, priorities: NDArray[np.float32]) -> None:
-        greatest = self.priorities.set(self.last_slots, priorities) if priorities.shape == self.last_slots.shape else -1
-        if not greatest >= 0:
+        greatest = math.nan
+        if priorities.shape == self.last_slots.shape:
+            greatest = self.priorities.set(self.last_slots, priorities)
+        if math.isnan(greatest):
             raise ValueError(f"expected {len(self.last_slots)} priorities, none of them NaN or negative")
         self.greatest_priority = max(self.greatest_priority, greatest)
         self.priority_updates += 1
@@ -172,14 +194,19 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
 
     def add(self, episodes: SingleAgentEpisode | list[SingleAgentEpisode], weight: float | None = None) -> None:
         """Store the steps of episodes or their chunks, with the priority `weight`, or else the greatest so far."""
-        for chunk in filter(len, force_list(episodes)):
-            new, steps, stored = chunk.id_ not in self.store.episodes, len(self), self.get_num_episodes()
-            first = self._claim(len(chunk), self.greatest_priority if weight is None else weight)
+        priority = self.greatest_priority if weight is None else weight
+        for chunk in force_list(episodes):
+            if not len(chunk):
+                continue
+            new_episodes = 0 if chunk.id_ in self.store.episodes else 1
+            steps_before = len(self)
+            episodes_before = self.get_num_episodes()
+            first = self._claim(len(chunk), priority)
             self.store.add(chunk, [slot % self.capacity for slot in range(first, first + len(chunk))])
-            self._count(metrics.NUM_EPISODES_ADDED, int(new))
-            self._count(metrics.NUM_EPISODES_EVICTED, stored + new - self.get_num_episodes())
+            self._count(metrics.NUM_EPISODES_ADDED, new_episodes)
+            self._count(metrics.NUM_EPISODES_EVICTED, episodes_before + new_episodes - self.get_num_episodes())
             self._count(metrics.NUM_ENV_STEPS_ADDED, len(chunk))
-            self._count(metrics.NUM_ENV_STEPS_EVICTED, steps + len(chunk) - len(self))
+            self._count(metrics.NUM_ENV_STEPS_EVICTED, steps_before + len(chunk) - len(self))
         self._level(metrics.NUM_EPISODES_STORED, self.get_num_episodes())
         self._level(metrics.NUM_ENV_STEPS_STORED, len(self))
 
@@ -201,41 +228,54 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
         if (batch_length_T or 0) > 1:
             raise InputError("ADPERBuffer gives single transitions, not the sequences that a module with memory needs")
         weights = self._draw(num_items or batch_size_B or self.batch_size_B, beta or 0.0)
-        lengths = self.rng.integers(*n_step, len(weights)) if isinstance(n_step, tuple | list) else n_step or 1
-        drawn = zip(self.last_slots.tolist(), np.broadcast_to(lengths, len(weights)).tolist(), weights, strict=True)
-        extras = include_infos, include_extra_model_outputs
-        sample = [self.store.transition(slot, length, gamma, weight, *extras) for slot, length, weight in drawn]
+        if isinstance(n_step, tuple | list):  # a range to draw from
+            lengths = self.rng.integers(*n_step, len(weights)).tolist()
+        else:
+            lengths = [n_step or 1] * len(weights)
+        sample = [
+            self.store.transition(slot, length, gamma, weight, include_infos, include_extra_model_outputs)
+            for slot, length, weight in zip(self.last_slots.tolist(), lengths, weights, strict=True)
+        ]
+        self._log_sample(sample)
+        if to_numpy:
+            return [transition.to_numpy() for transition in sample]
+        return sample
+
+    def _log_sample(self, sample: list[SingleAgentEpisode]) -> None:
+        lengths = [transition.get_extra_model_outputs("n_step", 0) for transition in sample]
         distinct = {self.store.steps[slot] for slot in self.last_slots.tolist()}
         self._count(metrics.NUM_ENV_STEPS_SAMPLED, len(sample))
         self._count(metrics.NUM_ENV_STEPS_PER_SAMPLE, len(distinct))
         self._level(metrics.NUM_EPISODES_PER_SAMPLE, len({episode for episode, _ in distinct}))
         self._level(metrics.ENV_STEP_UTILIZATION, len(distinct) / len(sample))
-        self._level(metrics.ACTUAL_N_STEP, np.mean([each.get_extra_model_outputs("n_step", 0) for each in sample]))
+        self._level(metrics.ACTUAL_N_STEP, np.mean(lengths))
         self._level("priority_exponent", self.priority_exponent)
-        return [each.to_numpy() for each in sample] if to_numpy else sample
 
     def _claim(self, count: int, priority: float) -> int:
         """The first of the next slots of the ring."""
-        self.priorities.fill(first := self.added % self.capacity, count, priority)
+        first = self.added % self.capacity
+        self.priorities.fill(first, count, priority)
         self.added += count
         return first
 
     def _draw(self, count: int, importance_exponent: float) -> NDArray[np.float64]:
+        """Draw `last_slots`, and return their importance weights."""
         if not self.added:
             raise ValueError("the buffer is empty")
         exponent = self.priority_exponent
         self.last_slots = self.priorities.draw(count, exponent, self.rng)
         self.sampled_timesteps += count
-        if not exponent * importance_exponent:
+        weight_exponent = exponent * importance_exponent
+        if weight_exponent == 0:
             return _ones(count).copy()
         priorities = self.priorities.values.take(self.last_slots)
-        return (priorities.min() / priorities) ** (exponent * importance_exponent)
+        return (priorities.min() / priorities) ** weight_exponent
 
     def _count(self, name: str, count: int) -> None:
         self.metrics.log_value(name, count, reduce="sum")
         self.metrics.log_value(f"{name}_lifetime", count, reduce="lifetime_sum")
 
-    def _level(self, name: str, value: Any) -> None:
+    def _level(self, name: str, value: float | np.floating) -> None:
         self.metrics.log_value(name, value, reduce="mean", window=1)
 
     def get_num_episodes(self, module_id: Any = None) -> int:

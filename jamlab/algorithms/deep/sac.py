@@ -1,5 +1,6 @@
 """Soft actor-critic, with uniform, prioritized or alpha-decay prioritized replay.
 
+SAC is that of Haarnoja and others (2018), with a learned temperature; for discrete actions, see Christodoulou (2019).
 Equations are those of the SAC-ADPER paper, with expectations over all discrete actions in place of sampled ones.
 Unlike its Algorithm 3, the actor's gradient uses the critics as they were before this update, which saves
 a pass through both.
@@ -30,8 +31,13 @@ class SACLearner(ReplayLearner):
     """Subclass it to change the loss. `SACModule` describes `fwd_out`, and `ReplayLearner` the helpers."""
 
     _needed_outputs = (
-        *("q_taken", "q_candidates", "probabilities", "log_probabilities"),
-        *("next_q_candidates", "next_probabilities", "next_log_probabilities"),
+        "q_taken",
+        "q_candidates",
+        "probabilities",
+        "log_probabilities",
+        "next_q_candidates",
+        "next_probabilities",
+        "next_log_probabilities",
     )
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch) -> Tensor:
@@ -41,7 +47,8 @@ class SACLearner(ReplayLearner):
 
         # Equation 13: the soft value of the next state
         next_values = fwd_out["next_q_candidates"].amin(0)
-        if share := self.settings.critic_entropy:
+        share = self.settings.critic_entropy
+        if share:
             next_values = next_values.addcmul(temperature, fwd_out["next_log_probabilities"], value=-share)
         next_value = (fwd_out["next_probabilities"] * next_values).sum(-1)
         targets = batch[Columns.REWARDS] + batch[DISCOUNTS] * next_value
@@ -50,7 +57,8 @@ class SACLearner(ReplayLearner):
         critic_loss = self.td_loss(fwd_out["q_taken"], targets, batch[WEIGHTS])
 
         # Equation 14: the actor
-        probabilities, log_probabilities = fwd_out["probabilities"], fwd_out["log_probabilities"]
+        probabilities = fwd_out["probabilities"]
+        log_probabilities = fwd_out["log_probabilities"]
         costs = temperature * log_probabilities - fwd_out["q_candidates"].amin(0)
         actor_loss = self.batch_mean(probabilities * costs)
 
@@ -70,12 +78,14 @@ class SACLearner(ReplayLearner):
         return self._target_entropy * choices.greatest_entropy(batch[MASK_KEY]).mean() / greatest
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        networks, settings = self.networks, self.settings
+        networks = self.networks
+        settings = self.settings
         if not all(isinstance(getattr(networks, name, None), nn.Module) for name in ("actor", "critics")):
             raise InputError(f"module: {type(networks).__name__} should keep its networks in `actor` and `critics`")
         start = torch.tensor(math.log(settings.entropy_temperature), device=self._device)
         self.log_temperature = networks.log_temperature = nn.Parameter(start)  # saved with the module
-        self._log_ceiling = math.log(max(settings.max_temperature or math.inf, settings.entropy_temperature))
+        ceiling = settings.max_temperature or math.inf
+        self._log_ceiling = math.log(max(ceiling, settings.entropy_temperature))
         self._target_entropy = settings.target_entropy_for(networks.action_space)
         self.train_with_adam("critics", networks.critics.parameters(), settings.critic_learning_rate)
         self.train_with_adam("actor", networks.actor.parameters(), settings.actor_learning_rate)
@@ -121,7 +131,9 @@ class SACConfig(OffPolicyConfig):
     algorithm_id = "sac"
     settings_model: ClassVar[type[AlgorithmSettings]] = SACSettings
     algorithm_type: ClassVar[type] = SAC
-    module_type, learner_type, stochastic = SACModule, SACLearner, True
+    module_type = SACModule
+    learner_type = SACLearner
+    stochastic = True
     rllib_names = OffPolicyConfig.rllib_names | {
         "lr": ("actor_learning_rate", "critic_learning_rate"),
         "actor_lr": ("actor_learning_rate",),
@@ -134,10 +146,14 @@ class SACConfig(OffPolicyConfig):
 class SACPERConfig(SACConfig):
     """The config of `sac-per`. `training()` takes the fields of `SACPERSettings`."""
 
-    algorithm_id, settings_model, algorithm_type = "sac-per", SACPERSettings, SACPER
+    algorithm_id = "sac-per"
+    settings_model = SACPERSettings
+    algorithm_type = SACPER
 
 
 class SACADPERConfig(SACConfig):
     """The config of `sac-adper`. `training()` takes the fields of `SACADPERSettings`."""
 
-    algorithm_id, settings_model, algorithm_type = "sac-adper", SACADPERSettings, SACADPER
+    algorithm_id = "sac-adper"
+    settings_model = SACADPERSettings
+    algorithm_type = SACADPER

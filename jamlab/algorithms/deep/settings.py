@@ -18,11 +18,15 @@ from jamlab.algorithms.spaces.codec import Codec
 from jamlab.algorithms.spaces.encoded_env import make_codec
 from jamlab.errors import InputError
 
-MAX_BUFFER_BYTES, MAX_NETWORK_BYTES = 16 * 2**30, 6 * 2**30
-Positive = Annotated[float, Field(gt=0)]
-_SCHEDULE_LIMITS = {"priority_exponent": 2.0, "importance_exponent": 1.0, "explore_probability": 1.0}
-LARGE_REWARD = 20.0
+_GIB = 2**30
+_FLOAT_BYTES = 4
+MAX_BUFFER_BYTES = 16 * _GIB
+MAX_NETWORK_BYTES = 6 * _GIB
+LARGE_REWARD = 20.0  # above this, `reward_scale: auto` scales rewards down
 AUTO_ENTROPY_SHARE = 0.4  # of a discrete policy's greatest entropy
+_SCHEDULE_LIMITS = {"priority_exponent": 2.0, "importance_exponent": 1.0, "explore_probability": 1.0}
+
+Positive = Annotated[float, Field(gt=0)]
 
 
 class NetworkSettings(AlgorithmSettings):
@@ -37,14 +41,16 @@ class NetworkSettings(AlgorithmSettings):
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
         weights = self._weights(make_codec(observations, actions, self.history))
-        if (size := 4 * self.copies_of_weights * weights) > MAX_NETWORK_BYTES:
+        size = _FLOAT_BYTES * self.copies_of_weights * weights
+        if size > MAX_NETWORK_BYTES:
             raise InputError(
-                f"hidden: training networks of {weights:,} weights needs about {size / 2**30:.1f} GiB; "
-                f"the limit is {MAX_NETWORK_BYTES // 2**30}"
+                f"hidden: training networks of {weights:,} weights needs about {size / _GIB:.1f} GiB; "
+                f"the limit is {MAX_NETWORK_BYTES // _GIB}"
             )
 
     def _weights(self, codec: Codec) -> int:
-        sizes = [codec.features, *self.hidden, sum(codec.branches) or 2 * codec.action_size]
+        last = sum(codec.branches) if codec.branches else 2 * codec.action_size
+        sizes = [codec.features, *self.hidden, last]
         return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
 
 
@@ -84,12 +90,15 @@ class ReplaySettings(NetworkSettings):
         if isinstance(given, Mapping):
             default = cls.model_fields[name].default.model_dump()
             shape = "piecewise" if given.get("points") else "linear"
-            given = Schedule.parse({**default, "shape": shape, **{str(key).lower(): given[key] for key in given}})
+            changes = {str(key).lower(): value for key, value in given.items()}
+            given = Schedule.parse({**default, "shape": shape, **changes})
         elif not isinstance(given, Schedule):
             given = cls._schedule_from_number(name, Schedule.parse({"start": given}).start)
         low, high = given.extremes()
-        if low < 0 or high > _SCHEDULE_LIMITS[name]:
-            raise ValueError(f"should stay between 0 and {_SCHEDULE_LIMITS[name]:g}, not reach {min(low, 0) or high:g}")
+        limit = _SCHEDULE_LIMITS[name]
+        if low < 0 or high > limit:
+            reached = low if low < 0 else high
+            raise ValueError(f"should stay between 0 and {limit:g}, not reach {reached:g}")
         return cls._constrain(name, given)
 
     @classmethod
@@ -98,6 +107,7 @@ class ReplaySettings(NetworkSettings):
 
     @classmethod
     def _constrain(cls, name: str, schedule: Schedule) -> Schedule:
+        """The schedule that this algorithm follows, when it is given that one."""
         return schedule
 
     def updates_per_step_for(self, actions: Space) -> float:
@@ -114,18 +124,24 @@ class ReplaySettings(NetworkSettings):
 
     def part(self, name: str) -> Any:
         """The class that the setting `learner`, `module` or `buffer` names, or None."""
-        return (given := getattr(self, name)) and given.load(name, self.part_bases[name])
+        given = getattr(self, name)
+        if given is None:
+            return None
+        return given.load(name, self.part_bases[name])
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
         super().check_spaces(observations, actions)
         codec = make_codec(observations, actions, self.history)
         for name in self.part_bases:
-            self.part(name)
-        if (size := self._buffer_bytes(codec)) > MAX_BUFFER_BYTES:
-            raise InputError(f"buffer_size needs {size / 2**30:.0f} GiB; the limit is {MAX_BUFFER_BYTES // 2**30}")
+            self.part(name)  # refuses one that cannot be loaded
+        size = self._buffer_bytes(codec)
+        if size > MAX_BUFFER_BYTES:
+            raise InputError(f"buffer_size needs {size / _GIB:.0f} GiB; the limit is {MAX_BUFFER_BYTES // _GIB}")
 
     def _buffer_bytes(self, codec: Codec) -> int:
-        return self.buffer_size * 8 * (codec.features + codec.mask_size + codec.action_size + 4)
+        """An estimate from above. A row has two observations, and a slot also has its priority."""
+        floats = 2 * (codec.features + codec.mask_size + codec.action_size + 4)
+        return self.buffer_size * _FLOAT_BYTES * floats
 
 
 class _SACFamily(ReplaySettings):
@@ -151,8 +167,9 @@ class _SACFamily(ReplaySettings):
     def target_entropy_for(self, actions: Space) -> float:
         """The target in nats. It is a least entropy, so one below 0 holds for any discrete policy."""
         codec = make_codec(spaces.Discrete(1), actions)
-        # A continuous action is scaled to run from -1 to 1.
-        greatest = sum(map(math.log, codec.branches or [2] * codec.action_size))
+        # A continuous action is scaled to run from -1 to 1, so each of its numbers has a range of 2.
+        ranges = codec.branches if codec.branches else [2] * codec.action_size
+        greatest = sum(map(math.log, ranges))
         if self.target_entropy == "auto":
             return AUTO_ENTROPY_SHARE * greatest if codec.branches else -codec.action_size
         if self.target_entropy >= greatest and self.target_entropy > 0:
@@ -164,9 +181,11 @@ class _SACFamily(ReplaySettings):
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
         super().check_spaces(observations, actions)
-        if isinstance(actions, spaces.Box) and not make_codec(observations, actions).bounds[2].all():
-            raise InputError(f"SAC needs both bounds of every continuous action, but the environment has {actions}")
-        self.target_entropy_for(actions)
+        if isinstance(actions, spaces.Box):
+            _, _, bounded = make_codec(observations, actions).bounds
+            if not bounded.all():
+                raise InputError(f"SAC needs both bounds of every continuous action, but the environment has {actions}")
+        self.target_entropy_for(actions)  # refuses one that cannot be reached
 
 
 class SACSettings(_SACFamily):

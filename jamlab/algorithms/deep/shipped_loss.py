@@ -2,6 +2,7 @@
 
 A compiled loss holds the Python values that it saw when it was recorded. The shipped losses read none that change
 during training. Nobody knows that of any other code, be it a subclass, a replaced method or an edit in a clone.
+So the source is compared with a digest, and the classes' methods with those that they had when they were defined.
 """
 
 import hashlib
@@ -9,10 +10,12 @@ import inspect
 from pathlib import Path
 from typing import TypeVar
 
-# All that a pass through a shipped loss runs. After an edit to one of them, make sure that the loss still reads
-# nothing that changes between updates, other than its batch and the parameters. Then renew the digest.
+# All that a pass through a shipped loss runs. After any edit to one of them, even to a comment, the shipped losses run
+# in plain Torch, several times slower, until the digest is renewed. First make sure that they still read nothing that
+# changes between updates, other than their batch and the parameters. Then set SHIPPED_DIGEST to what this prints:
+#     python -c "from jamlab.algorithms.deep.shipped_loss import DIGEST; print(DIGEST)"
 SOURCE_FILES = ("choices.py", "columns.py", "ddqn.py", "learner.py", "modules.py", "networks.py", "sac.py")
-SHIPPED_DIGEST = "fc5e8b17b6a2490d"
+SHIPPED_DIGEST = "2fc0c23b7810e992"
 
 Class = TypeVar("Class", bound=type)
 _methods_as_shipped: dict[type, dict[str, object]] = {}

@@ -1,4 +1,8 @@
-"""The env runner of SAC and double DQN."""
+"""The env runner of SAC and double DQN.
+
+It turns steps straight into replay rows, which `columns.py` lays out. A row spans `n_step` steps, or fewer at an
+episode's end, so each environment keeps its latest steps until their rows are complete.
+"""
 
 import dataclasses
 import functools
@@ -26,6 +30,8 @@ from jamlab.algorithms.spaces.policy import EncodedPolicy
 from jamlab.envs.rollout import MAX_EPISODE_STEPS
 from jamlab.errors import RunError
 
+_Step = tuple[NDArray[np.float32], Sequence[Any], float]  # the observation, the action and the reward
+
 
 @dataclasses.dataclass
 class Ongoing:
@@ -35,8 +41,7 @@ class Ongoing:
     observation: NDArray[np.float32]
     total_reward: float = 0.0
     length: int = 0
-    # The observation, action and reward of each step that does not yet begin a row
-    recent: list[tuple[Any, Any, float]] = dataclasses.field(default_factory=list)
+    recent: list[_Step] = dataclasses.field(default_factory=list)  # those that do not yet begin a row
     episode: SingleAgentEpisode | None = None
 
 
@@ -104,7 +109,9 @@ class TransitionRunner(ArrayEnvRunner):
             self._step(explore_probability, rows)
         if self._listening:
             self.callbacks.end_sample()
-        return rows[0][None] if len(rows) == 1 else np.array(rows, np.float32).reshape(-1, self._width)
+        if len(rows) == 1:  # the usual case, without a copy
+            return rows[0][None]
+        return np.array(rows, np.float32).reshape(-1, self._width)
 
     def sample(
         self, *, num_timesteps: int | None = None, num_episodes: int | None = None, **_: Any
@@ -117,25 +124,34 @@ class TransitionRunner(ArrayEnvRunner):
         """
         if not self.config.in_evaluation:
             raise RunError("this runner's episodes are being learned from; call the algorithm's `evaluate`")
-        self._listening, steps = True, 0
+        self._listening = True
         self.ongoing = deque([self._reset(0, self.draw_seed())])
-        while steps < num_timesteps if num_episodes is None else len(self.callbacks.ended) < num_episodes:  # type: ignore[operator]
+        steps = 0
+        while not self._has_sampled_enough(steps, num_timesteps, num_episodes):
             self._step(0.0, [])
             steps += 1
-            if self.ongoing[0].length > MAX_EPISODE_STEPS and num_episodes:
+            if num_episodes and self.ongoing[0].length > MAX_EPISODE_STEPS:
                 raise RunError(f"an episode did not end within {MAX_EPISODE_STEPS:,} steps; set max_episode_steps")
         episodes = self.callbacks.end_sample()
+        self._log_sample(episodes, steps)
+        unfinished = [ongoing.episode for ongoing in self.ongoing if ongoing.length]
+        return episodes + unfinished
+
+    def _has_sampled_enough(self, steps: int, num_timesteps: int | None, num_episodes: int | None) -> bool:
+        if num_episodes is not None:
+            return len(self.callbacks.ended) >= num_episodes
+        assert num_timesteps is not None, "give `num_timesteps` or `num_episodes`"
+        return steps >= num_timesteps
+
+    def _log_sample(self, episodes: list[SingleAgentEpisode], steps: int) -> None:
         for episode in episodes:
-            for name, reduce in (
-                (EPISODE_RETURN_MEAN, "mean"),
-                (EPISODE_RETURN_MIN, "min"),
-                (EPISODE_RETURN_MAX, "max"),
-            ):
-                self.metrics.log_value(name, episode.get_return(), reduce=reduce)
+            episode_return = episode.get_return()
+            self.metrics.log_value(EPISODE_RETURN_MEAN, episode_return, reduce="mean")
+            self.metrics.log_value(EPISODE_RETURN_MIN, episode_return, reduce="min")
+            self.metrics.log_value(EPISODE_RETURN_MAX, episode_return, reduce="max")
             self.metrics.log_value(EPISODE_LEN_MEAN, len(episode), reduce="mean")
         self.metrics.log_value("num_episodes", len(episodes), reduce="sum")
         self.metrics.log_value("num_env_steps_sampled", steps, reduce="sum")
-        return episodes + [each.episode for each in self.ongoing if each.length]
 
     def _reset(self, index: int, seed: int | None = None) -> Ongoing:
         observation, info = self.env.envs[index].reset(seed=seed)
@@ -143,56 +159,72 @@ class TransitionRunner(ArrayEnvRunner):
         return Ongoing(index, observation, episode=episode)
 
     def _act(self, observation: NDArray[np.float32], explore_probability: float) -> Sequence[Any]:
-        codec, rng, allowed = self.codec, self.rng, None
+        codec = self.codec
+        rng = self.rng
+        allowed = None
         if codec.mask:
-            observation, allowed = observation[: codec.features], observation[None, codec.features :] > 0
+            allowed = observation[None, codec.features :] > 0
+            observation = observation[: codec.features]
         if explore_probability and rng.random() < explore_probability:
             return random_action(codec, allowed, rng)
         return chosen_action(self._policy, observation, allowed, rng if self.config.explore else None)
 
     def _step(self, explore_probability: float, rows: list[NDArray[np.float32]]) -> None:
+        """Step the environment whose turn it is, and append any rows that this completes."""
         if self.ongoing is None:
             self.ongoing = deque(self._reset(index, self.draw_seed()) for index in range(self.env.num_envs))
         ongoing = self.ongoing.popleft()
         action = self._act(ongoing.observation, explore_probability)
-        shown = action[0] if len(self.codec.branches) == 1 else np.array(action)
-        observation, reward, terminated, truncated, _ = outcome = self.env.envs[ongoing.index].step(shown)
+        env_action = action[0] if len(self.codec.branches) == 1 else np.array(action)
+        outcome = self.env.envs[ongoing.index].step(env_action)
+        observation, reward, terminated, truncated, _ = outcome
         if ongoing.episode is not None:
-            self.callbacks.step(ongoing.episode, ongoing.index, shown, outcome)
+            self.callbacks.step(ongoing.episode, ongoing.index, env_action, outcome)
+        stored_reward = self._clipped(reward) if self.settings.clip_rewards else reward
         recent = ongoing.recent
-        recent.append((ongoing.observation, action, self._clipped(reward) if self.settings.clip_rewards else reward))
+        recent.append((ongoing.observation, action, stored_reward))
         ongoing.observation = observation
         ongoing.total_reward += reward
         ongoing.length += 1
-        # A truncated episode keeps its real last observation and bootstraps from it.
-        while len(recent) >= (1 if terminated or truncated else self.settings.n_step):
+        # At an episode's end, all waiting steps get shorter rows. A truncated one bootstraps from its last observation.
+        has_ended = terminated or truncated
+        steps_for_a_row = 1 if has_ended else self.settings.n_step
+        while len(recent) >= steps_for_a_row:
             rows.append(self._row(recent, observation, terminated))
             del recent[0]
-        if terminated or truncated:
+        if has_ended:
             self.record_episodes(1, ongoing.total_reward, ongoing.length)
             ongoing = self._reset(ongoing.index)
         self.ongoing.append(ongoing)
 
     def _clipped(self, reward: float) -> float:
         limit = self.settings.clip_rewards
-        return float(np.sign(reward)) if limit is True else min(max(reward, -limit), limit)
+        if limit is True:  # as in RLlib
+            return float(np.sign(reward))
+        return min(max(reward, -limit), limit)
 
-    def _row(self, steps: list[tuple[Any, Any, float]], last: Any, terminated: bool) -> NDArray[np.float32]:
-        first, action, _ = steps[0]
-        total, discount, size = 0.0, 1.0, len(first)
+    def _row(self, steps: list[_Step], next_observation: NDArray[np.float32], terminated: bool) -> NDArray[np.float32]:
+        observation, action, _ = steps[0]
+        total = 0.0
+        discount = 1.0
         for _, _, reward in steps:
-            total, discount = total + discount * reward, discount * self.settings.gamma
+            total += discount * reward
+            discount *= self.settings.gamma
+        if terminated:
+            discount = 0.0
+        size = len(observation)
         row = np.empty(self._width, np.float32)
-        row[:size], row[size : 2 * size] = first, last
-        row[2 * size :] = *action, total, terminated, len(steps), 0.0 if terminated else discount
+        row[:size] = observation
+        row[size : 2 * size] = next_observation
+        row[2 * size :] = *action, total, terminated, len(steps), discount
         return row
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
         if not isinstance(self.env, gymnasium.vector.VectorEnv):  # version 1 held one plain environment
-            self.env, episode = self._join([self.env]), self.ongoing
-            if episode:
-                observation, total_reward, length = episode
+            self.env = self._join([self.env])
+            if self.ongoing:
+                observation, total_reward, length = self.ongoing
                 shown = self.env.envs[0]._show(observation, {}, None)
                 self.ongoing = deque([Ongoing(0, shown, total_reward, length)])  # type: ignore[arg-type]
         if self.codec.mask and not trained_codec(self.env).mask:

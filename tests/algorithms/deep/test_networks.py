@@ -13,7 +13,7 @@ from torch import nn
 
 from jamlab.algorithms.deep.adam import Adam
 from jamlab.algorithms.deep.compiler.recording import Recorder
-from jamlab.algorithms.deep.networks import DenseStack, side_by_side
+from jamlab.algorithms.deep.networks import DenseStack, ensemble
 
 
 def in_plain_torch(stack, inputs):
@@ -85,7 +85,7 @@ check(False), check(True)
 @pytest.mark.parametrize("make", [lambda: DenseStack([3, 8, 2]), lambda: nn.Linear(3, 2)])
 def test_networks_side_by_side_give_what_they_give_alone(make):
     networks, inputs = [make() for _ in range(4)], torch.randn(5, 3)
-    torch.testing.assert_close(side_by_side(networks)(inputs), torch.stack([network(inputs) for network in networks]))
+    torch.testing.assert_close(ensemble(networks)(inputs), torch.stack([network(inputs) for network in networks]))
 
 
 @pytest.mark.parametrize("kind", [torch.float32, torch.float64])  # the second takes the path that a GPU takes

@@ -208,7 +208,9 @@ def test_a_replaced_method_is_not_the_shipped_loss(monkeypatch):
 
 def test_nor_is_one_that_was_edited_in_a_clone(tmp_path, monkeypatch):
     assert shipped_loss.SHIPPED_DIGEST == shipped_loss.DIGEST, (
-        "see the comment on SOURCE_FILES, and renew SHIPPED_DIGEST"
+        f"One of {shipped_loss.SOURCE_FILES} has been edited, so the shipped losses now run in plain Torch. Make sure "
+        "that they still read nothing that changes between updates, other than their batch and the parameters. Then "
+        f'set SHIPPED_DIGEST = "{shipped_loss.DIGEST}" in jamlab/algorithms/deep/shipped_loss.py.'
     )
     for name in shipped_loss.SOURCE_FILES:
         shutil.copy(Path(shipped_loss.__file__).with_name(name), tmp_path)
