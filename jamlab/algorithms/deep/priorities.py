@@ -39,17 +39,22 @@ class Priorities:
         """Change slots, or use the next free ones in order. Returns the greatest priority set, or NaN for bad ones."""
         return _set(self.values, self.members, self.places, self.starts, slots, priorities)
 
+    def set_from_td_errors(self, slots: NDArray[np.int64], td_errors: NDArray[np.floating], floor: float) -> float:
+        """`set` to `mean_sizes(td_errors, floor)`, in one compiled call."""
+        return _set_from_td_errors(self.values, self.members, self.places, self.starts, slots, td_errors, floor)
+
     def fill(self, first: int, count: int, priority: float) -> None:
         """Give one priority to a run of slots, which goes on from 0 past the last."""
         _fill(self.values, self.members, self.places, self.starts, first, count, priority)
 
     def draw(self, count: int, exponent: float, rng: np.random.Generator) -> NDArray[np.int64]:
         """Slots, drawn with replacement."""
+        slots = np.empty(count, np.int64)  # numba is slow to hand back an array of its own
         if exponent == 0:
-            return _draw_evenly(rng.random(count), self.starts)
+            _draw_evenly(rng.random(count), self.starts, slots)
+            return slots
         if self.starts[0] == _UNGROUPED:
             self._regroup()
-        slots = np.empty(count, np.int64)
         filled = 0
         while filled < count:
             # Enough that one round nearly always does, as a priority is on average about two thirds of its bound
@@ -102,6 +107,8 @@ def _set(
     slots: NDArray[np.int64],
     priorities: NDArray[np.floating],
 ) -> float:
+    if len(priorities) != len(slots):
+        return np.nan
     greatest = 0.0
     for given in priorities:
         if not given >= 0:
@@ -141,6 +148,19 @@ def _set(
 
 
 @numba.njit(cache=True)
+def _set_from_td_errors(
+    values: NDArray[np.float64],
+    members: NDArray[np.int32],
+    places: NDArray[np.int32],
+    starts: NDArray[np.int64],
+    slots: NDArray[np.int64],
+    td_errors: NDArray[np.floating],
+    floor: float,
+) -> float:
+    return _set(values, members, places, starts, slots, mean_sizes(td_errors, floor))
+
+
+@numba.njit(cache=True)
 def _fill(
     values: NDArray[np.float64],
     members: NDArray[np.int32],
@@ -159,9 +179,10 @@ def _fill(
 
 
 @numba.njit(cache=True)
-def _draw_evenly(uniforms: NDArray[np.float64], starts: NDArray[np.int64]) -> NDArray[np.int64]:
+def _draw_evenly(uniforms: NDArray[np.float64], starts: NDArray[np.int64], slots: NDArray[np.int64]) -> None:
     starts[0] = _UNGROUPED
-    return (uniforms * starts[_GROUPS]).astype(np.int64)
+    for index in range(len(slots)):
+        slots[index] = int(uniforms[index] * starts[_GROUPS])
 
 
 @numba.njit(cache=True)

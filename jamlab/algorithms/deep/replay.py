@@ -154,19 +154,22 @@ class ADPERBuffer(PrioritizedEpisodeReplayBuffer, metaclass=_AnswersToParentsNam
     def update_priorities(self, priorities: NDArray[np.floating], module_id: Any = None) -> None:
         """Give the last sample its TD errors."""
         sizes = np.abs(priorities, dtype=np.float32)
-        self._prioritize(np.asarray(self.priority(sizes), np.float32))
+        new_priorities = np.asarray(self.priority(sizes), np.float32)
+        greatest = math.nan
+        if new_priorities.shape == self.last_slots.shape:
+            greatest = self.priorities.set(self.last_slots, new_priorities)
+        self._count_priority_update(greatest)
 
     def take_td_errors(self, td_errors: NDArray[np.floating]) -> None:
         """The same from a row of TD errors for each critic."""
         if type(self) is ADPERBuffer:  # the shipped rule, without NumPy's overhead
-            self._prioritize(mean_sizes(td_errors, PRIORITY_FLOOR))
+            greatest = self.priorities.set_from_td_errors(self.last_slots, td_errors, PRIORITY_FLOOR)
+            self._count_priority_update(greatest)
         else:
             self.update_priorities(mean_sizes(td_errors, 0.0))
 
-    def _prioritize(self, priorities: NDArray[np.float32]) -> None:
-        greatest = math.nan
-        if priorities.shape == self.last_slots.shape:
-            greatest = self.priorities.set(self.last_slots, priorities)
+    def _count_priority_update(self, greatest: float) -> None:
+        """`greatest` is that of the new priorities, or NaN if they were refused."""
         if math.isnan(greatest):
             raise ValueError(f"expected {len(self.last_slots)} priorities, none of them NaN or negative")
         self.greatest_priority = max(self.greatest_priority, greatest)

@@ -9,7 +9,9 @@ a pass through both.
 import math
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from ray.rllib.core import Columns
 from torch import Tensor, nn
 
@@ -86,6 +88,7 @@ class SACLearner(ReplayLearner):
         self.log_temperature = networks.log_temperature = nn.Parameter(start)  # saved with the module
         ceiling = settings.max_temperature or math.inf
         self._log_ceiling = math.log(max(ceiling, settings.entropy_temperature))
+        self._log_temperature_view: NDArray[np.float32] | None = None
         self._target_entropy = settings.target_entropy_for(networks.action_space)
         self.train_with_adam("critics", networks.critics.parameters(), settings.critic_learning_rate)
         self.train_with_adam("actor", networks.actor.parameters(), settings.actor_learning_rate)
@@ -96,9 +99,20 @@ class SACLearner(ReplayLearner):
 
     def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
-        # On a CPU, looking is quicker than clamping. A GPU would have to be waited for.
-        if not self.log_temperature.is_cpu or self.log_temperature.item() > self._log_ceiling:
+        if self._may_exceed_ceiling():
             self.log_temperature.detach().clamp_(max=self._log_ceiling)
+
+    def _may_exceed_ceiling(self) -> bool:
+        """On a CPU, looking is quicker than clamping. A GPU would have to be waited for."""
+        if not self.log_temperature.is_cpu:
+            return True
+        if not self._repeating:
+            self._log_temperature_view = None
+            return self.log_temperature.item() > self._log_ceiling
+        # The tensor is where it was, so an array can show it. Torch's `item` would cost 2% of an update.
+        if self._log_temperature_view is None:
+            self._log_temperature_view = self.log_temperature.detach().numpy()
+        return self._log_temperature_view.item() > self._log_ceiling
 
 
 class SAC(OffPolicyAlgorithm):
