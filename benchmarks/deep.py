@@ -1,7 +1,11 @@
-"""SAC-ADPER and double DQN at the paper's size: two layers of 128, batches of 256, one update a step."""
+"""SAC-ADPER and double DQN at the paper's size: two layers of 128, batches of 256, one update a step.
+
+Each function that returns a `Round` is one side of a row; `harness.py` times it. The peers are in `references.py`.
+"""
 
 import itertools
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +14,36 @@ from benchmarks import references
 from benchmarks.harness import Round, Row, Side
 from benchmarks.references import BATCH, HIDDEN
 
-ENV, NOISE = "jamlab/ModeDecision-v0", {"noise": 0.75}
+ENV = "jamlab/ModeDecision-v0"
+NOISE = {"noise": 0.75}
 SIZE = {"hidden": [HIDDEN, HIDDEN], "batch_size": BATCH}
 UPDATES = 1000
+PPO_STEPS = 1000  # of one iteration
+
+
+def repeated(step: Callable[[], object], times: int, work_per_step: int = 1) -> Round:
+    """A round that takes a step so many times."""
+
+    def one_round() -> float:
+        for _ in range(times):
+            step()
+        return times * work_per_step
+
+    return one_round
+
+
+def one_iteration(algorithm: Any) -> Round:
+    """A round that is one `train()`, and counts its updates."""
+
+    def one_round() -> float:
+        before = algorithm.updates
+        return algorithm.train()["updates"] - before
+
+    return one_round
 
 
 def build(config_name: str = "SACADPERConfig", **settings: Any) -> Any:
+    """One of jamlab's algorithms at the paper's size, past its warm-up."""
     import jamlab.algorithms
 
     config = getattr(jamlab.algorithms, config_name)().environment(ENV, env_config=NOISE).debugging(seed=0)
@@ -28,11 +56,12 @@ def build(config_name: str = "SACADPERConfig", **settings: Any) -> Any:
 
 
 def through_train(config_name: str, settings: dict[str, Any] | None = None) -> Round:
-    algorithm = build(config_name, **settings or {})
-    return lambda: -algorithm.updates + algorithm.train()["updates"]
+    """Whole iterations, with acting and replay."""
+    return one_iteration(build(config_name, **(settings or {})))
 
 
 def update_alone() -> Round:
+    """The compiled loss and Adam, on one sample again and again."""
     from jamlab.algorithms.threads import small_network_mode
 
     algorithm = build()
@@ -48,23 +77,26 @@ def update_alone() -> Round:
 
 
 def plain_torch() -> Round:
-    update = references.torch_update()
-    return lambda: len([update() for _ in range(300)])
+    """The same update, written in plain Torch."""
+    return repeated(references.torch_update(), 300)
 
 
 def jax_update() -> Round:
+    """The same in JAX, with all updates in one call."""
     agent = references.JaxSAC()
-    return lambda: agent.update(UPDATES) or UPDATES
+    return repeated(lambda: agent.update(UPDATES), 1, work_per_step=UPDATES)
 
 
 def jax_update_with_replay() -> Round:
-    agent = references.JaxSAC()
-    return lambda: len([agent.update_for_replay() for _ in range(UPDATES)])
+    """The same in JAX, with a call for each update, as prioritized replay needs."""
+    return repeated(references.JaxSAC().update_for_replay, UPDATES)
 
 
 def products_alone() -> Round:
     """The update's twelve large products, by BLAS, on data that stays in cache."""
-    left, right, out = (np.ones((HIDDEN, columns), np.float32) for columns in (HIDDEN, BATCH, BATCH))
+    left = np.ones((HIDDEN, HIDDEN), np.float32)
+    right = np.ones((HIDDEN, BATCH), np.float32)
+    out = np.ones((HIDDEN, BATCH), np.float32)
 
     def one_round() -> float:
         for _ in range(12 * UPDATES):
@@ -75,6 +107,7 @@ def products_alone() -> Round:
 
 
 def stock_sac(env_config: dict[str, Any], warmup: int, **training: Any) -> Any:
+    """RLlib's own SAC at the paper's size."""
     from ray.rllib.algorithms.sac import SACConfig
 
     import jamlab.envs  # noqa: F401
@@ -89,6 +122,7 @@ def stock_sac(env_config: dict[str, Any], warmup: int, **training: Any) -> Any:
 
 
 def stock_rllib() -> Round:
+    """Whole iterations of RLlib's own SAC."""
     trainee = stock_sac(NOISE, 2000)
     trainee.train_until(2050)
 
@@ -104,26 +138,31 @@ def protocol() -> Round:
     """A whole `train` call: set-up, checkpoints and MLflow are in the time."""
     from jamlab import experiments
 
-    out, seeds = tempfile.TemporaryDirectory(), itertools.count()
+    out = tempfile.TemporaryDirectory()
+    seeds = itertools.count()
     experiment = {"env": {"id": ENV, **NOISE}, "algorithm": {"id": "sac-adper", "warmup": 10, **SIZE}}
     experiment |= {"steps": 3010, "score_every": 10}
     return lambda: experiments.train(experiment, seed=next(seeds), out=out.name, progress=False)["updates"]
 
 
 def jax_protocol() -> Round:
+    """The same protocol in JAX: ten updates, and then a score from 1,024 episodes."""
     import gymnasium
 
     import jamlab.envs  # noqa: F401
 
-    agent, envs = references.JaxSAC(), gymnasium.make_vec(ENV, 1024, **NOISE)
+    agent = references.JaxSAC()
+    envs = gymnasium.make_vec(ENV, 1024, **NOISE)
 
     def one_round() -> float:
         for _ in range(20):
             agent.update(10)
-            observations, running, returns = envs.reset()[0], np.ones(1024, bool), np.zeros(1024)
+            observations, _ = envs.reset()
+            running = np.ones(1024, bool)
+            returns = np.zeros(1024)
             while running.any():
                 observations, _, ended, _, info = envs.step(agent.act(observations))
-                returns += running * info["true_reward"]
+                returns += np.where(running, info["true_reward"], 0)
                 running &= ~ended
         return 200
 
@@ -131,6 +170,7 @@ def jax_protocol() -> Round:
 
 
 def baselines3_dqn() -> Round:
+    """Stable-Baselines3's DQN at the paper's size."""
     import gymnasium
     from stable_baselines3 import DQN
 
@@ -139,7 +179,7 @@ def baselines3_dqn() -> Round:
     options = {"batch_size": BATCH, "learning_starts": 2000, "train_freq": 1, "target_update_interval": 50}
     model = DQN("MlpPolicy", gymnasium.make(ENV, **NOISE), policy_kwargs={"net_arch": SIZE["hidden"]}, **options)
     model.learn(2001)
-    return lambda: model.learn(UPDATES, reset_num_timesteps=False) and UPDATES
+    return repeated(lambda: model.learn(UPDATES, reset_num_timesteps=False), 1, work_per_step=UPDATES)
 
 
 def own_loss(compiled: bool) -> Round:
@@ -151,26 +191,28 @@ def own_loss(compiled: bool) -> Round:
 
 
 def sac(env: str, learner: type | None = None, gpus: int = 0, **settings: Any) -> Round:
+    """Whole iterations of `sac`, at the default size unless the settings say otherwise."""
     from jamlab.algorithms import SACConfig, SACLearner
 
     config = SACConfig().environment(env).training(warmup=100, steps_per_iteration=UPDATES, **settings)
     config.learners(learner_class=learner or SACLearner, num_gpus_per_learner=gpus)
-    algorithm = config.debugging(seed=0).build_algo()
-    return lambda: -algorithm.updates + algorithm.train()["updates"]
+    return one_iteration(config.debugging(seed=0).build_algo())
 
 
 def ppo() -> Round:
+    """Whole iterations of `ppo`."""
     from jamlab.algorithms import PPOConfig
 
     algorithm = PPOConfig().environment("CartPole-v1").training(minibatch_size=125).build_algo()
-    return lambda: algorithm.train() and 1000
+    return repeated(algorithm.train, 1, work_per_step=PPO_STEPS)
 
 
 def baselines3(name: str, env: str, steps: int, options: dict[str, Any]) -> Round:
+    """An algorithm of Stable-Baselines3's at jamlab's default size."""
     import stable_baselines3
 
     model = getattr(stable_baselines3, name)("MlpPolicy", env, policy_kwargs={"net_arch": [64, 64]}, **options)
-    return lambda: model.learn(steps, reset_num_timesteps=False) and steps
+    return repeated(lambda: model.learn(steps, reset_num_timesteps=False), 1, work_per_step=steps)
 
 
 ROWS = [
@@ -226,7 +268,7 @@ ROWS = [
             Side(
                 "Stable-Baselines3 PPO",
                 baselines3,
-                ("PPO", "CartPole-v1", 1000, {"n_steps": 1000, "batch_size": 125}),
+                ("PPO", "CartPole-v1", PPO_STEPS, {"n_steps": PPO_STEPS, "batch_size": 125}),
                 target=2,
             )
         ],

@@ -7,6 +7,7 @@ from benchmarks.harness import Round, Row, Side
 
 
 def sized(units: int, batch: int, gpus: int) -> Round:
+    """`sac` with two layers of so many units."""
     settings = {"hidden": [units] * 2, "batch_size": batch, "updates_per_step": 1, "layer_norm": False}
     return sac("CartPole-v1", gpus=gpus, **settings)
 

@@ -7,20 +7,30 @@ import numpy as np
 
 from benchmarks.harness import Round, Row, Side
 
-BATCH, FEATURES = 256, 5
+BATCH = 256
+FEATURES = 5
+ROW_WIDTH = 2 * FEATURES + 3
 ERRORS = np.random.default_rng(0).lognormal(-2, 1.5, (101, BATCH)).astype(np.float32)
 
 
 def repeated(step: Callable[[np.ndarray], None], count: int) -> Round:
+    """A round of so many steps, each with other TD errors."""
     errors = itertools.cycle(ERRORS)
-    return lambda: len([step(next(errors)) for _ in range(count)])
+
+    def one_round() -> float:
+        for _ in range(count):
+            step(next(errors))
+        return count
+
+    return one_round
 
 
 def adper(size: int) -> Round:
+    """jamlab's buffer, with another exponent at every draw."""
     from jamlab.algorithms import ADPERBuffer
 
     buffer = ADPERBuffer(size, alpha=0.6, seed=0)
-    buffer.add_rows(np.ones((size, 2 * FEATURES + 3), np.float32))
+    buffer.add_rows(np.ones((size, ROW_WIDTH), np.float32))
     buffer.priorities.set(np.arange(size), np.resize(ERRORS, size))
 
     def step(errors: np.ndarray) -> None:
@@ -32,11 +42,17 @@ def adper(size: int) -> Round:
 
 
 def compiled_peer(size: int) -> Round:
+    """cpprb's buffer, which is a sum tree in C++."""
     from cpprb import PrioritizedReplayBuffer
 
-    buffer = PrioritizedReplayBuffer(size, {"row": {"shape": 2 * FEATURES + 3}}, alpha=0.6)  # one field is its quickest
-    buffer.add(row=np.ones((size, 2 * FEATURES + 3), np.float32), priorities=np.resize(ERRORS, size))
-    return repeated(lambda errors: buffer.update_priorities(buffer.sample(BATCH, 0.4)["indexes"], errors), 5000)
+    buffer = PrioritizedReplayBuffer(size, {"row": {"shape": ROW_WIDTH}}, alpha=0.6)  # one field is its quickest
+    buffer.add(row=np.ones((size, ROW_WIDTH), np.float32), priorities=np.resize(ERRORS, size))
+
+    def step(errors: np.ndarray) -> None:
+        sample = buffer.sample(BATCH, 0.4)
+        buffer.update_priorities(sample["indexes"], errors)
+
+    return repeated(step, 5000)
 
 
 def in_episodes(size: int, ours: bool) -> Round:
@@ -46,7 +62,8 @@ def in_episodes(size: int, ours: bool) -> Round:
 
     from jamlab.algorithms import ADPERBuffer
 
-    buffer = (ADPERBuffer if ours else PrioritizedEpisodeReplayBuffer)(size, alpha=0.6)
+    buffer_class = ADPERBuffer if ours else PrioritizedEpisodeReplayBuffer
+    buffer = buffer_class(size, alpha=0.6)
     observations = [np.ones(FEATURES, np.float32)] * 101
     steps = {"observations": observations, "actions": [0] * 100, "rewards": [0.0] * 100}
     buffer.add([SingleAgentEpisode(**steps, terminated=True, len_lookback_buffer=0) for _ in range(size // 100)])

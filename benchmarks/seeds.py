@@ -17,8 +17,13 @@ from typing import Any
 
 from benchmarks.harness import Round, Row, Side
 
-SEEDS, STEPS, RELEASE = 20, 6000, "c5b8cba"
-TRAINING, WHOLE = "training", "from command to exit"
+SEEDS = 20
+STEPS = 6000
+RELEASE = "c5b8cba"
+# The two measures
+TRAINING = "training"
+WHOLE = "from command to exit"
+# Variables that hold every library to AVX2
 AVX2 = {"OPENBLAS_CORETYPE": "Haswell", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 AVX2 |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 # XLA's usual library for products, YNNPACK, uses AVX-512 whatever it is told. Without it, oneDNN works them out.
@@ -31,20 +36,25 @@ AS_REJAX = {"sac": _PLAIN | _RATES | {"entropy_temperature": 1, "critic_entropy"
 
 
 def experiment(env: str, algorithm: dict[str, Any], seeds: int = SEEDS, steps: int = STEPS) -> dict[str, Any]:
+    """An experiment file's content, with one score at the end."""
     return {"env": {"id": env}, "algorithm": algorithm, "seeds": seeds, "steps": steps, "score_every": steps}
 
 
 def jamlab(verb: str, content: dict[str, Any], source: Path, variables: dict[str, str]) -> Round:
+    """The command `jamlab VERB` on that content, run from the folder `source`."""
+
     def run(verb: str, content: dict[str, Any]) -> tuple[Any, float]:
         with tempfile.TemporaryDirectory() as out:
-            (file := Path(out) / "seeds.yaml").write_text(json.dumps(content))
+            file = Path(out) / "seeds.yaml"
+            file.write_text(json.dumps(content))
             return _timed(["jamlab", verb, str(file), "--out", out, "--json"], variables, source)
 
     def one_round() -> dict[str, tuple[float, float]]:
         result, seconds = run(verb, content)
         trials = result.get("trials", [result])
         _show_returns("release 0.1.0" if source.name == RELEASE else "jamlab", [trial["return"] for trial in trials])
-        updates, training = (sum(trial[key] for trial in trials) for key in ("updates", "train_seconds"))
+        updates = sum(trial["updates"] for trial in trials)
+        training = sum(trial["train_seconds"] for trial in trials)
         cores = min(len(os.sched_getaffinity(0)), len(trials))
         return {TRAINING: (updates, training / cores), WHOLE: (updates, seconds)}
 
@@ -53,11 +63,14 @@ def jamlab(verb: str, content: dict[str, Any], source: Path, variables: dict[str
 
 
 def today(verb: str, content: dict[str, Any], variables: dict[str, str] | None = None) -> Round:
+    """The command in this working tree."""
     return jamlab(verb, content, Path.cwd(), variables or {})
 
 
 def released(verb: str, content: dict[str, Any]) -> Round:
-    if not (source := Path("build", RELEASE).resolve()).exists():
+    """The command in the release, which is unpacked into `build`."""
+    source = Path("build", RELEASE).resolve()
+    if not source.exists():
         archive = subprocess.run(["git", "archive", RELEASE, "jamlab"], check=True, capture_output=True).stdout
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(source, filter="data")
@@ -65,6 +78,8 @@ def released(verb: str, content: dict[str, Any]) -> Round:
 
 
 def rejax(name: str, devices: int, variables: dict[str, str]) -> Round:
+    """The same sweep in Rejax, spread over so many of JAX's CPU devices."""
+
     def one_round() -> dict[str, tuple[float, float]]:
         result, seconds = _timed(["benchmarks.seeds_rejax", name, str(SEEDS), str(STEPS), str(devices)], variables)
         _show_returns("Rejax", result["returns"])
@@ -74,7 +89,8 @@ def rejax(name: str, devices: int, variables: dict[str, str]) -> Round:
 
 
 def _timed(arguments: list[str], variables: dict[str, str], folder: Path | None = None) -> tuple[Any, float]:
-    started, command = time.perf_counter(), [sys.executable, "-m", *arguments]
+    command = [sys.executable, "-m", *arguments]
+    started = time.perf_counter()
     done = subprocess.run(command, env=os.environ | variables, cwd=folder, check=True, capture_output=True)
     return json.loads(done.stdout), time.perf_counter() - started
 
@@ -90,17 +106,21 @@ def _show_returns(who: str, returns: list[float]) -> None:
 def _against_rejax(name: str, variables: dict[str, str]) -> Row:
     content = experiment("CartPole-v1", {"id": name} | AS_REJAX[name])
     peer = Side("Rejax, vmap on each core", rejax, (name, 2, variables), target={TRAINING: 2.5, WHOLE: 1})
-    work = f"{SEEDS} seeds of {name} on CartPole{', held to AVX2' * bool(variables)}"
+    work = f"{SEEDS} seeds of {name} on CartPole"
+    if variables:
+        work += ", held to AVX2"
     ours = Side("jamlab", today, ("sweep", content, variables))
     return Row(work, "updates", ours, [peer], rounds=2, warm_up=False, cores=2)
 
 
 def _against_release(work: str, verb: str, content: dict[str, Any], target: dict[str, float]) -> Row:
-    sides = Side("jamlab", today, (verb, content)), [Side("release 0.1.0", released, (verb, content), target)]
-    return Row(work, "updates", *sides, rounds=2, warm_up=False, cores=2 if verb == "sweep" else 1)
+    ours = Side("jamlab", today, (verb, content))
+    peer = Side("release 0.1.0", released, (verb, content), target)
+    return Row(work, "updates", ours, [peer], rounds=2, warm_up=False, cores=2 if verb == "sweep" else 1)
 
 
-_RADAR, _PAPER = "jamlab/ModeDecision-v0", {"id": "sac-adper", "hidden": [128, 128], "batch_size": 256}
+_RADAR = "jamlab/ModeDecision-v0"
+_PAPER = {"id": "sac-adper", "hidden": [128, 128], "batch_size": 256}
 _TINY = experiment(_RADAR, {"id": "sac", "warmup": 10}, 2, 20)
 ROWS = [
     _against_rejax("sac", {}),
