@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from jamlab.caches import drop_stale_loops
 from jamlab.stored_arrays import kept_on_disk
@@ -36,6 +37,7 @@ def test_compiled_loops_older_than_any_source_beside_them_are_dropped(tmp_path):
     assert [path.name for path in tmp_path.rglob("*.nbi")] == ["new.nbi"]
 
 
+@pytest.mark.slow
 def test_damaged_files_of_compiled_loops_are_written_anew(tmp_path):
     loops = "".join(f"@numba.njit(cache=True)\ndef loop{n}(x):\n    return x + {n}\n" for n in range(5))
     report = "for n in range(5):\n    loop = globals()[f'loop{n}']\n    print(loop(1), len(loop.stats.cache_hits))"

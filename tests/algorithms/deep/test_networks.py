@@ -70,6 +70,7 @@ def test_units_that_no_sample_activates_change_nothing(layer_norm):
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_networks_are_right_with_narrow_registers_too(tmp_path):
     variables = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     checks = f"""
@@ -83,7 +84,7 @@ check(False), check(True)
 
 
 @pytest.mark.parametrize("make", [lambda: DenseStack([3, 8, 2]), lambda: nn.Linear(3, 2)])
-def test_networks_side_by_side_give_what_they_give_alone(make):
+def test_an_ensembles_networks_give_what_they_give_alone(make):
     networks, inputs = [make() for _ in range(4)], torch.randn(5, 3)
     torch.testing.assert_close(ensemble(networks)(inputs), torch.stack([network(inputs) for network in networks]))
 
