@@ -41,11 +41,13 @@ def test_robust_beats_the_paper_and_the_field_alone(design):
     assert found["robust"]["inflection_coverage"] >= 0.8
 
 
+@pytest.mark.slow
 def test_robust_borrows_when_there_is_no_bias():
     found = scores("no-bias", ["robust", "reference-only"])
     assert found["robust"]["mean_rmse"] <= 0.6 * found["reference-only"]["mean_rmse"]
 
 
+@pytest.mark.slow
 def test_robust_loses_little_to_much_flatter_earlier_stages():
     ms, hwil, field = DESIGNS["no-bias"].model_dump()["stages"]
     found = scores(

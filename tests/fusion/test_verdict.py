@@ -81,6 +81,7 @@ def test_trials_against_the_assumption_are_named_and_others_are_not():
         assert verdict(data, 10, **steep)["objection"] is None
 
 
+@pytest.mark.slow
 def test_a_right_simulation_saves_trials_and_a_small_or_flat_one_does_not():
     field = table([7], [20], 25)
     simulation = ideal("simulation", 6, 20_000)
@@ -122,6 +123,7 @@ def test_a_condition_without_field_trials_is_refused():
         fuse([*data, ideal("field", 3, 4).assign(jammer="spot")], by="jammer")
 
 
+@pytest.mark.slow
 def test_one_level_has_a_verdict_and_no_curve(tmp_path):
     assert [status(table([10], [n], n), 10) for n in (28, 29)] == ["not demonstrated", "demonstrated"]
     rows = table([3, 8, 8], [9, 35, 33], 35, jammer=["spot", "spot", "noise"])
