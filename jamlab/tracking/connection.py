@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import os
 import posixpath
 import re
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DESCRIPTION = "mlflow.note.content"
-# MLflow's limits on one request and one value
-_ENTRIES_PER_BATCH, _PARAMS_PER_BATCH, _NAME_LENGTH, _VALUE_LENGTH = 1000, 100, 250, 6000
+# MLflow's limits on a name and on a value
+_NAME_LENGTH = 250
+_VALUE_LENGTH = 6000
 _LONGEST_NUMBERED = 16  # a longer list of mappings is one parameter
 _REMEDIES = {
     "No module named 'boto3'": "its artifacts go to S3, which needs the extra jamlab[s3]: pip install '.[s3]'",
@@ -249,21 +251,26 @@ class Tracker:
     ) -> None:
         """Write parameters, metric points and, last, tags. A point sent twice with the same time is stored once."""
         from mlflow.entities import Metric, Param, RunTag
+        from mlflow.utils.validation import MAX_ENTITIES_PER_BATCH, MAX_PARAMS_TAGS_PER_BATCH
 
         # MLflow refuses to change a parameter, and an earlier command may have spelled it another way.
-        entries = [Param(key, value) for key, value in parameters(params or {}).items() if key not in run.params]
+        new_params = [Param(key, value) for key, value in parameters(params or {}).items() if key not in run.params]
         # It would store an infinity as 1.8e308, which flattens every chart that shows it.
-        metrics = [Metric(_legal(name), value, *when) for name, value, *when in points if abs(value) < float("inf")]
-        changed = {key: value for key, value in (tags or {}).items() if run.tags.get(key) != value}
-        while entries or metrics or changed:
-            batch, entries = entries[:_PARAMS_PER_BATCH], entries[_PARAMS_PER_BATCH:]
-            room = _ENTRIES_PER_BATCH - len(batch) - len(changed)
-            some, metrics = metrics[:room], metrics[room:]
-            last = {} if entries or metrics else changed
-            self.client.log_batch(run.id, some, batch, [RunTag(*tag) for tag in last.items()])
-            run.params |= {param.key for param in batch}
-            run.tags |= last
-            changed = {} if last else changed
+        metrics = [
+            Metric(_legal(name), value, when, step) for name, value, when, step in points if math.isfinite(value)
+        ]
+        new_tags = [RunTag(key, value) for key, value in (tags or {}).items() if run.tags.get(key) != value]
+
+        entries = len(metrics) + len(new_params) + len(new_tags)
+        if entries > MAX_ENTITIES_PER_BATCH or len(new_params) > MAX_PARAMS_TAGS_PER_BATCH:
+            # The client splits these into several requests, and would put the tags in the first.
+            # But a tag may say that all the rest has arrived.
+            self.client.log_batch(run.id, metrics, new_params)
+            self.client.log_batch(run.id, tags=new_tags)
+        elif entries:
+            self.client.log_batch(run.id, metrics, new_params, new_tags)
+        run.params.update(param.key for param in new_params)
+        run.tags.update({tag.key: tag.value for tag in new_tags})
 
     def describe(self, run: Run, blocks: Iterable[str]) -> None:
         """Replace jamlab's part of a run's description with these blocks of Markdown."""
