@@ -1,4 +1,8 @@
-"""The MLflow connection: `OUT/mlflow.db`, or the server that `MLFLOW_TRACKING_URI` names."""
+"""The MLflow connection: `OUT/mlflow.db`, or the server that `MLFLOW_TRACKING_URI` names.
+
+`connect` finds an output folder's store and returns a `Tracker`, which writes what a run lacks, under names and within
+lengths that MLflow takes. MLflow takes seconds to import, so each function that needs it imports it itself.
+"""
 
 import errno
 import logging
@@ -22,9 +26,11 @@ from jamlab.settings import value_text
 from jamlab.tracking import descriptions, mlflow_db
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
+    from mlflow import MlflowClient, entities
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
+    from mlflow.store.entities import PagedList
 
-DESCRIPTION = "mlflow.note.content"
+DESCRIPTION = "mlflow.note.content"  # the tag that the UI shows as Markdown
 # MLflow's limits on a name and on a value
 _NAME_LENGTH = 250
 _VALUE_LENGTH = 6000
@@ -34,13 +40,16 @@ _REMEDIES = {
     "Unable to locate credentials": "its artifacts go to S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
     "or AWS_EC2_METADATA_DISABLED=false to use an EC2 instance's role",
 }
-_LASTING = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
+_LASTING_ERRNOS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 _TRY_LATER = (408, 409, 425, 429)  # of HTTP's client errors
 _DATABASES = ("postgresql", "mysql", "mssql", "sqlite")
 _VARIABLE = "MLFLOW_TRACKING_URI"
-_EXPORTED = os.environ.get(_VARIABLE)
+_EXPORTED = os.environ.get(_VARIABLE)  # before a script could change it
 
 Point = tuple[str, float, int, int]  # name, value, time in milliseconds, step
+
+
+# Where the store is
 
 
 def named_store() -> str | None:
@@ -50,14 +59,25 @@ def named_store() -> str | None:
     read from there, and each output folder keeps its own.
     """
     uri = os.environ.get(_VARIABLE)
-    set_in_script = getattr(sys.modules.get("mlflow.tracking._tracking_service.utils"), "_tracking_uri", None)
-    if uri and uri == set_in_script and mlflow_db.is_of_an_output_folder(uri):
-        return _EXPORTED if _EXPORTED and not mlflow_db.is_of_an_output_folder(_EXPORTED) else None
-    return uri or None
+    if not uri:
+        return None
+    if uri == _uri_set_in_script() and mlflow_db.is_of_an_output_folder(uri):
+        if not _EXPORTED or mlflow_db.is_of_an_output_folder(_EXPORTED):
+            return None
+        return _EXPORTED
+    return uri
+
+
+def _uri_set_in_script() -> str | None:
+    """What `mlflow.set_tracking_uri` was given. If MLflow is not imported, nobody has called that."""
+    module = sys.modules.get("mlflow.tracking._tracking_service.utils")
+    return getattr(module, "_tracking_uri", None)
 
 
 def tracking_uri(out: Path) -> str:
-    uri, database = named_store() or "", database_of(out)
+    """Of the store that an output folder's results go to."""
+    uri = named_store() or ""
+    database = database_of(out)
     if database is None or "?" in uri:  # the user's options stay
         return uri
     return mlflow_db.database_uri(database)  # in full: MLflow keeps a store by its text, whatever the working folder
@@ -66,7 +86,9 @@ def tracking_uri(out: Path) -> str:
 def database_of(out: Path) -> Path | None:
     """The SQLite file that an output folder's results go to, unless they go to a server."""
     uri = named_store()
-    return mlflow_db.database_path(uri) if uri else out.resolve() / mlflow_db.DATABASE
+    if uri:
+        return mlflow_db.database_path(uri)
+    return out.resolve() / mlflow_db.DATABASE
 
 
 def has_store(out: Path) -> bool:
@@ -77,10 +99,13 @@ def has_store(out: Path) -> bool:
 
 def store_key(out: Path) -> str:
     """Tells the stores of an output folder apart, wherever it is moved, and holds no password."""
-    return "own" if uses_own_store(out) else content_hash(_without_passwords(tracking_uri(out)), 16)
+    if uses_own_store(out):
+        return "own"
+    return content_hash(_without_passwords(tracking_uri(out)), 16)
 
 
 def uses_own_store(out: Path) -> bool:
+    """Whether the results go to `OUT/mlflow.db`."""
     return database_of(out) == out.resolve() / mlflow_db.DATABASE
 
 
@@ -95,7 +120,8 @@ def server_url(run_id: str | None = None) -> str | None:
     if parts.scheme not in ("http", "https"):
         return None
     page = ui_page(f"runs/{run_id}") if run_id else ""
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/{page}"
+    host = parts.netloc.rpartition("@")[2]
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/')}/{page}"
 
 
 def connect(out: Path | str) -> "Tracker":
@@ -110,12 +136,15 @@ def connect(out: Path | str) -> "Tracker":
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
     out = output_path(out)
-    uri, database = tracking_uri(out), database_of(out)
-    if urlsplit(uri).scheme in ("http", "https") and not urlsplit(uri).hostname:  # MLflow would ask a host `api`
+    uri = tracking_uri(out)
+    database = database_of(out)
+    parts = urlsplit(uri)
+    if parts.scheme in ("http", "https") and not parts.hostname:  # MLflow would ask a host `api`
         raise InputError(f"{_VARIABLE}: names no host")
     if uses_own_store(out):
         mlflow_db.make_ready(make_output_folder(out))
-    if database is None and urlsplit(uri).scheme.partition("+")[0] not in _DATABASES:
+    dialect = parts.scheme.partition("+")[0]  # as in postgresql+psycopg2
+    if database is None and dialect not in _DATABASES:
         try:
             return Tracker(MlflowClient(uri), None)
         except MlflowException as error:  # no server has been asked yet
@@ -126,16 +155,22 @@ def connect(out: Path | str) -> "Tracker":
 
 
 def make_output_folder(out: Path | str) -> Path:
+    """Create a folder for results if need be, and return its full path. One that cannot be used is refused."""
     try:
-        (folder := output_path(out)).mkdir(parents=True, exist_ok=True)
+        folder = output_path(out)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{out}: cannot be used as the output folder: {error.strerror}") from None
     return folder.resolve()
 
 
+# Errors
+
+
 def cause(error: Exception) -> str:
     """Why MLflow did not take something, in one line, with the remedy if one is known."""
-    text = _without_passwords(str(error).partition("\n")[0]) or type(error).__name__
+    first_line = str(error).partition("\n")[0]
+    text = _without_passwords(first_line) or type(error).__name__
     return _REMEDIES.get(text, text[:300])
 
 
@@ -143,7 +178,7 @@ def can_pass(error: BaseException) -> bool:
     """Whether waiting may help, as for a server that is away. A refusal, or a fault in what was sent, stays."""
     if isinstance(error, ValueError | TypeError | ImportError):  # bad input and bad addresses among them
         return False
-    if isinstance(error, OSError) and error.errno in _LASTING:
+    if isinstance(error, OSError) and error.errno in _LASTING_ERRNOS:
         return False
     if isinstance(error, sqlite3.Error):
         return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
@@ -154,7 +189,15 @@ def can_pass(error: BaseException) -> bool:
     return behind is None or can_pass(behind)
 
 
+def _without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
+
+
+# Names and values as MLflow takes them
+
+
 def now() -> int:
+    """The time in milliseconds."""
     return int(time.time() * 1000)
 
 
@@ -164,15 +207,41 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in values.items():
         if isinstance(value, list) and 0 < len(value) <= _LONGEST_NUMBERED and isinstance(value[0], Mapping):
             value = dict(enumerate(value))
-        inner = flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
-        for name, item in inner.items():  # `a.b` may stand beside `a: {b: ...}`
-            flat[f"{name}-{content_hash([name, str(key)], 6)}" if name in flat else name] = item
+        if isinstance(value, Mapping) and value:
+            leaves = flatten(value, f"{prefix}{key}.")
+        else:
+            leaves = {f"{prefix}{key}": value}
+        for name, leaf in leaves.items():
+            if name in flat:  # `a.b` may stand beside `a: {b: ...}`
+                name = f"{name}-{content_hash([name, str(key)], 6)}"
+            flat[name] = leaf
     return flat
 
 
 def parameters(values: Mapping[str, Any]) -> dict[str, str]:
     """Settings as MLflow takes them, spelled as in the tables."""
     return {_legal(key): _shortened(value_text(value), _VALUE_LENGTH) for key, value in flatten(values).items()}
+
+
+def _legal(name: str) -> str:
+    """A name that MLflow takes. One that has to be changed ends in its hash, so different names stay different."""
+    # MLflow may use a name as a path, and refuses one that would lead elsewhere.
+    is_plain_path = posixpath.normpath(name) == name and not name.startswith((".", "/"))
+    if is_plain_path and re.fullmatch(r"[\w\-. :/]+", name):
+        return _shortened(name, _NAME_LENGTH)
+    plain = re.sub(r"[^\w\-. ]|\.\.+|^\.", "_", name)
+    return _shortened(f"{plain}-{content_hash(name, 6)}", _NAME_LENGTH)
+
+
+def _shortened(text: str, length: int) -> str:
+    """A text that is too long is cut, and ends in the hash of the whole."""
+    if len(text) <= length:
+        return text
+    ending = f"-{content_hash(text, 10)}"
+    return text[: length - len(ending)] + ending
+
+
+# Runs
 
 
 @dataclass
@@ -183,64 +252,86 @@ class Run:
     experiment_id: str
     name: str
     status: str
-    start: int
+    start: int  # in milliseconds
     location: str  # of its files
-    params: set[str]
+    params: set[str]  # their names
     tags: dict[str, str]
 
     @classmethod
-    def of(cls, stored: Any) -> "Run":
-        info, data = stored.info, stored.data
-        known = info.run_id, info.experiment_id, info.run_name, info.status, info.start_time, info.artifact_uri
-        return cls(*known, set(data.params), dict(data.tags))
+    def of(cls, stored: "entities.Run") -> "Run":
+        """From what MLflow's client returns."""
+        return cls(
+            id=stored.info.run_id,
+            experiment_id=stored.info.experiment_id,
+            name=stored.info.run_name,
+            status=stored.info.status,
+            start=stored.info.start_time,
+            location=stored.info.artifact_uri,
+            params=set(stored.data.params),
+            tags=dict(stored.data.tags),
+        )
 
     def page(self) -> str:
+        """A link to the run in the UI."""
         return ui_page(f"experiments/{self.experiment_id}/runs/{self.id}")
 
     def chart(self, metric: str) -> str:
+        """A link to the UI's chart of one of the run's metrics, by step."""
         shown = {"runs": [self.id], "experiments": [self.experiment_id], "metric": metric, "plot_metric_keys": [metric]}
         return ui_page("metric", x_axis="step", **{key: to_json(value) for key, value in shown.items()})
 
 
 class Tracker:
-    """Writes to MLflow, in batches, what a run lacks. `client` is the plain `MlflowClient`."""
+    """Writes to MLflow, in batches, what a run lacks.
+
+    `client` is the plain `MlflowClient`. New experiments keep their files under `artifact_root`; with None, the server
+    chooses.
+    """
 
     def __init__(self, client: "MlflowClient", artifact_root: Path | None) -> None:
-        self.client, self.artifact_root = client, artifact_root
+        self.client = client
+        self.artifact_root = artifact_root
 
     def experiment(self, name: str) -> str:
         """The id of the experiment called `name`; created, or taken out of the bin, if need be."""
         from mlflow.exceptions import MlflowException
 
-        found = self.client.get_experiment_by_name(name)
-        if found is None:
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            location = self.artifact_root.as_uri() if self.artifact_root else None
             tags = {"mlflow.experimentKind": "custom_model_development"}
             try:
-                return self.client.create_experiment(name, self.artifact_root and self.artifact_root.as_uri(), tags)
+                return self.client.create_experiment(name, location, tags)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
-                found = self.client.get_experiment_by_name(name)
-        if found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
-        return found.experiment_id
+                experiment = self.client.get_experiment_by_name(name)  # another command has just made it
+        if experiment.lifecycle_stage == "deleted":
+            self.client.restore_experiment(experiment.experiment_id)
+        return experiment.experiment_id
 
     def search(self, tags: Mapping[str, str], experiment_id: str | None = None, **attributes: str) -> Iterator[Run]:
         """The runs with these tags, newest first, in one experiment or in all. The values are ids, not users' text."""
-        everywhere = pages(self.client.search_experiments)
-        places = [experiment_id] if experiment_id else [each.experiment_id for each in everywhere]
+        if experiment_id:
+            experiment_ids = [experiment_id]
+        else:
+            experiment_ids = [experiment.experiment_id for experiment in pages(self.client.search_experiments)]
         conditions = [f"tags.`{key}` = '{value}'" for key, value in tags.items()]
         conditions += [f"attributes.{key} = '{value}'" for key, value in attributes.items()]
-        return map(Run.of, pages(partial(self.client.search_runs, places, " AND ".join(conditions))))
+        search = partial(self.client.search_runs, experiment_ids, " AND ".join(conditions))
+        return map(Run.of, pages(search))
 
     def start_run(
         self, experiment_id: str, name: str, tags: Mapping[str, str] | None = None, start: int | None = None
     ) -> Run:
+        """Create a run, which began at `start` in milliseconds, or else now."""
         from mlflow.tracking.context.default_context import DefaultRunContext
 
-        user = {"mlflow.user": DefaultRunContext().tags()["mlflow.user"]}
-        tags = user | {key: _shortened(str(value), _VALUE_LENGTH) for key, value in (tags or {}).items()}
-        return Run.of(self.client.create_run(experiment_id, start, tags, _shortened(name, _NAME_LENGTH)))
+        run_tags = {"mlflow.user": DefaultRunContext().tags()["mlflow.user"]}
+        for key, value in (tags or {}).items():
+            run_tags[key] = _shortened(str(value), _VALUE_LENGTH)
+        stored = self.client.create_run(experiment_id, start, run_tags, _shortened(name, _NAME_LENGTH))
+        return Run.of(stored)
 
     def log(
         self,
@@ -282,14 +373,15 @@ class Tracker:
             self.client.delete_tag(run.id, DESCRIPTION)
 
     def set_status(self, run: Run, status: str, end: int | None = None) -> None:
+        """Reopen a run with RUNNING, or end it with another status: at `end` in milliseconds, or else now."""
         if status != "RUNNING":
             self.client.set_terminated(run.id, status, end)
         elif run.status != status:
             self.client.update_run(run.id, status)
         run.status = status
 
-    def files(self, location: str) -> Any:
-        """MLflow's `ArtifactRepository` at the location of a run or a model."""
+    def files(self, location: str) -> "ArtifactRepository":
+        """The store of files at the location of a run or a model."""
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         if location.startswith("s3:"):
@@ -298,26 +390,12 @@ class Tracker:
         return get_artifact_repository(location, tracking_uri=self.client.tracking_uri)
 
 
-def pages(search: Callable[..., Any]) -> Iterator[Any]:
-    """All that one of the client's searches finds."""
+def pages(search: Callable[..., "PagedList"]) -> Iterator[Any]:
+    """All that one of the client's searches finds, fetched a page at a time."""
     token = None
     while True:
-        yield from (page := search(page_token=token))
-        if not (token := page.token):
+        page = search(page_token=token)
+        yield from page
+        token = page.token
+        if not token:
             return
-
-
-def _legal(name: str) -> str:
-    """A name that MLflow takes. One that has to be changed ends in its hash, so different names stay different."""
-    if re.fullmatch(r"[\w\-. :/]+", name) and posixpath.normpath(name) == name and not name.startswith((".", "/")):
-        return _shortened(name, _NAME_LENGTH)
-    plain = re.sub(r"[^\w\-. ]|\.\.+|^\.", "_", name)
-    return _shortened(f"{plain}-{content_hash(name, 6)}", _NAME_LENGTH)
-
-
-def _without_passwords(text: str) -> str:
-    return re.sub(r"://[^/\s]*@", "://", text)
-
-
-def _shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 11]}-{content_hash(text, 10)}"

@@ -1,4 +1,9 @@
-"""An output folder's own store, `mlflow.db`: making it, and keeping it usable after damage, upgrades and moves."""
+"""An output folder's own store, `mlflow.db`: making it, and keeping it usable after damage, upgrades and moves.
+
+`make_ready` does all of this under a lock, before MLflow opens the file. A damaged store is set aside, an earlier
+schema is migrated on a copy, and the locations of files are rewritten if the folder has moved. A file that jamlab
+cannot show to be a store is never touched.
+"""
 
 import functools
 import sqlite3
@@ -6,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -14,11 +20,13 @@ from jamlab.errors import InputError
 from jamlab.files import set_aside, write_atomically
 from jamlab.notices import notify
 
-DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
+DATABASE = "mlflow.db"
+ARTIFACTS = "mlflow-artifacts"
 LOST_MARK = ".mlflow.lost"  # stands from when a damaged store is set aside until the sweeps are copied again
 _LOCK = ".mlflow.lock"
 _SQLITE_HEADER = b"SQLite format 3\0"
 _CHECKED_BYTES = 64 * 2**20  # a larger store is not read through at every start
+# The tables and columns that hold locations of files
 _LOCATIONS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -29,6 +37,7 @@ _LOCATIONS = (
 
 
 def database_uri(path: Path) -> str:
+    """The URI of an SQLite file, whatever characters its path has."""
     from sqlalchemy import URL
 
     return URL.create("sqlite", database=str(path)).render_as_string()
@@ -52,8 +61,9 @@ def is_of_an_output_folder(uri: str) -> bool:
 
 def make_ready(out: Path) -> None:
     """Leave a store in `out` that the installed MLflow opens."""
+    path = out / DATABASE
     with FileLock(out / _LOCK):  # two processes must not both create the schema
-        _set_aside_if_damaged(path := out / DATABASE)
+        _set_aside_if_damaged(path)
         if path.exists():
             _migrate(path)
         else:
@@ -65,16 +75,25 @@ def _open(path: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(path, timeout=60))
 
 
+def _table_names(database: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+
+
+def _pragma(database: sqlite3.Connection, name: str) -> Any:
+    return database.execute(f"PRAGMA {name}").fetchone()[0]
+
+
 def _is_whole(path: Path) -> bool:
     try:
         with _open(path) as database:
-            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-            [(pages,)], [(size,)] = (database.execute(f"PRAGMA {name}") for name in ("page_count", "page_size"))
-            return (
-                tables >= {"runs", "alembic_version"}
-                and path.stat().st_size % size == 0
-                and (pages * size > _CHECKED_BYTES or database.execute("PRAGMA quick_check").fetchone() == ("ok",))
-            )
+            if not _table_names(database) >= {"runs", "alembic_version"}:
+                return False
+            page_size = _pragma(database, "page_size")
+            if path.stat().st_size % page_size:  # it was cut short
+                return False
+            if _pragma(database, "page_count") * page_size > _CHECKED_BYTES:
+                return True
+            return _pragma(database, "quick_check") == "ok"
     except sqlite3.OperationalError:  # locked or not writable, which is no damage
         raise
     except sqlite3.DatabaseError:
@@ -98,7 +117,8 @@ def _was_a_store(path: Path) -> bool:
     if path.is_symlink():
         return False
     with suppress(sqlite3.DatabaseError), _open(path) as database:
-        if tables := {name for (name,) in database.execute("SELECT name FROM sqlite_master")}:
+        tables = _table_names(database)
+        if tables:
             return bool(tables & {"alembic_version", "experiment_tags", "latest_metrics"})
     with path.open("rb") as stream:
         begins_as_one = _SQLITE_HEADER.startswith(stream.read(len(_SQLITE_HEADER)))
@@ -110,7 +130,7 @@ def _create(path: Path) -> None:
     from mlflow import __version__
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    empty = cache_folder() / f"empty-mlflow-{__version__}-{_revisions()[0]}.db"
+    empty = cache_folder() / f"empty-mlflow-{__version__}-{_latest_revision()}.db"
     with _draft(path) as draft:
         if empty.exists() and _is_whole(empty):
             _copy(empty, draft)
@@ -119,7 +139,8 @@ def _create(path: Path) -> None:
             with suppress(OSError):
                 write_atomically(empty, draft.read_bytes())
         draft.replace(path)
-    if engine := SqlAlchemyStore._engine_map.get(database_uri(path)):  # still open on a file that had this name
+    engine = SqlAlchemyStore._engine_map.get(database_uri(path))
+    if engine:  # still open on a file that had this name
         engine.dispose()
 
 
@@ -128,8 +149,9 @@ def _migrate(path: Path) -> None:
     from mlflow import __version__
 
     with _open(path) as database:
-        [revision] = database.execute("SELECT version_num FROM alembic_version").fetchone() or [None]
-    if revision == _revisions()[0]:
+        row = database.execute("SELECT version_num FROM alembic_version").fetchone()
+    revision = row[0] if row else None
+    if revision == _latest_revision():
         return
     if revision not in _revisions():
         raise InputError(f"{path}: was written by a later MLflow than {__version__}; upgrade MLflow to use it")
@@ -152,7 +174,12 @@ def _revisions() -> list[str]:
     from alembic.script import ScriptDirectory
     from mlflow.store import db_migrations
 
-    return [each.revision for each in ScriptDirectory(db_migrations.__path__[0]).walk_revisions()]
+    migrations = ScriptDirectory(db_migrations.__path__[0])
+    return [migration.revision for migration in migrations.walk_revisions()]
+
+
+def _latest_revision() -> str:
+    return _revisions()[0]
 
 
 def _bring_up_to_date(path: Path) -> None:
@@ -162,17 +189,23 @@ def _bring_up_to_date(path: Path) -> None:
 
     engine = utils.create_sqlalchemy_engine(database_uri(path))
     try:
-        (utils._upgrade_db if path.exists() else utils._initialize_tables)(engine)
+        if path.exists():
+            utils._upgrade_db(engine)
+        else:
+            utils._initialize_tables(engine)
     finally:
         engine.dispose()
-    SqlAlchemyStore(database_uri(path), path.with_name(ARTIFACTS).as_uri()).engine.dispose()
+    # Opening it checks the schema, and adds MLflow's default experiment.
+    store = SqlAlchemyStore(database_uri(path), path.with_name(ARTIFACTS).as_uri())
+    store.engine.dispose()
 
 
 @contextmanager
 def _draft(path: Path) -> Iterator[Path]:
     """A schema is changed under another name, so that a kill cannot leave half of it."""
+    draft = path.with_name(f".{path.name}.{time.time_ns()}.draft")
     try:
-        yield (draft := path.with_name(f".{path.name}.{time.time_ns()}.draft"))
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
 
@@ -186,14 +219,19 @@ def _copy(source: Path, target: Path) -> None:
 def _follow_moved_folder(path: Path) -> None:
     """MLflow stores absolute artifact locations. Point them at wherever the folder is now."""
     root = path.with_name(ARTIFACTS).as_uri()
-    with _open(path) as database, database:
+    with _open(path) as database, database:  # the second is a transaction
         for (location,) in database.execute("SELECT artifact_location FROM experiments").fetchall():
-            parent, found, rest = location.rpartition(f"/{ARTIFACTS}/")
+            parent, separator, rest = location.rpartition(f"/{ARTIFACTS}/")
+            is_ours = bool(separator) and rest in ("runs", "0")  # 0 is MLflow's default experiment
             old_root = f"{parent}/{ARTIFACTS}"
-            if found and rest in ("runs", "0") and old_root != root:  # ours, and MLflow's default experiment
-                for table, column in _LOCATIONS:
-                    database.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
-                        {"old": old_root, "new": root},
-                    )
+            if is_ours and old_root != root:
+                _replace_root(database, old_root, root)
+
+
+def _replace_root(database: sqlite3.Connection, old: str, new: str) -> None:
+    for table, column in _LOCATIONS:
+        database.execute(
+            f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+            f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
+            {"old": old, "new": new},
+        )

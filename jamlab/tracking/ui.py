@@ -1,4 +1,4 @@
-"""The MLflow UI for an output folder."""
+"""The MLflow UI for an output folder: the store and the port are checked, and this process becomes `mlflow server`."""
 
 import os
 import socket
@@ -16,7 +16,8 @@ from jamlab.tracking.mlflow_db import ARTIFACTS, DATABASE
 def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:
     """Become an MLflow server on loopback. `refill` is called once the store is known to be sound."""
     out = user_path(out)
-    if url := connection.server_url():
+    url = connection.server_url()
+    if url:
         raise InputError(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {url}")
     uri = connection.tracking_uri(out)
     if not connection.named_store() and not (out / DATABASE).exists():
@@ -31,17 +32,18 @@ def serve(out: Path, port: int, refill: Callable[[Path], None]) -> NoReturn:
     print(f"MLflow UI (Ctrl-C stops it): http://127.0.0.1:{port}/{page}", file=sys.stderr, flush=True)
     # The defaults start 16 processes, for features that comparing runs does not use.
     os.environ.update(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_ENABLE_AI_GATEWAY="false")
-    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    options += ["--no-serve-artifacts", "--default-artifact-root", (out.resolve() / ARTIFACTS).as_uri()]
-    os.execv(
-        sys.executable, [sys.executable, "-m", "mlflow", "server", *options, "--uvicorn-opts", "--log-level warning"]
-    )
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command += ["--no-serve-artifacts", "--default-artifact-root", (out.resolve() / ARTIFACTS).as_uri()]
+    command += ["--uvicorn-opts", "--log-level warning"]
+    os.execv(sys.executable, command)
 
 
 def _first_page(tracker: connection.Tracker) -> str:
     """The runs of the latest sweep, or else of the latest work. MLflow's own start page is for language models."""
     everywhere = [experiment.experiment_id for experiment in tracker.client.search_experiments()]
     for condition in ("attributes.run_name LIKE 'sweep %'", ""):
-        for run in tracker.client.search_runs(everywhere, condition, max_results=1):
-            return connection.ui_page(f"experiments/{run.info.experiment_id}/runs")
+        latest = tracker.client.search_runs(everywhere, condition, max_results=1)
+        if latest:
+            return connection.ui_page(f"experiments/{latest[0].info.experiment_id}/runs")
     return ""

@@ -8,6 +8,7 @@ from alembic import command
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from mlflow.exceptions import MlflowException
 from mlflow.store.db.utils import _get_alembic_config
 
 from jamlab.errors import InputError
@@ -45,6 +46,16 @@ def test_awkward_names_values_and_sizes(out):
     [loss] = [name for name in tracker.client.get_run(run.id).data.metrics if name.startswith("loss_0_")]
     assert sorted(point.step for point in tracker.client.get_metric_history(run.id, loss)) == list(range(1500))
     assert [path.name for path in out.parent.iterdir()] == [out.name] and rows(out / "mlflow.db")["params"]
+
+
+def test_tags_arrive_only_after_all_the_points(out):
+    tracker = connection.connect(out)
+    run = tracker.start_run(tracker.experiment("tags"), "run")
+    points = [("loss", 1.0, 1000, step) for step in range(1000)]
+    with pytest.raises(MlflowException, match="timestamp"):  # in the second request
+        tracker.log(run, points=[*points, ("loss", 1.0, -1, 1000)], tags={"complete": "yes"})
+    assert tracker.client.get_metric_history(run.id, "loss")
+    assert "complete" not in tracker.client.get_run(run.id).data.tags | run.tags
 
 
 def test_a_repeat_adds_no_run_and_keeps_the_users_notes(out):
