@@ -1,4 +1,4 @@
-"""Starting or joining Ray with its outward defaults off."""
+"""Ray alone: starting or joining it with its outward defaults off, and examining a cluster's hosts."""
 
 from jamlab.runtime.ray_session import start_ray
 

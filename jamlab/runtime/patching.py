@@ -1,4 +1,8 @@
-"""Changing a step of a library that has no option for it. A name that it lacks raises, before anything changes."""
+"""Changing, for a while, a step of a library that has no option for it.
+
+Each function is a context manager that replaces attributes and puts them back. A name that the library lacks raises
+before anything changes, so a release that renames the step cannot quietly undo the change.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -7,7 +11,11 @@ from typing import Any
 
 def disabled(owner: object, *names: str) -> AbstractContextManager[None]:
     """Make these functions of `owner` do nothing for a while."""
-    return replaced(owner, {name: lambda *_, **__: None for name in names})
+
+    def do_nothing(*arguments: object, **options: object) -> None:
+        pass
+
+    return replaced(owner, dict.fromkeys(names, do_nothing))
 
 
 def preceded(owner: object, name: str, first: Callable[..., None]) -> AbstractContextManager[None]:
