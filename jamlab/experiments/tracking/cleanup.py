@@ -30,23 +30,21 @@ def delete_runs(sweep: SweepFolder) -> int:
     Raises:
         RunError: If MLflow cannot be reached.
     """
-    from jamlab.experiments.tracking.models import source_of
-
     out = sweep.path.resolve().parent
     if not connection.has_store(out):
         return 0
     try:
         tracker = connection.connect(out)
-        found = list(tracker.search({OWNER_TAG: sweep.manifest["id"]}))
-        runs = _own_runs(sweep, found)
-        versions = connection.pages(tracker.client.search_model_versions) if runs else ()
-        registered = " ".join(source_of(tracker, version) for version in versions)
+        with_its_id = list(tracker.search({OWNER_TAG: sweep.manifest["id"]}))
+        runs = _own_runs(sweep, with_its_id)
+        registered = _registered_sources(tracker) if runs else ""
         for run in runs:
             _delete_run(tracker, sweep, run, registered)
     except Exception as error:  # MLflow, HTTP and SQL each have their own
         raise RunError(f"{sweep.path}: its MLflow runs could not be deleted: {connection.cause(error)}") from None
-    if len(runs) < len(found):
-        notify(f"{len(found) - len(runs)} MLflow runs stay, since they may be those of another copy of {sweep.path}.")
+    kept = len(with_its_id) - len(runs)
+    if kept:
+        notify(f"{kept} MLflow runs stay, since they may be those of another copy of {sweep.path}.")
     return len(runs)
 
 
@@ -56,19 +54,24 @@ def end_abandoned_runs(sweeps: Iterable[SweepFolder]) -> None:
         if not _may_be_abandoned(sweep):
             continue
         try:
-            tracker = connection.connect(sweep.path.resolve().parent)
-            runs = _own_runs(sweep, list(tracker.search({OWNER_TAG: sweep.manifest["id"]}, status="RUNNING")))
-            if sweep.is_running():  # it was started again meanwhile
-                continue
-            for run in runs:
-                record = new_record()
-                if FOLDER_TAG in run.tags:
-                    with suppress(InputError):
-                        record = TrialFolder(sweep.root / run.tags[FOLDER_TAG]).record()
-                end_run(tracker, run, record)
-            (sweep.path / OPEN_RUNS).unlink(missing_ok=True)
+            _end_open_runs(sweep)
         except Exception as error:  # MLflow, HTTP and SQL each have their own
             notify(f"{sweep.path} is not running, but MLflow could not be told ({connection.cause(error)}).")
+
+
+def _end_open_runs(sweep: SweepFolder) -> None:
+    tracker = connection.connect(sweep.path.resolve().parent)
+    open_runs = list(tracker.search({OWNER_TAG: sweep.manifest["id"]}, status="RUNNING"))
+    runs = _own_runs(sweep, open_runs)
+    if sweep.is_running():  # it was started again meanwhile
+        return
+    for run in runs:
+        record = new_record()  # stands in for the parent run, and for a trial that cannot be read
+        if FOLDER_TAG in run.tags:
+            with suppress(InputError):
+                record = TrialFolder(sweep.root / run.tags[FOLDER_TAG]).record()
+        end_run(tracker, run, record)
+    (sweep.path / OPEN_RUNS).unlink(missing_ok=True)
 
 
 def _may_be_abandoned(sweep: SweepFolder) -> bool:
@@ -88,17 +91,21 @@ def _may_be_abandoned(sweep: SweepFolder) -> bool:
 
 def _own_runs(sweep: SweepFolder, runs: list[Run]) -> list[Run]:
     """Those of the runs with the sweep's id that no other copy of its folder can have."""
-    out, here = sweep.path.resolve().parent, home_of(sweep)
-    if connection.uses_own_store(out) and not any(_is_a_copy(other, sweep) for other in sweeps_in(out)):
+    out = sweep.path.resolve().parent
+    has_own_store = connection.uses_own_store(out)
+    if has_own_store and not any(_is_a_copy(other, sweep) for other in sweeps_in(out)):
         return runs
+    own_homes = {home_of(sweep)}
+    if not has_own_store:
+        homes = {run.tags[HOME_TAG] for run in runs if HOME_TAG in run.tags}
+        own_homes |= {home for home in homes if _has_moved_from(home, sweep)}
+    return [run for run in runs if run.tags.get(HOME_TAG) in own_homes]
 
-    def is_here(home: str) -> bool:
-        host, _, path = home.partition(":")
-        has_moved = host == platform.node() and not _is_a_copy(SweepFolder(Path(path)), sweep)
-        return home == here or (has_moved and not connection.uses_own_store(out))
 
-    homes = {home for home in {run.tags.get(HOME_TAG) for run in runs} if home and is_here(home)}
-    return [run for run in runs if run.tags.get(HOME_TAG) in homes]
+def _has_moved_from(home: str, sweep: SweepFolder) -> bool:
+    """Whether a run's home is on this host, and holds no other copy of the sweep now."""
+    host, _, path = home.partition(":")
+    return host == platform.node() and not _is_a_copy(SweepFolder(Path(path)), sweep)
 
 
 def _is_a_copy(other: SweepFolder, sweep: SweepFolder) -> bool:
@@ -114,13 +121,22 @@ def _is_a_copy(other: SweepFolder, sweep: SweepFolder) -> bool:
     return other.manifest["id"] == sweep.manifest["id"]
 
 
+def _registered_sources(tracker: Tracker) -> str:
+    """Where the files of every version in the registry are, as one text to look for ids in."""
+    from jamlab.experiments.tracking.models import source_of
+
+    versions = connection.pages(tracker.client.search_model_versions)
+    return " ".join(source_of(tracker, version) for version in versions)
+
+
 def _delete_run(tracker: Tracker, sweep: SweepFolder, run: Run, registered: str) -> None:
-    """`registered` holds the source of every version in the registry."""
+    """Delete a run, its models and its files, except those that are among the `registered` sources."""
     from jamlab.experiments.tracking.models import POLICY_TAG, model_files
 
     for model in models_of(tracker, run):
         if POLICY_TAG in model.tags and model.model_id not in registered:
-            if folder := _local_folder(tracker, model.artifact_location):
+            folder = _local_folder(tracker, model.artifact_location)
+            if folder:
                 remove(model_files(folder), folder.parent)
             tracker.client.delete_logged_model(model.model_id)
     folder = _local_folder(tracker, run.location)

@@ -1,4 +1,8 @@
-"""A policy as an MLflow model: its exported file, a loader and a signature."""
+"""A policy as an MLflow model: its exported file, a loader and a signature.
+
+A model is found again by the hash of its policy's file, and is READY only once all of it has arrived, so logging may be
+repeated. `model_loader.py` is the part that runs when the model is opened.
+"""
 
 import platform
 import re
@@ -7,7 +11,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -25,9 +29,17 @@ from jamlab.tracking import connection
 from jamlab.tracking.connection import Run, Tracker
 from jamlab.tracking.result_runs import models_of
 
+if TYPE_CHECKING:
+    from mlflow.entities import LoggedModel
+    from mlflow.entities.model_registry import ModelVersion
+    from mlflow.models import ModelSignature
+    from mlflow.types import Schema
+
 POLICY_TAG = "jamlab.policy"  # the hash of its file
-_PARAMS, _SCORES = ("env.id", "algorithm.id", "steps", "seed"), ("return", "success")  # those of its run that it shows
-_DATA = "policy"
+# Those of its run's parameters and metrics that a model shows
+_PARAMS = ("env.id", "algorithm.id", "steps", "seed")
+_SCORES = ("return", "success")
+_DATA = "policy"  # the folder in a model that the loader is given
 _THROUGH_JAMLAB = f'''"""This policy cannot be exported, so jamlab opens it, and must be installed."""
 
 from pathlib import Path
@@ -44,69 +56,97 @@ def best_trial(sweep: SweepFolder) -> TrialFolder | None:
     groups = ranked(group_trials(sweep.folders("finals") or sweep.folders("trials")))
     if not groups or not len(groups[0].returns):
         return None
-    seeds = zip(groups[0].trials, groups[0].folders, strict=True)
-    return max((each for each in seeds if each[0]["status"] == FINISHED), key=lambda each: each[0]["return"])[1]
+    best = groups[0]
+    returns = {}
+    for index, trial in enumerate(best.trials):
+        if trial["status"] == FINISHED:
+            returns[index] = trial["return"]
+    return best.folders[max(returns, key=lambda index: returns[index])]
 
 
 def policy_hash(checkpoint: Path) -> str:
+    """The hash of a policy's file, given that file or its trial's folder."""
     return content_hash(_policy_file(checkpoint), 16)
 
 
-def log(tracker: Tracker, checkpoint: Path, run: Run, load: Callable[[], StoredPolicy]) -> Any:
-    """The `LoggedModel` of a policy under its run. One that is there already is completed, if need be."""
-    from mlflow.entities import LoggedModelOutput, Metric
-    from mlflow.exceptions import MlflowException
+def log(tracker: Tracker, checkpoint: Path, run: Run, load: Callable[[], StoredPolicy]) -> "LoggedModel":
+    """Log a policy as a model under its run. One that is there already is completed, if need be.
 
-    client, tags = tracker.client, {POLICY_TAG: policy_hash(checkpoint)}
-    model = next((each for each in models_of(tracker, run) if tags.items() <= each.tags.items()), None)
-    if model and model.status == "READY":
-        return model
-    signature, layout = _signature(policy := load())
-    if model is None:
-        params = {key: value for key, value in client.get_run(run.id).data.params.items() if key in _PARAMS}
-        name = re.sub(r"""[/:.%"']""", "_", run.name)  # as MLflow demands
-        try:
-            model = client.create_logged_model(run.experiment_id, name, run.id, tags, params, "policy")
-        except MlflowException as error:
-            if error.error_code != "ENDPOINT_NOT_FOUND":
-                raise
-            raise InputError("MLFLOW_TRACKING_URI: models need a server of MLflow 3 or later") from None
+    `load` opens the policy, and is called only if something is missing.
+    """
+    digest = policy_hash(checkpoint)
+    same_policy = [model for model in models_of(tracker, run) if model.tags.get(POLICY_TAG) == digest]
+    if same_policy and same_policy[0].status == "READY":
+        return same_policy[0]
+    policy = load()
+    signature, layout = _signature(policy)  # first, since it may refuse the policy
+    model = same_policy[0] if same_policy else _create_model(tracker, run, digest)
     with tempfile.TemporaryDirectory() as scratch:
         _write_policy(Path(scratch, _DATA), policy, checkpoint, layout)
         _write_description(Path(scratch), model, signature)
         tracker.files(model.artifact_location).log_artifacts(scratch)
-    step = policy.about.get("env_steps", 0)
-    points = [each for score in _SCORES for each in client.get_metric_history(run.id, score) if each.step == step]
-    client.log_batch(run.id, [Metric(each.key, each.value, each.timestamp, step, model.model_id) for each in points])
-    client.log_outputs(run.id, [LoggedModelOutput(model.model_id, step)])
-    return client.finalize_logged_model(model.model_id, "READY")
+    _attach_scores(tracker, run, model, policy.about.get("env_steps", 0))
+    return tracker.client.finalize_logged_model(model.model_id, "READY")
 
 
-def register(tracker: Tracker, model: Any, name: str) -> str:
+def _create_model(tracker: Tracker, run: Run, digest: str) -> "LoggedModel":
+    from mlflow.exceptions import MlflowException
+
+    run_params = tracker.client.get_run(run.id).data.params
+    params = {key: value for key, value in run_params.items() if key in _PARAMS}
+    name = re.sub(r"""[/:.%"']""", "_", run.name)  # as MLflow demands
+    try:
+        return tracker.client.create_logged_model(
+            run.experiment_id, name, run.id, {POLICY_TAG: digest}, params, "policy"
+        )
+    except MlflowException as error:
+        if error.error_code != "ENDPOINT_NOT_FOUND":
+            raise
+        raise InputError("MLFLOW_TRACKING_URI: models need a server of MLflow 3 or later") from None
+
+
+def _attach_scores(tracker: Tracker, run: Run, model: "LoggedModel", step: int) -> None:
+    """Make the model the run's output at `step`, with the run's scores there."""
+    from mlflow.entities import LoggedModelOutput, Metric
+
+    metrics = []
+    for score in _SCORES:
+        for point in tracker.client.get_metric_history(run.id, score):
+            if point.step == step:
+                metrics.append(Metric(point.key, point.value, point.timestamp, step, model.model_id))
+    tracker.client.log_batch(run.id, metrics)
+    tracker.client.log_outputs(run.id, [LoggedModelOutput(model.model_id, step)])
+
+
+def register(tracker: Tracker, model: "LoggedModel", name: str) -> str:
     """Returns the model's version under that name in the registry. One that is there already keeps its version."""
     from mlflow.exceptions import MlflowException
 
+    client = tracker.client
     try:
-        tracker.client.create_registered_model(name)
+        client.create_registered_model(name)
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    versions = [{"name": each.name, "version": each.version} for each in versions_of(tracker, model)]
-    if all(each["name"] != name for each in versions):
-        source, run_id = model.artifact_location, model.source_run_id
-        added = tracker.client.create_model_version(name, source, run_id, model_id=model.model_id)
-        versions.append({"name": name, "version": added.version})
-    tracker.client.set_logged_model_tags(model.model_id, {"mlflow.modelVersions": to_json(versions)})  # for the UI
-    return next(str(each["version"]) for each in versions if each["name"] == name)
+    versions = versions_of(tracker, model)
+    registered = next((version for version in versions if version.name == name), None)
+    if registered is None:
+        registered = client.create_model_version(
+            name, model.artifact_location, model.source_run_id, model_id=model.model_id
+        )
+        versions.append(registered)
+    listing = [{"name": version.name, "version": version.version} for version in versions]
+    client.set_logged_model_tags(model.model_id, {"mlflow.modelVersions": to_json(listing)})  # for the UI
+    return str(registered.version)
 
 
-def versions_of(tracker: Tracker, model: Any) -> list[Any]:
-    """In the registry, under any name."""
-    found = connection.pages(partial(tracker.client.search_model_versions, f"run_id = '{model.source_run_id}'"))
-    return [version for version in found if model.model_id in source_of(tracker, version)]
+def versions_of(tracker: Tracker, model: "LoggedModel") -> list["ModelVersion"]:
+    """The model's versions in the registry, under any name."""
+    search = partial(tracker.client.search_model_versions, f"run_id = '{model.source_run_id}'")
+    return [version for version in connection.pages(search) if model.model_id in source_of(tracker, version)]
 
 
-def source_of(tracker: Tracker, version: Any) -> str:
+def source_of(tracker: Tracker, version: "ModelVersion") -> str:
     """Where a version's files are. That of a promoted one names only the version that it was copied from."""
     if version.source.startswith("models:"):
         return tracker.client.get_model_version_download_uri(version.name, version.version)
@@ -134,7 +174,7 @@ def _write_policy(folder: Path, policy: StoredPolicy, checkpoint: Path, layout: 
         (folder / "policy.py").write_text(_THROUGH_JAMLAB)
 
 
-def _write_description(folder: Path, model: Any, signature: Any) -> None:
+def _write_description(folder: Path, model: "LoggedModel", signature: "ModelSignature") -> None:
     """What `pyfunc.save_model` would write, but for the project files that it takes from the working folder."""
     from mlflow import __version__, pyfunc
     from mlflow.models import Model
@@ -152,34 +192,51 @@ def _write_description(folder: Path, model: Any, signature: Any) -> None:
     (folder / "python_env.yaml").write_text(to_json(environment | {"build_dependencies": ["pip"]}))
 
 
-def _signature(policy: StoredPolicy) -> tuple[Any, dict[str, Any]]:
-    """Also the layout, from which the loader puts the input's columns together."""
+def _signature(policy: StoredPolicy) -> tuple["ModelSignature", dict[str, Any]]:
+    """The model's signature, and the layout from which the loader puts the input's columns together."""
     from mlflow.models import ModelSignature
-    from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
+    from mlflow.types import ParamSchema, ParamSpec
 
     observations, actions = spaces_of(to_json(trained_env(policy.about)))
     columns: dict[str, Space] = {}
     layout = {"observation": _layout(observations, [], columns), "dtype": str(actions.dtype), "shape": actions.shape}
+    mask_size = _size_of_mask_in_info(policy, actions)
+    if mask_size is not None:
+        layout["info"] = _layout(spaces.Dict({MASK_KEY: spaces.MultiBinary(mask_size)}), [], columns)
+    params = None if policy.memoryless else ParamSchema([ParamSpec("reset", "boolean", True)])
+    return ModelSignature(_schema(columns), _schema({"action": actions}), params), layout
+
+
+def _size_of_mask_in_info(policy: StoredPolicy, actions: Space) -> int | None:
+    """None if the policy takes no action mask from `info`. One with a codec leaves masks to that."""
     codec = getattr(policy, "codec", None)
-    if getattr(codec or policy, "mask", None) == "info":
-        size = codec.mask_size if codec else spaces.flatdim(actions)
-        layout["info"] = _layout(spaces.Dict({MASK_KEY: spaces.MultiBinary(size)}), [], columns)
-
-    def schema(named: dict[str, Space]) -> Schema:
-        lone = named.keys() <= {"observation", "action"} and len(named) == 1
-        shapes = {name: (np.dtype(space.dtype), (-1, *(space.shape or ()))) for name, space in named.items()}
-        return Schema([TensorSpec(*shape, None if lone else name) for name, shape in shapes.items()])
-
-    memory = None if policy.memoryless else ParamSchema([ParamSpec("reset", "boolean", True)])
-    return ModelSignature(schema(columns), schema({"action": actions}), memory), layout
+    if codec:
+        return codec.mask_size if codec.mask == "info" else None
+    if getattr(policy, "mask", None) == "info":
+        return spaces.flatdim(actions)
+    return None
 
 
-def _layout(space: Space, path: list[str], columns: dict[str, Space]) -> Any:
+def _schema(columns: dict[str, Space]) -> "Schema":
+    """A lone column has no name, so that the model takes and gives plain arrays."""
+    from mlflow.types import Schema, TensorSpec
+
+    is_lone = list(columns) in (["observation"], ["action"])
+    tensors = []
+    for name, space in columns.items():
+        shape = (-1, *(space.shape or ()))
+        tensors.append(TensorSpec(np.dtype(space.dtype), shape, None if is_lone else name))
+    return Schema(tensors)
+
+
+def _layout(space: Space, path: list[str], columns: dict[str, Space]) -> str | list[Any] | dict[str, Any]:
+    """How a space is made of columns, in the form that the loader reads. Each column is added to `columns`."""
     if isinstance(space, spaces.Dict):
         return {"items": [[key, _layout(part, [*path, str(key)], columns)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
         return [_layout(part, [*path, str(index)], columns) for index, part in enumerate(space)]
     if space.shape is None:
         raise InputError(f"a model's signature cannot describe the observation {space}")
-    columns[name := ".".join(path) or "observation"] = space
+    name = ".".join(path) or "observation"
+    columns[name] = space
     return name

@@ -1,4 +1,8 @@
-"""A thread that sends things one by one, and goes on with the others when one fails."""
+"""A thread that sends things one by one, and goes on with the others when one fails.
+
+A job whose error can pass, as when a server is away, waits and is tried again for as long as the outbox is open. One
+that is refused gets one more try, and then stays among the `problems`.
+"""
 
 import math
 import threading
@@ -21,14 +25,15 @@ class Outbox:
         self._new: OrderedDict[str, Send] = OrderedDict()
         self._failed: OrderedDict[str, Send] = OrderedDict()
         self._refused: set[str] = set()  # jobs that have met an error which cannot pass
-        self._retry_at, self._failing_since = 0.0, math.inf
+        self._retry_at = 0.0
+        self._failing_since = math.inf  # when the first failure since the last success came
         self._patience: float | None = None  # None until it is closed
         self._changed = threading.Condition()
         self._ended = threading.Event()  # a `join` that Ctrl-C has interrupted takes the thread for ended
         threading.Thread(target=self._work, daemon=True).start()
 
     def put(self, key: str, send: Send) -> None:
-        """It replaces a waiting job with the same key."""
+        """Add a job. It replaces a waiting job with the same key."""
         with self._changed:
             self._failed.pop(key, None)
             self._refused.discard(key)
@@ -36,6 +41,7 @@ class Outbox:
             self._changed.notify()
 
     def clear(self) -> None:
+        """Drop the jobs that wait."""
         with self._changed:
             self._new.clear()
             self._failed.clear()
@@ -45,7 +51,8 @@ class Outbox:
         with self._changed:
             self._new.update(self._failed)
             self._failed.clear()
-            self._patience, self._failing_since = patience, math.inf
+            self._patience = patience
+            self._failing_since = math.inf
             self._changed.notify()
         self._ended.wait(timeout)
 
@@ -62,6 +69,7 @@ class Outbox:
         self._ended.set()
 
     def _next(self) -> tuple[str, Send] | None:
+        """Wait for a job that is due. None once the outbox is closed and empty."""
         with self._changed:
             while True:
                 if self._new:
@@ -70,20 +78,21 @@ class Outbox:
                     return self._failed.popitem(last=False)
                 if self._patience is not None and not self._failed:
                     return None
-                self._changed.wait(self._retry_at - time.monotonic() if self._failed else None)
+                timeout = self._retry_at - time.monotonic() if self._failed else None
+                self._changed.wait(timeout)
 
     def _note_failure(self, key: str, send: Send, error: Exception) -> None:
         with self._changed:
-            repeated = key in self._refused
             self.problems[key] = cause(error)
             if not can_pass(error):
                 # Waiting does not help, but a second try asks MLflow afresh, which mends a run that was deleted.
-                if not repeated:
+                if key not in self._refused:
                     self._refused.add(key)
                     self._new.setdefault(key, send)
                 return
             now = time.monotonic()
-            self._retry_at, self._failing_since = now + RETRY_SECONDS, min(self._failing_since, now)
+            self._retry_at = now + RETRY_SECONDS
+            self._failing_since = min(self._failing_since, now)
             if key not in self._new:
                 self._failed[key] = send
             if self._patience is not None and now - self._failing_since >= self._patience:

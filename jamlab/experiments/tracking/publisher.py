@@ -1,12 +1,16 @@
-"""Copying a sweep's folder to MLflow in the background. The driver is the only writer, and any copy may be repeated."""
+"""Copying a sweep's folder to MLflow in the background.
+
+Each public method only queues a job, which reads the folders when its turn comes, so training never waits for MLflow.
+The driver is the only writer, and any copy may be repeated.
+"""
 
 import importlib
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jamlab.algorithms.policies import load_policy
 from jamlab.errors import InputError
@@ -19,10 +23,14 @@ from jamlab.experiments.tracking.sweep_runs import MISSING_TAG, PARENT, SweepRun
 from jamlab.files import write_atomically
 from jamlab.notices import notify
 from jamlab.tracking import connection, descriptions, result_runs
-from jamlab.tracking.connection import Run
+from jamlab.tracking.connection import Run, Tracker
+
+if TYPE_CHECKING:
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 # How long the end of a command waits for a tracking server, and for a store of files, that is away
-SERVER_PATIENCE, FILES_PATIENCE = 60.0, 5.0
+SERVER_PATIENCE = 60.0
+FILES_PATIENCE = 5.0
 INTERRUPT_SECONDS = 15.0  # the most that Ctrl-C waits for runs to be marked
 _NOT_ARTIFACTS = shutil.ignore_patterns(".*", "*.damaged*", STATE, RECORD, RUN_ID, MANIFEST, "trials")
 
@@ -30,15 +38,22 @@ Table = tuple[Sequence[str], Sequence[Sequence[str]], Sequence[str]]  # headings
 
 
 class Publisher:
-    """Metrics and files have a thread each, so neither waits for the other. Leaving it by an error ends the runs."""
+    """Metrics and files have a thread each, so neither waits for the other. Leaving it by an error ends the runs.
+
+    A `single` trial has no parent run.
+    """
 
     def __init__(self, sweep: SweepFolder, experiment: Experiment, single: bool) -> None:
-        self._sweep, self._experiment, self._single = sweep, experiment, single
+        self._sweep = sweep
+        self._experiment = experiment
+        self._single = single
+        self._runs: SweepRuns | None = None  # until a job needs MLflow
         self.parent_id: str | None = None
         self.model_uri: str | None = None
 
     def __enter__(self) -> Self:
-        self._metrics, self._files = Outbox(), Outbox()
+        self._metrics = Outbox()
+        self._files = Outbox()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -48,20 +63,28 @@ class Publisher:
         self._metrics.close(patience=0, timeout=INTERRUPT_SECONDS)
         self._files.clear()
         self._files.close(patience=0, timeout=0)
-        if "_runs" in vars(self) and self._runs.are_ended():
+        if self._runs and self._runs.are_ended():
             (self._sweep.path / OPEN_RUNS).unlink(missing_ok=True)
 
     @property
     def waiting(self) -> str:
         """What has failed, and is still to be sent."""
-        return "MLflow" if self._metrics.problems else "MLflow's file store" if self._files.problems else ""
+        if self._metrics.problems:
+            return "MLflow"
+        if self._files.problems:
+            return "MLflow's file store"
+        return ""
 
     def import_ahead(self) -> None:
-        """While Ray's workers start. Later, this would take a core from a trial, or keep the command from ending."""
-        names = ["mlflow.pyfunc"]
-        if not connection.named_store():
-            names.append("mlflow.store.tracking.sqlalchemy_store")
-        self._metrics.put("imports", lambda: [*map(importlib.import_module, names)])
+        """Import MLflow while Ray's workers start. Later, it would take a core from a trial, or delay the end."""
+        has_own_store = not connection.named_store()
+
+        def import_mlflow() -> None:
+            importlib.import_module("mlflow.pyfunc")
+            if has_own_store:
+                importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
+
+        self._metrics.put("imports", import_mlflow)
 
     def submit(self, folder: TrialFolder) -> None:
         """Have the trial copied as it will be when its turn comes."""
@@ -73,73 +96,99 @@ class Publisher:
         `model` makes one of the best policy, which builds its environment and opens it even if it is a pickle.
         """
         headings, rows, notes = table
-        above = map(descriptions.plain, [finding, self._experiment.description or ""])
-        blocks = [*above, descriptions.table(headings, rows), *map(descriptions.plain, notes)]
+        blocks = [
+            descriptions.plain(finding),
+            descriptions.plain(self._experiment.description or ""),
+            descriptions.table(headings, rows),
+        ]
+        blocks += [descriptions.plain(note) for note in notes]
         self._metrics.put(PARENT, partial(self._finish, groups[0], blocks, model))
 
     def deliver(self) -> list[str]:
         """Wait for all that is left. Returns a warning for what did not arrive."""
         self._metrics.close(SERVER_PATIENCE)
         self._files.close(FILES_PATIENCE)
-        return [
-            f"MLflow is missing {what} ({next(iter(outbox.problems.values()))}). "
-            "They are kept, and the same command sends them."
-            for what, outbox in (("results", self._metrics), ("files", self._files))
-            if outbox.problems
-        ][:1]
+        for what, outbox in (("results", self._metrics), ("files", self._files)):
+            if outbox.problems:
+                cause = next(iter(outbox.problems.values()))
+                return [f"MLflow is missing {what} ({cause}). They are kept, and the same command sends them."]
+        return []
 
-    @cached_property
-    def _runs(self) -> SweepRuns:
-        runs = SweepRuns(self._sweep, self._experiment, self._single)
-        write_atomically(self._sweep.path / OPEN_RUNS, connection.store_key(self._sweep.path.parent))
-        return runs
+    # The jobs of the thread for metrics
+
+    def _open_runs(self) -> SweepRuns:
+        """Connect at first use, and mark the folder, so that a later command ends the runs if this one is killed."""
+        if self._runs is None:
+            runs = SweepRuns(self._sweep, self._experiment, self._single)
+            write_atomically(self._sweep.path / OPEN_RUNS, connection.store_key(self._sweep.path.parent))
+            self._runs = runs
+        return self._runs
 
     def _publish(self, folder: TrialFolder) -> None:
-        if (record := folder.record())["status"] != PENDING:
-            run = self._runs.publish(folder, record)
-            if run.tags.get(MISSING_TAG) == "files":
-                self._files.put(folder.path.name, partial(self._upload_trial, run, folder))
-
-    def _upload_trial(self, run: Run, folder: TrialFolder) -> None:
-        store = self._upload(run, folder.path)
-        if not (folder.path / ERROR).exists() and ERROR in (each.path for each in store.list_artifacts()):
-            store.delete_artifacts(ERROR)
-        self._runs.tracker.log(run, tags={MISSING_TAG: "nothing"})
-
-    def _upload(self, run: Run, folder: Path) -> Any:
-        with tempfile.TemporaryDirectory() as staging:
-            shutil.copytree(folder, staging, ignore=_NOT_ARTIFACTS, dirs_exist_ok=True)
-            (store := self._runs.tracker.files(run.location)).log_artifacts(staging)
-        return store
+        record = folder.record()
+        if record["status"] == PENDING:
+            return
+        runs = self._open_runs()
+        run = runs.publish(folder, record)
+        if run.tags.get(MISSING_TAG) == "files":
+            self._files.put(folder.path.name, partial(_upload_trial, runs.tracker, run, folder))
 
     def _finish(self, best: Mapping[str, Any], blocks: list[str], model: bool) -> None:
-        runs = self._runs
+        runs = self._open_runs()
+        tracker = runs.tracker
         parent = runs.parent(check=True)
         self.parent_id = parent.id
         runs.adopt()
-        statuses, now = [folder.record()["status"] for folder in listed_folders(self._sweep)], connection.now()
+
+        statuses = [folder.record()["status"] for folder in listed_folders(self._sweep)]
         metrics = entries.sweep_metrics(best, statuses)
-        runs.tracker.log(parent, points=[(name, value, now, 0) for name, value in metrics.items()])
+        now = connection.now()
+        tracker.log(parent, points=[(name, value, now, 0) for name, value in metrics.items()])
         runs.close("FAILED" if FAILED in statuses else "FINISHED")
-        self._files.put(PARENT, partial(self._upload, parent, self._sweep.path))
-        trial = models.best_trial(self._sweep)
-        run = runs.runs.get(trial.path.name) if trial else None
+        self._files.put(PARENT, partial(_upload, tracker, parent, self._sweep.path))
 
-        def describe() -> None:
-            links = f"**Best seed of the best setting:** {result_runs.policy_links(runs.tracker, run)}" if run else ""
-            runs.tracker.describe(parent, [links, *blocks])
-
-        def log_best(path: Path, run: Run) -> None:
-            try:
-                self.model_uri = models.log(runs.tracker, path, run, partial(load_policy, path, trusted=True)).model_uri
-            except InputError as error:
-                notify(f"The best policy is not logged as a model: {error}.")
-            describe()
-
+        best_trial = models.best_trial(self._sweep)
+        best_run = runs.runs.get(best_trial.path.name) if best_trial else None
+        describe = partial(_describe_parent, tracker, parent, best_run, blocks)
         describe()
-        if model and trial and run:
-            self._files.put("the best policy", partial(log_best, trial.path, run))
+        if model and best_trial and best_run:
+            self._files.put("the best policy", partial(self._log_model, tracker, best_trial.path, best_run, describe))
 
     def _interrupt(self) -> None:
-        if "_runs" in vars(self):
+        if self._runs:
             self._runs.close("KILLED")
+
+    # The jobs of the thread for files
+
+    def _log_model(self, tracker: Tracker, checkpoint: Path, run: Run, describe: Callable[[], None]) -> None:
+        try:
+            model = models.log(tracker, checkpoint, run, partial(load_policy, checkpoint, trusted=True))
+            self.model_uri = model.model_uri
+        except InputError as error:
+            notify(f"The best policy is not logged as a model: {error}.")
+        describe()  # again, now with a link to the model
+
+
+def _upload_trial(tracker: Tracker, run: Run, folder: TrialFolder) -> None:
+    store = _upload(tracker, run, folder.path)
+    if not (folder.path / ERROR).exists():  # an earlier attempt may have failed, and sent its error
+        uploaded = [file.path for file in store.list_artifacts()]
+        if ERROR in uploaded:
+            store.delete_artifacts(ERROR)
+    tracker.log(run, tags={MISSING_TAG: "nothing"})
+
+
+def _upload(tracker: Tracker, run: Run, folder: Path) -> "ArtifactRepository":
+    """Send a folder's files, less its state and bookkeeping. Returns the store that has them."""
+    with tempfile.TemporaryDirectory() as staging:
+        shutil.copytree(folder, staging, ignore=_NOT_ARTIFACTS, dirs_exist_ok=True)
+        store = tracker.files(run.location)
+        store.log_artifacts(staging)
+    return store
+
+
+def _describe_parent(tracker: Tracker, parent: Run, best_run: Run | None, blocks: list[str]) -> None:
+    if best_run:
+        links = f"**Best seed of the best setting:** {result_runs.policy_links(tracker, best_run)}"
+        blocks = [links, *blocks]
+    tracker.describe(parent, blocks)

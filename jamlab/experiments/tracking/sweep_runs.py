@@ -1,4 +1,8 @@
-"""A sweep's MLflow runs. They are found again by their tags, so a crash between any two writes leaves no second run."""
+"""A sweep's MLflow runs: one for each trial, and their parent.
+
+They are found again by their tags, so a crash between any two writes leaves no second run. What this process knows of
+them is kept in memory, and is asked for again only after a write has failed.
+"""
 
 import platform
 from collections.abc import Iterator
@@ -6,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from jamlab.experiments.spec.experiment import Experiment
+from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.sweep_folder import STAGES, SweepFolder
 from jamlab.experiments.store.trial_folder import ENDED, FAILED, FINISHED, STOPPED, TrialFolder
 from jamlab.experiments.tracking import entries
@@ -13,11 +18,14 @@ from jamlab.tracking import connection, descriptions
 from jamlab.tracking.connection import Run, Tracker
 from jamlab.tracking.result_runs import SWEEP_TAG
 
-OWNER_TAG, FOLDER_TAG, SETTING_TAG = "jamlab.owner", "jamlab.folder", "jamlab.setting"
+OWNER_TAG = "jamlab.owner"  # the sweep's id
+FOLDER_TAG = "jamlab.folder"  # the name of the trial's folder
+SETTING_TAG = "jamlab.setting"  # shared by the seeds of one setting
 MISSING_TAG = "jamlab.missing"  # what MLflow still lacks of a trial: `curves`, then `files`, then `nothing`
 HOME_TAG = "jamlab.home"  # the host and folder that made a run. A copy of the folder has the same owner
 PARENT = ""  # in place of a folder's name
-_PARENT_TAG, _COLOUR_TAG = "mlflow.parentRunId", "mlflow.runColor"
+_PARENT_TAG = "mlflow.parentRunId"
+_COLOUR_TAG = "mlflow.runColor"
 _RUN_STATUS = {FINISHED: "FINISHED", FAILED: "FAILED", STOPPED: "KILLED"}
 
 
@@ -25,66 +33,60 @@ class SweepRuns:
     """One run per trial, under a parent run unless it is a `single` one. For one thread."""
 
     def __init__(self, sweep: SweepFolder, experiment: Experiment, single: bool) -> None:
-        self._sweep, self._experiment, self._single = sweep, experiment, single
-        self._owner = {OWNER_TAG: sweep.manifest["id"]}
-        self._home = {HOME_TAG: home_of(sweep)}
+        self._sweep = sweep
+        self._experiment = experiment
+        self._single = single
+        self._owner_tag = {OWNER_TAG: sweep.manifest["id"]}
+        self._home_tag = {HOME_TAG: home_of(sweep)}
+        self._sweep_tag = {SWEEP_TAG: sweep.manifest["id"]}  # on the parent alone
         self.tracker = connection.connect(sweep.path.parent)
-        self._place = self.tracker.experiment(experiment.name)
-        self.runs = {run.tags.get(FOLDER_TAG, PARENT): run for run in self.tracker.search(self._owner, self._place)}
-        self._colours = {
-            run.tags[SETTING_TAG]: run.tags[_COLOUR_TAG]
-            for run in self.runs.values()
-            if run.tags.keys() >= {SETTING_TAG, _COLOUR_TAG}
-        }
-        self._doubtful: set[str] = set()
-        self._rows_sent: dict[str, int] = {}
-        self._reopened = False
+        self._experiment_id = self.tracker.experiment(experiment.name)
+
+        self.runs: dict[str, Run] = {}  # by the name of the trial's folder, or `PARENT`
+        for run in self.tracker.search(self._owner_tag, self._experiment_id):
+            self.runs[run.tags.get(FOLDER_TAG, PARENT)] = run
+        self._colours: dict[str, str] = {}  # by setting
+        for run in self.runs.values():
+            if SETTING_TAG in run.tags and _COLOUR_TAG in run.tags:
+                self._colours[run.tags[SETTING_TAG]] = run.tags[_COLOUR_TAG]
+        self._doubtful: set[str] = set()  # the names of runs that may not be as `runs` has them
+        self._rows_sent: dict[str, int] = {}  # of each curve, by run id
+        self._parent_is_open = False
 
     def publish(self, folder: TrialFolder, record: dict[str, Any]) -> Run:
-        """Everything but the files."""
-        name, spec, tracker = folder.path.name, folder.spec(), self.tracker
-        family = {} if self._single else {_PARENT_TAG: self.parent().id} | self._setting_tags(folder)
+        """Bring a trial's run up to date with its record: everything but the files."""
+        name = folder.path.name
+        spec = folder.spec()
+        family_tags = self._family_tags(spec)
         with self._checked(name) as run:
-            if run and run.tags.get("jamlab.restarted") != record.get("restarted"):
-                tracker.client.delete_run(run.id)  # into MLflow's bin: its points are of a training that was lost
+            if run and run.tags.get(entries.RESTARTED_TAG) != record.get("restarted"):
+                self.tracker.client.delete_run(run.id)  # into MLflow's bin: its points are of a training that was lost
                 run = None
             if run is None:
-                tags = self._owner | self._home | {FOLDER_TAG: name, MISSING_TAG: "curves"}
-                tags |= entries.trial_tags(spec, record)
-                start = record["curve"][0]["time"] if record["curve"] else None
-                run = self.runs[name] = tracker.start_run(self._place, spec.name, tags | family, start)
+                run = self._start_trial_run(name, spec, record, family_tags)
             folder.write_run_id(run.id)
-            status, ended = _RUN_STATUS.get(record["status"], "RUNNING"), record["status"] in ENDED
-            if run.status == status != "FAILED" and ended and run.tags.get(MISSING_TAG) != "curves":
-                tracker.log(run, entries.trial_params(spec), tags=family)
-                return run
-            if run.status == "FAILED" and MISSING_TAG not in run.tags and connection.DESCRIPTION in run.tags:
-                tracker.client.delete_tag(run.id, connection.DESCRIPTION)  # release 0.1.0 did not mark its own text
-            if "FAILED" in (run.status, status):
-                tracker.describe(run, [descriptions.lines(record["error"])] if record.get("error") else [])
-            params = None if run.id in self._rows_sent else entries.trial_params(spec)
-            points = entries.trial_points(record, self._rows_sent.get(run.id, 0))
-            tracker.log(run, params, points, family | {MISSING_TAG: "files" if ended else "curves"})
-            self._rows_sent[run.id] = len(record["curve"])
-            tracker.set_status(run, status, _end(run, record))
+            if _has_whole_curve(run, record):
+                self.tracker.log(run, entries.trial_params(spec), tags=family_tags)
+            else:
+                self._update(run, spec, record, family_tags)
             return run
 
     def parent(self, check: bool = False) -> Run:
-        """RUNNING from its first use. With `check`, it is made again if it was deleted since."""
-        self._doubtful |= {PARENT} if check else set()
+        """The parent run, RUNNING from its first use. With `check`, it is made again if it was deleted since."""
+        if check:
+            self._doubtful.add(PARENT)
         with self._checked(PARENT) as run:
-            own = {SWEEP_TAG: self._sweep.manifest["id"]}
             if run is None:
-                name, start = f"sweep {self._sweep.path.name}", min(self._times(), default=None)
-                run = self.runs[PARENT] = self.tracker.start_run(
-                    self._place, name, self._owner | self._home | own, start
-                )
-                self._reopened = False
-            if not self._reopened:
+                name = f"sweep {self._sweep.path.name}"
+                tags = self._owner_tag | self._home_tag | self._sweep_tag
+                run = self.tracker.start_run(self._experiment_id, name, tags, min(self._times(), default=None))
+                self.runs[PARENT] = run
+                self._parent_is_open = False
+            if not self._parent_is_open:
                 varied = ", ".join(sorted(self._experiment.sweep)) or "search"
-                self.tracker.log(run, {"folder": self._sweep.path.name, "varied": varied}, tags=own)
+                self.tracker.log(run, {"folder": self._sweep.path.name, "varied": varied}, tags=self._sweep_tag)
                 self.tracker.set_status(run, "RUNNING")
-                self._reopened = True
+                self._parent_is_open = True
             return run
 
     def adopt(self) -> None:
@@ -97,9 +99,11 @@ class SweepRuns:
 
     def close(self, status: str) -> None:
         """Leave no run RUNNING. `status` is the parent's."""
-        for name in [name for name, run in self.runs.items() if name != PARENT and run.status == "RUNNING"]:
+        running = [name for name, run in self.runs.items() if name != PARENT and run.status == "RUNNING"]
+        for name in running:
             folder = TrialFolder(self._sweep.root / name)
-            if (record := folder.record())["curve"]:
+            record = folder.record()
+            if record["curve"]:
                 with suppress(Exception):  # the run is ended all the same, and its tag says what is missing
                     self.publish(folder, record)
             with self._checked(name) as run:
@@ -107,42 +111,78 @@ class SweepRuns:
                     end_run(self.tracker, run, record)
         with self._checked(PARENT) as run:
             if run:
-                self.tracker.set_status(run, status, max([run.start, *self._times()]))
+                self.tracker.set_status(run, status, end=max([run.start, *self._times()]))
 
     def are_ended(self) -> bool:
+        """Whether no run is left RUNNING, for certain. Another thread may ask this."""
         return not self._doubtful and all(run.status != "RUNNING" for run in self.runs.copy().values())
+
+    def _family_tags(self, spec: TrialSpec) -> dict[str, str]:
+        """Those that put a trial's run under the parent, and in the colour of its setting."""
+        if self._single:
+            return {}
+        parent = self.parent()
+        setting = entries.setting_name(spec, self._sweep.manifest["id"])
+        if setting not in self._colours:
+            self._colours[setting] = entries.colour(len(self._colours))
+        return {_PARENT_TAG: parent.id, SETTING_TAG: setting, _COLOUR_TAG: self._colours[setting]}
+
+    def _start_trial_run(self, name: str, spec: TrialSpec, record: dict[str, Any], family_tags: dict[str, str]) -> Run:
+        tags = self._owner_tag | self._home_tag | {FOLDER_TAG: name, MISSING_TAG: "curves"}
+        tags |= entries.trial_tags(spec, record) | family_tags
+        start = record["curve"][0]["time"] if record["curve"] else None
+        self.runs[name] = self.tracker.start_run(self._experiment_id, spec.name, tags, start)
+        return self.runs[name]
+
+    def _update(self, run: Run, spec: TrialSpec, record: dict[str, Any], family_tags: dict[str, str]) -> None:
+        """Send the error, the points that are new, and the status."""
+        status = _RUN_STATUS.get(record["status"], "RUNNING")
+        if run.status == "FAILED" and MISSING_TAG not in run.tags and connection.DESCRIPTION in run.tags:
+            self.tracker.client.delete_tag(run.id, connection.DESCRIPTION)  # release 0.1.0 did not mark its own text
+        if "FAILED" in (run.status, status):  # the error is shown, or an earlier one is taken away
+            blocks = [descriptions.lines(record["error"])] if record.get("error") else []
+            self.tracker.describe(run, blocks)
+        params = None if run.id in self._rows_sent else entries.trial_params(spec)
+        points = entries.trial_points(record, self._rows_sent.get(run.id, 0))
+        missing = "files" if record["status"] in ENDED else "curves"
+        self.tracker.log(run, params, points, family_tags | {MISSING_TAG: missing})
+        self._rows_sent[run.id] = len(record["curve"])
+        self.tracker.set_status(run, status, _end(run, record))
 
     @contextmanager
     def _checked(self, name: str) -> Iterator[Run | None]:
-        """After an error, a write may or may not have arrived, or the run may be deleted: ask MLflow next time."""
+        """Around writes to a run. After an error, one may or may not have arrived, or the run may be deleted."""
         if name in self._doubtful:
-            self._place = self.tracker.experiment(self._experiment.name)
-            own = {SWEEP_TAG: self._sweep.manifest["id"]} if name == PARENT else self._owner | {FOLDER_TAG: name}
-            known = self.runs.get(name)
-            found = self.tracker.search({}, self._place, run_id=known.id) if known else iter(())
-            if run := next(found, None) or next(self.tracker.search(own, self._place), None):
-                self.runs[name] = run
-            else:
-                self.runs.pop(name, None)
+            self._ask_again(name)
         self._doubtful.add(name)
         yield self.runs.get(name)
-        self._doubtful.remove(name)
+        self._doubtful.remove(name)  # not reached after an error
 
-    def _setting_tags(self, folder: TrialFolder) -> dict[str, str]:
-        setting = entries.setting_name(folder.spec(), self._sweep.manifest["id"])
-        return {
-            SETTING_TAG: setting,
-            _COLOUR_TAG: self._colours.setdefault(setting, entries.colour(len(self._colours))),
-        }
+    def _ask_again(self, name: str) -> None:
+        """Replace what is known of a run by what MLflow has: under the same id, or else under the same tags."""
+        self._experiment_id = self.tracker.experiment(self._experiment.name)
+        run = None
+        if name in self.runs:
+            run = next(self.tracker.search({}, self._experiment_id, run_id=self.runs[name].id), None)
+        if run is None:
+            tags = self._sweep_tag if name == PARENT else self._owner_tag | {FOLDER_TAG: name}
+            run = next(self.tracker.search(tags, self._experiment_id), None)
+        if run is None:
+            self.runs.pop(name, None)
+        else:
+            self.runs[name] = run
 
     def _times(self) -> Iterator[int]:
-        """Of the first and the last point of each trial."""
+        """The times of the first and the last point of each trial."""
         for folder in listed_folders(self._sweep):
             curve = folder.record()["curve"]
-            yield from (row["time"] for row in curve[:1] + curve[-1:])
+            if curve:
+                yield curve[0]["time"]
+                yield curve[-1]["time"]
 
 
 def home_of(sweep: SweepFolder) -> str:
+    """The value of `HOME_TAG` for the runs that this folder makes."""
     return f"{platform.node()}:{sweep.path.resolve()}"
 
 
@@ -152,7 +192,18 @@ def end_run(tracker: Tracker, run: Run, record: dict[str, Any]) -> None:
 
 
 def listed_folders(sweep: SweepFolder) -> list[TrialFolder]:
-    return [folder for stage in STAGES for folder in sweep.folders(stage)]
+    """The trials that the sweep's manifest lists, of all stages."""
+    folders: list[TrialFolder] = []
+    for stage in STAGES:
+        folders += sweep.folders(stage)
+    return folders
+
+
+def _has_whole_curve(run: Run, record: dict[str, Any]) -> bool:
+    """Whether the run has ended as its trial did, with all its points. A failed trial may have failed anew."""
+    if record["status"] not in (FINISHED, STOPPED):
+        return False
+    return run.status == _RUN_STATUS[record["status"]] and run.tags.get(MISSING_TAG) != "curves"
 
 
 def _end(run: Run, record: dict[str, Any]) -> int:
