@@ -1,1 +1,5 @@
-"""Training trials: in this process, or on Ray Tune's workers."""
+"""Training trials: in this process, or on Ray Tune's workers.
+
+`trial` trains one. `local` runs it in this process. For a sweep, `grid` or `search` makes jobs, `tuner` starts Tune,
+`jobs` hands them out and stores what comes back, and `worker` runs them.
+"""

@@ -1,14 +1,18 @@
-"""`check_algorithm`: whether an algorithm keeps the promises that sweeps rely on."""
+"""`check_algorithm`: whether an algorithm keeps the promises that sweeps rely on.
+
+One short run is trained without a break. The checks compare it with itself at other steps, with a run that is resumed
+from its middle, and with a second run of the same seed. Each check's docstring is the promise that the user is shown.
+"""
 
 import pickle
 import tempfile
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from jamlab.contracts import require, run_checks
-from jamlab.experiments.run.algorithm_factory import build_trainee
+from jamlab.experiments.run.algorithm_factory import Trainee, build_trainee
 from jamlab.experiments.run.scores import score_point
 from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
@@ -16,6 +20,9 @@ from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec
 
 STEPS_PAST_WARMUP = 200
+MOST_STEPS = 20_000  # for an algorithm that has no `warmup`
+
+Weights = dict[str, bytes]
 
 
 def check_algorithm(experiment: ExperimentSource, overrides: Overrides = None) -> list[str]:
@@ -43,40 +50,57 @@ def check_algorithm(experiment: ExperimentSource, overrides: Overrides = None) -
         return run_checks(spec.algorithm["id"], checks)
 
 
+class _UnbrokenRun(NamedTuple):
+    """The policy at three points of the run, and what else there was in the middle."""
+
+    start: Weights
+    middle: Weights
+    end: Weights
+    middle_steps: int
+    middle_state: bytes
+
+
 class _Contract:
+    """The checks. A run is trained when a check first needs it, so that its error counts against that check."""
+
     def __init__(self, spec: TrialSpec, stack: ExitStack) -> None:
-        self.spec, self.stack = spec, stack
+        self.spec = spec
+        self.stack = stack
         warmup = spec.algorithm.get("warmup")
-        self.end = min(spec.steps, spec.steps if warmup is None else warmup + STEPS_PAST_WARMUP, 20_000 + (warmup or 0))
-        self.middle = (self.end + (warmup or 0)) // 2
+        if warmup is None:
+            self.end = min(spec.steps, MOST_STEPS)
+            self.middle = self.end // 2
+        else:
+            self.end = min(spec.steps, warmup + STEPS_PAST_WARMUP)
+            self.middle = (warmup + self.end) // 2
         self.unbroken = self.build()
 
-    def build(self) -> Any:
+    def build(self) -> Trainee:
         trainee = build_trainee(self.spec, gpus=0)
         self.stack.callback(trainee.stop)
         return trainee
 
     @cached_property
-    def run(self) -> dict[str, Any]:
-        """The unbroken run's policy at the start, the middle and the end, and its state in the middle."""
+    def run(self) -> _UnbrokenRun:
         from ray import cloudpickle
 
-        seen: dict[str, Any] = {"start": _weights(self.unbroken)}
+        start = _weights(self.unbroken)
         self.unbroken.train_until(self.middle)
-        seen |= {"middle": _weights(self.unbroken), "steps": self.unbroken.env_steps}
-        seen["state"] = cloudpickle.dumps(self.unbroken.get_state())
+        middle = _weights(self.unbroken)
+        middle_steps = self.unbroken.env_steps
+        middle_state = cloudpickle.dumps(self.unbroken.get_state())
         self.unbroken.train_until(self.end)
-        return seen | {"end": _weights(self.unbroken)}
+        return _UnbrokenRun(start, middle, _weights(self.unbroken), middle_steps, middle_state)
 
     @cached_property
-    def restored(self) -> Any:
+    def restored(self) -> Trainee:
         trainee = self.build()
-        trainee.resume(pickle.loads(self.run["state"]))
+        trainee.resume(pickle.loads(self.run.middle_state))
         return trainee
 
     def check_learning(self) -> None:
         """Training makes updates, and they change the policy."""
-        changed = self.run["end"] != self.run["start"]
+        changed = self.run.end != self.run.start
         require(self.unbroken.updates > 0, f"it counts no update in {self.end:,} steps")
         require(changed, f"the policy is as it began after {self.end:,} steps")
 
@@ -84,32 +108,36 @@ class _Contract:
         """The policy scores the same after it is saved and loaded."""
         from jamlab.algorithms import load_policy
 
-        _, policy = self.run, self.unbroken.export_policy()
+        _ = self.run  # trains it, if no check has yet
+        policy = self.unbroken.export_policy()
         with tempfile.TemporaryDirectory() as folder:
-            policy.save(path := Path(folder) / "policy.npz")
+            path = Path(folder) / "policy.npz"
+            policy.save(path)
             loaded = load_policy(path, trusted=True)
-        before, after = (score_point(self.spec, each, final=False)["return"] for each in (policy, loaded))
+        before = score_point(self.spec, policy, final=False)["return"]
+        after = score_point(self.spec, loaded, final=False)["return"]
         require(before == after, f"it scored {before:g}, then {after:g}")
 
     def check_state(self) -> None:
         """A checkpoint brings back the step count."""
-        require(self.restored.env_steps == self.run["steps"], f"{self.run['steps']} became {self.restored.env_steps}")
+        restored_steps = self.restored.env_steps
+        require(restored_steps == self.run.middle_steps, f"{self.run.middle_steps} became {restored_steps}")
 
     def check_step_count(self) -> None:
         """It takes as many steps as it is asked for."""
-        require(self.run["steps"] == self.middle, f"asked for {self.middle}, it counts {self.run['steps']}")
+        require(self.run.middle_steps == self.middle, f"asked for {self.middle}, it counts {self.run.middle_steps}")
 
     def check_seed(self) -> None:
         """The same seed gives the same policy."""
         again = self.build()
         again.train_until(self.middle)
-        require(_weights(again) == self.run["middle"], "two runs differ; draw only from seeded generators")
+        require(_weights(again) == self.run.middle, "two runs differ; draw only from seeded generators")
 
     def check_resuming(self) -> None:
         """A resumed run equals an unbroken one."""
         self.restored.train_until(self.end)
-        require(_weights(self.restored) == self.run["end"], "they differ; keep all that changes in `snapshot()`")
+        require(_weights(self.restored) == self.run.end, "they differ; keep all that changes in `snapshot()`")
 
 
-def _weights(trainee: Any) -> dict[str, bytes]:
+def _weights(trainee: Trainee) -> Weights:
     return {name: array.tobytes() for name, array in trainee.export_policy().arrays().items()}

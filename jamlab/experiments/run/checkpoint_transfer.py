@@ -1,6 +1,11 @@
-"""Carrying large things between the driver and a worker, inside Tune's configs and results."""
+"""Carrying large things between the driver and a worker, inside Tune's configs and results.
+
+A state is cut into chunks, which go through Ray's object store one by one, and only their references travel with Tune.
+A small state is a single chunk of plain bytes, and needs no object store.
+"""
 
 import io
+import pickle
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -18,10 +23,12 @@ class Parcel:
         self._content = content
 
     def take(self) -> Any:
-        content, self._content = self._content, None
+        """The content, or None if it was taken before."""
+        content = self._content
+        self._content = None
         return content
 
-    def __deepcopy__(self, memo: Any) -> Self:
+    def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __repr__(self) -> str:
@@ -36,7 +43,8 @@ class ChunkWriter(io.RawIOBase):
         self._rest = bytearray()
 
     def write(self, data: Any) -> int:
-        view = data.raw() if hasattr(data, "raw") else memoryview(data).cast("B")
+        # Pickle hands over an array's memory as a `PickleBuffer`, which may be in Fortran's order.
+        view = data.raw() if isinstance(data, pickle.PickleBuffer) else memoryview(data).cast("B")
         for start in range(0, len(view), CHUNK_BYTES):
             self._rest += view[start : start + CHUNK_BYTES]
             if len(self._rest) >= CHUNK_BYTES:
@@ -45,12 +53,16 @@ class ChunkWriter(io.RawIOBase):
         return len(view)
 
     def chunks(self) -> Chunks:
+        """All that was written."""
         return [*self._chunks, bytes(self._rest)]
 
 
 class ChunkReader(io.RawIOBase):
+    """A stream of what a `ChunkWriter` was given. It fetches one piece at a time."""
+
     def __init__(self, chunks: Chunks) -> None:
-        self._pieces, self._piece = pieces(chunks), memoryview(b"")
+        self._pieces = pieces(chunks)
+        self._piece = memoryview(b"")  # what is unread of the current one
 
     def readable(self) -> bool:
         return True
@@ -59,9 +71,12 @@ class ChunkReader(io.RawIOBase):
         if not self._piece:
             self._piece = memoryview(next(self._pieces, b""))
         size = min(len(target), len(self._piece))
-        target[:size], self._piece = self._piece[:size], self._piece[size:]
+        target[:size] = self._piece[:size]
+        self._piece = self._piece[size:]
         return size
 
 
 def pieces(chunks: Chunks) -> Iterator[bytes]:
-    return (chunk if isinstance(chunk, bytes) else ray.get(chunk) for chunk in chunks)
+    """The bytes of each chunk, fetched when its turn comes."""
+    for chunk in chunks:
+        yield chunk if isinstance(chunk, bytes) else ray.get(chunk)

@@ -1,4 +1,7 @@
-"""Running a fixed list of trials: a grid, or the finalists of a search."""
+"""Running a fixed list of trials: a grid, or the finalists of a search.
+
+Tune is imported only if a trial is left to train, so a finished sweep is reported without Ray.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -22,25 +25,26 @@ def run_stage(
     stage: str,
     address: str | None = None,
 ) -> None:
-    """Run each of these trials that has not ended. With none left, Ray is not even started."""
+    """List these trials in the manifest under `stage`, and run each that has not ended."""
     folders = sweep.prepare(specs, resolver.code)
-    sweep.update(experiment=resolver.experiment.model_dump(), **{stage: [folder.path.name for folder in folders]})
-    missing = []
+    names = [folder.path.name for folder in folders]
+    sweep.update(experiment=resolver.experiment.model_dump(), **{stage: names})
+    unfinished = []
     for folder in folders:
         if folder.record()["status"] in ENDED:
             monitor.watch(folder)
         else:
-            missing.append(folder)
-    if missing:
+            unfinished.append(folder)
+    if unfinished:
         start_ray(address, importing="ray.tune")
         from jamlab.experiments.run.tuner import TuneRunner
 
         runner = TuneRunner(resolver, sweep.path, monitor, specs)
-        runner.run(_Listed(missing))
+        runner.run(_Listed(unfinished))
 
 
 class _Listed:
-    """One job for each trial."""
+    """A `JobSource` with one job for each trial."""
 
     def __init__(self, folders: Sequence[TrialFolder]) -> None:
         self._folders = folders

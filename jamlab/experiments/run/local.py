@@ -1,4 +1,4 @@
-"""Running a trial in the driver's own process."""
+"""Running a trial in the driver's own process, which stores each checkpoint as it comes."""
 
 from typing import Any
 
@@ -17,12 +17,13 @@ from jamlab.experiments.store.trial_folder import TrialFolder
 
 def run_here(folder: TrialFolder, resolver: Resolver, until: int | None = None) -> dict[str, Any]:
     """Train a prepared trial to step `until`, or to the end, and return its record. A failure is recorded."""
-    spec, options, echo = upgraded(folder.spec()), resolver.experiment.run_options(), Echo()
+    spec = upgraded(folder.spec())
+    options = resolver.experiment.run_options()
     forget_evaluators()
     limit = TimeLimit(options.pop("time_limit"))
 
     def save_state(state: dict[str, Any]) -> None:
-        resolver.inputs.admit()
+        resolver.inputs.admit()  # what the code has read comes before any state that rests on it
         folder.write_state(state)
 
     trial = Trial(spec, folder.record(), Provenance(resolver).of(spec), save_state, limit, **options)
@@ -32,6 +33,7 @@ def run_here(folder: TrialFolder, resolver: Resolver, until: int | None = None) 
         except DamagedFile as error:
             trial.record = discard_state(folder, str(error))
             updates = trial.run(None, until)
+        echo = Echo()
         try:
             with echo.listening():
                 for update in updates:

@@ -1,4 +1,7 @@
-"""What a trial notes about the code that trained it."""
+"""What a trial notes about the code that trained it: the user's, its Git commit, and the algorithm's own.
+
+Code is hashed by its meaning, so that an edit to a comment does not make it other code.
+"""
 
 import functools
 from pathlib import Path
@@ -17,12 +20,13 @@ from jamlab.runtime.hosts import versions
 
 
 class Provenance:
-    """Of one command."""
+    """The notes for the trials of one command."""
 
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
 
     def of(self, spec: TrialSpec) -> dict[str, Any]:
+        """An entry for the `made_with` of a trial's record."""
         code = self._resolver.code.hashes(spec.env, spec.algorithm)  # as it is now, which `--same-code` lets differ
         return {
             "code": content_hash(sorted(code.items()), 12) if code else None,
@@ -37,19 +41,28 @@ class Provenance:
 
 @functools.cache
 def package_versions() -> dict[str, str]:
+    """Of jamlab, Python and the packages that results depend on, in this process."""
     return {"jamlab": __version__, **versions()}
 
 
 def _algorithm_version(algorithm_id: str) -> str | None:
     """jamlab's version with a hash of the algorithm's source, which changes between releases too."""
     shipped = algorithm_id if algorithm_id in ALGORITHMS else shipped_ancestor(imported_config(algorithm_id))
-    return shipped and f"{__version__}+{_source_hash(ALGORITHMS[shipped].config.split('.')[2])}"
+    if not shipped:
+        return None
+    return f"{__version__}+{_source_hash(_family(shipped))}"
+
+
+def _family(algorithm_id: str) -> str:
+    """The package in `jamlab.algorithms` that holds a shipped algorithm, such as `deep`."""
+    path = ALGORITHMS[algorithm_id].config.removeprefix("jamlab.algorithms.")
+    return path.partition(".")[0]
 
 
 @functools.cache
 def _source_hash(family: str) -> str:
-    """Of one family of algorithms, and of what they all share."""
-    families = {entry.config.split(".")[2] for entry in ALGORITHMS.values()}
+    """The hash of one family of algorithms, and of what they all share."""
+    other_families = {_family(algorithm_id) for algorithm_id in ALGORITHMS} - {family}
     root = Path(jamlab.algorithms.__file__).parent
-    paths = [path for path in sorted(root.rglob("*.py")) if path.relative_to(root).parts[0] not in families - {family}]
+    paths = [path for path in sorted(root.rglob("*.py")) if path.relative_to(root).parts[0] not in other_families]
     return content_hash([meaning(path.read_bytes()) for path in paths], 8)

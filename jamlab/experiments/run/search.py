@@ -1,4 +1,10 @@
-"""Searching ranges with Optuna, stopping weak settings with ASHA, and confirming finalists on fresh seeds."""
+"""Searching ranges with Optuna, stopping weak settings with ASHA, and confirming finalists on fresh seeds.
+
+Optuna suggests settings at random, or by the tree-structured Parzen estimator (Bergstra, Bardenet, Bengio and Kégl,
+2011, "Algorithms for hyper-parameter optimization"). Tune stops the weaker ones by asynchronous successive halving (Li
+and others, 2020, "A system for massively parallel hyperparameter tuning"). The winners' scores are flattered by their
+having been picked, so the best few are trained again on seeds that the search never saw.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -22,10 +28,16 @@ from jamlab.settings import normal_key
 FRESH_SEEDS_FROM = 1_000_000
 ASHA_RUNGS = [0.25, 0.5, 1.0]  # shares of `steps`; the better half goes on at each
 
+Point = dict[str, Any]  # what Optuna drew, by the number of each range
+
 
 def run_search(resolver: Resolver, corners: list[TrialSpec], sweep: SweepFolder, monitor: Monitor) -> None:
-    """Settings suggested by an earlier command come first. Their scores are read back, not trained again."""
-    experiment, search = resolver.experiment, resolver.experiment.search
+    """Run the search, and then its finalists. `corners` are trials at the ends of the ranges.
+
+    Settings suggested by an earlier command come first. Their scores are read back, not trained again.
+    """
+    experiment = resolver.experiment
+    search = experiment.search
     assert search
     runner = TuneRunner(resolver, sweep.path, monitor, corners)
     samples = max(search.samples, len(sweep.manifest["suggestions"]))
@@ -33,84 +45,112 @@ def run_search(resolver: Resolver, corners: list[TrialSpec], sweep: SweepFolder,
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     source = _Suggestions(resolver, search, sweep, samples, runner.at_once)
     if search.early_stopping:
-        asha = ASHAScheduler("rung", "score", "max", max_t=1, grace_period=ASHA_RUNGS[0], reduction_factor=2)
+        asha = ASHAScheduler(
+            time_attr="rung", metric="score", mode="max", max_t=1, grace_period=ASHA_RUNGS[0], reduction_factor=2
+        )
         runner.run(source, ASHA_RUNGS, asha)
     else:
         runner.run(source)
+    run_stage(resolver, _final_trials(resolver, search, sweep), sweep, monitor, "finals")
 
-    finalists = [group for group in ranked(group_trials(sweep.folders("trials"))) if len(group.returns)]
-    fresh = (seed for seed in itertools.count(FRESH_SEEDS_FROM) if seed not in experiment.seeds)
+
+def _final_trials(resolver: Resolver, search: Search, sweep: SweepFolder) -> list[TrialSpec]:
+    """The best settings, on fresh seeds."""
+    groups = ranked(group_trials(sweep.folders("trials")))
+    scored = [group for group in groups if len(group.returns)]
+    fresh = (seed for seed in itertools.count(FRESH_SEEDS_FROM) if seed not in resolver.experiment.seeds)
     seeds = list(itertools.islice(fresh, search.final_seeds))
-    specs = [spec for group in finalists[: search.finalists] for spec in resolver.trials(group.params, seeds)]
-    run_stage(resolver, specs, sweep, monitor, "finals")
+    specs: list[TrialSpec] = []
+    for group in scored[: search.finalists]:
+        specs += resolver.trials(group.params, seeds)
+    return specs
 
 
 class _Suggestions:
-    """Asks Optuna for settings, writes each to the manifest before it runs, and turns it into a job."""
+    """A `JobSource` that asks Optuna for settings, writes each to the manifest before it runs, and makes it a job."""
 
     def __init__(
         self, resolver: Resolver, search: Search, sweep: SweepFolder, samples: int, at_once: Callable[[], int]
     ) -> None:
-        self._resolver, self._ranges, self._sweep = resolver, search.ranges, sweep
-        self._samples, self._at_once = samples, at_once
-        self._points = _in_this_order(sweep.manifest, search)
-        # Seeded by progress, or a resumed search would suggest its first settings again.
+        self._resolver = resolver
+        self._ranges = search.ranges
+        self._sweep = sweep
+        self._samples = samples
+        self._at_once = at_once
+        self._points = _stored_points(sweep.manifest, search)
         sampler = optuna.samplers.TPESampler if search.method == "optuna" else optuna.samplers.RandomSampler
+        # Seeded by progress, or a resumed search would suggest its first settings again.
         self._study = optuna.create_study(direction="maximize", sampler=sampler(seed=len(self._points)))
         for point in self._points:
             self._study.enqueue_trial(point)
         self._space = {str(index): _distribution(values) for index, values in enumerate(search.ranges.values())}
         self._running: dict[Job, optuna.Trial] = {}
         self._scores: dict[str, float] = {}  # by the name of each job that has ended
-        self._twins: dict[str, list[optuna.Trial]] = {}  # suggestions that repeat a running job
+        self._repeats: dict[str, list[optuna.Trial]] = {}  # by a job's name: suggestions that wait for its score
 
     def jobs(self) -> Iterator[Job | None]:
-        listed: dict[str, None] = {}
-        seen: set[str] = set()
+        job_names: set[str] = set()
+        folder_names: dict[str, None] = {}  # a set that keeps its order
         for count in range(self._samples):
             while len(self._running) >= self._at_once():
                 yield None
-            asked = self._study.ask(self._space)
-            specs = self._resolver.trials(self._params(asked.params), self._resolver.experiment.seeds)
-            self._points += [asked.params] * (count >= len(self._points))
-            if repeated := specs[0].key in seen:  # a setting runs once, however often it is suggested
-                self._twins.setdefault(specs[0].key, []).append(asked)
-            else:
-                seen.add(specs[0].key)
-                job = Job(self._sweep.prepare(specs, self._resolver.code), specs[0].key)
-                listed |= dict.fromkeys(folder.path.name for folder in job.folders)
-                self._running[job] = asked
-            experiment = self._resolver.experiment.model_dump()
-            self._sweep.update(experiment=experiment, suggestions=self._points, trials=list(listed), finals=[])
-            if repeated:
-                self._tell_twins(specs[0].key)
-            else:
-                yield job
+            suggestion = self._study.ask(self._space)
+            specs = self._resolver.trials(self._params(suggestion.params), self._resolver.experiment.seeds)
+            if count >= len(self._points):  # it is not one of an earlier command
+                self._points.append(suggestion.params)
+            name = specs[0].key
+            if name in job_names:  # a setting runs once, however often it is suggested
+                self._repeats.setdefault(name, []).append(suggestion)
+                self._write_manifest(list(folder_names))
+                self._score_repeats(name)
+                continue
+            job = Job(self._sweep.prepare(specs, self._resolver.code), name)
+            job_names.add(name)
+            folder_names |= dict.fromkeys(folder.path.name for folder in job.folders)
+            self._running[job] = suggestion
+            self._write_manifest(list(folder_names))
+            yield job
 
     def ended(self, job: Job) -> None:
         records = [folder.record() for folder in job.folders]
-        self._scores[job.name] = job_score(records, job.folders[0].spec().steps, job.rung or 1.0)
+        steps = job.folders[0].spec().steps
+        self._scores[job.name] = job_score(records, steps, job.rung or 1.0)
         self._study.tell(self._running.pop(job), self._scores[job.name])
-        self._tell_twins(job.name)
+        self._score_repeats(job.name)
 
-    def _tell_twins(self, name: str) -> None:
-        for twin in self._twins.pop(name, []) if name in self._scores else []:
-            self._study.tell(twin, self._scores[name])
+    def _write_manifest(self, folder_names: list[str]) -> None:
+        experiment = self._resolver.experiment.model_dump()
+        self._sweep.update(experiment=experiment, suggestions=self._points, trials=folder_names, finals=[])
 
-    def _params(self, point: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: values[drawn] if isinstance(values, list) else drawn if values.integer else _rounded(drawn, values)
-            for (key, values), drawn in zip(self._ranges.items(), map(point.__getitem__, self._space), strict=True)
-        }
+    def _score_repeats(self, name: str) -> None:
+        if name in self._scores:
+            for suggestion in self._repeats.pop(name, []):
+                self._study.tell(suggestion, self._scores[name])
+
+    def _params(self, point: Point) -> dict[str, Any]:
+        """The settings that a point stands for."""
+        params = {}
+        for index, (key, values) in enumerate(self._ranges.items()):
+            drawn = point[str(index)]
+            if isinstance(values, list):
+                params[key] = values[drawn]
+            elif values.integer:
+                params[key] = drawn
+            else:
+                params[key] = _rounded(drawn, values)
+        return params
 
 
-def _in_this_order(manifest: dict[str, Any], search: Search) -> list[dict[str, Any]]:
+def _stored_points(manifest: dict[str, Any], search: Search) -> list[Point]:
     """The stored suggestions. They number the ranges, which the experiment may now list in another order."""
     if not manifest["suggestions"]:
         return []
-    stored = list(map(normal_key, manifest["experiment"]["search"]["ranges"]))
-    places = [str(stored.index(normal_key(key))) for key in search.ranges]
-    return [{str(index): point[place] for index, place in enumerate(places)} for point in manifest["suggestions"]]
+    stored_keys = [normal_key(key) for key in manifest["experiment"]["search"]["ranges"]]
+    places = [str(stored_keys.index(normal_key(key))) for key in search.ranges]
+    points = []
+    for stored in manifest["suggestions"]:
+        points.append({str(index): stored[place] for index, place in enumerate(places)})
+    return points
 
 
 def _distribution(values: Range | list[Any]) -> optuna.distributions.BaseDistribution:
@@ -124,5 +164,7 @@ def _distribution(values: Range | list[Any]) -> optuna.distributions.BaseDistrib
 def _rounded(value: float, limits: Range) -> float:
     """Few digits keep names readable; a narrow range keeps as many as it needs."""
     rounded = float(f"{value:.3g}")
-    close = abs(rounded - value) <= (limits.high - limits.low) / 100
-    return rounded if close and limits.low <= rounded <= limits.high else value
+    is_close = abs(rounded - value) <= (limits.high - limits.low) / 100
+    if is_close and limits.low <= rounded <= limits.high:
+        return rounded
+    return value

@@ -30,30 +30,43 @@ from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import content_hash
 
 # Stored hashes rest on these and on how actions are drawn: after a change, no sweep would be found again.
-STEPS, SEED = 32, 0
+STEPS = 32
+SEED = 0
 
 
 def observe_inputs(resolver: Resolver, specs: Iterable[TrialSpec]) -> None:
     """Leave in `resolver.inputs` what these trials' own code reads, and how their environments play."""
-    settings = {spec.settings_text(): spec for spec in specs if spec.code}.values()
-    if not settings:
+    one_per_setting = {spec.settings_text(): spec for spec in specs if spec.code}
+    if not one_per_setting:
         return
-    sections = (env for spec in settings for env in (spec.env, *spec.evaluate_on.values()))
-    envs = {content_hash(env_identity(env), 12): env for env in sections}
-    seconds = resolver.experiment.time_limit if threading.current_thread() is threading.main_thread() else None
+    envs = {}
+    for spec in one_per_setting.values():
+        for env in (spec.env, *spec.evaluate_on.values()):
+            envs[content_hash(env_identity(env), 12)] = env
     with serving(resolver.code.modules):
         for key, env in envs.items():
             if resolver.code.runs_own_code(env):
-                with suppress(TimeIsUp), TimeLimit(seconds).running():  # its trials will fail, and say where
-                    first = _episode_hash(env)
-                    with resolver.inputs.playing_again():
-                        second = _episode_hash(env)
-                    resolver.inputs.episodes[key] = env["id"], sorted({first, second})
-    resolver.inputs.settle(folder for env in envs.values() for folder in resolver.code.named_folders(env))
+                _play_twice(resolver, key, env)
+    folders = []
+    for env in envs.values():
+        folders.extend(resolver.code.named_folders(env))
+    resolver.inputs.settle(folders)
+
+
+def _play_twice(resolver: Resolver, key: str, env: Mapping[str, Any]) -> None:
+    """Note the episode's hash, or both if they differ. One that hangs is left to its trials, which will say where."""
+    can_set_alarm = threading.current_thread() is threading.main_thread()
+    limit = TimeLimit(resolver.experiment.time_limit if can_set_alarm else None)
+    with suppress(TimeIsUp), limit.running():
+        first = _episode_hash(env)
+        with resolver.inputs.playing_again():
+            second = _episode_hash(env)
+        resolver.inputs.episodes[key] = env["id"], sorted({first, second})
 
 
 def _episode_hash(section: Mapping[str, Any]) -> str:
-    digest, unheard = hashlib.sha256(), io.StringIO()
+    digest = hashlib.sha256()
+    unheard = io.StringIO()
     with own_global_random(SEED), warnings.catch_warnings(action="ignore"):
         try:
             with redirect_stdout(unheard), redirect_stderr(unheard), make_env(*split_id(section, "env")) as env:
@@ -96,11 +109,16 @@ def _mask(env: gymnasium.Env, observation: Any, info: dict[str, Any]) -> Any:
 
 
 def _as_bytes(value: Any) -> Iterator[bytes]:
-    if isinstance(value, Mapping | tuple | list):
-        for part in value.values() if isinstance(value, Mapping) else value:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        for part in value:
             yield from _as_bytes(part)
         return
     array = np.asarray(value)
     if array.dtype.kind == "f":  # the last digits of a double differ between processors
         array = array.astype(np.float32)
-    yield repr(value).encode() if array.dtype.hasobject else array.tobytes()
+    if array.dtype.hasobject:  # its bytes would be addresses
+        yield repr(value).encode()
+    else:
+        yield array.tobytes()

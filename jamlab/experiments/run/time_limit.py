@@ -1,4 +1,8 @@
-"""Stopping a trial that hangs."""
+"""Stopping a trial that hangs.
+
+An alarm signal raises `TimeIsUp` in the trial. Compiled code does not hear it, so on a worker `faulthandler`'s own
+thread ends the whole process a little later.
+"""
 
 import faulthandler
 import signal
@@ -17,6 +21,7 @@ class TimeIsUp(BaseException):
 
 
 def time_is_up(seconds: float) -> str:
+    """The error of a trial that has run out of time."""
     return f"it ran for longer than time_limit ({seconds:g} s)"
 
 
@@ -29,18 +34,24 @@ class TimeLimit:
     def __init__(self, seconds: float | None, end_process: bool = False) -> None:
         if seconds and threading.current_thread() is not threading.main_thread():
             raise InputError("time_limit: `train` can keep one only in the main thread; use `sweep`")
-        self._seconds, self._left, self._end_process = seconds, seconds or 0.0, end_process
+        self._seconds = seconds
+        self._left = seconds or 0.0
+        self._end_process = end_process
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        if not (seconds := self._seconds):
+        """Around one stretch of the trial, whose time is taken from what is left."""
+        seconds = self._seconds
+        if not seconds:
             yield
             return
 
         def ring(*_: object) -> None:
             raise TimeIsUp(time_is_up(seconds))
 
-        started, left, handler = time.monotonic(), max(self._left, 1e-3), signal.signal(signal.SIGALRM, ring)
+        started = time.monotonic()
+        left = max(self._left, 1e-3)  # a timer of 0 would be off
+        earlier_handler = signal.signal(signal.SIGALRM, ring)
         try:
             if self._end_process:
                 faulthandler.dump_traceback_later(left + GRACE_SECONDS, exit=True, file=2)
@@ -48,7 +59,7 @@ class TimeLimit:
             yield
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, handler)
+            signal.signal(signal.SIGALRM, earlier_handler)
             if self._end_process:
                 faulthandler.cancel_dump_traceback_later()
             self._left -= time.monotonic() - started

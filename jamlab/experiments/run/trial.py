@@ -1,9 +1,13 @@
-"""Training one trial: score, checkpoint, and carry on from the last checkpoint. It writes nothing to the store."""
+"""Training one trial: score, checkpoint, and carry on from the last checkpoint. It writes nothing to the store.
+
+Training stops at each multiple of `score_every`, where the policy is scored for the curve, and a checkpoint is made if
+the last is old enough. An environment that shares one simulator cannot be scored in the middle of a training episode,
+so its points wait until the simulator is free, in the checkpoint if need be.
+"""
 
 import errno
 import functools
 import itertools
-import math
 import platform
 import tempfile
 import time
@@ -19,7 +23,7 @@ from jamlab.algorithms.policies import POLICY_FILE
 from jamlab.envs import Policy
 from jamlab.envs.shared_simulator import Turns
 from jamlab.errors import InputError, RunError
-from jamlab.experiments.run.algorithm_factory import build_trainee
+from jamlab.experiments.run.algorithm_factory import Trainee, build_trainee
 from jamlab.experiments.run.code_transfer import on_the_driver, on_this_host
 from jamlab.experiments.run.provenance import package_versions
 from jamlab.experiments.run.scores import check_wrappers, final_entries, score_point, sharing_in
@@ -30,7 +34,7 @@ from jamlab.experiments.statistics import steps_to_converge
 from jamlab.experiments.store.trial_folder import ERROR, FAILED, FINISHED, RUNNING, Update, made_with
 from jamlab.files import slug
 
-CHECKPOINT_SECONDS = 2.0
+CHECKPOINT_SECONDS = 2.0  # the least between two checkpoints, unless the experiment says
 CHECKPOINT_SHARE = 0.03  # large states are saved less often, so that saving takes about this share of the time
 STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
@@ -47,7 +51,10 @@ class _Point:
 
 @dataclass
 class Trial:
-    """`made_with` names the code that runs now. `save_state` is given each checkpoint's state."""
+    """One training run, and its `record` so far.
+
+    `made_with` names the code that runs now. `save_state` is given each checkpoint's state, just before its update.
+    """
 
     spec: TrialSpec
     record: dict[str, Any]
@@ -64,8 +71,9 @@ class Trial:
         """
         self._state = state
         del state  # it can be large, and is not needed once it is restored
-        updates = self._run(min(until or math.inf, self.spec.steps))
+        updates = self._run(min(until, self.spec.steps) if until else self.spec.steps)
         while True:
+            # The limits hold while the trial works, and not while the caller stores an update.
             try:
                 with _thread_pools().limit(limits=1), self.limit.running():
                     update = next(updates, None)
@@ -79,21 +87,25 @@ class Trial:
             yield update
 
     def fail(self, error: BaseException) -> Update:
-        expected = isinstance(error, RunError | InputError | TimeIsUp)
-        self.record |= {"status": FAILED, "error": str(error) if expected else f"{type(error).__name__}: {error}"}
-        return Update(self.record, {ERROR: "".join(traceback.format_exception(error)).encode(errors="replace")})
+        """Record a failure. Its update brings the traceback as a file."""
+        message = str(error)
+        if not isinstance(error, RunError | InputError | TimeIsUp):  # these explain themselves
+            message = f"{type(error).__name__}: {message}"
+        self.record |= {"status": FAILED, "error": message}
+        trace = "".join(traceback.format_exception(error))
+        return Update(self.record, {ERROR: trace.encode(errors="replace")})
 
-    def _run(self, until: float) -> Iterator[Update]:
+    def _run(self, until: int) -> Iterator[Update]:
         # MLflow drops a repeated point only if its time matches, so steps that are run again keep theirs.
         self._times = {row["step"]: row["time"] for row in self.record["curve"]}
-        self._local = on_this_host(self.spec)
+        self._local = on_this_host(self.spec)  # to run; `spec` has the driver's paths, to be stored
         self._waiting: list[_Point] = []
         self._scoring_seconds = 0.0
         self._turns = Turns(sharing_in(self._local))
         if not self._state:
             check_wrappers(self._local)
         with self._turns.taken():
-            self._trainee = build_trainee(self._local, self.gpus_per_trial)
+            self._trainee: Trainee = build_trainee(self._local, self.gpus_per_trial)
             try:
                 self._begin()
                 yield from self._train(until)
@@ -105,7 +117,9 @@ class Trial:
         yield last
 
     def _begin(self) -> None:
-        state, self._state = self._state, None
+        """Restore the state if there is one, or else score the untrained policy."""
+        state = self._state
+        self._state = None
         if state:
             self._trainee.resume(state["trainee"])
             self.record = state["record"]
@@ -115,56 +129,76 @@ class Trial:
         else:
             self.record |= {"curve": [], "train_seconds": 0.0}
             history = []
-        if self._trainee.env_steps < self.spec.steps:
-            history += [self.made_with] * (self.made_with not in history[-1:])
+        has_steps_left = self._trainee.env_steps < self.spec.steps
+        if has_steps_left:
+            if not history or history[-1] != self.made_with:
+                history.append(self.made_with)
             self.record |= {"host": platform.node(), "versions": package_versions(), "made_with": history}
         self.record |= {"status": RUNNING, "error": None}
         if not state:
             self._add_point({}, final=False)
-        elif self._trainee.env_steps < self.spec.steps:
+        elif has_steps_left:
             self._reopen()
 
     def _reopen(self) -> None:
         """Leave the record as this trial would have it here, if the state is that of a shorter one."""
-        every, curve = self.spec.score_every, self.record["curve"]
-        due = [row for before, row in itertools.pairwise(curve) if row["step"] // every > before["step"] // every]
-        self.record["curve"] = [curve[0], *due]
-        if self.record["scores"] and due and due[-1] is curve[-1]:  # it was scored as a final policy is
-            others = {name: value for name, value in curve[-1].items() if name not in self.record["scores"]}
+        every = self.spec.score_every
+        curve = self.record["curve"]
+        final_scores = self.record["scores"]
+        # The shorter trial's last point is dropped, unless it is one at which this trial scores too.
+        regular = [row for before, row in itertools.pairwise(curve) if row["step"] // every > before["step"] // every]
+        self.record["curve"] = [curve[0], *regular]
+        if final_scores and regular and regular[-1] is curve[-1]:  # it was scored as a final policy is
+            others = {name: value for name, value in curve[-1].items() if name not in final_scores}
             self.record["curve"][-1] = others | score_point(self._local, self._trainee.export_policy(), final=False)
         self.record["scores"] = {}
         self.record.pop("behaviour", None)
 
-    def _train(self, until: float) -> Iterator[Update]:
-        spec, trainee, seconds = self.spec, self._trainee, self.checkpoint_seconds
-        saved_at, cost = time.monotonic(), 0.0
-        while trainee.env_steps < until:
-            pause = max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE) if seconds is None else seconds
-            if (started := time.monotonic()) >= saved_at + pause:
+    def _train(self, until: int) -> Iterator[Update]:
+        saved_at = time.monotonic()
+        saving_seconds = 0.0  # of the last checkpoint, with the caller's storing of it
+        while self._trainee.env_steps < until:
+            now = time.monotonic()
+            if now >= saved_at + self._checkpoint_interval(saving_seconds):
                 yield self._checkpoint()
                 saved_at = time.monotonic()
-                cost = saved_at - started
-            next_point = (trainee.env_steps // spec.score_every + 1) * spec.score_every
-            started, self._scoring_seconds = time.monotonic(), 0.0
-            curves = trainee.train_until(min(next_point, spec.steps))
-            self.record["train_seconds"] += time.monotonic() - started - self._scoring_seconds
-            self._add_point(curves, final=trainee.env_steps >= spec.steps)
+                saving_seconds = saved_at - now
+            self._train_to_next_point()
+
+    def _checkpoint_interval(self, saving_seconds: float) -> float:
+        if self.checkpoint_seconds is not None:
+            return self.checkpoint_seconds
+        return max(CHECKPOINT_SECONDS, saving_seconds / CHECKPOINT_SHARE)
+
+    def _train_to_next_point(self) -> None:
+        every = self.spec.score_every
+        next_point = (self._trainee.env_steps // every + 1) * every
+        self._scoring_seconds = 0.0  # points that wait are scored in the midst of training
+        started = time.monotonic()
+        curves = self._trainee.train_until(min(next_point, self.spec.steps))
+        self.record["train_seconds"] += time.monotonic() - started - self._scoring_seconds
+        self._add_point(curves, final=self._trainee.env_steps >= self.spec.steps)
 
     def _add_point(self, curves: dict[str, float], final: bool) -> None:
         trainee = self._trainee
         point = _Point(trainee.env_steps, trainee.updates, curves, trainee.export_policy())
-        if way := getattr(trainee, "loss_way", None):
-            self.record["loss_way"] = way
+        loss_way = getattr(trainee, "loss_way", None)  # only the deep algorithms have one
+        if loss_way:
+            self.record["loss_way"] = loss_way
         if final:
-            self._end_training()
-            scores = self._score(point, final=True)
-            steps, returns = zip(*((row["step"], row["return"]) for row in self.record["curve"]), strict=True)
-            converged = {"steps_to_converge": steps_to_converge(steps, returns)}
-            self.record |= final_entries(self._local, point.policy, scores | converged)
+            self._score_final(point)
         else:
             self._waiting.append(point)
             self._turns.when_free(self._score_waiting)
         self.record |= {"env_steps": point.step, "updates": point.updates}
+
+    def _score_final(self, point: _Point) -> None:
+        self._end_training()
+        scores = self._score(point, final=True)
+        steps = [row["step"] for row in self.record["curve"]]
+        returns = [row["return"] for row in self.record["curve"]]
+        converged = {"steps_to_converge": steps_to_converge(steps, returns)}
+        self.record |= final_entries(self._local, point.policy, scores | converged)
 
     def _end_training(self) -> None:
         self._turns.end()
@@ -178,6 +212,7 @@ class Trial:
         self._scoring_seconds += time.monotonic() - started
 
     def _score(self, point: _Point, final: bool) -> dict[str, Any]:
+        """Add the point's row to the curve, and return its scores."""
         scores = score_point(self._local, point.policy, final)
         when = self._times.get(point.step, int(time.time() * 1000))
         row = {"step": point.step, "time": when, "updates": point.updates}
@@ -185,21 +220,33 @@ class Trial:
         return scores
 
     def _checkpoint(self) -> Update:
-        spec, trainee = self.spec, self._trainee
-        policy = trainee.export_policy()
+        """Save the state, and return the update that goes with it."""
+        policy = self._trainee.export_policy()
         waiting = [vars(point) for point in self._waiting]
-        self.save_state({"trainee": trainee.get_state(), "record": self.record, "waiting": waiting})
-        about = {"env": spec.env, "algorithm": spec.algorithm, "seed": spec.seed, "trial": spec.key}
-        imports = imports_of(spec.env["id"], spec.env.get("wrappers", ()))
-        imports["modules"] = {name: on_the_driver(folder) for name, folder in imports["modules"].items()}
-        about |= {"env_steps": trainee.env_steps, "imports": imports | {"code": spec.code}}
+        self.save_state({"trainee": self._trainee.get_state(), "record": self.record, "waiting": waiting})
         with tempfile.TemporaryDirectory() as scratch:
-            policy.save(path := Path(scratch) / POLICY_FILE, about)
+            path = Path(scratch) / POLICY_FILE
+            policy.save(path, self._about_policy())
             files = {POLICY_FILE: path.read_bytes()}
-        files |= {slug(name): text.encode() for name, text in policy.attachments().items()}
-        if trainee.env_steps >= spec.steps:
+        for name, text in policy.attachments().items():
+            files[slug(name)] = text.encode()
+        if self._trainee.env_steps >= self.spec.steps:
             self.record["status"] = FINISHED
         return Update(self.record, files)
+
+    def _about_policy(self) -> dict[str, Any]:
+        """What a saved policy says of its origin, so that its environment can be built again."""
+        spec = self.spec
+        imports = imports_of(spec.env["id"], spec.env.get("wrappers", ()))
+        imports["modules"] = {name: on_the_driver(folder) for name, folder in imports["modules"].items()}
+        return {
+            "env": spec.env,
+            "algorithm": spec.algorithm,
+            "seed": spec.seed,
+            "trial": spec.key,
+            "env_steps": self._trainee.env_steps,
+            "imports": imports | {"code": spec.code},
+        }
 
 
 @functools.cache

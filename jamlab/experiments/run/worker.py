@@ -1,4 +1,8 @@
-"""What Tune runs on a worker. It gets its trials from the driver, hands everything back, and never sees the store."""
+"""What Tune runs on a worker. It gets its trials from the driver, hands everything back, and never sees the store.
+
+A rung is a share of a trial's steps. A grid has the single rung 1. A search that stops weak settings early has several,
+and at each the scheduler decides from the job's score whether it goes on.
+"""
 
 import faulthandler
 import io
@@ -24,6 +28,17 @@ from jamlab.runtime import ray_internals
 
 FAILED_SCORE = -1e30  # searches need a number, and only its rank matters
 
+Result = dict[str, Any]  # as Tune takes it
+
+
+@dataclass
+class Briefing:
+    """What is the same for all jobs of a sweep."""
+
+    run_options: dict[str, Any]
+    registrations: bytes  # of the user's environments
+    rungs: list[float]
+
 
 @dataclass
 class Assignment:
@@ -45,22 +60,34 @@ class Delivery:
     damage: str | None = None
 
 
-def output_path(job_id: str) -> Path:
-    """In Ray's own folder on this host, where the driver looks for it after a crash."""
-    return ray_internals.logs_folder() / f"jamlab-{job_id}.log"
+def output_path(attempt_id: str) -> Path:
+    """The file for what a job prints: in Ray's own folder on this host, where the driver looks after a crash."""
+    return ray_internals.logs_folder() / f"jamlab-{attempt_id}.log"
 
 
 def due(record: dict[str, Any], steps: int, rung: float) -> bool:
     """Whether a trial has work to do for a rung. At the last, so has one that failed after its final step."""
-    return record["status"] not in ENDED and (rung == 1 or record["env_steps"] < math.ceil(rung * steps))
+    if record["status"] in ENDED:
+        return False
+    return rung == 1 or record["env_steps"] < _step_of(rung, steps)
 
 
 def job_score(records: list[dict[str, Any]], steps: int, rung: float) -> float:
+    """The interquartile mean of the trials' returns at a rung, by which a search ranks their setting."""
     if any(record["status"] == FAILED for record in records):
         return FAILED_SCORE
-    until = math.ceil(rung * steps)
-    reached = [next((row for row in each["curve"] if row["step"] >= until), each["curve"][-1]) for each in records]
-    return float(iqm([FAILED_SCORE if row["return"] is None else row["return"] for row in reached]))
+    step = _step_of(rung, steps)
+    return float(iqm([_return_at(step, record["curve"]) for record in records]))
+
+
+def _step_of(rung: float, steps: int) -> int:
+    return math.ceil(rung * steps)
+
+
+def _return_at(step: int, curve: list[dict[str, Any]]) -> float:
+    """That of the first point from this step on, or else of the last."""
+    point = next((row for row in curve if row["step"] >= step), curve[-1])
+    return FAILED_SCORE if point["return"] is None else point["return"]
 
 
 class TrialWorker(tune.Trainable):
@@ -69,20 +96,22 @@ class TrialWorker(tune.Trainable):
     A `step` ends at the next checkpoint. Its result has a `rung` if all of the job's trials have now reached one.
     """
 
-    def setup(self, config: dict[str, Any], shared: dict[str, Any] | None = None) -> None:
+    def setup(self, config: dict[str, Parcel], briefing: Briefing) -> None:
         with lasting():
             import jamlab.algorithms.base  # noqa: F401  (Torch and RLlib)
-        faulthandler.enable(file=2)
-        self._shared, self._registered = shared or {}, False
+        faulthandler.enable(file=2)  # a crash leaves its traceback in the job's output
+        self._briefing = briefing
+        self._registered = False
         self.reset_config(config)
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        job_id, assignments = new_config["job"].take()
-        self._output_path = output_path(job_id)
+    def reset_config(self, new_config: dict[str, Parcel]) -> bool:
+        """Take a new job. That it can is what lets Tune reuse this actor."""
+        attempt_id, assignments = new_config["job"].take()
+        self._output_path = output_path(attempt_id)
         self._results = self._work(assignments)
         return True
 
-    def step(self) -> dict[str, Any]:
+    def step(self) -> Result:
         with redirected(self._output_path):
             delivery, result = next(self._results)
         output = take_output(self._output_path)
@@ -90,48 +119,67 @@ class TrialWorker(tune.Trainable):
             delivery.update.output = output
         return {"delivery": Parcel(delivery), "done": False, **result}
 
-    def _work(self, assignments: list[Assignment]) -> Iterator[tuple[Delivery | None, dict[str, Any]]]:
-        limits = [TimeLimit(self._shared["run_options"]["time_limit"], end_process=True) for _ in assignments]
+    def _work(self, assignments: list[Assignment]) -> Iterator[tuple[Delivery | None, Result]]:
+        """What each `step` returns."""
+        limits = [TimeLimit(self._briefing.run_options["time_limit"], end_process=True) for _ in assignments]
         steps = assignments[0].spec.steps
-        for rung in self._shared["rungs"]:
-            last = None
-            waiting = [index for index, each in enumerate(assignments) if due(each.record, steps, rung)]
-            for index in waiting:
-                for delivery in self._train(index, assignments[index], math.ceil(rung * steps), limits[index]):
+        for rung in self._briefing.rungs:
+            last = None  # the delivery that completes the rung goes with the rung's result
+            for index, assignment in enumerate(assignments):
+                if not due(assignment.record, steps, rung):
+                    continue
+                for delivery in self._train(index, assignment, _step_of(rung, steps), limits[index]):
                     if delivery.damage:  # the driver sets the state aside, and hands the job out again
                         yield delivery, {"done": True}
                     elif any(due(other.record, steps, rung) for other in assignments):
                         yield delivery, {}
                     else:
                         last = delivery
-            records = [each.record for each in assignments]
-            stopped_here = any(record["status"] == STOPPED and record["rung"] <= rung for record in records)
-            score = {"score": job_score(records, steps, rung)} if rung < 1 else {}  # for the scheduler
-            yield last, {"rung": rung, "done": rung == 1 or stopped_here, **score}
+            yield last, _rung_result([assignment.record for assignment in assignments], steps, rung)
 
     def _train(self, index: int, assignment: Assignment, until: int, limit: TimeLimit) -> Iterator[Delivery]:
+        """Take one trial to step `until`. Its assignment is kept up to date, since the next rung starts from it."""
         unsent: list[Chunks] = []
 
         def save_state(state: dict[str, Any]) -> None:
-            dump_state(state, writer := ChunkWriter())  # type: ignore[arg-type]
+            writer = ChunkWriter()
+            dump_state(state, writer)  # type: ignore[arg-type]
             unsent.append(writer.chunks())
 
-        options = {name: value for name, value in self._shared["run_options"].items() if name != "time_limit"}
+        options = {name: value for name, value in self._briefing.run_options.items() if name != "time_limit"}
         trial = Trial(assignment.spec, assignment.record, assignment.made_with, save_state, limit, **options)
         try:
             self._register()
-            state = assignment.state and io.BufferedReader(ChunkReader(assignment.state))
-            for update in trial.run(load_state(state) if state else None, until):
-                assignment.record, assignment.state = update.record, unsent[-1] if unsent else assignment.state
-                yield Delivery(index, update, unsent.pop() if unsent else None)
+            for update in trial.run(_loaded(assignment.state), until):
+                new_state = unsent.pop() if unsent else None  # a failure comes without one
+                assignment.record = update.record
+                if new_state is not None:
+                    assignment.state = new_state
+                yield Delivery(index, update, new_state)
         except DamagedFile as error:
             yield Delivery(index, None, damage=str(error))
         except Exception as error:
-            assignment.record = (update := trial.fail(error)).record
+            update = trial.fail(error)
+            assignment.record = update.record
             yield Delivery(index, update)
 
     def _register(self) -> None:
-        """Not in `setup`, where an error in the user's module would look like a crash."""
+        """Register the user's environments. In `setup`, an error in the user's module would look like a crash."""
         if not self._registered:
-            unpack_registrations(self._shared["registrations"])
+            unpack_registrations(self._briefing.registrations)
             self._registered = True
+
+
+def _loaded(state: Chunks | None) -> dict[str, Any] | None:
+    if not state:
+        return None
+    return load_state(io.BufferedReader(ChunkReader(state)))
+
+
+def _rung_result(records: list[dict[str, Any]], steps: int, rung: float) -> Result:
+    # A job that an earlier command stopped here is stopped here again, whatever the scheduler would say now.
+    was_stopped = any(record["status"] == STOPPED and record["rung"] <= rung for record in records)
+    result = {"rung": rung, "done": rung == 1 or was_stopped}
+    if rung < 1:
+        result["score"] = job_score(records, steps, rung)  # for the scheduler
+    return result
