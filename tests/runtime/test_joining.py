@@ -54,6 +54,7 @@ def test_a_cluster_is_joined_after_a_private_ray_was_shut_down(ray_session, tmp_
     assert "Waiting for a host to join: a trial needs 101 CPU, and the cluster has 2 CPU" in done.stderr
 
 
+@pytest.mark.slow
 def test_an_address_without_ray_is_refused():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
@@ -91,6 +92,7 @@ def test_slots_are_what_placing_trials_one_by_one_gives(hosts, gpus, actors):
     assert Need(gpus, actors).slots(nodes) == placed
 
 
+@pytest.mark.slow
 def test_results_go_to_no_url_and_not_into_rays_cache(jamlab_command, tmp_path, monkeypatch):
     done = jamlab_command("fuse", "example", "--out", "s3://bucket/runs")
     assert (done.returncode, done.stdout) == (2, "") and "s3:// URLs are not supported" in done.stderr

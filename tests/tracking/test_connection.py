@@ -95,6 +95,7 @@ def test_a_store_that_cannot_be_migrated_is_left_as_it_is(stored, revision, said
     assert path.read_bytes() == before and not list(path.parent.glob("*draft*"))
 
 
+@pytest.mark.slow
 def test_a_new_store_is_its_own_whether_the_empty_one_is_missing_kept_or_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in ("missing", "kept", "damaged"):

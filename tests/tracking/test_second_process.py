@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 
 import psutil
+import pytest
 from mlflow import MlflowClient
 
 COMMAND = """
@@ -49,6 +50,7 @@ def run_python(folder, script, *arguments):
     return done
 
 
+@pytest.mark.slow
 def test_a_command_logs_its_whole_result_without_importing_mlflow(tmp_path):
     done = run_python(tmp_path, COMMAND, "fuse", "example", "--no-report", "--json")
     assert done.stderr.splitlines()[-1] == "False []"
@@ -62,6 +64,7 @@ def test_a_command_logs_its_whole_result_without_importing_mlflow(tmp_path):
     assert "result.json" in [file.path for file in client.list_artifacts(run.info.run_id)]
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_second_process_or_its_death_is_a_warning(tmp_path):
     lacking, repeated, orphaned = map(json.loads, run_python(tmp_path, FAULTS).stdout.splitlines())
     run_id, warning = lacking

@@ -7,11 +7,13 @@ import time
 import urllib.request
 
 import psutil
+import pytest
 
 from jamlab.tracking import connection
 from jamlab.tracking.result_runs import log_result
 
 
+@pytest.mark.slow
 def test_the_ui_links_to_the_sweep_and_serves_files_of_a_moved_folder(tmp_path):
     (tmp_path / "note.txt").write_text("kept")
     run_id = log_result(tmp_path / "runs", "study", "sweep study", {}, {}, [tmp_path / "note.txt"])
