@@ -74,6 +74,7 @@ def test_days_ceilings_and_losses_are_drawn_as_designed():
     assert records.pivot(index="day", columns="sir", values="successes").corr().loc[-1, 1] > 0.4
 
 
+@pytest.mark.slow
 def test_a_study_counts_the_verdicts_that_fuse_gives():
     found = study("no-bias", repetitions=6, require=[5, 10], require_where=0.93, **SHORT_CHAINS | {"extensions": 5})
     design, statuses = DESIGNS["no-bias"], []
