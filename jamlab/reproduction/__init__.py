@@ -36,6 +36,8 @@ def reproduce(paper: str, out: Path | str = "runs", quick: bool = False, address
     out = connection.make_output_folder(out)
     if address:
         start_ray(address)  # before a step that takes no address starts a Ray of its own
-    job = Job(out, out / "reproduction" / (f"{name}-quick" if quick else name), quick, address)
-    findings = importlib.import_module(f"{__name__}.{normal_key(name)}").run(job)
+    folder_name = f"{name}-quick" if quick else name
+    job = Job(out, out / "reproduction" / folder_name, quick, address)
+    studies = importlib.import_module(f"{__name__}.{normal_key(name)}")  # each paper has slow imports of its own
+    findings = studies.run(job)
     return write_report(findings, name, job.folder, out, quick)

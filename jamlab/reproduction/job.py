@@ -26,7 +26,8 @@ class Job:
     def sweep(self, experiment: str, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The trials of a shipped experiment. A study is not judged on some of its seeds, so all must finish."""
         trials = sweep(experiment, overrides, out=self.out, address=self.address)["trials"]
-        if failed := [trial for trial in trials if trial["return"] is None]:
+        failed = [trial for trial in trials if trial["return"] is None]
+        if failed:
             raise RunError(f"{len(failed)} trials of {experiment} did not finish; the first: {failed[0]['error']}")
         return [dict(trial) for trial in trials]
 
@@ -35,7 +36,9 @@ class Job:
         key = content_hash([__version__, dict(settings)], 10)
         path = self.folder / "steps" / f"{name}-{key}.json"
         if not path.exists():
-            write_atomically(path, to_json({"format": STEP_FORMAT, "settings": dict(settings), "value": compute()}))
+            step = {"format": STEP_FORMAT, "settings": dict(settings), "value": compute()}
+            write_atomically(path, to_json(step))
+        # Read back even what was just computed, so that a first run and a resumed one get the same types.
         try:
             stored = json.loads(path.read_bytes())
         except ValueError:

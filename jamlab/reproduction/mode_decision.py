@@ -1,4 +1,8 @@
-"""The SAC-ADPER paper: "Adaptive Electromagnetic Working Mode Decision-Making Algorithm for Miniaturized Radar..."."""
+"""The SAC-ADPER paper: "Adaptive Electromagnetic Working Mode Decision-Making Algorithm for Miniaturized Radar...".
+
+Five algorithms are trained at three noise levels with the paper's settings, by shipped experiments. The later studies
+reuse those runs and add their own. A figure is an interquartile mean over seeds, with a bootstrap interval.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +18,7 @@ from jamlab.experiments.store.groups import Group, group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.pages import new_figure
 from jamlab.reproduction import Job
-from jamlab.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap
+from jamlab.reproduction.claims import Claim, Estimate, Findings, Section, bootstrap, paired_lead
 from jamlab.reproduction.mode_decision_actor import actor_study
 from jamlab.reproduction.mode_decision_recognition import recognition_study
 
@@ -32,13 +36,17 @@ PUBLISHED_UPDATES = {  # Table 12
 }
 RETURN_TOLERANCE = 2.0  # the paper reads "about" values off its plots
 LARGE_TD_ERROR = 2.0
-QUICK_SEEDS, QUICK_STEPS = 2, 3500
+QUICK_SEEDS = 2
+QUICK_STEPS = 3500
+
+Runs = dict[tuple[float, str], Group]  # by noise and algorithm
 
 
 def run(job: Job) -> Findings:
+    """All studies of this paper."""
     findings = Findings("Mode decision with SAC-ADPER")
     recognition_study(findings)
-    runs = {
+    runs: Runs = {
         (group.params["env.noise"], group.params["algorithm.id"]): group
         for group in _groups(job, "paper-noise-levels") + _groups(job, "paper-baselines")
     }
@@ -52,25 +60,23 @@ def run(job: Job) -> Findings:
 
 
 def _groups(job: Job, experiment: str, overrides: Mapping[str, Any] | None = None) -> list[Group]:
+    """Run a shipped experiment, shortened in the quick form, and group its trials by setting."""
     changes = dict(overrides or {})
     if job.quick:
         changes = {"seeds": QUICK_SEEDS, "steps": QUICK_STEPS} | changes
-        if cases := load_experiment(experiment).sweep.get("noise"):
-            changes["sweep.noise"] = [case | {"steps": QUICK_STEPS} for case in cases]
-    return group_trials([TrialFolder(Path(trial["checkpoint"])) for trial in job.sweep(experiment, changes)])
+        noise_cases = load_experiment(experiment).sweep.get("noise")
+        if noise_cases:  # each has steps of its own
+            changes["sweep.noise"] = [case | {"steps": QUICK_STEPS} for case in noise_cases]
+    trials = job.sweep(experiment, changes)
+    return group_trials([TrialFolder(Path(trial["checkpoint"])) for trial in trials])
 
 
 def _scores(group: Group, name: str) -> list[float]:
     return [trial[name] for trial in group.trials]
 
 
-def _difference(first: list[float], second: list[float]) -> Estimate:
-    """Runs with one seed share their first weights and warm-up, so they are compared in pairs."""
-    return bootstrap(lambda ours, theirs: iqm(ours) - iqm(theirs), first, second, paired=True)
-
-
 def _lead(first: Group, second: Group) -> Estimate:
-    return _difference(_scores(first, "return"), _scores(second, "return"))
+    return paired_lead(_scores(first, "return"), _scores(second, "return"))
 
 
 def _updates_to_converge(group: Group) -> list[float]:
@@ -109,12 +115,14 @@ def _noise_study(findings: Findings, noise: float, groups: dict[str, Group]) -> 
     score = bootstrap(iqm, adper.returns)
     section.claim(Claim.near("SAC-ADPER's return", published["sac-adper"], score, RETURN_TOLERANCE))
     for name in ALGORITHMS[1:]:
-        if published.get(name) != published["sac-adper"]:
-            gap = published["sac-adper"] - published[name] if name in published else "does not converge"
-            section.claim(Claim.above(f"SAC-ADPER's return less that of {name}", gap, _lead(adper, groups[name])))
-    saved = _difference(_updates_to_converge(groups["sac"]), _updates_to_converge(adper))
+        if published.get(name) == published["sac-adper"]:
+            continue  # the paper claims no lead
+        gap = published["sac-adper"] - published[name] if name in published else "does not converge"
+        section.claim(Claim.above(f"SAC-ADPER's return less that of {name}", gap, _lead(adper, groups[name])))
+    saved = paired_lead(_updates_to_converge(groups["sac"]), _updates_to_converge(adper))
     paper_saved = PUBLISHED_UPDATES[noise]["sac"] - PUBLISHED_UPDATES[noise]["sac-adper"]
     section.claim(Claim.above("Updates that SAC-ADPER saves over SAC in converging", paper_saved, saved))
+
     rows = [
         [
             name,
@@ -135,12 +143,11 @@ def _noise_study(findings: Findings, noise: float, groups: dict[str, Group]) -> 
 def _threshold_study(findings: Findings, job: Job, chosen: Group) -> None:
     keep_all, discard_all = _groups(job, "paper-thresholds", {"sweep.env.threshold": [0, 1]})
     section = findings.section("Thresholds at noise 1.5", f"{_budget(chosen)} The runs at 0.98 are those above.")
+    lead_of_keeping = _lead(keep_all, discard_all)
     section.claim(
         Claim.near("Return with no threshold", 5, bootstrap(iqm, keep_all.returns), RETURN_TOLERANCE),
         Claim.above("Return at 0.98 less that with no threshold", 2, _lead(chosen, keep_all)),
-        Claim.above(
-            "Return with no threshold less that with all discarded", "does not converge", _lead(keep_all, discard_all)
-        ),
+        Claim.above("Return with no threshold less that with all discarded", "does not converge", lead_of_keeping),
     )
     groups = {"threshold 0.98": chosen, "no threshold": keep_all, "all discarded": discard_all}
     section.table(["Setting", "Return"], [[name, bootstrap(iqm, group.returns)] for name, group in groups.items()])
@@ -148,29 +155,41 @@ def _threshold_study(findings: Findings, job: Job, chosen: Group) -> None:
 
 
 def _unlearnable_shares(group: Group, references: Group) -> list[float]:
-    """Per seed, the exact chance that a draw from the final buffer is unlearnable and has a large TD error."""
+    """Per seed, the exact chance that a draw from the final buffer is unlearnable and has a large TD error.
+
+    The policy of the same seed in `references` says which action is right.
+    """
     shares = []
     for folder, reference in zip(group.folders, references.folders, strict=True):
         state = folder.state()
         assert state
         buffer = state["trainee"]["snapshot"]["buffer"]
-        rows, priorities = buffer["rows"], buffer["priorities"]["values"]
+        rows = buffer["rows"]
+        priorities = buffer["priorities"]["values"]
+        exponent = state["record"]["curve"][-1]["priority_exponent"]
         policy: Any = load_policy(reference.path)
-        features = policy.codec.features  # a row begins with two observations, the action and the reward
-        actions, rewards = rows[:, 2 * features], rows[:, 2 * features + 1]
-        right = policy.act(rows[:, :features]) == actions
-        misleading = np.where(right, rewards < 0, rewards > 0) & (priorities >= LARGE_TD_ERROR)
-        chances = priorities ** state["record"]["curve"][-1]["priority_exponent"] * (rewards != 0)
-        shares.append(float(chances[misleading].sum() / chances.sum()))
+
+        # A row begins with two observations, the action and the reward.
+        features = policy.codec.features
+        observations = rows[:, :features]
+        actions = rows[:, 2 * features]
+        rewards = rows[:, 2 * features + 1]
+
+        right = policy.act(observations) == actions
+        unlearnable = np.where(right, rewards < 0, rewards > 0)
+        counted = unlearnable & (priorities >= LARGE_TD_ERROR)
+        weights = np.where(rewards != 0, priorities**exponent, 0)  # equation 17, among the draws with a reward
+        shares.append(float(weights[counted].sum() / weights.sum()))
     return shares
 
 
-def _unlearnable_study(findings: Findings, job: Job, runs: dict[tuple[float, str], Group]) -> None:
-    per, adper = runs[1.5, "sac-per"], runs[1.5, "sac-adper"]
-    updates = adper.trials[0]["updates"]
+def _unlearnable_study(findings: Findings, job: Job, runs: Runs) -> None:
+    per = runs[1.5, "sac-per"]
+    adper = runs[1.5, "sac-adper"]
+    four_fifths = adper.trials[0]["updates"] * 4 // 5
     [early] = _groups(job, "paper-thresholds", {"env.threshold": 0.98, "steps": 3000})
     [decayed] = _groups(
-        job, "paper-thresholds", {"env.threshold": 0.98, "algorithm.priority_exponent.updates": updates * 4 // 5}
+        job, "paper-thresholds", {"env.threshold": 0.98, "algorithm.priority_exponent.updates": four_fifths}
     )
     section = findings.section("Unlearnable samples at noise 1.5", _budget(adper))
     section.paragraph(
@@ -190,37 +209,35 @@ def _unlearnable_study(findings: Findings, job: Job, runs: dict[tuple[float, str
     late = shares["ADPER with α run down to 0"]
     section.claim(
         Claim.near("Unlearnable share under PER", 0.10, bootstrap(iqm, shares["PER"]), 0.05),
-        Claim.above("That share less ADPER's, once α is 0", 0.09, _difference(shares["PER"], late)),
+        Claim.above("That share less ADPER's, once α is 0", 0.09, paired_lead(shares["PER"], late)),
         Claim.above("Return of ADPER, with α run down, less PER's", "higher", _lead(decayed, per)),
     )
     rows = [[name, bootstrap(iqm, shares[name]), bootstrap(iqm, group.returns)] for name, group in groups.items()]
     section.table(["Replay", "Unlearnable share", "Return"], rows)
 
 
-def _schedule_study(findings: Findings, job: Job, runs: dict[tuple[float, str], Group]) -> None:
-    def shapes(groups: list[Group]) -> dict[str, Group]:
-        return {group.params["algorithm.priority_exponent.shape"]: group for group in groups}
+def _schedule_study(findings: Findings, job: Job, runs: Runs) -> None:
+    """Set each schedule of α against uniform replay, with the paper's settings and with jamlab's."""
+    uniform, *prioritised = _groups(job, "alpha-schedules", {} if job.quick else {"seeds": 10})
+    paper_schedules = {"constant": runs[0.75, "sac-per"], "linear": runs[0.75, "sac-adper"]}
+    paper_schedules |= _by_shape(_groups(job, "paper-alpha-schedules"))
+    _compare_schedules(findings, "paper", "the paper's settings at noise 0.75", runs[0.75, "sac"], paper_schedules)
+    settings = "jamlab's settings for light noise, at noise 1.5"
+    _compare_schedules(findings, "default", settings, uniform, _by_shape(prioritised))
 
-    papers = {"constant": runs[0.75, "sac-per"], "linear": runs[0.75, "sac-adper"]}
-    uniform, *others = _groups(job, "alpha-schedules", {} if job.quick else {"seeds": 10})
-    for name, title, baseline, groups in (
-        (
-            "paper",
-            "the paper's settings at noise 0.75",
-            runs[0.75, "sac"],
-            papers | shapes(_groups(job, "paper-alpha-schedules")),
-        ),
-        ("default", "jamlab's settings for light noise, at noise 1.5", uniform, shapes(others)),
-    ):
-        section = findings.section(f"Does any α schedule beat uniform replay? With {title}", _budget(baseline))
-        section.paragraph(
-            f"Uniform replay returns {bootstrap(iqm, baseline.returns)}. "
-            "The intervals are not widened for making five comparisons."
-        )
-        section.claim(
-            *(
-                Claim.above(f"Return with {shape} α less uniform replay's", None, _lead(group, baseline))
-                for shape, group in groups.items()
-            )
-        )
-        _draw(section, f"mode-schedules-{name}", {"uniform": baseline} | groups)
+
+def _by_shape(groups: list[Group]) -> dict[str, Group]:
+    return {group.params["algorithm.priority_exponent.shape"]: group for group in groups}
+
+
+def _compare_schedules(
+    findings: Findings, name: str, settings: str, uniform: Group, schedules: dict[str, Group]
+) -> None:
+    section = findings.section(f"Does any α schedule beat uniform replay? With {settings}", _budget(uniform))
+    section.paragraph(
+        f"Uniform replay returns {bootstrap(iqm, uniform.returns)}. "
+        "The intervals are not widened for making five comparisons."
+    )
+    for shape, group in schedules.items():
+        section.claim(Claim.above(f"Return with {shape} α less uniform replay's", None, _lead(group, uniform)))
+    _draw(section, f"mode-schedules-{name}", {"uniform": uniform} | schedules)

@@ -1,4 +1,7 @@
-"""Why SAC with the paper's settings stays below its published return: the actor against its own critics."""
+"""Why SAC with the paper's settings stays below its published return: the actor against its own critics.
+
+The critics are read from each run's last checkpoint and made into a policy, which is scored exactly beside the actor.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jamlab.envs import make_evaluator
+from jamlab.envs.mode_decision.evaluator import ModeDecisionEvaluator
 from jamlab.envs.policy import Policy
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.store.groups import Group
-from jamlab.reproduction.claims import Claim, Findings, bootstrap
+from jamlab.experiments.store.trial_folder import TrialFolder
+from jamlab.reproduction.claims import Claim, Findings, bootstrap, paired_lead
 
 
 class _GreedyOnCritics(Policy):
@@ -26,7 +30,8 @@ class _GreedyOnCritics(Policy):
         self.critics.weights.numpy()[:] = split_stacked_weights(module)["critics.weights"]
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:
-        values = self.critics(self.critics.weights.new_tensor(observations)).amin(0).numpy()
+        inputs = self.critics.weights.new_tensor(observations)
+        values = self.critics(inputs).amin(0).numpy()
         return np.eye(values.shape[1])[values.argmax(axis=1)]
 
 
@@ -39,16 +44,20 @@ def actor_study(findings: Findings, groups: Mapping[float, Group]) -> None:
     )
     rows = []
     for noise, group in groups.items():
-        by_critics, entropies = zip(*map(_measure, group.folders), strict=True)
-        lead = bootstrap(lambda ours, theirs: iqm(ours) - iqm(theirs), by_critics, group.returns, paired=True)
+        by_critics = [_return_of_critics(folder) for folder in group.folders]
+        entropies = [folder.record()["curve"][-1]["entropy"] for folder in group.folders]
+        lead = paired_lead(by_critics, group.returns)
         section.claim(Claim.above(f"Return of the critics less the actor's, at noise {noise:g}", None, lead))
-        rows.append([noise, *(bootstrap(iqm, each) for each in (group.returns, by_critics, entropies))])
+        rows.append([noise, bootstrap(iqm, group.returns), bootstrap(iqm, by_critics), bootstrap(iqm, entropies)])
     section.table(["Noise", "Actor's return", "Acting greedily on its critics", "Its final entropy"], rows)
 
 
-def _measure(folder: Any) -> tuple[float, float]:
-    spec, curve = folder.spec(), folder.record()["curve"]
-    evaluator: Any = make_evaluator(*split_id(spec.env, "env"))
-    sizes = len(evaluator.scenario.pulses), len(evaluator.scenario.actions)
-    policy = _GreedyOnCritics(folder.state()["trainee"], spec.algorithm["hidden"], *sizes)
-    return evaluator.score(policy)["return"], curve[-1]["entropy"]
+def _return_of_critics(folder: TrialFolder) -> float:
+    spec = folder.spec()
+    state = folder.state()
+    assert state
+    evaluator = ModeDecisionEvaluator(*split_id(spec.env, "env"))
+    features = len(evaluator.scenario.pulses)
+    actions = len(evaluator.scenario.actions)
+    policy = _GreedyOnCritics(state["trainee"], spec.algorithm["hidden"], features, actions)
+    return evaluator.score(policy)["return"]

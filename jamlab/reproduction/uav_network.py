@@ -1,10 +1,15 @@
-"""The UAV paper: "Reinforcement Learning-Based Anti-Jamming in Networked UAV Radar Systems"."""
+"""The UAV paper: "Reinforcement Learning-Based Anti-Jamming in Networked UAV Radar Systems".
+
+DGQL is trained on both tasks and on six sizes of action set, by shipped experiments. Every policy is then scored
+exactly, so an interval shows the spread over training seeds and nothing else.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jamlab.algorithms.policies import load_policy
 from jamlab.algorithms.tabular.policy import TablePolicy
@@ -25,6 +30,7 @@ Trial = dict[str, Any]
 
 
 def run(job: Job) -> Findings:
+    """All studies of this paper."""
     findings = Findings("UAV radar network")
     beam_study(findings)
     seeds = {"seeds": QUICK_SEEDS} if job.quick else {}
@@ -36,6 +42,7 @@ def run(job: Job) -> Findings:
 
 
 def _having(trials: Sequence[Trial], params: dict[str, Any]) -> list[Trial]:
+    """The trials whose settings include `params`."""
     return [trial for trial in trials if params.items() <= trial["params"].items()]
 
 
@@ -43,7 +50,8 @@ def _load(trial: Trial) -> tuple[TablePolicy, UavNetworkEvaluator]:
     """A trial's policy, and an evaluator of its environment that scores information whatever the reward was."""
     policy = load_policy(trial["checkpoint"])
     assert isinstance(policy, TablePolicy)
-    return policy, UavNetworkEvaluator(*split_id(policy.about["env"] | {"reward": "information"}, "env"))
+    env = policy.about["env"] | {"reward": "information"}
+    return policy, UavNetworkEvaluator(*split_id(env, "env"))
 
 
 def _mean(players: Sequence[Player], measure: Callable[[Player], float]) -> Estimate:
@@ -54,9 +62,11 @@ def _mean(players: Sequence[Player], measure: Callable[[Player], float]) -> Esti
 
 def _task_study(findings: Findings, task: str, trials: Sequence[Trial]) -> None:
     def policies(variant: str, reward: str) -> list[TablePolicy]:
-        return [_load(trial)[0] for trial in _having(trials, {"algorithm.variant": variant, "env.reward": reward})]
+        chosen = _having(trials, {"algorithm.variant": variant, "env.reward": reward})
+        return [policy for policy, _ in map(_load, chosen)]
 
-    evaluator, printed = _load(trials[0])[1], policies("paper", "information")
+    _, evaluator = _load(trials[0])
+    printed = policies("paper", "information")
     players = {
         "optimum": [evaluator.optimal],
         "DGQL as printed": [evaluator.player(policy) for policy in printed],
@@ -72,23 +82,12 @@ def _task_study(findings: Findings, task: str, trials: Sequence[Trial]) -> None:
         f"exponent {evaluator.network.scenario.gain_exponent:g}. Each policy is scored exactly; "
         "intervals are over seeds.",
     )
-    claims = [*_behaviour_claims(players), *_beam_claims(evaluator, players)]
-    section.claim(*(replace(claim, statement=f"{task.capitalize()}: {claim.statement}") for claim in claims))
+    for claim in [*_behaviour_claims(players), *_beam_claims(evaluator, players)]:
+        section.claim(replace(claim, statement=f"{task.capitalize()}: {claim.statement}"))
     section.paragraph("The shares of moves come from the draw of the move class, not from learning.")
-    best, best_raw = evaluator.optimal.expected_return, evaluator.optimal.raw_information
     section.table(
         ["Policy", "Score", "% of optimum", "Raw information", "% of optimum, raw", "Usual width (°)"],
-        (
-            [
-                name,
-                _mean(group, lambda player: player.expected_return).value,
-                _mean(group, lambda player: 100 * player.expected_return / best),
-                _mean(group, lambda player: player.raw_information).value,
-                _mean(group, lambda player: 100 * player.raw_information / best_raw),
-                "–" if name == "random" else round(float(np.median([each.usual_width_deg for each in group])), 1),
-            ]
-            for name, group in players.items()
-        ),
+        [_policy_row(name, group, evaluator.optimal) for name, group in players.items()],
         "Random, the default scan and the unconstrained table ignore the move class: the optimum does not bound them.",
     )
     shown = ("DGQL as printed", "optimum", "random", "default scan", "SIR-only")
@@ -97,8 +96,22 @@ def _task_study(findings: Findings, task: str, trials: Sequence[Trial]) -> None:
     section.figure(f"uav-{task}", figure, "One mission of the first seed's DGQL, and each policy's mean score by step.")
 
 
+def _policy_row(name: str, players: Sequence[Player], optimal: Player) -> list[object]:
+    median_width = float(np.median([player.usual_width_deg for player in players]))
+    return [
+        name,
+        _mean(players, lambda player: player.expected_return).value,
+        _mean(players, lambda player: 100 * player.expected_return / optimal.expected_return),
+        _mean(players, lambda player: player.raw_information).value,
+        _mean(players, lambda player: 100 * player.raw_information / optimal.raw_information),
+        "–" if name == "random" else round(median_width, 1),
+    ]
+
+
 def _lead(players: Sequence[Player], rivals: Sequence[Player]) -> Estimate:
-    ours, theirs = (np.array([player.expected_return for player in group]) for group in (players, rivals))
+    """The difference in mean return. A lone rival's return is exact."""
+    ours = [player.expected_return for player in players]
+    theirs = [rival.expected_return for rival in rivals]
     if len(theirs) > 1:
         return bootstrap(lambda first, second: first.mean() - second.mean(), ours, theirs)
     return _mean(players, lambda player: player.expected_return - theirs[0])
@@ -122,13 +135,13 @@ def _behaviour_claims(players: dict[str, list[Player]]) -> Iterator[Claim]:
 
 def _beam_claims(evaluator: UavNetworkEvaluator, players: dict[str, list[Player]]) -> Iterator[Claim]:
     """The gain exponent was calibrated on these very claims, so each is also tried on the physical law's optima."""
-    physical = evaluator.settings.model_copy(
-        update={"scenario": evaluator.network.scenario.changed(gain_exponent=1)}
-    ).network()
-    for law, informed, sir_only in (
+    physical_scenario = evaluator.network.scenario.changed(gain_exponent=1)
+    physical = evaluator.settings.model_copy(update={"scenario": physical_scenario}).network()
+    cases = [
         ("calibrated law, learned", players["DGQL as printed"], players["SIR-only"]),
         ("physical law, optimal", [baselines.optimal(physical)], [baselines.sir_only(physical)]),
-    ):
+    ]
+    for law, informed, sir_only in cases:
         if physical.task == "ranging":
             yield Claim.above(f"usual beam (°); {law}", "wide", _width(informed), 10)
         else:
@@ -138,24 +151,31 @@ def _beam_claims(evaluator: UavNetworkEvaluator, players: dict[str, list[Player]
 
 
 def _size_study(findings: Findings, trials: Sequence[Trial]) -> None:
-    sizes, seeds = sorted({trial["params"]["env.actions"] for trial in trials}), len({t["seed"] for t in trials})
+    sizes = sorted({trial["params"]["env.actions"] for trial in trials})
+    seeds = len({trial["seed"] for trial in trials})
     section = findings.section("Action-set size", f"DGQL as printed, on the paper's budgets, {seeds} seeds each.")
     figure, panels = new_figure(1, len(TASKS), width=10)
-    rows: dict[int, list[object]] = {}
+    rows: dict[int, list[object]] = {}  # by size; each task adds two cells
     for task, axes in zip(TASKS, panels, strict=True):
-        scores, curves = {}, {}
+        returns_by_size = []
+        curves = {}
         for size in sizes:
             group = _having(trials, {"env.task": task, "env.actions": size})
-            scores[size] = [trial["return"] for trial in group]
-            curves[f"{size:,}"] = np.mean(
-                [evaluator.player(policy).score_curve for policy, evaluator in map(_load, group)], 0
-            )
+            returns = [trial["return"] for trial in group]
+            returns_by_size.append(returns)
+            seed_curves = [evaluator.player(policy).score_curve for policy, evaluator in map(_load, group)]
+            curves[f"{size:,}"] = np.mean(seed_curves, axis=0)
             row = rows.setdefault(size, [f"{size:,}", f"{group[0]['env_steps']:,}"])
-            row += [bootstrap(np.mean, scores[size]), group[0]["optimal_return"]]
-        gain = bootstrap(lambda *groups: max(map(np.mean, groups[1:])) / groups[0].mean() - 1, *scores.values())
+            row += [bootstrap(np.mean, returns), group[0]["optimal_return"]]
         statement = f"{task.capitalize()}: best relative gain of a larger set over {sizes[0]:,} actions"
-        section.claim(Claim.below(statement, "none", gain, NEGLIGIBLE_GAIN))
-        draw_information(axes, _load(group[0])[1].network, curves, [])
+        section.claim(Claim.below(statement, "none", bootstrap(_best_gain, *returns_by_size), NEGLIGIBLE_GAIN))
+        _, largest = _load(group[0])
+        draw_information(axes, largest.network, curves, mission=[])
         axes.set(ylabel=f"{task} score", ylim=(0.8, 1.05))
     section.table(["Actions", "Steps", "Ranging", "Its optimum", "Localisation", "Its optimum"], rows.values())
     section.figure("uav-action-sets", figure, "The mean score at each step, by the number of actions.")
+
+
+def _best_gain(smallest: NDArray[np.float64], *larger: NDArray[np.float64]) -> float:
+    """By what share the best mean return of the larger action sets exceeds that of the smallest."""
+    return max(returns.mean() for returns in larger) / smallest.mean() - 1
