@@ -21,6 +21,7 @@ from jamlab.reproduction.mode_decision_recognition import recognition_study
 ENV = "jamlab/ModeDecision-v0"
 
 
+@pytest.mark.slow
 def test_recognition_holds():
     findings = Findings("")
     recognition_study(findings)

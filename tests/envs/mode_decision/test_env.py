@@ -138,6 +138,7 @@ def test_making_an_environment_loads_no_learning_library():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.strip() == "set()"
 
 
+@pytest.mark.slow
 def test_stable_baselines_ppo_trains_on_it_unchanged():
     from stable_baselines3 import PPO
 

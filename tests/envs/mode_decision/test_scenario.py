@@ -76,6 +76,7 @@ def test_a_users_own_scenario_has_the_value_worked_out_by_hand():
     assert make_evaluator("jamlab/ModeDecision-v0", {"scenario": scenario}).optimal_return() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 10**9))
 def test_generated_scenarios_are_valid_repeatable_and_survive_a_file(seed):
     scenario = scenario_of({"generate": seed})

@@ -27,6 +27,7 @@ def test_planar_example_needs_the_corrected_inputs():
     assert PLANE.predicted_pointing([5], [3, 2]) == pytest.approx((38.68, 11.08), abs=0.005)
 
 
+@pytest.mark.slow
 def test_planar_peak_is_that_of_the_full_pattern():
     code = PLANE.code([2, 5], [7])
     angles = np.arange(-89, 89, 0.1)

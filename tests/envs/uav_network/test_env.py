@@ -101,6 +101,7 @@ def test_a_pickled_environment_is_small_and_carries_on_exactly():
     np.testing.assert_equal(pickle.loads(stored).step(np.arange(4)), envs.step(np.arange(4)))
 
 
+@pytest.mark.slow
 def test_pictures(tmp_path):
     short = {"target": {"path_x": [2, 4]}, "jammer1": {"behaviour": "hop"}, "jammer2": {"behaviour": "sweep"}}
     evaluator = make_evaluator(ENV, {"scenario": short})
