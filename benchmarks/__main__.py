@@ -21,7 +21,8 @@ MODULES = (
 )
 
 if __name__ == "__main__":
-    for choice in sys.argv[1:] or MODULES:
+    choices = sys.argv[1:] or MODULES
+    for choice in choices:
         name, _, words = choice.partition(":")
         for row in importlib.import_module(f"benchmarks.{name}").ROWS:
             if words in row.work:

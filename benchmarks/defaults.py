@@ -26,11 +26,19 @@ TASKS = {
 
 
 def ours(algorithm: str, env: str, steps: int, seed: int, out: Path) -> float:
-    experiment = {"name": "defaults", "env": {"id": env}, "algorithm": {"id": algorithm}}
-    return train(experiment | {"steps": steps, "score_every": steps}, seed=seed, out=out, progress=False)["return"]
+    """The final return of one of jamlab's algorithms."""
+    experiment = {
+        "name": "defaults",
+        "env": {"id": env},
+        "algorithm": {"id": algorithm},
+        "steps": steps,
+        "score_every": steps,
+    }
+    return train(experiment, seed=seed, out=out, progress=False)["return"]
 
 
 def baselines3(algorithm: str, env: str, steps: int, seed: int, out: Path) -> float:
+    """The final return of one of Stable-Baselines3's, scored as ours are and kept in `out`."""
     import stable_baselines3
     import torch
 
@@ -38,23 +46,35 @@ def baselines3(algorithm: str, env: str, steps: int, seed: int, out: Path) -> fl
         def act(self, observations: Any, rng: Any = None, greedy: bool = True) -> np.ndarray:
             return model.predict(observations, deterministic=True)[0]
 
-    if not (path := out / f"{algorithm}-{stable_baselines3.__version__}-{env}-{steps}-{seed}.json").exists():
+    path = out / f"{algorithm}-{stable_baselines3.__version__}-{env}-{steps}-{seed}.json"
+    if not path.exists():
         torch.set_num_threads(1)
-        model = getattr(stable_baselines3, algorithm.partition("-")[2])("MlpPolicy", env, seed=seed).learn(steps)
+        model_type = getattr(stable_baselines3, algorithm.removeprefix("baselines3-"))
+        model = model_type("MlpPolicy", env, seed=seed).learn(steps)
         path.write_text(json.dumps(make_evaluator(env, {}).score(Greedy())["return"]))
     return json.loads(path.read_text())
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Print a line for each chosen environment and algorithm."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="environments and algorithms")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("runs/defaults"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    envs, algorithms = set(options.words) & set(TASKS), set(options.words) - set(TASKS)
+    chosen_envs = set(options.words) & set(TASKS)
+    chosen_algorithms = set(options.words) - set(TASKS)
     for env, (steps, names) in TASKS.items():
-        for name in (name for name in names if env in (envs or TASKS) and name in (algorithms or names)):
+        if chosen_envs and env not in chosen_envs:
+            continue
+        for name in names:
+            if chosen_algorithms and name not in chosen_algorithms:
+                continue
             run = baselines3 if name.startswith("baselines3") else ours
             returns = [run(name, env, steps, seed, options.out) for seed in range(options.seeds)]
             print(f"{env:12} {name:15} {bootstrap(iqm, returns)}  by seed: {np.round(returns).tolist()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

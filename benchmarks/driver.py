@@ -4,7 +4,6 @@ Ray, Tune, the store and MLflow are real. Each worker is a process of its own th
 delivers the checkpoint of a real trial, with one more point on its curve.
 """
 
-import itertools
 import json
 import tempfile
 import threading
@@ -12,6 +11,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from jamlab import experiments
 from jamlab.experiments.run import tuner
@@ -21,9 +22,12 @@ from jamlab.experiments.run.worker import Assignment, Delivery, TrialWorker
 from jamlab.experiments.store.trial_folder import FINISHED, RECORD, RUN_ID, RUNNING, STATE, Update
 from jamlab.runtime.ray_session import environment, start_ray
 
-WORKERS, PHASE_SECONDS, SETTLING_SECONDS = 64, 16, 5
+WORKERS = 64
+PHASE_SECONDS = 16
+SETTLING_SECONDS = 5
 EXPERIMENT = {"env": {"id": "jamlab/ModeDecision-v0", "noise": 0.75}, "algorithm": {"id": "sac-adper"}}
-SHORT, LONG = 5_000, 100_000
+SHORT = 5_000  # steps
+LONG = 100_000
 # After an idle one: the steps behind a checkpoint, and the least seconds between one worker's checkpoints
 PHASES = [(SHORT, 2.0), (LONG, 8.0), (SHORT, 0.0)]
 
@@ -35,6 +39,7 @@ def real_checkpoint(steps: int, out: Path) -> Path:
 
 
 def sleep_until(moment: float) -> None:
+    """Sleep until a time of `time.time()`, if that is still to come."""
     time.sleep(max(moment - time.time(), 0))
 
 
@@ -45,13 +50,15 @@ class SimulatedWorker(TrialWorker):
     sources: dict[int, Path]
 
     def _work(self, assignments: list[Assignment]) -> Iterator[tuple[Delivery, dict[str, Any]]]:
-        record, place = json.loads((self.sources[SHORT] / RECORD).read_text()), assignments[0].spec.seed / WORKERS
+        record = json.loads((self.sources[SHORT] / RECORD).read_text())
         del record["format"]
+        stagger = assignments[0].spec.seed / WORKERS  # the share of a pause by which this worker starts late
 
         def checkpoint(steps: int, status: str = RUNNING) -> Delivery:
             record["env_steps"] += 1
             record["curve"].append(record["curve"][-1] | {"step": record["env_steps"]})
-            (writer := ChunkWriter()).write((self.sources[steps] / STATE).read_bytes())
+            writer = ChunkWriter()
+            writer.write((self.sources[steps] / STATE).read_bytes())
             files = {"policy.npz": (self.sources[steps] / "policy.npz").read_bytes()}
             return Delivery(0, Update(record | {"status": status}, files), writer.chunks())
 
@@ -60,8 +67,9 @@ class SimulatedWorker(TrialWorker):
             time.sleep(0.5)
         start = self.signal.stat().st_mtime + SETTLING_SECONDS
         for phase, (steps, pause) in enumerate(PHASES, 1):
-            due, end = start + phase * PHASE_SECONDS + place * pause, start + (phase + 1) * PHASE_SECONDS
-            while (due := max(due, time.time())) < end:
+            due = start + phase * PHASE_SECONDS + stagger * pause
+            end = start + (phase + 1) * PHASE_SECONDS
+            while (due := max(due, time.time())) < end:  # a late checkpoint is not made up for
                 sleep_until(due)
                 yield checkpoint(steps), {}
                 due += pause
@@ -69,14 +77,18 @@ class SimulatedWorker(TrialWorker):
 
 
 def main(folder: Path) -> None:
+    """Run the simulated sweep in `folder`, and print what each phase cost the driver."""
     with environment(RAY_enable_worker_prestart="0", RAY_prestart_worker_first_driver="0"):
         start_ray(cpus=WORKERS)
     sources = {steps: real_checkpoint(steps, folder / "real") for steps in (SHORT, LONG)}
-    stored, store, marks = [], Dispatcher._store, []
+    store = Dispatcher._store
+    store_seconds = []  # of each checkpoint
+    marks = []  # between the phases, and so far: CPU seconds, checkpoints stored, and seconds spent in storing them
 
     def timed_store(*arguments: Any) -> bool:
-        started, again = time.perf_counter(), store(*arguments)
-        stored.append(time.perf_counter() - started)
+        started = time.perf_counter()
+        again = store(*arguments)
+        store_seconds.append(time.perf_counter() - started)
         return again
 
     def mark_phases() -> None:
@@ -86,17 +98,21 @@ def main(folder: Path) -> None:
         start = time.time() + SETTLING_SECONDS
         for phase in range(len(PHASES) + 2):
             sleep_until(start + phase * PHASE_SECONDS)
-            marks.append((time.process_time(), len(stored), sum(stored)))
+            marks.append((time.process_time(), len(store_seconds), sum(store_seconds)))
 
-    SimulatedWorker.signal, SimulatedWorker.sources = folder / "start", sources
-    tuner.TrialWorker, Dispatcher._store = SimulatedWorker, timed_store
-    (watch := threading.Thread(target=mark_phases, daemon=True)).start()
+    SimulatedWorker.signal = folder / "start"
+    SimulatedWorker.sources = sources
+    tuner.TrialWorker = SimulatedWorker
+    Dispatcher._store = timed_store
+    watch = threading.Thread(target=mark_phases, daemon=True)
+    watch.start()
     sweep = {"seeds": WORKERS, "steps": 10**6}
     trials = experiments.sweep(EXPERIMENT, sweep, out=folder, progress=False)["trials"]
     assert {trial["status"] for trial in trials} == {FINISHED}
     watch.join()
-    idle, *busy = ([b - a for a, b in zip(*pair, strict=True)] for pair in itertools.pairwise(marks))
-    print(f"{WORKERS} workers, no checkpoints: the driver takes {idle[0] / PHASE_SECONDS:.0%} of a core")
+
+    (idle_seconds, _, _), *busy = np.diff(marks, axis=0).tolist()
+    print(f"{WORKERS} workers, no checkpoints: the driver takes {idle_seconds / PHASE_SECONDS:.0%} of a core")
     for (steps, pause), (seconds, count, writing) in zip(PHASES, busy, strict=True):
         size = sum((sources[steps] / name).stat().st_size for name in (STATE, RECORD, "policy.npz"))
         print(

@@ -18,13 +18,15 @@ from typing import Any
 
 import psutil
 
-Timed = tuple[float, float]
+Timed = tuple[float, float]  # work and seconds
 Round = Callable[[], float | Timed | Mapping[str, Timed]]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
 
 @dataclass(frozen=True)
 class Side:
+    """jamlab or a peer. `prepare(*arguments)` runs in the side's own process, and returns its round."""
+
     name: str
     prepare: Callable[..., Round]
     arguments: tuple[Any, ...] = ()
@@ -34,6 +36,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Row:
+    """One piece of work, and the sides that do it."""
+
     work: str
     unit: str  # what a round counts, such as "updates"
     ours: Side
@@ -44,52 +48,71 @@ class Row:
 
 
 def run(row: Row) -> None:
-    sides = [row.ours, *row.peers]
+    """Time a row, and print each side's median rate and peak memory, and jamlab's ratio to each peer."""
     workers: list[_Worker] = []
     try:
-        for side in sides:
-            workers.append(_Worker(side, side.cores or row.cores))
+        for side in [row.ours, *row.peers]:
+            worker = _Worker(side, row.cores if side.cores is None else side.cores)
+            workers.append(worker)
             if row.warm_up:
-                workers[-1].rates()
-        rounds = [[worker.rates() for worker in workers] for _ in range(row.rounds)]
+                worker.run_round()
+        # The sides take turns, so that a busy spell on the machine slows them alike.
+        for _ in range(row.rounds):
+            for worker in workers:
+                worker.rounds.append(worker.run_round())
     finally:
         for worker in workers:
             worker.close()
-    for measure in rounds[0][0]:
-        print(f"\n{row.work}{measure and ', '}{measure}")
-        ours, *peers = ([each[measure] for each in side] for side in zip(*rounds, strict=True))
-        for side, worker, rates in zip(sides, workers, [ours, *peers], strict=True):
-            rate = statistics.median(rates)
-            speed = f"{rate:,.0f} {row.unit}/s" if rate >= 100 else f"{rate:.3g} {row.unit}/s ({1 / rate:.3g} s each)"
-            line = f"  {side.name:46}{speed:>40}{worker.peak_bytes / 1e6:7.0f} MB"
-            if side is not row.ours:
-                ratios = [mine / theirs for mine, theirs in zip(ours, rates, strict=True)]
-                ratio = statistics.median(ratios)
-                line += f"  ratio {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-                if target := side.target.get(measure) if isinstance(side.target, Mapping) else side.target:
-                    line += f"  target {target:g}: {'met' if ratio >= target else 'MISSED'}"
-            print(line, flush=True)
+
+    ours, *peers = workers
+    for measure in ours.rounds[0]:
+        print(f"\n{row.work}, {measure}" if measure else f"\n{row.work}")
+        print(_rate_text(ours, measure, row.unit), flush=True)
+        for peer in peers:
+            print(_rate_text(peer, measure, row.unit) + _ratio_text(ours, peer, measure), flush=True)
+
+
+def _rate_text(worker: "_Worker", measure: str, unit: str) -> str:
+    rate = statistics.median(rates[measure] for rates in worker.rounds)
+    speed = f"{rate:,.0f} {unit}/s" if rate >= 100 else f"{rate:.3g} {unit}/s ({1 / rate:.3g} s each)"
+    return f"  {worker.side.name:46}{speed:>40}{worker.peak_bytes / 1e6:7.0f} MB"
+
+
+def _ratio_text(ours: "_Worker", peer: "_Worker", measure: str) -> str:
+    ratios = [mine[measure] / theirs[measure] for mine, theirs in zip(ours.rounds, peer.rounds, strict=True)]
+    ratio = statistics.median(ratios)
+    text = f"  ratio {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    target = peer.side.target
+    if isinstance(target, Mapping):
+        target = target.get(measure)
+    if target:
+        text += f"  target {target:g}: {'met' if ratio >= target else 'MISSED'}"
+    return text
 
 
 class _Worker:
-    """Peak memory is sampled: the proportional set size of the process and all it started, Ray included."""
+    """A side's process. Peak memory is sampled: the proportional set size of it and all it started, Ray included."""
 
     def __init__(self, side: Side, cores: int) -> None:
+        self.side = side
+        self.rounds: list[dict[str, float]] = []  # each timed round's rates, by measure
+        self.peak_bytes = 0
         context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
+        self._pipe, child_end = context.Pipe()
+        # Libraries read their thread limits as they are imported, so the process must inherit them.
         if cores == 1:
             os.environ.update(ONE_THREAD)
-        self._process = context.Process(target=_serve, args=(side, cores, theirs))
+        self._process = context.Process(target=_serve, args=(side, cores, child_end))
         self._process.start()
         for name in ONE_THREAD:
             os.environ.pop(name, None)
-        theirs.close()
-        self.peak_bytes = 0
-        self._pipe.recv()
+        child_end.close()
+        self._pipe.recv()  # its set-up is done
 
-    def rates(self) -> dict[str, float]:
+    def run_round(self) -> dict[str, float]:
+        """The work per second of one round, by measure."""
         done = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(done,))
+        watcher = threading.Thread(target=self._watch_memory, args=(done,))
         watcher.start()
         try:
             self._pipe.send(True)
@@ -98,14 +121,16 @@ class _Worker:
             done.set()
             watcher.join()
 
-    def _watch(self, done: threading.Event) -> None:
-        pause, finished = 0.1, False
+    def _watch_memory(self, done: threading.Event) -> None:
+        pause = 0.1
+        finished = False
         while not finished:
-            finished, pause, total = done.wait(pause), min(2 * pause, 2.0), 0
+            finished = done.wait(pause)
+            pause = min(2 * pause, 2.0)  # a sample takes CPU time from the round
             try:
                 root = psutil.Process(self._process.pid)
-                for process in [root, *root.children(recursive=True)]:
-                    total += process.memory_full_info().pss
+                processes = [root, *root.children(recursive=True)]
+                total = sum(process.memory_full_info().pss for process in processes)
             except psutil.Error:  # a process ended while it was read
                 continue
             self.peak_bytes = max(self.peak_bytes, total)
@@ -116,6 +141,7 @@ class _Worker:
 
 
 def _serve(side: Side, cores: int, pipe: Connection) -> None:
+    """In the side's process: set up, then run a round whenever asked, until the pipe is closed."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     import jamlab  # noqa: F401  (turns off Ray's and MLflow's reporting, for peers too)
@@ -126,9 +152,14 @@ def _serve(side: Side, cores: int, pipe: Connection) -> None:
     try:
         while pipe.recv():
             started = time.perf_counter()
-            done = one_round()
-            if not isinstance(done, Mapping):
-                done = {"": done if isinstance(done, tuple) else (done, time.perf_counter() - started)}
-            pipe.send({measure: work / seconds for measure, (work, seconds) in done.items()})
+            result = one_round()
+            elapsed = time.perf_counter() - started
+            if isinstance(result, Mapping):
+                measures = result
+            elif isinstance(result, tuple):
+                measures = {"": result}
+            else:
+                measures = {"": (result, elapsed)}
+            pipe.send({measure: work / seconds for measure, (work, seconds) in measures.items()})
     except EOFError:
         pass

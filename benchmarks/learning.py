@@ -18,12 +18,16 @@ import numpy as np
 from benchmarks.deep import ENV
 from benchmarks.harness import Round, Row, Side
 
-GOAL, STEPS_PER_SCORE, MOST_STEPS = 14, 250, 200_000
-HEAVY_NOISE, FILTERED = {"noise": 1.5}, {"noise": 1.5, "filter": True}
+GOAL = 14
+STEPS_PER_SCORE = 250
+MOST_STEPS = 200_000
+HEAVY_NOISE = {"noise": 1.5}
+FILTERED = {"noise": 1.5, "filter": True}
 Learner = tuple[Callable[[int], Any], Callable[[], Any]]  # train to a step; the policy now
 
 
 def belief(seed: int) -> Learner:
+    """jamlab's `belief`, with its default settings."""
     from jamlab.algorithms import BeliefConfig
 
     algorithm = BeliefConfig().environment(ENV, env_config=HEAVY_NOISE).debugging(seed=seed).build_algo()
@@ -31,6 +35,7 @@ def belief(seed: int) -> Learner:
 
 
 def baselines3(seed: int) -> Learner:
+    """Stable-Baselines3's DQN, on beliefs."""
     import gymnasium
     import stable_baselines3
 
@@ -41,18 +46,25 @@ def baselines3(seed: int) -> Learner:
 
     class Greedy(Policy):
         def probabilities(self, observations: Any, greedy: bool = True) -> np.ndarray:
-            return np.eye(model.action_space.n)[model.predict(observations, deterministic=True)[0]]
+            actions, _ = model.predict(observations, deterministic=True)
+            return np.eye(model.action_space.n)[actions]
 
-    return lambda steps: model.learn(max(1, steps - model.num_timesteps), reset_num_timesteps=False), Greedy
+    def train_until(steps: int) -> None:
+        model.learn(max(1, steps - model.num_timesteps), reset_num_timesteps=False)
+
+    return train_until, Greedy
 
 
 def race(options: dict[str, Any], start: Callable[..., Learner]) -> Round:
+    """Each round trains a new seed until it reaches the goal."""
     from jamlab.envs import make_evaluator
 
-    evaluator, seeds = make_evaluator(ENV, options), itertools.count()
+    evaluator = make_evaluator(ENV, options)
+    seeds = itertools.count()
 
     def one_round() -> tuple[float, float]:
-        (train_until, policy), seconds = start(next(seeds)), 0.0
+        train_until, policy = start(next(seeds))
+        seconds = 0.0
         for steps in range(STEPS_PER_SCORE, MOST_STEPS, STEPS_PER_SCORE):
             started = time.perf_counter()
             train_until(steps)

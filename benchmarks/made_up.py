@@ -21,20 +21,33 @@ OTHER_CURVES = ("success", "episode_length", "critic_loss", "actor_loss", "entro
 def write_sweep(folder: Path, content: Mapping[str, Any], final: Callable[[dict[str, Any], int], float]) -> Path:
     """A finished sweep in which `final(params, seed)` is each trial's return."""
     experiment = Experiment.parse({"env": "my:Radar-v0", "algorithm": "sac", "steps": 2500, **content})
-    random, names = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    names = []
     for params, seed in itertools.product(experiment.grid(), experiment.seeds):
-        given, score = experiment.given(params), float(final(params, seed))
+        given = experiment.given(params)
+        score = float(final(params, seed))
         spec = TrialSpec(given["env"], given["algorithm"], given["steps"], 100, seed, params, str(len(names)))
-        curve = [
-            {"step": 100 * point, "time": 0, "updates": point, "return": score * (1 - (1 - point / (POINTS - 1)) ** 4)}
-            | dict(zip(OTHER_CURVES, random.random(len(OTHER_CURVES)).tolist(), strict=True))
-            for point in range(POINTS)
-        ]
-        record = new_record() | {"status": FINISHED, "curve": curve, "scores": {"return": score, "success": 0.5}}
-        record["behaviour"] = [{"state": state, "usual action": seed} for state in ("search", "tracking")]
-        (trial := folder / "trials" / spec.folder_name).mkdir(parents=True)
-        for name, stored in ((CONFIG, asdict(spec)), (RECORD, record)):
-            (trial / name).write_text(to_json({"format": 1, **stored}))
+        record = new_record() | {
+            "status": FINISHED,
+            "curve": _curve(score, random),
+            "scores": {"return": score, "success": 0.5},
+            "behaviour": [{"state": state, "usual action": seed} for state in ("search", "tracking")],
+        }
+        trial = folder / "trials" / spec.folder_name
+        trial.mkdir(parents=True)
+        (trial / CONFIG).write_text(to_json({"format": 1, **asdict(spec)}))
+        (trial / RECORD).write_text(to_json({"format": 1, **record}))
         names.append(trial.name)
     SweepFolder(folder).update(experiment=experiment.model_dump(), trials=names)
     return folder
+
+
+def _curve(final_return: float, random: np.random.Generator) -> list[dict[str, float]]:
+    """The return rises from 0 and levels off. The other values are noise."""
+    rows = []
+    for point in range(POINTS):
+        share_reached = 1 - (1 - point / (POINTS - 1)) ** 4
+        row = {"step": 100 * point, "time": 0, "updates": point, "return": final_return * share_reached}
+        row.update(zip(OTHER_CURVES, random.random(len(OTHER_CURVES)).tolist(), strict=True))
+        rows.append(row)
+    return rows

@@ -20,13 +20,16 @@ REPETITIONS = 4000
 
 
 def reporting(settings: int, seeds: int, formats: tuple[str, ...]) -> Round:
-    scratch, random = tempfile.TemporaryDirectory(), np.random.default_rng(0)
+    """Read a made-up sweep and write its report, with figures in these further formats."""
+    scratch = tempfile.TemporaryDirectory()
+    random = np.random.default_rng(0)
     axes = {"env.noise": [0, 1], "algorithm.batch_size": list(range(1, settings // 2 + 1))}
     folder = write_sweep(Path(scratch.name, "sweep"), {"sweep": axes, "seeds": seeds}, lambda *_: random.normal(10))
 
     def one_round() -> float:
-        shutil.rmtree(to := Path(scratch.name, "report"), ignore_errors=True)
-        load_results(folder).save(to, formats)
+        report = Path(scratch.name, "report")
+        shutil.rmtree(report, ignore_errors=True)
+        load_results(folder).save(report, formats)
         return 1
 
     return one_round
@@ -34,24 +37,37 @@ def reporting(settings: int, seeds: int, formats: tuple[str, ...]) -> Round:
 
 def share_with_a_winner(returns: Any) -> float:
     """Of returns by repetition, setting and seed: how often some pair differs after the correction."""
-    scores, errors = iqm(returns), at_least_typical(np.apply_along_axis(iqm_error, -1, returns), returns.shape[2])
-    pairs = np.array(list(itertools.combinations(range(returns.shape[1]), 2)))
+    _, settings, seeds = returns.shape
+    scores = iqm(returns)
+    errors = at_least_typical(np.apply_along_axis(iqm_error, -1, returns), seeds)
+    pairs = np.array(list(itertools.combinations(range(settings), 2)))
     differences = scores[:, pairs[:, 0]] - scores[:, pairs[:, 1]]
-    p_values, _ = welch_test(differences, errors[:, pairs], returns.shape[2], len(pairs))
+    p_values, _ = welch_test(differences, errors[:, pairs], seeds, len(pairs))
     return float((p_values < 0.05).any(axis=1).mean())
 
 
 def error_rates() -> None:
+    """Print how often a winner is named among equal settings, and how often a true gap is found."""
     random = np.random.default_rng(0)
+
+    def collapsing(size: tuple[int, ...], share: float) -> np.ndarray:
+        returns = random.normal(size=size)
+        returns[random.random(size) < share] -= 20
+        return returns
+
     kinds = {
         "normal": lambda size: random.normal(size=size),
         "skewed": lambda size: -random.exponential(size=size),
-        "a fifth of the seeds collapse": lambda size: random.normal(size=size) - 20 * (random.random(size) < 0.2),
-        "half of the seeds collapse": lambda size: random.normal(size=size) - 20 * (random.random(size) < 0.5),
+        "a fifth of the seeds collapse": lambda size: collapsing(size, 0.2),
+        "half of the seeds collapse": lambda size: collapsing(size, 0.5),
     }
     for (name, draw), seeds in itertools.product(kinds.items(), (5, 10)):
-        shares = {k: share_with_a_winner(draw((REPETITIONS // (1 + k // 10), k, seeds))) for k in (2, 6, 40)}
-        print(f"{name}, {seeds} seeds: " + ", ".join(f"{share:.1%} among {k}" for k, share in shares.items()))
+        shares = []
+        for settings in (2, 6, 40):
+            repetitions = REPETITIONS // (1 + settings // 10)  # fewer where there are many pairs to test
+            share = share_with_a_winner(draw((repetitions, settings, seeds)))
+            shares.append(f"{share:.1%} among {settings}")
+        print(f"{name}, {seeds} seeds: {', '.join(shares)}")
     for gap, seeds in itertools.product((1, 2, 3), (5, 10)):
         found = share_with_a_winner(random.normal([[0], [gap]], size=(REPETITIONS, 2, seeds)))
         print(f"a true gap of {gap} standard deviations, {seeds} seeds: found in {found:.0%}")

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,14 @@ def radar(states: int, actions: int) -> dict[str, Any]:
             row[min(state + 1, states - 1)] += 1 - down
         return rows
 
+    def ranges(parameter: int) -> list[list[int]]:
+        lows = [state * (parameter + 1) % states for state in range(states)]
+        return [[low, low + 1] for low in lows]
+
     scenario = {
         "states": [f"state {state}" for state in range(states)],
         "transitions": {f"action {action}": table(0.8 / (1 + action)) for action in range(actions)},
-        "pulses": {
-            f"parameter {p}": [[(s * (p + 1)) % states, (s * (p + 1)) % states + 1] for s in range(states)]
-            for p in range(5)
-        },
+        "pulses": {f"parameter {parameter}": ranges(parameter) for parameter in range(5)},
     }
     env = {"id": deep.ENV, "noise": 0.75, "scenario": scenario}
     return {"env": env, "algorithm": {"id": "sac", "warmup": 10}, "steps": 20, "score_every": 10}
@@ -39,7 +41,8 @@ def radar(states: int, actions: int) -> dict[str, Any]:
 
 def on_radar(command: str, states: int, actions: int, levels: int = 10) -> Round:
     """Work is entries of the transition tables, times levels."""
-    out, experiment = tempfile.TemporaryDirectory(), radar(states, actions)
+    out = tempfile.TemporaryDirectory()
+    experiment = radar(states, actions)
     checkpoint = experiments.train(experiment, out=out.name, progress=False)["checkpoint"]
     calls = {
         "solve": lambda: experiments.solve(experiment),
@@ -48,20 +51,33 @@ def on_radar(command: str, states: int, actions: int, levels: int = 10) -> Round
             checkpoint, levels=f"1:{levels}:1", out=out.name, overwrite=True, track=False
         ),
     }
-    return lambda: calls[command]() and states**2 * actions * levels
+
+    def one_round() -> float:
+        calls[command]()
+        return states**2 * actions * levels
+
+    return one_round
 
 
 def report(seeds: int) -> Round:
+    """Work is trials: two settings of that many seeds."""
     out = tempfile.TemporaryDirectory()
     experiment = radar(5, 5) | {"seeds": seeds, "sweep": {"algorithm.tau": [0.1, 0.2]}, "steps": 100, "score_every": 4}
     experiments.sweep(experiment, out=out.name, progress=False)
-    return lambda: experiments.report(out.name) and 2 * seeds
+
+    def one_round() -> float:
+        experiments.report(out.name)
+        return 2 * seeds
+
+    return one_round
 
 
 def checkpoint_and_resume(entries: int) -> Round:
+    """Work is entries of a full replay buffer, written and read back."""
     from jamlab.experiments.store.trial_folder import TrialFolder
 
-    algorithm, out = deep.build(buffer_size=entries, warmup=entries), tempfile.TemporaryDirectory()
+    algorithm = deep.build(buffer_size=entries, warmup=entries)
+    out = tempfile.TemporaryDirectory()
 
     def one_round() -> float:
         folder = TrialFolder(Path(out.name))
@@ -75,13 +91,17 @@ def checkpoint_and_resume(entries: int) -> Round:
 def network(units: int) -> Round:
     """Work is weights updated."""
     updates = deep.through_train("SACADPERConfig", {"hidden": [units, units]})
-    return lambda: updates() * (units + 12) * units
+    weights = (units + 12) * units  # one network has 5 inputs, 5 outputs and two layers of biases besides
+    return lambda: updates() * weights
 
 
 def long_trial() -> Round:
+    """Each round trains, scores and checkpoints the same trial further, and prints the memory held."""
     from jamlab.envs import make_evaluator
 
-    algorithm, evaluator, rounds = deep.build(), make_evaluator(deep.ENV, deep.NOISE), itertools.count(1)
+    algorithm = deep.build()
+    evaluator = make_evaluator(deep.ENV, deep.NOISE)
+    rounds = itertools.count(1)
 
     def one_round() -> float:
         for _ in range(25):
@@ -95,7 +115,8 @@ def long_trial() -> Round:
     return one_round
 
 
-def growth(title: str, unit: str, prepare: Any, usual: tuple[Any, ...], large: tuple[Any, ...]) -> Row:
+def growth(title: str, unit: str, prepare: Callable[..., Round], usual: tuple[Any, ...], large: tuple[Any, ...]) -> Row:
+    """A row that sets the rate on a large input against that on a usual one."""
     peer = Side(f"usual: {usual}", prepare, usual, target=NEARLY_LINEAR)
     return Row(f"Growth of {title}", unit, Side(f"large: {large}", prepare, large), [peer], rounds=3)
 

@@ -7,8 +7,11 @@ from benchmarks.harness import Round, Row, Side
 
 
 def command(status: int, *arguments: str) -> Round:
+    """Run Python with these arguments, and expect that exit status."""
+
     def one_round() -> float:
-        assert subprocess.run([sys.executable, *arguments], capture_output=True).returncode == status
+        process = subprocess.run([sys.executable, *arguments], capture_output=True)
+        assert process.returncode == status
         return 1
 
     return one_round

@@ -18,9 +18,12 @@ TINY += ["--set", "algorithm.warmup=10", "--set", "score_every=10"]
 
 
 def jamlab_sweep(arguments: list[str]) -> Round:
+    """`jamlab sweep` from start to exit. Each round also prints where the time went, and the driver's memory."""
+
     def one_round() -> tuple[float, float]:
         with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as output:
-            started, memory = time.perf_counter(), []
+            memory = []
+            started = time.perf_counter()
             command = [sys.executable, "-m", "jamlab", "sweep", *arguments, "--out", out, "--json"]
             driver = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
             while driver.poll() is None:
@@ -30,7 +33,8 @@ def jamlab_sweep(arguments: list[str]) -> Round:
             output.seek(0)
             trials = json.load(output)["trials"]
         assert {trial["status"] for trial in trials} == {"finished"}
-        cores, training = len(os.sched_getaffinity(0)), sum(trial["train_seconds"] for trial in trials)
+        cores = len(os.sched_getaffinity(0))
+        training = sum(trial["train_seconds"] for trial in trials)
         quarters = ", ".join(f"{memory[len(memory) * quarter // 4]:.0f}" for quarter in (1, 2, 3))
         print(
             f"  ({cores} cores, {seconds:.0f} s: {training / cores / seconds:.0%} of core time in training; "
@@ -54,17 +58,16 @@ def stock_sweep() -> None:
     from jamlab.tracking import connection
 
     def score(algorithm, result, **_):
-        algorithm.evaluator = algorithm.iteration > 1 and algorithm.evaluator
-        algorithm.evaluator = algorithm.evaluator or make_evaluator(algorithm.config.env, algorithm.config.env_config)
+        if algorithm.iteration <= 1:  # a reused actor still holds the evaluator of its last trial
+            algorithm.evaluator = make_evaluator(algorithm.config.env, algorithm.config.env_config)
         result["curves"] |= algorithm.evaluator.score(algorithm.export_policy(), final=algorithm.iteration == 25)
 
     class CurvesOnly(MLflowLoggerCallback):
         """The values that jamlab logs. Left alone, the callback would write over 200 for each result, one by one."""
 
         def log_trial_result(self, iteration, trial, result):
-            super().log_trial_result(
-                iteration, trial, result["curves"] | {"training_iteration": result["training_iteration"]}
-            )
+            values = result["curves"] | {"training_iteration": result["training_iteration"]}
+            super().log_trial_result(iteration, trial, values)
 
     start_ray()
     config = SACADPERConfig().environment(
@@ -80,12 +83,19 @@ def stock_sweep() -> None:
         tuner = tune.Tuner(
             config.algo_class, param_space=space, tune_config=tune.TuneConfig(reuse_actors=True), run_config=run
         )
-        assert tuner.fit().num_errors == 0
+        results = tuner.fit()
+        assert results.num_errors == 0
 
 
 def stock() -> Round:
+    """`stock_sweep` in a new process, so that its start-up counts too."""
     command = [sys.executable, "-c", "import jamlab; from benchmarks.sweeps import stock_sweep; stock_sweep()"]
-    return lambda: subprocess.run(command, check=True, capture_output=True) and TRIALS
+
+    def one_round() -> float:
+        subprocess.run(command, check=True, capture_output=True)
+        return TRIALS
+
+    return one_round
 
 
 ROWS = [

@@ -28,11 +28,13 @@ def numpy_loop(actions: int, episodes: int = 10_000) -> Round:
     from jamlab.envs.uav_network.options import UavNetworkOptions
 
     rewards = UavNetworkOptions(actions=actions).network().rewarded.mean_score
-    steps, rng = len(rewards), np.random.default_rng(0)
+    steps = len(rewards)
+    rng = np.random.default_rng(0)
     values = np.zeros((steps + 1, actions))
 
     def one_round() -> float:
-        draws, picks = rng.random((episodes, steps)).tolist(), rng.integers(actions, size=(episodes, steps)).tolist()
+        draws = rng.random((episodes, steps)).tolist()
+        picks = rng.integers(actions, size=(episodes, steps)).tolist()
         for episode in range(episodes):
             for step in range(steps):
                 action = values[step].argmax() if draws[episode][step] < 0.9 else picks[episode][step]

@@ -11,7 +11,9 @@ from jamlab.algorithms import DGQLConfig, FactoredQConfig
 from jamlab.envs import make_evaluator
 from jamlab.runtime import start_ray
 
-ENV, SEEDS, SHARE = "jamlab/UavNetwork-v0", range(10), 0.99
+ENV = "jamlab/UavNetwork-v0"
+SEEDS = range(10)
+SHARE = 0.99
 LEARNERS = {  # the config, its changed settings, and the steps between scores
     "factored-q": (FactoredQConfig, {}, 50),
     "dgql": (DGQLConfig, {}, 2000),
@@ -21,14 +23,15 @@ MOST_SCORES = 200
 
 
 def steps_needed(config: type, settings: dict[str, float], every: int, task: str, seed: int) -> float:
+    """The steps at the first score that reaches the share, or infinity if none does."""
     evaluator = make_evaluator(ENV, {"task": task})
-    algorithm = (
-        config().environment(ENV, env_config={"task": task}).training(**settings).debugging(seed=seed).build_algo()
-    )
+    goal = SHARE * evaluator.optimal_return()
+    configured = config().environment(ENV, env_config={"task": task}).training(**settings)
+    algorithm = configured.debugging(seed=seed).build_algo()
     try:
         for steps in range(every, every * MOST_SCORES + 1, every):
             algorithm.train_until(steps)
-            if evaluator.score(algorithm.export_policy(), final=False)["return"] >= SHARE * evaluator.optimal_return():
+            if evaluator.score(algorithm.export_policy(), final=False)["return"] >= goal:
                 return steps
         return math.inf
     finally:
@@ -42,5 +45,6 @@ if __name__ == "__main__":
         for name, learner in LEARNERS.items():
             steps = [steps_needed(*learner, task, seed) for seed in SEEDS]
             medians.append(np.median(steps))
-            spread, ratio = f"{min(steps):,} to {max(steps):,}", medians[-1] / medians[0]
+            spread = f"{min(steps):,} to {max(steps):,}"
+            ratio = medians[-1] / medians[0]  # to the first learner's
             print(f"{task:13} {name:23} median {medians[-1]:,.0f} ({spread}): {ratio:.0f} times", flush=True)
