@@ -133,7 +133,7 @@ def parse_ranges(env_id: str, over: Ranges, robustness: bool) -> dict[str, list[
     ranges |= {key: list(values) for key, values in given}
 
     for key, values in ranges.items():
-        if key and not values:
+        if not values:
             raise InputError(f"--over {key}: write KEY=A,B,C, such as env.noise=0,0.75,1.5")
     if len(ranges) > MAX_RANGES or sum(map(len, ranges.values())) > MAX_CONDITIONS:
         raise InputError(f"--over: the limits are {MAX_RANGES} keys and {MAX_CONDITIONS} values in all")

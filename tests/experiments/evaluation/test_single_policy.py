@@ -111,6 +111,7 @@ def test_any_gymnasium_environment(tmp_path):
         ({"over": ["env.nois=1"]}, "did you mean 'noise'"),
         ({"over": ["env.filter=true,false"]}, "trained with true"),
         ({"over": ["env.noise"]}, "write KEY=A,B,C"),
+        ({"over": [""]}, "write KEY=A,B,C"),
         ({"over": ["env.noise=1", "env.noise=2"]}, "given twice"),
         ({"over": {"env.noise": range(501)}}, "limits"),
         ({"env_of": "quickstart"}, "for baselines"),
