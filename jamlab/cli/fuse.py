@@ -129,7 +129,9 @@ def plan(
         float | None, Option(help="Wanted, of demonstrating every requirement; 0.8 unless given.")
     ] = None,
     inflection: Annotated[float | None, Option(help="Of an assumed curve, which takes the fitted one's place.")] = None,
-    steepness: Annotated[float | None, Option(help="Of that curve, in logits a unit; negative if it falls.")] = None,
+    steepness: Annotated[
+        float | None, Option(help="Of that curve, in the link's units a level; negative if it falls.")
+    ] = None,
     day_sd: Annotated[float | None, Option(help="The standard deviation of the shift from day to day.")] = None,
     days: Annotated[int | None, Option(help="The days available; the plan finds the trials a day.")] = None,
     trials_a_day: Annotated[int | None, Option(help="At each level; the plan finds the days. 10 unless given.")] = None,

@@ -138,6 +138,9 @@ def test_nothing_that_a_plan_fixed_can_be_changed(tmp_path):
         fuse(data, plan=tmp_path)
     stopped_early = fuse(data, plan=plan(require=10, **BASE)).verdicts[0]
     assert stopped_early["status"] == "not demonstrated" and "comes to 46 trials" in stopped_early["text"]
+    topped_up = pd.concat([field(7.25, 9, 18), field(10, 29, 29)])
+    judged = fuse(topped_up, plan=plan(require=10, least_steepness=0.8, **BASE), draws=500).verdicts[0]
+    assert judged["status"] == "not demonstrated" and "18 trials in all" in judged["text"]
 
 
 def test_the_trials_so_far_count_and_their_curve_is_the_truth():

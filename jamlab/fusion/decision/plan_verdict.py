@@ -79,6 +79,8 @@ def departure(order: Order, stage: Stage, axis: Axis) -> str | None:
         made = stage.trials[stage.levels == axis.position(level)].sum()
         if made != ordered:
             return f"the plan comes to {ordered:,} trials at {axis.text(level)}, and '{stage.name}' has {made:,.0f}"
+    if order.total not in (None, stage.size):
+        return f"the plan comes to {order.total:,} trials in all, and '{stage.name}' has {stage.size:,}"
     return None
 
 

@@ -37,6 +37,7 @@ class Order(Settings):
 
     unit: str | None = None
     trials: tuple[tuple[float, Count], ...] = Field(min_length=1, max_length=2 * MAX_ASKED)  # each level, and its total
+    total: Count | None = None  # of the trials at all levels, earlier ones included
     stages: tuple[tuple[Count, Count], ...] = Field(default=(), max_length=MAX_STAGES)  # trials, and failures allowed
 
     @model_validator(mode="after")

@@ -257,7 +257,8 @@ class Plan:
             so_far = self.reference.trials[self.reference.levels == level].sum() if self.reference else 0
             totals.append([level, round(so_far) + criterion["trials"]])
         stages = [list(look) for look in self.order.looks]
-        return fixed | {"plan": {"unit": self.axis.unit, "trials": totals, "stages": stages}}
+        total = self.order.trials + (self.reference.size if self.reference else 0)
+        return fixed | {"plan": {"unit": self.axis.unit, "trials": totals, "total": total, "stages": stages}}
 
 
 class PlansByCondition(ByCondition[Plan]):
