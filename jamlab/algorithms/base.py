@@ -1,4 +1,9 @@
-"""What jamlab's RLlib algorithms share: safe start-up, exact step counts, curves and complete state."""
+"""What jamlab's RLlib algorithms share: safe start-up, exact step counts, curves and complete state.
+
+`SafeStart` is beneath every algorithm, RLlib's stock ones included. `BenchAlgorithm` is beneath jamlab's own: it
+replaces RLlib's training step by a call of `learn`, and adds a snapshot of all that RLlib's checkpoints leave out, so
+that a resumed run equals an unbroken one.
+"""
 
 import copy
 import functools
@@ -35,11 +40,15 @@ STATE_FORMAT = 2
 _EXPERIENCE = ("waiting", "estimator")  # in the snapshots of the tabular algorithms, and of `belief`
 ORIGIN = "environment"  # the key of a state's `Origin`
 
-# RLlib announces its own default, and names of its own that it has deprecated, on every build.
-for _logger in ("ray.rllib.algorithms.algorithm_config", "ray._common.deprecation"):
-    logging.getLogger(_logger).addFilter(
-        lambda record: not any(text in record.getMessage() for text in ("on the new API stack!", "RLModuleConfig"))
-    )
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """RLlib announces its own default, and names of its own that it has deprecated, on every build."""
+    message = record.getMessage()
+    return "on the new API stack!" not in message and "RLModuleConfig" not in message
+
+
+logging.getLogger("ray.rllib.algorithms.algorithm_config").addFilter(_is_news)
+logging.getLogger("ray._common.deprecation").addFilter(_is_news)
 
 
 class SafeStart(Algorithm):
@@ -51,10 +60,12 @@ class SafeStart(Algorithm):
     def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
         start_ray()
         super().__init__(config, *args, **kwargs)
-        local = not self.config.num_env_runners
-        built = self.env_runner_group.foreach_env_runner(lambda runner: fingerprint(runner.env), local_env_runner=local)
+        fingerprints = self.env_runner_group.foreach_env_runner(
+            lambda runner: fingerprint(runner.env), local_env_runner=not self.config.num_env_runners
+        )
         self._origin = Origin(
-            config=config_hash(self.config.env, self.config.env_config), built=next(iter(built), None)
+            config=config_hash(self.config.env, self.config.env_config),
+            built=fingerprints[0] if fingerprints else None,
         )
 
     def setup(self, config: Any) -> None:
@@ -63,6 +74,7 @@ class SafeStart(Algorithm):
         super().setup(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Become a new algorithm in the same actor, which spares Tune the start of a process."""
         self.cleanup()
         trial_info = self._trial_info
         type(self).__init__(self, new_config, storage=self._storage)
@@ -71,7 +83,9 @@ class SafeStart(Algorithm):
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         state = super().get_state(components, not_components=not_components, **kwargs)
-        return state | {ORIGIN: self._origin} if components is None else state
+        if components is not None:
+            return state
+        return state | {ORIGIN: self._origin}
 
     def resume(self, state: dict[str, Any]) -> None:
         """`set_state`, for a caller who knows that the state comes from this very environment."""
@@ -87,16 +101,22 @@ class SafeStart(Algorithm):
 
     def has_other_environment(self, state: dict[str, Any]) -> bool:
         """Whether a state's config named another environment, or other options."""
-        return self._origin_of(state).get("config", self._origin["config"]) != self._origin["config"]
+        origin = self._origin_of(state)
+        return "config" in origin and origin["config"] != self._origin["config"]
 
     def _origin_of(self, state: dict[str, Any]) -> Origin:
         """States of earlier releases name none. Their checkpoint's folder holds the config."""
         if ORIGIN in state:
             return state[ORIGIN]
-        if self._restoring is None or not (self._restoring / self.CLASS_AND_CTOR_ARGS_FILE_NAME).exists():
+        if self._restoring is None:
             return Origin()
-        config = stored_config_hash(self._restoring / self.CLASS_AND_CTOR_ARGS_FILE_NAME)
-        return self._origin if config == self._origin["config"] else Origin(config=config)
+        arguments_file = self._restoring / self.CLASS_AND_CTOR_ARGS_FILE_NAME
+        if not arguments_file.exists():
+            return Origin()
+        config = stored_config_hash(arguments_file)
+        if config == self._origin["config"]:
+            return self._origin
+        return Origin(config=config)
 
     def _setup_logdir(self) -> None:
         if self._storage:
@@ -127,7 +147,8 @@ class BenchAlgorithm(SafeStart):
         self.learner = self.learner_group._learner
         self.module = self.learner.module[DEFAULT_MODULE_ID]
         self.steps_per_iteration = self.config.steps_per_iteration
-        self.env_steps = self.updates = 0
+        self.env_steps = 0
+        self.updates = 0
         self._curves: dict[str, float] = {}
         self.global_random = global_random_state()  # as RLlib seeded it
         self._evaluation_runner: Any = None
@@ -155,27 +176,36 @@ class BenchAlgorithm(SafeStart):
         return results
 
     def training_step(self) -> None:
-        before, others = self.env_steps, global_random_state()
+        steps_before = self.env_steps
         # Users' environments and networks draw from the global generators, and so does whatever runs in between.
+        outside_random = global_random_state()
         set_global_random_state(self.global_random)
         try:
-            with small_network_mode(int(self.config.num_cpus_for_main_process) or 1):
+            threads = max(int(self.config.num_cpus_for_main_process), 1)
+            with small_network_mode(threads):
                 self._curves = self.learn(self.steps_per_iteration)
         finally:
             self.global_random = global_random_state()
-            set_global_random_state(others)
-        ended, logged = zip(
-            *self.on_runners(lambda runner: (runner.take_episodes(), runner.get_metrics())), strict=True
-        )
-        self.metrics.aggregate(list(logged), key=ENV_RUNNER_RESULTS)
-        episodes, total_return, total_length = np.sum(ended, axis=0).tolist()
-        if episodes:
-            self._curves["observed_return"] = total_return / episodes
-            self._curves["observed_episode_length"] = total_length / episodes
-            for name, total in ((EPISODE_RETURN_MEAN, total_return), (EPISODE_LEN_MEAN, total_length)):
-                self.metrics.log_value((ENV_RUNNER_RESULTS, name), total / episodes, reduce="mean", window=1)
+            set_global_random_state(outside_random)
+
+        self._log_episodes()
         key = (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME)
-        self.metrics.log_value(key, self.env_steps - before, reduce="lifetime_sum")
+        self.metrics.log_value(key, self.env_steps - steps_before, reduce="lifetime_sum")
+
+    def _log_episodes(self) -> None:
+        """Put the episodes that ended into the curves, and into RLlib's metrics under RLlib's names."""
+        reports = self.on_runners(lambda runner: (runner.take_episodes(), runner.get_metrics()))
+        totals, runner_metrics = zip(*reports, strict=True)
+        self.metrics.aggregate(list(runner_metrics), key=ENV_RUNNER_RESULTS)
+        episodes, total_return, total_length = np.sum(totals, axis=0).tolist()
+        if not episodes:
+            return
+        mean_return = total_return / episodes
+        mean_length = total_length / episodes
+        self._curves["observed_return"] = mean_return
+        self._curves["observed_episode_length"] = mean_length
+        self.metrics.log_value((ENV_RUNNER_RESULTS, EPISODE_RETURN_MEAN), mean_return, reduce="mean", window=1)
+        self.metrics.log_value((ENV_RUNNER_RESULTS, EPISODE_LEN_MEAN), mean_length, reduce="mean", window=1)
 
     def step(self) -> dict[str, Any]:
         return super().step() | {"curves": self._curves, "updates": self.updates}
@@ -191,7 +221,7 @@ class BenchAlgorithm(SafeStart):
             return
         if self._evaluation_runner is None:
             config = self.evaluation_config
-            creator = self._get_env_id_and_creator(config.env, config)[1]
+            _, creator = self._get_env_id_and_creator(config.env, config)
             self._evaluation_runner = config.env_runner_cls(config=config, env_creator=creator)
         self._evaluation_runner.module.set_state(self.module.get_state())
         prepare(self._evaluation_runner)
@@ -213,26 +243,35 @@ class BenchAlgorithm(SafeStart):
     def snapshot(self) -> dict[str, Any]:
         """A copy of the state that RLlib's own checkpoints leave out."""
         runners = self.on_runners(lambda runner: (runner.worker_index, runner.snapshot()))
-        counts = {"env_steps": self.env_steps, "updates": self.updates}
-        return {"format": STATE_FORMAT, **counts, "runners": dict(runners), "global_random": self.global_random}
+        return {
+            "format": STATE_FORMAT,
+            "env_steps": self.env_steps,
+            "updates": self.updates,
+            "runners": dict(runners),
+            "global_random": self.global_random,
+        }
 
     def without_experience(self, snapshot: dict[str, Any]) -> dict[str, Any]:
         """A snapshot from another environment, less the steps that were taken there."""
-        own = self.snapshot()
-        kept = {key: own[key] for key in _EXPERIENCE if key in own}
-        return snapshot | kept | {"format": max(snapshot["format"], STATE_FORMAT), "runners": {}}
+        present = self.snapshot()
+        experience = {key: present[key] for key in _EXPERIENCE if key in present}
+        return snapshot | experience | {"format": max(snapshot["format"], STATE_FORMAT), "runners": {}}
 
     def restore_snapshot(self, snapshot: dict[str, Any]) -> None:
+        """Put back what `snapshot` returned. A runner that it does not know goes on as it is."""
         if snapshot["format"] > STATE_FORMAT:
             raise RunError(f"the checkpoint has format version {snapshot['format']}; upgrade jamlab to open it")
         self.global_random = snapshot.get("global_random", self.global_random)
-        self.env_steps, self.updates, runners = snapshot["env_steps"], snapshot["updates"], snapshot["runners"]
-        self.on_runners(lambda runner: runner.worker_index in runners and runner.restore(runners[runner.worker_index]))
+        self.env_steps = snapshot["env_steps"]
+        self.updates = snapshot["updates"]
+        self.on_runners(functools.partial(restore_runner, snapshot["runners"]))
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         # Torch hands out views that the next update would change.
         state = copy.deepcopy(super().get_state(components, not_components=not_components, **kwargs))
-        return state | {"snapshot": self.snapshot()} if components is None else state
+        if components is not None:
+            return state
+        return state | {"snapshot": self.snapshot()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
@@ -248,6 +287,12 @@ class BenchAlgorithm(SafeStart):
             notify("The checkpoint's environment may differ from this algorithm's, which is kept in its place.")
             snapshot = snapshot | {"runners": {}}
         self.restore_snapshot(snapshot)
+
+
+def restore_runner(snapshots: dict[int, Any], runner: Any) -> None:
+    """Give an env runner its snapshot, if there is one under its index."""
+    if runner.worker_index in snapshots:
+        runner.restore(snapshots[runner.worker_index])
 
 
 def _result_or_fault(call: Callable[[Any], Any], runner: Any) -> Any:

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class AlgorithmEntry:
+    """A shipped algorithm. Its classes are given as `"module:Class"`."""
+
     settings: str  # an `AlgorithmSettings` model
     config: str  # its RLlib config class
     summary: str
 
 
-_DEEP, _STOCK, _TABULAR, _BELIEF = (f"jamlab.algorithms.{name}" for name in ("deep", "stock", "tabular", "belief"))
+_DEEP = "jamlab.algorithms.deep"
+_STOCK = "jamlab.algorithms.stock"
+_TABULAR = "jamlab.algorithms.tabular"
+_BELIEF = "jamlab.algorithms.belief"
 
 ALGORITHMS = {
     "sac": AlgorithmEntry(f"{_DEEP}.settings:SACSettings", f"{_DEEP}.sac:SACConfig", "SAC, uniform replay"),

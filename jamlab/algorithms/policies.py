@@ -1,4 +1,8 @@
-"""Trained policies as files: plain NumPy arrays and a JSON description, read without Ray or Torch."""
+"""Trained policies as files: plain NumPy arrays and a JSON description, read without Ray or Torch.
+
+A `policy.npz` holds a policy's `arrays()` and a description, whose `kind` leads to the class that reads them. An export
+is one Python file: the policy's `source()`, followed by its arrays in Base64.
+"""
 
 import base64
 import io
@@ -20,6 +24,7 @@ from jamlab.settings import import_object
 
 POLICY_FORMAT = 2  # version 1 lacks the arrays that describe the spaces, and is read with their plain values
 POLICY_FILE = "policy.npz"
+_BASE64_LINE = 116
 NEEDS_WRAPPERS = (
     "this policy cannot be exported: what it sees depends on what the environment's wrappers gathered in training. "
     "Only a NormalizeObservation that is the last wrapper to change observations can go with it"
@@ -36,10 +41,12 @@ class StoredPolicy(Policy):
     about: dict[str, Any]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
+        """All that the policy's file holds, by name."""
         raise NotImplementedError
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
+        """The policy whose `arrays()` these are, in this release or an earlier one."""
         raise NotImplementedError
 
     def attachments(self) -> dict[str, str]:
@@ -52,11 +59,18 @@ class StoredPolicy(Policy):
         Args:
             config: The RLlib config. An environment that it gives as a class has no name to note.
         """
-        named = isinstance(config.env, str)
-        self.about = {"env": {"id": config.env, **config.env_config}, "seed": config.seed} if named else {}
+        self.about = {}
+        if isinstance(config.env, str):
+            self.about = {"env": {"id": config.env, **config.env_config}, "seed": config.seed}
         return self
 
     def save(self, path: Path | str, about: dict[str, Any] | None = None) -> None:
+        """Write the file that `load_policy` reads.
+
+        Args:
+            path: The file.
+            about: What to store in place of the policy's own `about`.
+        """
         description: dict[str, Any] = {
             "format": POLICY_FORMAT,
             "kind": self.kind,
@@ -64,8 +78,10 @@ class StoredPolicy(Policy):
         }
         if self.pickled:  # a pickle names the user's modules, which may lie beside an experiment file
             installed = (sys.prefix, sys.base_prefix)
-            description["folders"] = [str(Path(each).resolve()) for each in sys.path if not each.startswith(installed)]
-        write_atomically(Path(path), _packed({**self.arrays(), "description": np.array(to_json(description))}))
+            folders = [folder for folder in sys.path if not folder.startswith(installed)]
+            description["folders"] = [str(Path(folder).resolve()) for folder in folders]
+        arrays = self.arrays() | {"description": np.array(to_json(description))}
+        write_atomically(Path(path), _packed(arrays))
 
     def source(self) -> str:
         """The code of an exported file. Raises `InputError` if there can be none that acts as this policy does."""
@@ -80,7 +96,8 @@ class StoredPolicy(Policy):
     def export(self, path: Path | str) -> None:
         """Write one Python file that needs NumPy alone and defines `act(observation)`."""
         source = self.source()
-        packed = "\n".join(textwrap.wrap(base64.b64encode(_packed(self.exported_arrays())).decode(), 116))
+        encoded = base64.b64encode(_packed(self.exported_arrays())).decode()
+        packed = "\n".join(textwrap.wrap(encoded, _BASE64_LINE))
         write_atomically(
             Path(path),
             '"""A policy trained with jamlab. `act(observation)` gives its greedy action."""\n\n'
@@ -96,7 +113,31 @@ def load_policy(path: Path | str, trusted: bool = False) -> StoredPolicy:
         path: The folder or the file.
         trusted: Open a policy that is a pickle, which can run code.
     """
-    path = user_path(path) / POLICY_FILE if user_path(path).is_dir() else user_path(path)
+    path = user_path(path)
+    if path.is_dir():
+        path /= POLICY_FILE
+    arrays, description = _read_file(path)
+
+    policy_type = import_object(POLICY_KINDS[description["kind"]])
+    if policy_type.pickled:
+        if not trusted:
+            raise InputError(
+                f"{path}: holds a network as a pickle, and opening a pickle runs its code. "
+                "If you trust the file, pass --trust, or trusted=True in Python"
+            )
+        for folder in (str(Path.cwd()), *description.get("folders", ())):
+            if folder not in sys.path:
+                sys.path.append(folder)
+    try:
+        policy = policy_type.from_arrays(arrays)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"{path}: needs the code that it was trained with: {error}") from None
+    policy.about = description["about"]
+    return policy
+
+
+def _read_file(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+    """The arrays and the description, if their format and kind are known."""
     try:
         with np.load(path, allow_pickle=False) as stored:
             arrays = dict(stored)
@@ -109,20 +150,7 @@ def load_policy(path: Path | str, trusted: bool = False) -> StoredPolicy:
         require_format(description["format"], POLICY_FORMAT, path)
     if description["kind"] not in POLICY_KINDS:
         raise InputError(f"{path}: holds a '{description['kind']}' policy, which this jamlab cannot read")
-    policy_type = import_object(POLICY_KINDS[description["kind"]])
-    if policy_type.pickled and not trusted:
-        raise InputError(
-            f"{path}: holds a network as a pickle, and opening a pickle runs its code. "
-            "If you trust the file, pass --trust, or trusted=True in Python"
-        )
-    if policy_type.pickled:
-        sys.path.extend(each for each in (str(Path.cwd()), *description.get("folders", ())) if each not in sys.path)
-    try:
-        policy = policy_type.from_arrays(arrays)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"{path}: needs the code that it was trained with: {error}") from None
-    policy.about = description["about"]
-    return policy
+    return arrays, description
 
 
 def _packed(arrays: dict[str, Any]) -> bytes:

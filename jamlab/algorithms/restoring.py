@@ -29,9 +29,10 @@ class Origin(TypedDict, total=False):
 
 
 def config_hash(env: Any, env_config: Mapping[str, Any]) -> str | None:
-    """Of an RLlib config's `env` and `env_config`."""
+    """A hash of an RLlib config's `env` and `env_config`."""
     name = getattr(env, "__qualname__", env)
-    return fingerprint((name, sorted(env_config.items(), key=lambda item: str(item[0]))))
+    options = sorted(env_config.items(), key=lambda item: str(item[0]))
+    return fingerprint((name, options))
 
 
 def stored_config_hash(path: Path) -> str | None:
@@ -59,6 +60,7 @@ class _SteadyPickler(cloudpickle.Pickler):
         self._described: set[int] = set()
 
     def persistent_id(self, value: Any) -> Any:
+        """What is pickled in a value's place, or None for the value itself."""
         if type(value) is str:
             return value.encode(errors="surrogatepass")
         if isinstance(value, _GENERATORS):
@@ -75,15 +77,20 @@ class _SteadyPickler(cloudpickle.Pickler):
 
     def _describe(self, code: type | types.FunctionType) -> list[Any]:
         """A pickle names what can be imported. Of a script's classes and functions it holds the whole."""
-        home = code.__module__ or ""
-        name: list[Any] = [home, code.__qualname__]
-        held_whole = home == "__main__" or ("<" in code.__qualname__ and not home.startswith("jamlab."))
+        module = code.__module__ or ""
+        name: list[Any] = [module, code.__qualname__]
+        is_local = "<" in code.__qualname__  # a lambda, or defined inside a function
+        held_whole = module == "__main__" or (is_local and not module.startswith("jamlab."))
         if not held_whole or id(code) in self._described:
             return name
         self._described.add(id(code))
+
         if isinstance(code, type):
-            own = [[key, each] for key, each in sorted(vars(code).items()) if callable(each) or key[:2] != "__"]
-            return [*name, list(code.__bases__), own]
-        names = [[key, code.__globals__[key]] for key in code.__code__.co_names if key in code.__globals__]
+            members = []
+            for key, member in sorted(vars(code).items()):
+                if callable(member) or not key.startswith("__"):
+                    members.append([key, member])
+            return [*name, list(code.__bases__), members]
+        used_globals = [[key, code.__globals__[key]] for key in code.__code__.co_names if key in code.__globals__]
         cells = [cell.cell_contents for cell in code.__closure__ or ()]
-        return [*name, code.__code__, code.__defaults__, names, cells]
+        return [*name, code.__code__, code.__defaults__, used_globals, cells]

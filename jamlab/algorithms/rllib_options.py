@@ -1,4 +1,9 @@
-"""Which of `AlgorithmConfig`'s attributes jamlab's own algorithms accept. A change to any other is refused by name."""
+"""Which of RLlib's options are accepted, so that none is ignored without a word.
+
+jamlab's own algorithms act on few of `AlgorithmConfig`'s attributes. `refuse_others` compares a config with a new one,
+and refuses a change to any other by name. For stock algorithms, `refuse_unread_model_options` does the same for the
+options of their networks.
+"""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -69,16 +74,25 @@ def refuse_others(config: Any, accepted: Collection[str], hints: Mapping[str, st
         accepted: The attributes that its algorithm acts on.
         hints: What to do instead, by attribute.
     """
-    defaults, advice = vars(type(config)()), _ADVICE | dict(hints)
-    free = {*accepted, *WITHOUT_BEARING, *_SET_BY_RLLIB, *(_SET_FOR_EVALUATION if config.in_evaluation else ())}
+    defaults = vars(type(config)())
+    advice = _ADVICE | dict(hints)
+    free = {*accepted, *WITHOUT_BEARING, *_SET_BY_RLLIB}
+    if config.in_evaluation:
+        free |= _SET_FOR_EVALUATION
+
     for name, value in vars(config).items():
-        if name in free or name.startswith("__") or (name in defaults and _same(name, value, defaults[name])):
+        if name in free or name.startswith("__"):
             continue
         if name not in defaults:
-            raise InputError(unknown("key", name, sorted(each for each in accepted if not each.startswith("_"))))
-        hint = advice.get(name) or advice.get(name.rpartition("_")[2])
+            public = sorted(option for option in accepted if not option.startswith("_"))
+            raise InputError(unknown("key", name, public))
+        if _same(name, value, defaults[name]):
+            continue
         message = f"{type(config).__name__} does not support RLlib's `{name.strip('_')}`"
+        last_word = name.rpartition("_")[2]
+        hint = advice.get(name) or advice.get(last_word)
         raise InputError(f"{message}; {hint}" if hint else message)
+
     for name in callbacks_in_use(config):
         if f"callbacks_{name}" not in accepted:
             raise InputError(f"{type(config).__name__} does not support RLlib's callback `{name}`")
@@ -89,43 +103,74 @@ def refuse_unread_model_options(config: Any) -> None:
     if not config.enable_rl_module_and_learner:
         return
     for key, value in config.model.items():
-        if key != "vf_share_layers" and (key not in MODEL_DEFAULTS or value != MODEL_DEFAULTS[key]):
+        is_default = key in MODEL_DEFAULTS and value == MODEL_DEFAULTS[key]
+        if not is_default and key != "vf_share_layers":
             raise InputError(f"model: RLlib's new API stack ignores `model`; give `{key}` in model_config")
-    spec = config.rl_module_spec
-    classes = [getattr(spec, "module_class", None), getattr(spec, "catalog_class", None)]
-    if not all(each is None or each.__module__.startswith(("ray.", "jamlab.")) for each in classes):
+    if has_own_module(config):
         return  # a user's network may read any key
-    stock = [kind.__name__ for kind in getattr(classes[0], "__mro__", ())]
-    families = {family for family in ("PPO", "DQN", "SAC", "TQC") if f"Default{family}RLModule" in stock}
+    families = _network_families(config.rl_module_spec)
     if not families:
         return  # such as Dreamer's, which has options of its own
+
     defaults = dataclasses.asdict(DefaultModelConfig())
-    known = [*defaults, *config._model_config_auto_includes]
-    for options in (config._model_config, spec.model_config or {}):
+    automatic = config._model_config_auto_includes
+    known = [*defaults, *automatic]
+    for options in (config._model_config, config.rl_module_spec.model_config or {}):
         given = options if isinstance(options, dict) else dataclasses.asdict(options)
         for key, value in given.items():
             if key not in known:
                 raise InputError(f"model_config: {unknown('key', key, known)}")
-            readers = next((each for start, each in _READ_ONLY_BY.items() if key.startswith(start)), families)
-            usual = (defaults.get(key), config._model_config_auto_includes.get(key, defaults.get(key)))
-            if families.isdisjoint(readers) and value not in usual:
-                advice = "; `history` shows a network its earlier actions" if key == "lstm_use_prev_action" else ""
-                raise InputError(f"model_config: RLlib's network for this algorithm ignores `{key}`{advice}")
+            default = defaults.get(key)
+            if _is_read(key, families) or value in (default, automatic.get(key, default)):
+                continue
+            advice = "; `history` shows a network its earlier actions" if key == "lstm_use_prev_action" else ""
+            raise InputError(f"model_config: RLlib's network for this algorithm ignores `{key}`{advice}")
+
+
+def has_own_module(config: Any) -> bool:
+    """Whether the network's code is not RLlib's or jamlab's."""
+    spec = config.rl_module_spec
+    for name in ("module_class", "catalog_class"):
+        part = getattr(spec, name, None)
+        if part is not None and not part.__module__.startswith(("ray.", "jamlab.")):
+            return True
+    return False
+
+
+def _network_families(spec: Any) -> set[str]:
+    """The algorithms whose default network is the module's class, or a base of it."""
+    module_class = getattr(spec, "module_class", None)
+    bases = [base.__name__ for base in getattr(module_class, "__mro__", ())]
+    return {family for family in ("PPO", "DQN", "SAC", "TQC") if f"Default{family}RLModule" in bases}
+
+
+def _is_read(key: str, families: set[str]) -> bool:
+    for start, readers in _READ_ONLY_BY.items():
+        if key.startswith(start):
+            return not families.isdisjoint(readers)
+    return True
 
 
 def callbacks_in_use(config: Any) -> list[str]:
     """Those of `RUNNER_CALLBACKS` that the config has a function for, or a class that may override them."""
     classes = force_list(config.callbacks_class)
-    return [
-        name
-        for name in RUNNER_CALLBACKS
-        if getattr(config, f"callbacks_{name}")
-        or any(getattr(each, name, None) is not getattr(RLlibCallback, name) for each in classes)
-    ]
+    in_use = []
+    for name in RUNNER_CALLBACKS:
+        inherited = getattr(RLlibCallback, name)
+        overridden = any(getattr(callbacks, name, None) is not inherited for callbacks in classes)
+        if overridden or getattr(config, f"callbacks_{name}"):
+            in_use.append(name)
+    return in_use
 
 
 def _same(name: str, value: Any, default: Any) -> bool:
     if name == "policies":  # RLlib turns the one entry into a tuple or a dictionary and back
         return list(value) == list(default)
+    if value == default:
+        return True
     # A function or class that went through a pickle may be a new object.
-    return value == default or (callable(value) and repr(value).split(" at ")[0] == repr(default).split(" at ")[0])
+    return callable(value) and _without_address(value) == _without_address(default)
+
+
+def _without_address(value: object) -> str:
+    return repr(value).partition(" at ")[0]

@@ -1,4 +1,4 @@
-"""Values that change over training."""
+"""Values that change over training, such as a rate of exploration: a `Schedule` gives one for each update."""
 
 import itertools
 import math
@@ -26,20 +26,25 @@ class Schedule(Settings):
     def _check_points(self) -> Self:
         if (self.shape == "piecewise") != (self.points is not None):
             raise ValueError("`points` and `shape: piecewise` go together")
-        if any(first[0] >= second[0] for first, second in itertools.pairwise(self.points or [])):
+        updates = [update for update, _ in self.points or []]
+        if any(earlier >= later for earlier, later in itertools.pairwise(updates)):
             raise ValueError("the updates in `points` must rise")
         return self
 
     @classmethod
     def constant(cls, value: float) -> Self:
+        """The schedule that stays at one value."""
         return cls(shape="constant", start=value, end=value)
 
     def at(self, update: int) -> float:
+        """The value after this many updates."""
         if self.points is not None:
             updates, values = zip(*self.points, strict=True)
             return float(np.interp(update, updates, values))
-        if self.shape == "constant" or update >= self.updates:
-            return self.start if self.shape == "constant" else self.end
+        if self.shape == "constant":
+            return self.start
+        if update >= self.updates:
+            return self.end
         done = update / self.updates
         if self.shape == "cosine":
             done = (1 - math.cos(math.pi * done)) / 2
@@ -48,5 +53,8 @@ class Schedule(Settings):
         return (1 - done) * self.start + done * self.end
 
     def extremes(self) -> tuple[float, float]:
-        values = [value for _, value in self.points] if self.points else [self.start, self.at(self.updates)]
+        """The lowest and the highest value."""
+        values = [self.start, self.at(self.updates)]
+        if self.points:
+            values = [value for _, value in self.points]
         return min(values), max(values)

@@ -1,4 +1,7 @@
-"""A user's own RLModule, behind a codec, as a saved policy."""
+"""A user's own RLModule, behind a codec, as a saved policy.
+
+The module is called on the codec's inputs. For one that needs RLlib's connectors or has memory, see `stock/policy.py`.
+"""
 
 import math
 from typing import Any, Self
@@ -31,20 +34,28 @@ class ModulePolicy(PickledPolicy):
         self.module = module
 
     def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
-        if len(shape := getattr(self.module.observation_space, "shape", ())) > 1:
+        shape = getattr(self.module.observation_space, "shape", ())
+        if len(shape) > 1:  # an image
             inputs = inputs.reshape(-1, *shape)
-        batch = {Columns.OBS: torch.tensor(inputs)} | ({} if allowed is None else {MASK_KEY: torch.tensor(allowed)})
+        batch = {Columns.OBS: torch.tensor(inputs)}
+        if allowed is not None:
+            batch[MASK_KEY] = torch.tensor(allowed)
         with torch.no_grad():
             output = self.module.eval().forward_inference(batch)
         if Columns.ACTION_DIST_INPUTS in output:
             return output[Columns.ACTION_DIST_INPUTS].numpy()
-        # Outputs that leave no doubt about the action
-        actions = output[Columns.ACTIONS].numpy().reshape(len(inputs), -1)
+        return self._certain_of(output[Columns.ACTIONS].numpy().reshape(len(inputs), -1))
+
+    def _certain_of(self, actions: NDArray[Any]) -> NDArray[np.float32]:
+        """Outputs that leave no doubt about these actions."""
         if self.codec.branches:
             chosen = [actions[:, [index]] == np.arange(size) for index, size in enumerate(self.codec.branches)]
             return np.where(np.concatenate(chosen, axis=1), np.float32(0), np.float32(-1e9))
-        means = np.arctanh(np.clip(actions, -1 + 1e-7, 1 - 1e-7)) if self.squashed else actions
-        return np.concatenate([means, np.full_like(means, -np.inf)], axis=1)
+        means = actions
+        if self.squashed:
+            means = np.arctanh(np.clip(actions, -1 + 1e-7, 1 - 1e-7))
+        log_deviations = np.full_like(means, -np.inf)
+        return np.concatenate([means, log_deviations], axis=1)
 
     def pickles(self) -> dict[str, bytes]:
         return {"module": cloudpickle.dumps(self.module)}

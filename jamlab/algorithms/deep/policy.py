@@ -1,4 +1,7 @@
-"""A trained dense network as a NumPy policy."""
+"""A trained dense network as a NumPy policy.
+
+Its export is the source of `spaces/codec.py` and `spaces/dense.py`, followed by `_ACT`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -24,8 +27,9 @@ _memory = {}
 
 @functools.cache
 def _parts():
-    network = stored_layers(ARRAYS), ARRAYS["activation"].tolist(), stored_layers(ARRAYS, "gains", "shifts")
-    return Codec(**json.loads(ARRAYS["codec"].item())), network
+    codec = Codec(**json.loads(ARRAYS["codec"].item()))
+    norms = stored_layers(ARRAYS, "gains", "shifts")
+    return codec, stored_layers(ARRAYS), ARRAYS["activation"].tolist(), norms
 
 
 def reset():
@@ -35,11 +39,13 @@ def reset():
 
 def act(observation, info=None):
     """The greedy action. `info` is needed if it holds the action mask."""
-    codec, network = _parts()
+    codec, layers, activation, norms = _parts()
     inputs = codec.with_past(codec.encode(observation), _memory.get("past"))
-    outputs = dense_outputs(filtered(inputs, ARRAYS.get("input_filter")), *network, _memory)
+    outputs = dense_outputs(filtered(inputs, ARRAYS.get("input_filter")), layers, activation, norms, _memory)
+    if ARRAYS["squashed"]:
+        outputs = np.tanh(outputs)
     allowed = codec.allowed(observation, None if info is None else [info])
-    chosen = codec.best(np.tanh(outputs) if ARRAYS["squashed"] else outputs, allowed)
+    chosen = codec.best(outputs, allowed)
     _memory["past"] = codec.remember(inputs, chosen)
     [action] = codec.decode(chosen)
     return action if action.ndim else action.item()
@@ -71,10 +77,17 @@ class NetworkPolicy(EncodedPolicy):
         squashed: bool = False,
         input_filter: NDArray[Any] | None = None,
     ) -> None:
-        super().__init__(codec or plain_codec(layers[0][0].shape[1], len(layers[-1][1])), stochastic, squashed)
-        self.layers, self.activation, self.norms = list(layers), activation, list(norms)
+        if codec is None:
+            first_weights, _ = layers[0]
+            _, last_biases = layers[-1]
+            codec = plain_codec(inputs=first_weights.shape[1], actions=len(last_biases))
+        super().__init__(codec, stochastic, squashed)
+        self.layers = list(layers)
+        self.activation = activation
+        self.norms = list(norms)
         self.input_filter = input_filter
-        self.memoryless &= "lstm" not in activation
+        if "lstm" in activation:
+            self.memoryless = False
         self._memory: dict[int, Any] = {}
 
     def begin(self, episodes: int = 1) -> None:
@@ -82,9 +95,8 @@ class NetworkPolicy(EncodedPolicy):
         self._memory = {}
 
     def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
-        return dense_outputs(
-            filtered(inputs, self.input_filter), self.layers, self.activation, self.norms, self._memory
-        )
+        inputs = filtered(inputs, self.input_filter)
+        return dense_outputs(inputs, self.layers, self.activation, self.norms, self._memory)
 
     def source(self) -> str:
         if self.codec.needs_wrappers:
@@ -93,7 +105,8 @@ class NetworkPolicy(EncodedPolicy):
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         arrays = super().arrays() | {"activation": np.array(self.activation)}
-        arrays |= {} if self.input_filter is None else {"input_filter": self.input_filter}
+        if self.input_filter is not None:
+            arrays["input_filter"] = self.input_filter
         for index, (weights, biases) in enumerate(self.layers):
             arrays |= {f"weights{index}": weights, f"biases{index}": biases}
         for index, (gains, shifts) in enumerate(self.norms):
@@ -102,10 +115,12 @@ class NetworkPolicy(EncodedPolicy):
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        activation, norms = (
-            np.asarray(arrays.get("activation", "relu")).tolist(),
-            stored_layers(arrays, "gains", "shifts"),
+        return cls(
+            layers=stored_layers(arrays),
+            stochastic=bool(arrays["stochastic"]),
+            codec=stored_codec(arrays),
+            activation=np.asarray(arrays.get("activation", "relu")).tolist(),
+            norms=stored_layers(arrays, "gains", "shifts"),
+            squashed=bool(arrays.get("squashed")),
+            input_filter=arrays.get("input_filter"),
         )
-        stochastic, squashed = bool(arrays["stochastic"]), bool(arrays.get("squashed"))
-        layers, codec = stored_layers(arrays), stored_codec(arrays)
-        return cls(layers, stochastic, codec, activation, norms, squashed, arrays.get("input_filter"))

@@ -1,4 +1,9 @@
-"""Observations to a network's inputs, and its outputs to actions. NumPy alone: exported policies include this file."""
+"""Observations to a network's inputs, and its outputs to actions.
+
+Each part of an observation becomes numbers (a discrete one becomes one-hot), and the parts are laid side by side. With
+`history`, earlier observations and actions follow. Exported policies include this file, so it uses NumPy alone, and
+what it imports from jamlab must be fit for `exported_source.module_source`.
+"""
 
 import itertools
 from dataclasses import dataclass, field
@@ -40,7 +45,9 @@ class Codec:
     @cached_property
     def action_size(self) -> int:
         """The length of a network's action."""
-        return len(self.branches or self.actions["low"])
+        if self.branches:
+            return len(self.branches)
+        return len(self.actions["low"])
 
     @cached_property
     def observation_size(self) -> int:
@@ -50,7 +57,8 @@ class Codec:
     @cached_property
     def features(self) -> int:
         """The number of a network's inputs."""
-        return self.observation_size + self.history * (self.observation_size + (sum(self.branches) or self.action_size))
+        encoded_action = sum(self.branches) if self.branches else self.action_size
+        return self.observation_size + self.history * (self.observation_size + encoded_action)
 
     @cached_property
     def mask_size(self) -> int:
@@ -60,24 +68,39 @@ class Codec:
     @cached_property
     def is_plain(self) -> bool:
         """Whether a network's inputs are just the observation's numbers."""
-        bare = len(self.parts) == 1 and not self.parts[0]["path"] and self.parts[0].get("scale") == 1
-        return bare and not (self.mask or self.history or self.normalisation)
+        if self.mask or self.history or self.normalisation or len(self.parts) != 1:
+            return False
+        [part] = self.parts
+        return not part["path"] and part.get("scale") == 1
+
+    @property
+    def first_action(self) -> int | None:
+        """The lowest action of a `Discrete` space, or None for any other space."""
+        if self.branches and not self.actions["shape"]:
+            return self.actions["starts"][0]
+        return None
 
     def encode(self, observations: Any) -> NDArray[np.float32]:
         """Observations as rows of `observation_size` numbers."""
-        columns = []
-        for part in self.parts:
-            values = observations
-            for key in part["path"]:
-                values = values[key]
-            if "sizes" in part:
-                columns.append(_one_hot(np.reshape(values, (-1, len(part["sizes"]))) - part["starts"], part["sizes"]))
-                continue
-            values = np.asarray(values).reshape(-1, part["size"])
-            if self.normalisation:
-                values = (values - self._statistics[0]) / self._statistics[1]
-            columns.append((values if part["scale"] == 1 else values / part["scale"]).astype(np.float32))
-        return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
+        columns = [self._encode_part(part, observations) for part in self.parts]
+        if len(columns) == 1:
+            return columns[0]
+        return np.concatenate(columns, axis=1)
+
+    def _encode_part(self, part: dict[str, Any], observations: Any) -> NDArray[np.float32]:
+        values = observations
+        for key in part["path"]:
+            values = values[key]
+        if "sizes" in part:
+            indices = np.reshape(values, (-1, len(part["sizes"]))) - part["starts"]
+            return _one_hot(indices, part["sizes"])
+        values = np.asarray(values).reshape(-1, part["size"])
+        if self.normalisation:
+            mean, deviation = self._statistics
+            values = (values - mean) / deviation
+        if part["scale"] != 1:
+            values = values / part["scale"]
+        return values.astype(np.float32)
 
     def allowed(self, observations: Any, infos: Any = None) -> NDArray[np.bool_] | None:
         """Rows of `mask_size` flags, or None without a mask. `infos` has one dictionary for each observation."""
@@ -94,23 +117,27 @@ class Codec:
         """A network's inputs. `past` is what `remember` returned, or None at the start of an episode."""
         if not self.history:
             return rows
-        past = np.zeros((len(rows), self.features - self.observation_size), np.float32) if past is None else past
+        if past is None:
+            past = np.zeros((len(rows), self.features - self.observation_size), np.float32)
         return np.concatenate([rows, past], axis=1)
 
     def remember(self, inputs: NDArray[np.float32], actions: Any) -> NDArray[np.float32] | None:
         """The past of the next step, from this step's inputs and the network's actions."""
         if not self.history:
             return None
-        taken, now = np.reshape(actions, (len(inputs), -1)), self.observation_size
-        taken = _one_hot(taken, self.branches) if self.branches else self._clipped(taken)
-        past = np.concatenate([inputs[:, :now], taken, inputs[:, now:]], axis=1, dtype=np.float32)
-        return past[:, : self.features - now]
+        taken = np.reshape(actions, (len(inputs), -1))
+        encoded = _one_hot(taken, self.branches) if self.branches else self._clipped(taken)
+        present = inputs[:, : self.observation_size]
+        earlier = inputs[:, self.observation_size :]
+        past = np.concatenate([present, encoded, earlier], axis=1, dtype=np.float32)
+        return past[:, : self.features - self.observation_size]  # the oldest step drops out
 
     def best(self, outputs: NDArray[Any], allowed: NDArray[np.bool_] | None = None) -> NDArray[Any]:
         """The network's actions: each branch's allowed choice of highest output, or else the first outputs."""
         if not self.branches:
             return outputs[:, : self.action_size]
-        outputs = outputs if allowed is None else np.where(allowed, outputs, -np.inf)
+        if allowed is not None:
+            outputs = np.where(allowed, outputs, -np.inf)
         if len(self.branches) == 1:
             return outputs.argmax(1, keepdims=True)
         return np.stack([branch.argmax(axis=1) for branch in self.split(outputs)], axis=1)
@@ -122,31 +149,38 @@ class Codec:
             actions = actions + self.actions["starts"]
         else:
             low, high, bounded = self.bounds
-            start, end = np.where(bounded, low, -1), np.where(bounded, high, 1)
+            # From -1 to 1 onto the bounds. Without both bounds, onto -1 to 1 again, which changes nothing.
+            start = np.where(bounded, low, -1)
+            end = np.where(bounded, high, 1)
             actions = np.clip(start + (actions + 1) / 2 * (end - start), low, high)
         return actions.astype(self.actions["dtype"]).reshape(-1, *self.actions["shape"])
 
     def split(self, rows: NDArray[Any]) -> list[NDArray[Any]]:
         """Views of outputs or masks, one for each branch."""
-        return [rows[:, start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(self.branches)])]
+        edges = [0, *itertools.accumulate(self.branches)]
+        return [rows[:, start:end] for start, end in itertools.pairwise(edges)]
 
     @cached_property
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.bool_]]:
         """A continuous action's lowest and highest values in the environment, and where both are finite."""
-        low, high = np.array(self.actions["low"]), np.array(self.actions["high"])
+        low = np.array(self.actions["low"])
+        high = np.array(self.actions["high"])
         return low, high, np.isfinite(low) & np.isfinite(high)
 
     @cached_property
     def _statistics(self) -> list[NDArray[Any]]:
-        return [np.array((self.normalisation or {})[name]) for name in ("mean", "deviation")]
+        assert self.normalisation is not None
+        return [np.array(self.normalisation["mean"]), np.array(self.normalisation["deviation"])]
 
     def _clipped(self, actions: NDArray[Any]) -> NDArray[Any]:
-        return np.where(self.bounds[2], np.clip(actions, -1, 1), actions)
+        _, _, bounded = self.bounds
+        return np.where(bounded, np.clip(actions, -1, 1), actions)
 
 
 def _one_hot(indices: NDArray[Any], sizes: Any) -> NDArray[np.float32]:
     if ((indices < 0) | (indices >= sizes)).any():
         raise ValueError("a discrete value lies outside the space that the network was made for")
     rows = np.zeros((len(indices), sum(sizes)), np.float32)
-    rows[np.arange(len(indices))[:, None], indices.astype(int) + np.cumsum(sizes) - sizes] = 1
+    first_columns = np.cumsum(sizes) - sizes
+    rows[np.arange(len(indices))[:, None], indices.astype(int) + first_columns] = 1
     return rows

@@ -1,4 +1,8 @@
-"""A dense network's forward pass. NumPy alone: exported policies include this file."""
+"""A dense network's forward pass, as Torch computes it. NumPy alone: exported policies include this file.
+
+Layer norm is that of Ba, Kiros and Hinton (2016). An LSTM layer (Hochreiter and Schmidhuber, 1997) is stored as one
+dense layer over its inputs and its last outputs, with the four gates in Torch's order.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -32,17 +36,20 @@ def dense_outputs(
 
     A layer whose activation is `lstm` also reads its own last outputs, and keeps its state in `memory`.
     """
+    if memory is None:
+        memory = {}
     for index, (weights, biases) in enumerate(layers[:-1]):
         name = activation if isinstance(activation, str) else activation[index]
         if name == "lstm":
-            values = _lstm_step(values, weights, biases, {} if memory is None else memory, index)
+            values = _lstm_step(values, weights, biases, memory, index)
             continue
         values = values @ weights.T
         values += biases
         if norms:
             values -= values.mean(axis=-1, keepdims=True)
             values /= np.sqrt((values * values).mean(axis=-1, keepdims=True) + LAYER_NORM_EPSILON)
-            values = values * norms[index][0] + norms[index][1]
+            gains, shifts = norms[index]
+            values = values * gains + shifts
         values = ACTIVATIONS[name](values)
     weights, biases = layers[-1]
     return values @ weights.T + biases
@@ -56,13 +63,19 @@ def filtered(values: NDArray[np.float32], input_filter: NDArray[Any] | None) -> 
     return np.clip((values - mean) / deviation, -limit, limit).astype(np.float32)
 
 
-def _lstm_step(values: Any, weights: Any, biases: Any, memory: dict[Any, Any], index: int) -> Any:
-    outputs, cells = memory.get(index) or np.zeros((2, len(values), len(biases) // 4), np.float32)
-    admit, keep, news, show = np.split(np.concatenate([values, outputs], axis=1) @ weights.T + biases, 4, axis=1)
-    gate = ACTIVATIONS["sigmoid"]
-    cells = gate(keep) * cells + gate(admit) * np.tanh(news)
-    memory[index] = gate(show) * np.tanh(cells), cells
-    return memory[index][0]
+def _lstm_step(
+    values: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any], memory: dict[Any, Any], index: int
+) -> NDArray[Any]:
+    if index not in memory:
+        memory[index] = np.zeros((2, len(values), len(biases) // 4), np.float32)
+    outputs, cells = memory[index]
+    gates = np.concatenate([values, outputs], axis=1) @ weights.T + biases
+    input_gate, forget_gate, candidate, output_gate = np.split(gates, 4, axis=1)
+    sigmoid = ACTIVATIONS["sigmoid"]
+    cells = sigmoid(forget_gate) * cells + sigmoid(input_gate) * np.tanh(candidate)
+    outputs = sigmoid(output_gate) * np.tanh(cells)
+    memory[index] = outputs, cells
+    return outputs
 
 
 def stored_layers(arrays: dict[str, Any], first: str = "weights", second: str = "biases") -> list[Layer]:

@@ -1,6 +1,7 @@
 """An environment as a network sees it.
 
-Making a `Codec` from Gymnasium spaces, and refusing those that a network cannot take.
+`make_codec` describes Gymnasium spaces as a `Codec`, and refuses those that a network cannot take. `EncodedEnv` puts
+that codec around an environment for training. A saved policy carries the same codec, so it sees what training saw.
 """
 
 import dataclasses
@@ -21,7 +22,8 @@ from jamlab.envs.rewards import reward_number
 from jamlab.envs.wrapper_statistics import last_normaliser, read_statistics, wrappers_of
 from jamlab.errors import InputError, RunError
 
-MAX_FEATURES = MAX_CHOICES = 1_000_000
+MAX_FEATURES = 1_000_000
+MAX_CHOICES = 1_000_000
 
 
 def make_codec(observations: Space, actions: Space, history: int = 0, info: Mapping[str, Any] | None = None) -> Codec:
@@ -37,15 +39,22 @@ def make_codec(observations: Space, actions: Space, history: int = 0, info: Mapp
     Raises:
         InputError: A space is of another kind or too large, or a mask does not fit the actions.
     """
-    parts, mask, example = list(_parts(observations, [])), None, None
+    parts = list(_parts(observations, []))
+    mask = None
+    entries = 0
     if isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces:
-        parts = [part for part in parts if part["path"][0] != MASK_KEY] or parts
-        mask, example = "observation", spaces.utils.flatdim(observations[MASK_KEY])
+        mask = "observation"
+        entries = spaces.utils.flatdim(observations[MASK_KEY])
+        other_parts = [part for part in parts if part["path"][0] != MASK_KEY]
+        if other_parts:
+            parts = other_parts
     elif info and MASK_KEY in info:
-        mask, example = "info", mask_size(info[MASK_KEY])
+        mask = "info"
+        entries = mask_size(info[MASK_KEY])
+
     codec = Codec(parts, _actions(actions), mask, history)
-    if mask and example != codec.mask_size:
-        raise InputError(f"the {mask}'s {MASK_KEY} has {example} entries, which does not fit the actions {actions}")
+    if entries != codec.mask_size:
+        raise InputError(f"the {mask}'s {MASK_KEY} has {entries} entries, which does not fit the actions {actions}")
     if not 0 < codec.features <= MAX_FEATURES:
         raise InputError(f"the network would have {codec.features:,} inputs; it can have 1 to {MAX_FEATURES:,}")
     if sum(codec.branches) > MAX_CHOICES:
@@ -61,19 +70,25 @@ def network_spaces(codec: Codec) -> tuple[spaces.Box, Space]:
     if codec.branches:
         return observations, spaces.MultiDiscrete(list(codec.branches))
     low, high, bounded = codec.bounds
-    low, high = np.where(bounded, -1, low), np.where(bounded, 1, high)
+    low = np.where(bounded, -1, low)
+    high = np.where(bounded, 1, high)
     return observations, spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
 
 def _parts(space: Space, path: list[Any]) -> Iterator[dict[str, Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+    """The `parts` of a codec, for a space that lies at `path` inside the observation."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
             yield from _parts(part, [*path, key])
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _parts(part, [*path, index])
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         yield {"path": path, **_choices(space)}
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8
-        scale = max(int(space.high.max()), 1) if pixels else 1  # type: ignore[union-attr]
+        scale = 1
+        if isinstance(space, spaces.Box) and space.dtype == np.uint8:  # pixels
+            scale = max(int(space.high.max()), 1)
         yield {"path": path, "size": math.prod(space.shape), "scale": scale}
     else:
         place = "".join(f"[{key!r}]" for key in path)
@@ -83,7 +98,7 @@ def _parts(space: Space, path: list[Any]) -> Iterator[dict[str, Any]]:
         )
 
 
-def _choices(space: Any) -> dict[str, list[int]]:
+def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> dict[str, list[int]]:
     sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return {"starts": np.ravel(space.start).tolist(), "sizes": np.ravel(sizes).tolist()}
 
@@ -140,7 +155,7 @@ class EncodedEnv(gymnasium.Wrapper):
         super().__init__(env)
         self.codec = codec
         self.observation_space, self.action_space = network_spaces(codec)
-        self._first_action = codec.actions["starts"][0] if codec.branches and not codec.actions["shape"] else None
+        self._first_action = codec.first_action
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[NDArray[np.float32], dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -150,7 +165,10 @@ class EncodedEnv(gymnasium.Wrapper):
         return self._show(observation, info, None), info
 
     def step(self, action: Any) -> tuple[NDArray[np.float32], Any, bool, bool, dict[str, Any]]:
-        decoded = self.codec.decode(action)[0] if self._first_action is None else int(action) + self._first_action
+        if self._first_action is None:
+            [decoded] = self.codec.decode(action)
+        else:  # the same, but quicker
+            decoded = int(action) + self._first_action
         observation, reward, terminated, truncated, info = self.env.step(decoded)
         reward = reward_number(reward)
         if not math.isfinite(reward):
@@ -163,13 +181,15 @@ class EncodedEnv(gymnasium.Wrapper):
     def trained_codec(self) -> Codec:
         """The codec for a saved policy: with the statistics that the wrappers have gathered by now."""
         normalisation = None
-        if normaliser := last_normaliser(self.env):
-            mean, deviation = normaliser.obs_rms.mean, np.sqrt(normaliser.obs_rms.var + normaliser.epsilon)
+        normaliser = last_normaliser(self.env)
+        if normaliser:
+            mean = normaliser.obs_rms.mean
+            deviation = np.sqrt(normaliser.obs_rms.var + normaliser.epsilon)
             normalisation = {"mean": np.ravel(mean).tolist(), "deviation": np.ravel(deviation).tolist()}
-        gathered = read_statistics(self.env, self._fresh_statistics)
-        needed = self.codec.needs_wrappers if self._fresh_statistics else bool(gathered)
+        statistics = read_statistics(self.env, self._fresh_statistics)
+        needs_wrappers = self.codec.needs_wrappers if self._fresh_statistics else bool(statistics)
         return dataclasses.replace(
-            self.codec, normalisation=normalisation, wrapper_statistics=gathered, needs_wrappers=needed
+            self.codec, normalisation=normalisation, wrapper_statistics=statistics, needs_wrappers=needs_wrappers
         )
 
     def _show(self, observation: Any, info: dict[str, Any], past: NDArray[np.float32] | None) -> NDArray[np.float32]:
@@ -182,7 +202,8 @@ class EncodedEnv(gymnasium.Wrapper):
             return shown
         self._inputs: NDArray[np.float32] = codec.with_past(codec.encode(observation), past)
         require_finite(self._inputs)
-        if (allowed := codec.allowed(observation, [info])) is None:
+        allowed = codec.allowed(observation, [info])
+        if allowed is None:
             return self._inputs[0]
         return np.concatenate([self._inputs, allowed], axis=1, dtype=np.float32)[0]
 
@@ -193,4 +214,5 @@ class EncodedEnv(gymnasium.Wrapper):
 def trained_codec(env: Any) -> Codec:
     """`EncodedEnv.trained_codec` of an environment under further wrappers, or of the first in a `SyncVectorEnv`."""
     first = env.unwrapped.envs[0] if isinstance(env, gymnasium.vector.VectorEnv) else env
-    return next(each for each in wrappers_of(first) if isinstance(each, EncodedEnv)).trained_codec()
+    encoded = next(wrapper for wrapper in wrappers_of(first) if isinstance(wrapper, EncodedEnv))
+    return encoded.trained_codec()

@@ -1,4 +1,8 @@
-"""What the saved policies of all networks share: everything on either side of the network."""
+"""What the saved policies of all networks share: everything on either side of the network.
+
+`EncodedPolicy` encodes observations, keeps the history, obeys masks, draws actions and decodes them. A subclass adds
+the network: as plain arrays, or through `PickledPolicy` as Torch objects.
+"""
 
 import dataclasses
 import json
@@ -30,9 +34,11 @@ class EncodedPolicy(StoredPolicy):
     """
 
     def __init__(self, codec: Codec, stochastic: bool, squashed: bool = False) -> None:
-        self.codec, self.stochastic, self.squashed = codec, stochastic, squashed
+        self.codec = codec
+        self.stochastic = stochastic
+        self.squashed = squashed
         self.memoryless = not codec.history
-        self.first_action = codec.actions["starts"][0] if codec.branches and not codec.actions["shape"] else 0
+        self.first_action = codec.first_action or 0
         self._past: NDArray[np.float32] | None = None
 
     def outputs(self, inputs: NDArray[np.float32], allowed: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
@@ -44,7 +50,8 @@ class EncodedPolicy(StoredPolicy):
 
     def prepare(self, env: gymnasium.Env) -> None:
         normaliser = last_normaliser(env)
-        if (normaliser and not self.codec.normalisation) or lacks_statistics(env, self.codec.wrapper_statistics):
+        lacks_last = normaliser is not None and not self.codec.normalisation
+        if lacks_last or lacks_statistics(env, self.codec.wrapper_statistics):
             raise InputError("env: the policy holds no statistics for NormalizeObservation, which would start afresh")
         if normaliser:
             normaliser.observation = lambda observation: observation  # the policy does this, as in training
@@ -56,8 +63,10 @@ class EncodedPolicy(StoredPolicy):
         allowed = self.codec.allowed(observations)
         outputs = self.outputs(self.codec.encode(observations), allowed)
         if greedy or not self.stochastic:
-            return (self.codec.best(outputs, allowed) == np.arange(outputs.shape[1])).astype(np.float32)
-        outputs = outputs if allowed is None else np.where(allowed, outputs, -np.inf)
+            is_best = self.codec.best(outputs, allowed) == np.arange(outputs.shape[1])
+            return is_best.astype(np.float32)
+        if allowed is not None:
+            outputs = np.where(allowed, outputs, -np.inf)
         odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
@@ -74,7 +83,8 @@ class EncodedPolicy(StoredPolicy):
         codec = self.codec
         inputs = codec.with_past(codec.encode(observations), self._past)
         require_finite(inputs)
-        chosen = self.choose(inputs, self._allowed(observations, infos), None if greedy else rng)
+        allowed = self._allowed(observations, infos)
+        chosen = self.choose(inputs, allowed, None if greedy else rng)
         self._past = codec.remember(inputs, chosen)
         return codec.decode(chosen)
 
@@ -83,12 +93,16 @@ class EncodedPolicy(StoredPolicy):
     ) -> NDArray[Any]:
         """The network's actions: sampled if there is `rng` and the policy is stochastic, else the likeliest."""
         outputs: NDArray[Any] = self.outputs(inputs, allowed)
-        size = self.codec.action_size
-        if rng is not None and self.stochastic and self.codec.branches:
-            outputs = outputs + rng.gumbel(size=outputs.shape)  # the Gumbel-max way to sample a softmax
-        elif rng is not None and self.stochastic:
-            outputs = rng.normal(outputs[:, :size], np.exp(np.clip(outputs[:, size:], *LOG_DEVIATION_RANGE)))
-        return self.codec.best(np.tanh(outputs) if self.squashed else outputs, allowed)
+        if rng is not None and self.stochastic:
+            if self.codec.branches:
+                outputs = outputs + rng.gumbel(size=outputs.shape)  # the Gumbel-max way to sample a softmax
+            else:
+                means = outputs[:, : self.codec.action_size]
+                log_deviations = np.clip(outputs[:, self.codec.action_size :], *LOG_DEVIATION_RANGE)
+                outputs = rng.normal(means, np.exp(log_deviations))
+        if self.squashed:
+            outputs = np.tanh(outputs)
+        return self.codec.best(outputs, allowed)
 
     def _allowed(self, observations: Any, infos: Sequence[dict[str, Any]] | None) -> NDArray[np.bool_] | None:
         """A mask in `info` is obeyed even if training had none."""
@@ -131,11 +145,14 @@ class PickledPolicy(EncodedPolicy):
 
 def stored_codec(arrays: dict[str, NDArray[Any]]) -> Codec | None:
     """The codec among a policy file's arrays. Version 1 of the format has none."""
-    return Codec(**json.loads(arrays["codec"].item())) if "codec" in arrays else None
+    if "codec" not in arrays:
+        return None
+    return Codec(**json.loads(arrays["codec"].item()))
 
 
 def plain_codec(inputs: int, actions: int) -> Codec:
     """The codec of a flat Box and of Discrete actions from 0."""
     return Codec(
-        [{"path": [], "size": inputs, "scale": 1}], {"shape": [], "dtype": "int64", "starts": [0], "sizes": [actions]}
+        parts=[{"path": [], "size": inputs, "scale": 1}],
+        actions={"shape": [], "dtype": "int64", "starts": [0], "sizes": [actions]},
     )

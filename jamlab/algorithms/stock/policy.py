@@ -1,4 +1,8 @@
-"""An RLModule with its connectors as a saved policy: it acts by the very steps that RLlib's env runner takes."""
+"""An RLModule with its connectors as a saved policy: it acts by the very steps that RLlib's env runner takes.
+
+Each step is added to one of RLlib's episodes. The env-to-module connectors make the module's batch from the episodes,
+and the module-to-env connectors make actions from its output.
+"""
 
 import dataclasses
 import pickle
@@ -35,7 +39,9 @@ class ConnectorPolicy(PickledPolicy):
 
     def __init__(self, view: View, stochastic: bool, parts: bytes) -> None:
         super().__init__(view.codec, stochastic)
-        self.view, self.parts, self.memoryless = view, parts, False
+        self.view = view
+        self.parts = parts
+        self.memoryless = False
         self.begin()
 
     def begin(self, episodes: int = 1) -> None:
@@ -60,14 +66,15 @@ class ConnectorPolicy(PickledPolicy):
         rng: np.random.Generator | None = None,
         greedy: bool = True,
     ) -> NDArray[Any]:
-        codec, view = self.codec, self.view
+        codec = self.codec
         inputs = codec.with_past(codec.encode(observations), self._past)
         allowed = codec.allowed(observations, infos)
-        rows = inputs if allowed is None else np.concatenate([inputs, allowed], axis=1, dtype=np.float32)
-        if view.raw:
-            shown = list(iterate(batch_space(view.observations), observations))
+        space = self.view.observations
+        if self.view.raw:
+            shown = list(iterate(batch_space(space), observations))
         else:
-            shown = list(rows.reshape(len(rows), *view.observations.shape or ()))
+            rows = inputs if allowed is None else np.concatenate([inputs, allowed], axis=1, dtype=np.float32)
+            shown = list(rows.reshape(len(rows), *(space.shape or ())))
         self._record(shown, infos or [{}] * len(shown))
         if greedy or rng is None:
             actions = self._forward(explore=False)
@@ -78,6 +85,7 @@ class ConnectorPolicy(PickledPolicy):
         return codec.decode(actions)
 
     def _record(self, observations: list[Any], infos: Sequence[dict[str, Any]]) -> None:
+        """Start the episodes with these observations, or add the step that led to them."""
         if not self._episodes:
             for observation, info in zip(observations, infos, strict=True):
                 episode = SingleAgentEpisode(observation_space=self.view.observations, action_space=self.view.actions)
@@ -85,7 +93,8 @@ class ConnectorPolicy(PickledPolicy):
                 self._episodes.append(episode)
             return
         # A reward that was not given is NaN, which shows in the module's inputs if a connector passes it on.
-        rewards, self._rewards = [np.nan] * len(observations) if self._rewards is None else self._rewards, None
+        rewards = [np.nan] * len(observations) if self._rewards is None else self._rewards
+        self._rewards = None
         for index, episode in enumerate(self._episodes):
             others = {name: values[index] for name, values in self._output.items()}
             action = others.pop(Columns.ACTIONS)
@@ -95,11 +104,12 @@ class ConnectorPolicy(PickledPolicy):
         common = {"rl_module": self.module, "episodes": self._episodes, "shared_data": self._shared}
         with torch.no_grad():
             batch = self._to_module(batch={}, explore=False, **common)
-            if any(torch.is_tensor(each) and each.isnan().any() for each in tree.flatten(batch)):
+            if any(torch.is_tensor(leaf) and leaf.isnan().any() for leaf in tree.flatten(batch)):
                 raise InputError(
                     "the policy's input holds NaN. If it reads rewards, call policy.rewarded([reward]) after each step"
                 )
-            self._output = self._to_env(batch=self.module.forward_inference(batch), explore=explore, **common)
+            output = self.module.forward_inference(batch)
+            self._output = self._to_env(batch=output, explore=explore, **common)
         return np.asarray(self._output.pop(Columns.ACTIONS_FOR_ENV, self._output[Columns.ACTIONS]))
 
     def _as_batch(self, observation: Any) -> Any:

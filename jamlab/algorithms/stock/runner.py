@@ -1,4 +1,8 @@
-"""RLlib's env runner, on a viewed environment, with all of its state at hand."""
+"""RLlib's env runner, on a viewed environment, with all of its state at hand.
+
+`StockRunner` makes its environments itself, each inside a `ViewedEnv`. Sampling is RLlib's own loop, in which a
+`Shortcut` stands in for the default network and connectors where it can.
+"""
 
 import copy
 import dataclasses
@@ -15,7 +19,6 @@ from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from jamlab.algorithms.runner import refuse_copies_that_share
 from jamlab.algorithms.spaces.encoded_env import probe_codec
@@ -26,9 +29,11 @@ from jamlab.algorithms.stock.view import View, ViewedEnv
 from jamlab.envs.global_random import global_random_state, own_global_random, set_global_random_state
 from jamlab.envs.wrapper_statistics import copy_statistics, put_statistics
 from jamlab.errors import InputError, RunError
+from jamlab.runtime import ray_internals
 from jamlab.runtime.patching import replaced
 
 _VECTOR_TYPES = {"sync": gymnasium.vector.SyncVectorEnv, "async": gymnasium.vector.AsyncVectorEnv}
+# The attributes in which RLlib's runner keeps the episodes that are under way
 _ONGOING = (
     "_cached_to_module",
     "_needs_initial_reset",
@@ -46,8 +51,9 @@ def env_maker(config: Any, worker_index: int = 0) -> Callable[[], gymnasium.Env]
         raise InputError("the config names no environment; call config.environment(...)")
     if not isinstance(config.env, str):
         return functools.partial(config.env, context)
-    if _global_registry.contains(ENV_CREATOR, config.env):
-        return functools.partial(_global_registry.get(ENV_CREATOR, config.env), context)
+    creator = ray_internals.registered_env_creator(config.env)
+    if creator is not None:
+        return functools.partial(creator, context)
     return functools.partial(gymnasium.make, config.env, **context)
 
 
@@ -81,9 +87,11 @@ class StockRunner(SingleAgentEnvRunner):
         make = env_maker(self.config, self.worker_index or 0)
         if mode == "sync":
             refuse_copies_that_share(self.config, make)
-        self.view = view = view_of(self.config, make)
-        self.num_envs, self._needs_initial_reset = self.config.num_envs_per_env_runner, True
-        self.env = DictInfoToList(_VECTOR_TYPES[mode]([functools.partial(_viewed, make, view)] * self.num_envs))
+        self.view = view_of(self.config, make)
+        self.num_envs = self.config.num_envs_per_env_runner
+        self._needs_initial_reset = True
+        makers = [functools.partial(_viewed, make, self.view)] * self.num_envs
+        self.env = DictInfoToList(_VECTOR_TYPES[mode](makers))
         context = EnvContext(self.config.env_config, self.worker_index or 0, num_workers=self.num_workers)
         make_callback(
             "on_environment_created",
@@ -135,7 +143,10 @@ class StockRunner(SingleAgentEnvRunner):
         return result
 
     def _sample(self, *, explore: bool, **arguments: Any) -> Any:
-        if not (explore and (shortcut := type(self) is StockRunner and Shortcut.of(self))):
+        shortcut = None
+        if explore and type(self) is StockRunner:  # a user's subclass might meet the stand-in
+            shortcut = Shortcut.of(self)
+        if shortcut is None:
             return super()._sample(explore=explore, **arguments)
         parts = {"module": shortcut, "_env_to_module": shortcut.to_module, "_module_to_env": shortcut.to_env}
         with replaced(self, parts):
@@ -143,22 +154,28 @@ class StockRunner(SingleAgentEnvRunner):
 
     def trained_policy(self) -> EncodedPolicy:
         """A copy of the policy that this runner acts by."""
-        view = dataclasses.replace(self.view, codec=self.env.unwrapped.call("trained_codec")[0])
+        codecs = self.env.unwrapped.call("trained_codec")
+        view = dataclasses.replace(self.view, codec=codecs[0])
         return saved_policy(self.config, view, self.module, self._env_to_module, self._module_to_env)
 
     def snapshot(self) -> bytes:
         """Of an environment that cannot be copied, the wrappers' statistics alone are kept."""
-        state = {"random": global_random_state(), "metrics": self.metrics.get_state(), "ongoing": {}}
-        state["connectors"] = self._env_to_module.get_state(), self._module_to_env.get_state()
-        envs = getattr(self.env.unwrapped, "envs", None)
+        state = {
+            "random": global_random_state(),
+            "metrics": self.metrics.get_state(),
+            "ongoing": {},
+            "connectors": (self._env_to_module.get_state(), self._module_to_env.get_state()),
+        }
+        envs = getattr(self.env.unwrapped, "envs", ())  # those of an async vector are in other processes
         if envs and not isinstance(envs[0].unwrapped, gymnasium.utils.EzPickle):  # these pickle as a new environment
             try:
                 return cloudpickle.dumps(state | {"ongoing": {name: getattr(self, name) for name in _ONGOING}})
             except (TypeError, ValueError, pickle.PicklingError):
                 pass
-        return cloudpickle.dumps(state | {"statistics": [copy_statistics(env) for env in envs or ()]})
+        return cloudpickle.dumps(state | {"statistics": [copy_statistics(env) for env in envs]})
 
     def restore(self, snapshot: bytes) -> None:
+        """Put back what `snapshot` returned."""
         state = pickle.loads(snapshot)
         gathered = state.get("statistics", ())
         if state["ongoing"]:
@@ -170,8 +187,9 @@ class StockRunner(SingleAgentEnvRunner):
                 self.__dict__.update(state["ongoing"])
         for env, statistics in zip(getattr(self.env.unwrapped, "envs", ()), gathered, strict=False):
             put_statistics(env, statistics)
-        self._env_to_module.set_state(state["connectors"][0])
-        self._module_to_env.set_state(state["connectors"][1])
+        to_module, to_env = state["connectors"]
+        self._env_to_module.set_state(to_module)
+        self._module_to_env.set_state(to_env)
         self.metrics.set_state(state["metrics"])
         set_global_random_state(state["random"])
 

@@ -1,4 +1,8 @@
-"""What the module of a stock algorithm is shown of an environment."""
+"""What the module of a stock algorithm is shown of an environment.
+
+`View.of` decides that once, from the config and the spaces. `ViewedEnv` shows it in training, and `ConnectorPolicy`
+when the saved policy acts.
+"""
 
 import dataclasses
 import math
@@ -11,6 +15,7 @@ from gymnasium import Space, spaces
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.models.utils import get_filter_config
 
+from jamlab.algorithms.rllib_options import has_own_module
 from jamlab.algorithms.spaces.codec import Codec
 from jamlab.algorithms.spaces.encoded_env import EncodedEnv, network_spaces
 from jamlab.errors import InputError, RunError
@@ -31,13 +36,15 @@ class View:
 
     @classmethod
     def of(cls, config: Any, codec: Codec, observations: Space, actions: Space) -> Self:
+        """The view for a config's module, of an environment with this codec and these spaces."""
         shown, taken = network_spaces(codec)
         shown.mask_size = codec.mask_size  # type: ignore[attr-defined]  # for `MaskedModule`
         if not codec.branches and not config.normalize_actions:  # the module acts in the environment's units
             taken = spaces.flatten_space(actions)
             unbounded = {"low": [-math.inf] * codec.action_size, "high": [math.inf] * codec.action_size}
             codec = dataclasses.replace(codec, actions=codec.actions | unbounded)
-        own_module, shape = has_own_module(config), observations.shape or ()
+
+        own_module = has_own_module(config)
         own_code = own_module or config._env_to_module_connector is not None
         if codec.mask and not own_module and (own_code or not _can_mask(config)):
             raise InputError(
@@ -46,9 +53,10 @@ class View:
             )
         if own_code and not codec.history:
             encoding_changes_nothing = isinstance(observations, spaces.Box) and observations.dtype == np.float32
-            return cls(
-                dataclasses.replace(codec, mask=None), observations, taken, not encoding_changes_nothing, codec.mask
-            )
+            unmasked = dataclasses.replace(codec, mask=None)
+            return cls(unmasked, observations, taken, raw=not encoding_changes_nothing, left_mask=codec.mask)
+
+        shape = observations.shape or ()
         if isinstance(observations, spaces.Box) and shown.shape == (math.prod(shape),) and _is_image(config, shape):
             shown = spaces.Box(-np.inf, np.inf, shape, np.float32)
         return cls(codec, shown, taken, raw=False)
@@ -67,7 +75,9 @@ class ViewedEnv(EncodedEnv):
 
     def __init__(self, env: gymnasium.Env, view: View) -> None:
         super().__init__(env, view.codec)
-        self.raw, self.observation_space, self.action_space = view.raw, view.observations, view.actions
+        self.raw = view.raw
+        self.observation_space = view.observations
+        self.action_space = view.actions
         if view.left_mask:
             self._checker = dataclasses.replace(view.codec, mask=view.left_mask)
 
@@ -92,13 +102,6 @@ class ViewedEnv(EncodedEnv):
         return observation if self.raw else encoded.reshape(self.observation_space.shape or ())
 
 
-def has_own_module(config: Any) -> bool:
-    """Whether the network's code is not RLlib's or jamlab's."""
-    spec = config.rl_module_spec
-    classes = (getattr(spec, name, None) for name in ("module_class", "catalog_class"))
-    return any(each is not None and not each.__module__.startswith(("ray.", "jamlab.")) for each in classes)
-
-
 def _can_mask(config: Any) -> bool:
     return issubclass(getattr(config.rl_module_spec, "module_class", object), DefaultPPOTorchRLModule)
 
@@ -107,8 +110,10 @@ def _is_image(config: Any, shape: tuple[int, ...]) -> bool:
     """Whether RLlib would build convolutions for it. `ppo` does so only if asked."""
     if len(shape) != 3:
         return False
-    if config.model_config.get("conv_filters") or hasattr(config, "hidden"):
-        return bool(config.model_config.get("conv_filters"))
+    if config.model_config.get("conv_filters"):
+        return True
+    if hasattr(config, "hidden"):  # it is `ppo`
+        return False
     try:
         return bool(get_filter_config(shape))
     except ValueError:
