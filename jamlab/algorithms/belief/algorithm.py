@@ -47,6 +47,7 @@ class BeliefLearner(TorchLearner):
         self.estimator = Estimator(self.module[DEFAULT_MODULE_ID].briefing, self.config.settings)
 
     def refit(self) -> None:
+        """Improve the module's posterior with all steps that the estimator has been given."""
         module = self.module[DEFAULT_MODULE_ID]
         module.posterior = self.estimator.improve(module.posterior)
 
@@ -55,6 +56,8 @@ class BeliefLearner(TorchLearner):
 
 
 class BeliefRunner(ArrayEnvRunner):
+    """Its `ongoing` is an `Explorer`."""
+
     def make_env(self) -> None:
         with own_global_random(0), self.create_env() as env:
             if MASK_KEY in first_info(env):
@@ -62,8 +65,10 @@ class BeliefRunner(ArrayEnvRunner):
         super().make_env()
 
     def sample(self, num_timesteps: int = 1, redraw: bool = True, **_: Any) -> Steps:
+        """Fly this many steps. With `redraw`, by a new draw of tables from the posterior."""
         if self.ongoing is None:
-            self.ongoing, redraw = Explorer(self.module.briefing, self.draw_seed()), True
+            self.ongoing = Explorer(self.module.briefing, self.draw_seed())
+            redraw = True
         if redraw:
             self.ongoing.redraw(self.module.posterior, self.settings.posterior_weight, self.rng)
         steps, ended = self.ongoing.fly(self.env, num_timesteps)
@@ -73,14 +78,18 @@ class BeliefRunner(ArrayEnvRunner):
 
 
 class Belief(BenchAlgorithm):
+    """Flies for `update_interval` steps, refits the posterior, and flies again."""
+
     @classmethod
     def get_default_config(cls) -> "BeliefConfig":
         return BeliefConfig()
 
     def learn(self, steps: int) -> dict[str, float]:
-        interval, end = self.settings.update_interval, self.env_steps + steps
+        interval = self.settings.update_interval
+        end = self.env_steps + steps
         while self.env_steps < end:
-            self._collect(min(end - self.env_steps, interval - self.env_steps % interval))
+            until_update = interval - self.env_steps % interval
+            self._collect(min(end - self.env_steps, until_update))
             if self.env_steps % interval == 0:
                 self.learner.refit()
                 self.updates += 1
@@ -96,16 +105,19 @@ class Belief(BenchAlgorithm):
         }
 
     def _collect(self, steps: int) -> None:
-        state, redraw = self.module.get_state(), self.env_steps % self.settings.update_interval == 0
+        state = self.module.get_state()
+        redraw = self.env_steps % self.settings.update_interval == 0
         working = self.env_runner_group.healthy_worker_ids() if self.config.num_env_runners else [0]
 
         def sample(runner: BeliefRunner) -> tuple[int, Steps]:
             runner.module.set_state(state)
-            share = len(range(working.index(runner.worker_index), steps, len(working)))
+            place = working.index(runner.worker_index)
+            share = len(range(place, steps, len(working)))  # the steps are dealt out in turn
             return runner.worker_index, runner.sample(share, redraw)
 
-        for runner, flown in sorted(self.on_runners(sample), key=lambda result: result[0]):
-            self.learner.estimator.add(runner, flown)
+        flown = dict(self.on_runners(sample))
+        for worker_index in sorted(flown):
+            self.learner.estimator.add(worker_index, flown[worker_index])
         self.env_steps += steps
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
@@ -126,8 +138,12 @@ class Belief(BenchAlgorithm):
 class BeliefConfig(BenchConfig):
     """The config of `belief`. `training()` takes the fields of `BeliefSettings`."""
 
-    algorithm_id, settings_model = "belief", BeliefSettings
-    algorithm_type, module_type, learner_type, runner_type = Belief, BeliefModule, BeliefLearner, BeliefRunner
+    algorithm_id = "belief"
+    settings_model = BeliefSettings
+    algorithm_type = Belief
+    module_type = BeliefModule
+    learner_type = BeliefLearner
+    runner_type = BeliefRunner
     hints: ClassVar[dict[str, str]] = {"evaluation_interval": _NO_EVALUATION}
     env_config: dict[str, Any]
 

@@ -1,8 +1,9 @@
 """Following a radar whose tables may change: one model in use, and a challenger that has seen only recent missions.
 
 Each mission is predicted by both before either learns from it. The log of the ratio of their likelihoods is summed.
-Below 0 the challenger starts again, and above `ALARM` it takes over: Page's cumulative sum test. While the model in
-use is right, a challenger gets that far with a chance of `exp(-ALARM)` at most.
+Below 0 the challenger starts again, and above `ALARM` it takes over: the cumulative sum test of Page, "Continuous
+Inspection Schemes" (1954). While the model in use is right, a challenger gets that far with a chance of `exp(-ALARM)`
+at most.
 """
 
 from collections import deque
@@ -20,10 +21,12 @@ from jamlab.envs.mode_decision.qmdp import qmdp_values
 # These were chosen on perturbations of 0.5 of the paper's radar, with seeds from 100.
 ALARM = 4.0
 # A challenger's prior, in imagined moves per table row: those that follow the model, and those to any neighbour
-KEPT_MOVES, RANDOM_MOVES = 9.0, 9.0
+KEPT_MOVES = 9.0
+RANDOM_MOVES = 9.0
 # Standard errors that are added to each action's value after a change, and the missions in which that halves
-OPTIMISM, HALVING_MISSIONS = 2.5, 7
-SWEEPS = 2
+OPTIMISM = 2.5
+HALVING_MISSIONS = 7
+SWEEPS = 2  # rounds of expectation-maximisation after each mission
 REFITTED_MISSIONS = 30  # older ones keep their counts, so that a mission's cost stops growing
 
 
@@ -39,7 +42,9 @@ class Model:
     """Dirichlet counts of moves and starts: those it was given, and those expected in the missions since."""
 
     def __init__(self, moves: NDArray[np.float64], starts: NDArray[np.float64]) -> None:
-        self._settled, self.moves, self.starts = (moves, starts), moves, starts
+        self.moves = moves
+        self.starts = starts
+        self._settled = moves, starts  # the counts that are no longer refitted
         self._missions: deque[Mission] = deque()
 
     def mean(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -47,32 +52,40 @@ class Model:
         return self.moves / self.moves.sum(axis=2, keepdims=True), self.starts / self.starts.sum()
 
     def learn(self, mission: Mission) -> None:
+        """Add a mission, and refit the recent ones."""
         self._missions.append(mission)
         if len(self._missions) > REFITTED_MISSIONS:
             self._settled = self._counts_with(self._missions.popleft())
-        recent = Mission._make(map(np.concatenate, zip(*self._missions, strict=True)))
+        columns = zip(*self._missions, strict=True)
+        recent = Mission._make(np.concatenate(column) for column in columns)
         for _ in range(SWEEPS):
             self.moves, self.starts = self._counts_with(recent)
 
     def _counts_with(self, steps: Mission) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         moves, starts, _ = smooth(*steps, *self.mean(), len(steps.events))
-        return self._settled[0] + moves, self._settled[1] + starts
+        settled_moves, settled_starts = self._settled
+        return settled_moves + moves, settled_starts + starts
 
 
 class ChangeTracker:
-    """`changes` counts the changes that it has noticed."""
+    """Holds the `model` in use and its challenger. `changes` counts the changes that it has noticed."""
 
     def __init__(self, saved: Posterior) -> None:
-        prior, self._prior_starts = saved.prior_moves(), saved.prior_weight / len(saved.starts)
+        prior = saved.prior_moves()
+        self._prior_starts = saved.prior_weight / len(saved.starts)
         self._random_moves = prior / prior.sum(axis=1, keepdims=True)
         self.model = Model(prior + saved.moves, self._prior_starts + saved.starts)
-        self.changes = self._missions_since = 0
+        self.changes = 0
+        self._missions_since = 0  # the last change
         self._challenge()
 
     def learn(self, mission: Mission) -> None:
+        """Test the challenger on a mission, and then let both models learn from it."""
         self._lead += log_evidence(*mission, *self._challenger.mean()) - log_evidence(*mission, *self.model.mean())
         if self._lead > ALARM:
-            self.model, self.changes, self._missions_since = self._challenger, self.changes + 1, 0
+            self.model = self._challenger
+            self.changes += 1
+            self._missions_since = 0
         else:
             self._missions_since += 1
         self.model.learn(mission)
@@ -90,12 +103,15 @@ class ChangeTracker:
         outcomes = briefing.process_rewards + values.max(axis=0)  # by state and next state
         outcomes[-1, -1] = briefing.process_rewards[-1, -1] + briefing.failure_reward
         deviations = outcomes - (tables * outcomes).sum(axis=2, keepdims=True)
-        standard_errors = np.sqrt((tables * deviations**2).sum(axis=2) / (self.model.moves.sum(axis=2) + 1))
-        return values + OPTIMISM * 0.5 ** (self._missions_since / HALVING_MISSIONS) * standard_errors
+        variances = (tables * deviations**2).sum(axis=2)
+        standard_errors = np.sqrt(variances / (self.model.moves.sum(axis=2) + 1))  # of a mean under a Dirichlet
+        optimism = OPTIMISM * 0.5 ** (self._missions_since / HALVING_MISSIONS)
+        return values + optimism * standard_errors
 
     def _challenge(self) -> None:
+        """Start a new challenger: the model in use, held loosely."""
         tables, start = self.model.mean()
-        self._challenger = Model(
-            RANDOM_MOVES * self._random_moves + KEPT_MOVES * tables, self._prior_starts + KEPT_MOVES * start
-        )
+        moves = RANDOM_MOVES * self._random_moves + KEPT_MOVES * tables
+        starts = self._prior_starts + KEPT_MOVES * start
+        self._challenger = Model(moves, starts)
         self._lead = 0.0

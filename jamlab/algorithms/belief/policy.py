@@ -1,4 +1,8 @@
-"""The learned model as a policy file, and as tables that people can read."""
+"""The learned model as a policy file, and as tables that people can read.
+
+The policy is QMDP (Littman, Cassandra and Kaelbling, 1995) on the posterior's mean. Its file holds the briefing and the
+posterior, from which all else is worked out again.
+"""
 
 from typing import Any, Self
 
@@ -39,6 +43,18 @@ def act(observation):
 '''
 
 
+def _stored_fields(dataclass_type: type[Briefing | Posterior], arrays: dict[str, NDArray[Any]]) -> list[Any]:
+    """The values of a dataclass's fields, in order. Tables of floats stay arrays, and all else becomes plain Python."""
+    values = []
+    for name in dataclass_type.__dataclass_fields__:
+        if name not in arrays:  # an earlier release had fewer
+            continue
+        array = arrays[name]
+        is_table = array.ndim > 0 and array.dtype.kind == "f"
+        values.append(array if is_table else array.tolist())
+    return values
+
+
 class BeliefPolicy(QMDPPolicy, StoredPolicy):
     """Takes raw pulses, and remembers them: call `begin()` before each mission."""
 
@@ -63,34 +79,33 @@ class BeliefPolicy(QMDPPolicy, StoredPolicy):
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        def values(model: Any) -> list[Any]:
-            stored = (arrays[name] for name in model.__dataclass_fields__ if name in arrays)
-            return [array if array.ndim and array.dtype.kind == "f" else array.tolist() for array in stored]
-
-        return cls(Briefing(*values(Briefing)), Posterior(*values(Posterior)))
+        briefing = Briefing(*_stored_fields(Briefing, arrays))
+        posterior = Posterior(*_stored_fields(Posterior, arrays))
+        return cls(briefing, posterior)
 
     def attachments(self) -> dict[str, str]:
-        states, actions = self.briefing.states, self.briefing.actions
-        tried, best = self.posterior.moves.sum(axis=2), self.action_values.argmax(axis=0)
-        rows = [
-            [
-                state_name,
-                action_name,
-                "yes" if action == best[state] else "no",
-                round(self.action_values[action, state], 3),
-                round(tried[action, state], 1),
-                *self.model.transitions[action, state].round(3),
-            ]
-            for state, state_name in enumerate(states)
-            for action, action_name in enumerate(actions)
-        ]
-        columns = ["state", "action", "best", "value", "times tried", *(f"to {state}" for state in states)]
         model = {
             "format": MODEL_FORMAT,
             "noise": self.posterior.noise,
             "noise_scale": self.posterior.noise_scale,
-            "states": states,
+            "states": self.briefing.states,
             "start": self.model.start,
-            "transitions": dict(zip(actions, self.model.transitions, strict=True)),
+            "transitions": dict(zip(self.briefing.actions, self.model.transitions, strict=True)),
         }
-        return {"learned-model.csv": csv_text(columns, rows), "learned-model.json": to_json(model)}
+        return {"learned-model.csv": self._model_table(), "learned-model.json": to_json(model)}
+
+    def _model_table(self) -> str:
+        """CSV with a row for each state and action."""
+        states = self.briefing.states
+        tried = self.posterior.moves.sum(axis=2)
+        best = self.action_values.argmax(axis=0)
+        rows = []
+        for state, state_name in enumerate(states):
+            for action, action_name in enumerate(self.briefing.actions):
+                is_best = "yes" if action == best[state] else "no"
+                value = round(self.action_values[action, state], 3)
+                times = round(tried[action, state], 1)
+                chances = self.model.transitions[action, state].round(3)
+                rows.append([state_name, action_name, is_best, value, times, *chances])
+        columns = ["state", "action", "best", "value", "times tried", *(f"to {state}" for state in states)]
+        return csv_text(columns, rows)

@@ -11,6 +11,8 @@ from jamlab.errors import InputError
 
 
 class BeliefSettings(AlgorithmSettings):
+    """The settings of `belief` in an experiment file."""
+
     added_since_release: ClassVar[dict[str, Any]] = {"noise_scale": "state", "adapt": False}
 
     update_interval: int = Field(25, ge=1, le=100_000)  # steps between refitting the model and drawing a new one
@@ -22,7 +24,9 @@ class BeliefSettings(AlgorithmSettings):
     adapt: bool = False  # whether the saved policy goes on learning from mission to mission
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"__dict__": self.added_since_release | state["__dict__"]})
+        """A checkpoint of the first release lacks the settings that were added since."""
+        values = self.added_since_release | state["__dict__"]
+        super().__setstate__(state | {"__dict__": values})
 
     def check_spaces(self, observations: Space, actions: Space) -> None:
         if not hasattr(observations, "briefing"):

@@ -1,4 +1,8 @@
-"""Which moves the radar made, in expectation, given all of a mission's pulses: the forward-backward pass."""
+"""Which moves the radar made, in expectation, given all of a mission's pulses: the forward-backward pass.
+
+See Rabiner, "A Tutorial on Hidden Markov Models" (1989). His α is `filtered` and his β is `future`, both rescaled at
+each step. A step's event is evidence too: a mission fails exactly when the radar stays in its last state.
+"""
 
 import numba
 import numpy as np
@@ -26,16 +30,21 @@ def smooth(
     """
     steps, states = likelihoods.shape
     allowed, context, filtered = _forward(likelihoods, actions, events, transitions, start)
-    moves, starts = np.zeros_like(transitions), np.zeros(states)
-    future, ahead = np.ones(states), np.empty(states)
+    moves = np.zeros_like(transitions)
+    starts = np.zeros(states)
+    future = np.ones(states)  # by state: the likelihood of the later pulses
+    ahead = np.empty(states)  # the same, with this step's pulse
     for step in range(steps - 1, -1, -1):
-        action, event, total = actions[step], events[step], 0.0
+        action = actions[step]
+        event = events[step]
+        total = 0.0
         for state in range(states):
             ahead[state] = future[state] * likelihoods[step, state]
             total += context[step, state] * ahead[state]
             context[step, state] *= future[state]
         _normalise(context[step])
-        weight = (step < counted) / total
+        share = 1.0 if step < counted else 0.0
+        weight = share / total
         if event == STARTED:
             starts += weight * start * ahead
         if event == STARTED or step == 0:
@@ -77,9 +86,11 @@ def _forward(
     allowed[SURVIVED, -1, -1] = 0.0
     allowed[FAILED] = 1 - allowed[SURVIVED]
 
-    predicted, filtered = np.full((steps, states), LEAST_CHANCE), np.empty((steps, states))
+    predicted = np.full((steps, states), LEAST_CHANCE)
+    filtered = np.empty((steps, states))
     for step in range(steps):
-        action, event = actions[step], events[step]
+        action = actions[step]
+        event = events[step]
         if event == STARTED:
             predicted[step] += start
         elif step > 0:

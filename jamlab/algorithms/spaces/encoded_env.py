@@ -53,7 +53,7 @@ def make_codec(observations: Space, actions: Space, history: int = 0, info: Mapp
         entries = mask_size(info[MASK_KEY])
 
     codec = Codec(parts, _actions(actions), mask, history)
-    if entries != codec.mask_size:
+    if mask and entries != codec.mask_size:
         raise InputError(f"the {mask}'s {MASK_KEY} has {entries} entries, which does not fit the actions {actions}")
     if not 0 < codec.features <= MAX_FEATURES:
         raise InputError(f"the network would have {codec.features:,} inputs; it can have 1 to {MAX_FEATURES:,}")

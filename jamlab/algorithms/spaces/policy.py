@@ -54,7 +54,8 @@ class EncodedPolicy(StoredPolicy):
         if lacks_last or lacks_statistics(env, self.codec.wrapper_statistics):
             raise InputError("env: the policy holds no statistics for NormalizeObservation, which would start afresh")
         if normaliser:
-            normaliser.observation = lambda observation: observation  # the policy does this, as in training
+            # The policy does its work, with the statistics of training.
+            vars(normaliser)["observation"] = lambda observation: observation
         freeze_statistics(env, self.codec.wrapper_statistics)
 
     def probabilities(self, observations: Any, greedy: bool = True) -> NDArray[np.floating]:

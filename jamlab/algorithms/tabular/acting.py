@@ -1,4 +1,8 @@
-"""Double-greedy acting: one draw decides between exploring and exploiting, and the move class limits both."""
+"""Double-greedy acting: one draw decides between exploring and exploiting, and the move class limits both.
+
+An `Actor` knows only each block's best action, so a step costs one pass over the blocks and none over the actions.
+`indexing.py` says what rows, contexts and blocks are.
+"""
 
 from typing import NamedTuple
 
@@ -13,6 +17,8 @@ Indices = NDArray[np.int64]
 
 
 class Transitions(NamedTuple):
+    """A batch of steps, as places in the table. Actions count from 0."""
+
     rows: Indices
     contexts: Indices
     actions: Indices
@@ -24,11 +30,14 @@ class Transitions(NamedTuple):
 
     @classmethod
     def join(cls, batches: list["Transitions"]) -> "Transitions":
+        """The batches in a row, as one."""
         if len(batches) == 1:
             return batches[0]
-        return cls._make(None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches, strict=True))
+        columns = zip(*batches, strict=True)
+        return cls._make(None if parts[0] is None else np.concatenate(parts) for parts in columns)
 
     def part(self, which: slice | NDArray[np.bool_]) -> "Transitions":
+        """The transitions that a slice or an array of flags picks."""
         return Transitions._make(None if column is None else column[which] for column in self)
 
 
@@ -43,6 +52,7 @@ class Actor(NamedTuple):
     exploit_probability: float
 
     def act(self, rows: Indices, contexts: Indices, rng: np.random.Generator) -> Indices:
+        """An action for each environment."""
         return _act(*self, rows, contexts, rng.random(len(rows)))
 
 
@@ -54,6 +64,7 @@ class MaskedActor(NamedTuple):
     exploit_probability: float
 
     def act(self, rows: Indices, allowed: NDArray[np.bool_], rng: np.random.Generator) -> Indices:
+        """An allowed action for each environment."""
         values = np.where(allowed, self.values[rows], -np.inf)
         best = values == values.max(axis=1, keepdims=True)
         greedy = np.where(best, self.visits[rows], np.inf).argmin(axis=1)  # a tie goes to the one tried least
@@ -75,17 +86,20 @@ def _act(
 ) -> Indices:
     actions = np.zeros(len(rows), np.int64)
     for index in range(len(rows)):
-        row, context = rows[index], contexts[index]
+        row = rows[index]
+        context = contexts[index]
         if draws[index] < exploit_probability:
             best = -np.inf
             for block in range(penalty.shape[1]):
                 value = best_values[row, block] - penalty[context, block]
                 if value > best:
-                    best, actions[index] = value, best_actions[row, block]
+                    best = value
+                    actions[index] = best_actions[row, block]
         else:
             # What is left of the draw is uniform again, and picks among the open actions.
             blocks = np.flatnonzero(explorable[context])
             count = len(blocks) * block_size
-            pick = min(int((draws[index] - exploit_probability) / (1 - exploit_probability) * count), count - 1)
+            uniform = (draws[index] - exploit_probability) / (1 - exploit_probability)
+            pick = min(int(uniform * count), count - 1)
             actions[index] = blocks[pick // block_size] * block_size + pick % block_size
     return actions

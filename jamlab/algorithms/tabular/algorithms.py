@@ -1,4 +1,8 @@
-"""The RLlib algorithms `dgql`, `q-learning` and `factored-q`: one loop, and three ways to update a table."""
+"""The RLlib algorithms `dgql`, `q-learning` and `factored-q`: one loop, and three ways to update a table.
+
+The loop sends the table's actor to the runners, and updates the table with the transitions that come back. Each
+algorithm only chooses its table, in `make_table`.
+"""
 
 import copy
 import math
@@ -22,34 +26,47 @@ REMOTE_FRAGMENT = 11  # joint steps of a remote runner per call: one default mis
 
 
 class TabularAlgorithm(BenchAlgorithm):
+    """A subclass writes `make_table`."""
+
     def setup(self, config: Any) -> None:
         super().setup(config)
-        self.table = self.learner.table = self.make_table()
+        self.table = self.make_table()
+        self.learner.table = self.table  # so that RLlib's checkpoints hold its state
         self.module.penalty[:] = self.table.actor.penalty
         self.env_runner.module = self.module
         self._waiting: Transitions | None = None
 
     def make_table(self) -> QTable | FactoredTable:
+        """What updates the module's `values`, in place."""
         raise NotImplementedError
 
     @property
     def move_rules(self) -> MoveRules:
+        """The environment's, or `NO_MOTION` if it has no relay."""
         return self.env_runner.move_rules
 
     def learn(self, steps: int) -> dict[str, float]:
         """Transitions beyond `steps` wait for the next call, so results do not depend on how training is cut up."""
-        left, total_error = steps, 0.0
+        left = steps
+        total_error = 0.0
         while left:
-            batch, self._waiting = self._waiting or self._collect(), None
-            if len(batch.rows) > left:
-                batch, self._waiting = batch.part(slice(left)), batch.part(slice(left, None))
+            batch = self._next_batch(left)
             total_error += self.table.update(batch)
             if not math.isfinite(total_error):
                 raise RunError(f"diverged: a reward or a value is not finite near step {self.env_steps + steps - left}")
             left -= len(batch.rows)
-        self.env_steps = self.updates = self.env_steps + steps
+        self.env_steps += steps
+        self.updates = self.env_steps
         self.table.publish()
         return {"td_error": float(total_error) / steps, "entries_tried": float(self.table.visits.astype(bool).mean())}
+
+    def _next_batch(self, most: int) -> Transitions:
+        batch = self._collect() if self._waiting is None else self._waiting
+        self._waiting = None
+        if len(batch.rows) <= most:
+            return batch
+        self._waiting = batch.part(slice(most, None))
+        return batch.part(slice(most))
 
     def _collect(self) -> Transitions:
         actor: Actor | MaskedActor = self.table.actor
@@ -111,7 +128,11 @@ class FactoredQ(TabularAlgorithm):
 
 
 class TabularConfig(BenchConfig):
-    module_type, learner_type, runner_type = TableModule, TableLearner, TableRunner
+    """The base of the tabular algorithms' configs."""
+
+    module_type = TableModule
+    learner_type = TableLearner
+    runner_type = TableRunner
     settings_model: ClassVar[type[TabularSettings]]
     rllib_names: ClassVar[dict[str, tuple[str, ...]]] = {"lr": ("learning_rate",)}
     honoured: ClassVar[set[str]] = {*rllib_options.GENERAL, *rllib_options.EVALUATION, "rollout_fragment_length"}
@@ -137,7 +158,9 @@ class TabularConfig(BenchConfig):
 class DGQLConfig(TabularConfig):
     """The config of `dgql`. `training()` takes the fields of `DGQLSettings`."""
 
-    algorithm_id, settings_model, algorithm_type = "dgql", DGQLSettings, DGQL
+    algorithm_id = "dgql"
+    settings_model = DGQLSettings
+    algorithm_type = DGQL
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
@@ -147,11 +170,15 @@ class DGQLConfig(TabularConfig):
 class QLearningConfig(TabularConfig):
     """The config of `q-learning`. `training()` takes the fields of `QLearningSettings`."""
 
-    algorithm_id, settings_model, algorithm_type = "q-learning", QLearningSettings, QLearning
+    algorithm_id = "q-learning"
+    settings_model = QLearningSettings
+    algorithm_type = QLearning
 
 
 class FactoredQConfig(TabularConfig):
     """The config of `factored-q`. `training()` takes the fields of `FactoredQSettings`."""
 
-    algorithm_id, settings_model, algorithm_type = "factored-q", FactoredQSettings, FactoredQ
+    algorithm_id = "factored-q"
+    settings_model = FactoredQSettings
+    algorithm_type = FactoredQ
     rllib_names: ClassVar[dict[str, tuple[str, ...]]] = {}

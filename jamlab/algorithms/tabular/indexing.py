@@ -1,4 +1,8 @@
-"""From observations to places in a table."""
+"""From observations to places in a table.
+
+An observation's discrete parts are read as the digits of one number, from which `Indexer` takes a row and a context.
+`TableShape` works out the table's size from the spaces, and refuses those that no table can hold.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +16,8 @@ from jamlab.envs.masks import MASK_KEY
 from jamlab.errors import InputError, RunError
 
 RELAY_KEYS = ("situation", "relay", "move_class")
-MAX_ENTRIES, BYTES_PER_ENTRY = 16_000_000, 64  # a learner's arrays, and a checkpoint's copy of them
+MAX_ENTRIES = 16_000_000
+BYTES_PER_ENTRY = 64  # a learner's arrays, and a checkpoint's copy of them
 
 
 @dataclass(frozen=True)
@@ -43,11 +48,14 @@ class Indexer:
         except ValueError:
             raise RunError("an observation lies outside the observation space that the table was made for") from None
         shared_row, context = np.divmod(number, self.contexts)
-        return shared_row if self.share_rows else number, context
+        row = shared_row if self.share_rows else number
+        return row, context
 
 
 @dataclass(frozen=True)
 class TableShape:
+    """The size of a table. Its `actions` come in `blocks` of equal size, and the relay has `classes` of move."""
+
     indexer: Indexer
     rows: int
     actions: int
@@ -57,14 +65,22 @@ class TableShape:
 
     @classmethod
     def of(cls, observations: Space, actions: Space, share_rows: bool) -> Self:
+        """The shape for an environment's spaces. Raises `InputError` if they are not discrete, or too large."""
         if not isinstance(actions, spaces.Discrete):
             raise InputError(f"a table needs discrete actions, not {actions}")
         keys, parts = _discrete_parts(observations)
-        starts, sizes = tuple(int(part.start) for part in parts), tuple(int(part.n) for part in parts)
-        blocks, classes = sizes[1:] if keys == RELAY_KEYS else (1, 1)
-        rows = math.prod(sizes) // (blocks * classes if share_rows else 1)
+        starts = tuple(int(part.start) for part in parts)
+        sizes = tuple(int(part.n) for part in parts)
+        blocks = 1
+        classes = 1
+        if keys == RELAY_KEYS:
+            _, blocks, classes = sizes
+        contexts = blocks * classes
+        rows = math.prod(sizes)
+        if share_rows:
+            rows //= contexts
         _refuse_oversized(rows, int(actions.n))
-        indexer = Indexer(keys, starts, sizes, blocks * classes, share_rows)
+        indexer = Indexer(keys, starts, sizes, contexts, share_rows)
         return cls(indexer, rows, int(actions.n), blocks, classes, int(actions.start))
 
 
@@ -77,6 +93,7 @@ def _refuse_oversized(rows: int, actions: int) -> None:
 
 
 def has_relay(observations: Space) -> bool:
+    """Whether the observations are those that go with `MoveRules`."""
     return isinstance(observations, spaces.Dict) and set(observations) - {MASK_KEY} == set(RELAY_KEYS)
 
 

@@ -18,17 +18,21 @@ class TableModule(TorchRLModule):
     """Its state is NumPy arrays: `TorchRLModule.set_state` would round them through float32."""
 
     def setup(self) -> None:
-        shape = self.shape = TableShape.of(self.observation_space, self.action_space, self.model_config["share_rows"])
+        shape = TableShape.of(self.observation_space, self.action_space, self.model_config["share_rows"])
+        self.shape = shape
         self.values = np.zeros((shape.rows, shape.actions))
         self.penalty = np.zeros((shape.blocks * shape.classes, shape.blocks))
 
     def numpy_policy(self) -> TablePolicy:
+        """A copy of the table, as a policy."""
         return TablePolicy(self.values.copy(), self.penalty.copy(), self.shape.indexer, self.shape.first_action)
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, torch.Tensor]:
         """Greedy actions, for RLlib's own env runners and evaluation."""
-        rows, contexts = self.shape.indexer.locate(tree_map(lambda part: part.cpu().numpy(), batch[Columns.OBS]))
-        values = self.values[rows] - self.penalty[contexts].repeat(self.shape.actions // self.shape.blocks, axis=1)
+        observations = tree_map(lambda part: part.cpu().numpy(), batch[Columns.OBS])
+        rows, contexts = self.shape.indexer.locate(observations)
+        block_size = self.shape.actions // self.shape.blocks
+        values = self.values[rows] - self.penalty[contexts].repeat(block_size, axis=1)
         if MASK_KEY in batch:
             values = np.where(batch[MASK_KEY], values, -np.inf)
         return {Columns.ACTIONS: torch.from_numpy(values.argmax(axis=1) + self.shape.first_action)}
@@ -37,7 +41,9 @@ class TableModule(TorchRLModule):
         return {"values": self.values, "penalty": self.penalty}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.values[:], self.penalty[:] = state["values"], state["penalty"]
+        # In place, since the learner's table holds the same array.
+        self.values[:] = state["values"]
+        self.penalty[:] = state["penalty"]
 
 
 class TableLearner(TorchLearner):

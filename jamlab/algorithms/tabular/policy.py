@@ -1,4 +1,7 @@
-"""A trained table as a NumPy policy."""
+"""A trained table as a NumPy policy.
+
+Each block's best action is found once, so acting compares blocks only. Under an action mask it reads the whole row.
+"""
 
 import json
 from collections.abc import Sequence
@@ -30,7 +33,8 @@ def act(observation, info=None):
     values = (ARRAYS["values"][row].reshape(len(penalty), -1) - penalty[:, None]).ravel()
     if ARRAYS["mask"] == "info" and info is None:
         raise ValueError("this policy obeys info['action_mask']; give it `info` after the observation")
-    mask = (observation if ARRAYS["mask"] == "observation" else info or {}).get("action_mask")
+    holder = observation if ARRAYS["mask"] == "observation" else info
+    mask = holder.get("action_mask") if holder else None
     if mask is not None:
         [allowed] = mask_rows(mask, [len(values)])
         values = np.where(allowed, values, -np.inf)
@@ -40,10 +44,13 @@ def act(observation, info=None):
     def __init__(
         self, values: NDArray[np.float64], penalty: NDArray[np.float64], indexer: Indexer, first_action: int = 0
     ) -> None:
-        self.values, self.penalty, self.indexer, self.first_action = values, penalty, indexer, first_action
+        self.values = values
+        self.penalty = penalty
+        self.indexer = indexer
+        self.first_action = first_action
         self.wrapper_statistics: dict[str, Any] = {}  # those that change what the table sees
         self.mask: str | None = None  # where training found `action_mask`: "observation" or "info"
-        blocks = values.reshape(len(values), penalty.shape[1], -1)
+        blocks = values.reshape(len(values), penalty.shape[1], -1)  # [row, block, action in the block]
         self._best_values = blocks.max(axis=2)
         self._best_actions = blocks.argmax(axis=2) + np.arange(0, values.shape[1], blocks.shape[2])
 
@@ -70,7 +77,8 @@ def act(observation, info=None):
         if masks is not None:
             block_size = self.values.shape[1] // self.penalty.shape[1]
             values = self.values[rows] - self.penalty[contexts].repeat(block_size, axis=1)
-            return self.first_action + np.where(allowed_rows(masks, values.shape[1]), values, -np.inf).argmax(axis=1)
+            allowed = allowed_rows(masks, values.shape[1])
+            return self.first_action + np.where(allowed, values, -np.inf).argmax(axis=1)
         blocks = (self._best_values[rows] - self.penalty[contexts]).argmax(axis=1)
         return self.first_action + self._best_actions[rows, blocks]
 
@@ -94,15 +102,25 @@ def act(observation, info=None):
         return TablePolicy(self.values, np.zeros_like(self.penalty), self.indexer, self.first_action)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        indexing = {name: np.array(value) for name, value in vars(self.indexer).items()}
-        indexing["wrapper_statistics"] = np.array(json.dumps(self.wrapper_statistics))
-        indexing["mask"] = np.array(self.mask or "")
-        return {"values": self.values, "penalty": self.penalty, "first_action": np.array(self.first_action), **indexing}
+        return {
+            "values": self.values,
+            "penalty": self.penalty,
+            "first_action": np.array(self.first_action),
+            **{name: np.array(value) for name, value in vars(self.indexer).items()},
+            "wrapper_statistics": np.array(json.dumps(self.wrapper_statistics)),
+            "mask": np.array(self.mask or ""),
+        }
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        keys, starts, sizes = (tuple(arrays[name].tolist()) for name in ("keys", "starts", "sizes"))
-        indexer = Indexer(keys, starts, sizes, int(arrays["contexts"]), bool(arrays["share_rows"]))
+        indexer = Indexer(
+            keys=tuple(arrays["keys"].tolist()),
+            starts=tuple(arrays["starts"].tolist()),
+            sizes=tuple(arrays["sizes"].tolist()),
+            contexts=int(arrays["contexts"]),
+            share_rows=bool(arrays["share_rows"]),
+        )
+        # Earlier releases' files may lack the last three.
         policy = cls(arrays["values"], arrays["penalty"], indexer, int(arrays.get("first_action", 0)))
         policy.wrapper_statistics = json.loads(str(arrays.get("wrapper_statistics", {})))
         policy.mask = str(arrays.get("mask", "")) or None

@@ -1,4 +1,8 @@
-"""Q-learning's update, applied in order to a batch. DGQL and plain Q-learning differ only in the arrays given to it."""
+"""Q-learning's update (Watkins and Dayan, 1992), applied in order to a batch.
+
+DGQL and plain Q-learning differ only in their `Rules`: arrays that say which blocks of actions may be explored, and
+which enter the backup. The update runs in numba, and keeps each block's best action up to date as it goes.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +12,7 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.tabular.acting import Actor, Floats, Indices, Transitions
 from jamlab.algorithms.tabular.indexing import TableShape
+from jamlab.algorithms.tabular.settings import DGQLSettings, QLearningSettings
 from jamlab.envs.moves import MoveRules
 
 # By default, visit n moves an entry's future by (MEMORY + 1) / (MEMORY + n) of its error, and its reward by 1 / n.
@@ -29,15 +34,20 @@ def corrected_rules(moves: MoveRules) -> Rules:
     """Exploration stays in the move class, and the backup averages the best action of each class."""
     cells, classes, _ = moves.allowed.shape
     penalty = moves.penalty.reshape(-1, cells)
-    move_costs, next_penalties = (table.repeat(classes, axis=0) for table in (moves.cost, moves.penalty))
+    # These two depend on the cell alone, and a context is a cell and a class.
+    move_costs = moves.cost.repeat(classes, axis=0)
+    next_penalties = moves.penalty.repeat(classes, axis=0)
     return Rules(penalty, np.isfinite(penalty), move_costs, next_penalties, moves.class_probabilities)
 
 
 def paper_rules(moves: MoveRules) -> Rules:
     """Algorithm 1 as printed: only the greedy choice heeds the move class."""
     rules = corrected_rules(moves)
-    free = np.zeros_like(rules.penalty)
-    return rules._replace(explorable=free == 0, next_penalties=free[:, None], case_probabilities=np.ones(1))
+    return rules._replace(
+        explorable=np.ones_like(rules.explorable),
+        next_penalties=np.zeros_like(rules.penalty)[:, None],
+        case_probabilities=np.ones(1),
+    )
 
 
 def plain_rules(moves: MoveRules) -> Rules:
@@ -50,34 +60,67 @@ def plain_rules(moves: MoveRules) -> Rules:
 class QTable:
     """Each block keeps a knockout tournament of its actions, so its best is known without a pass over them."""
 
-    def __init__(self, values: Floats, shape: TableShape, rules: Rules, settings: Any) -> None:
-        self.values, self.rules, self.settings, self._classes = values, rules, settings, shape.classes
+    def __init__(
+        self, values: Floats, shape: TableShape, rules: Rules, settings: DGQLSettings | QLearningSettings
+    ) -> None:
+        self.values = values
+        self.rules = rules
+        self.settings = settings
+        self._classes = shape.classes
         self.visits = np.zeros(values.shape, np.int64)
         self.mean_rewards = np.zeros(values.shape)
-        size = shape.actions // shape.blocks
+        block_size = shape.actions // shape.blocks
         # Node 1 is the winner; node n has the children 2n and 2n + 1; the second half are the actions themselves.
-        self._winners = np.zeros((shape.rows, shape.blocks, 2 * size), np.int32)
-        self._winners[..., size:] = np.arange(shape.actions).reshape(-1, size)
-        best = np.zeros((shape.rows, shape.blocks)), np.zeros((shape.rows, shape.blocks), np.int64)
-        self.actor = Actor(*best, rules.penalty, rules.explorable, size, settings.exploit_probability)
+        self._winners = np.zeros((shape.rows, shape.blocks, 2 * block_size), np.int32)
+        self._winners[..., block_size:] = np.arange(shape.actions).reshape(-1, block_size)
+        self.actor = Actor(
+            best_values=np.zeros((shape.rows, shape.blocks)),
+            best_actions=np.zeros((shape.rows, shape.blocks), np.int64),
+            penalty=rules.penalty,
+            explorable=rules.explorable,
+            block_size=block_size,
+            exploit_probability=settings.exploit_probability,
+        )
         self._replay_tournaments()
 
     def update(self, batch: Transitions) -> float:
-        """Returns the sum of the absolute TD errors."""
-        tables = self.values, self.mean_rewards, self.visits, self._winners, *self.actor[:2]
-        rate = self.settings.learning_rate or 0.0
-        masks = _NO_MASKS if batch.next_allowed is None else batch.next_allowed
-        return _update(*tables, *self.rules[2:], self._classes, self.settings.gamma, rate, *batch[:-1], masks)
+        """Learn from a batch. Returns the sum of the absolute TD errors."""
+        fixed_rate = self.settings.learning_rate or 0.0
+        next_allowed = _NO_MASKS if batch.next_allowed is None else batch.next_allowed
+        return _update(
+            self.values,
+            self.mean_rewards,
+            self.visits,
+            self._winners,
+            self.actor.best_values,
+            self.actor.best_actions,
+            self.rules.move_costs,
+            self.rules.next_penalties,
+            self.rules.case_probabilities,
+            self._classes,
+            self.settings.gamma,
+            fixed_rate,
+            batch.rows,
+            batch.contexts,
+            batch.actions,
+            batch.rewards,
+            batch.next_rows,
+            batch.next_contexts,
+            batch.terminated,
+            next_allowed,
+        )
 
     def publish(self) -> None:
         """`values` is always up to date."""
 
     def get_state(self) -> dict[str, Any]:
+        """All but `values`, which the module holds."""
         return {"visits": self.visits, "mean_rewards": self.mean_rewards}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Call it after `values` is restored."""
-        self.visits[:], self.mean_rewards[:] = state["visits"], state["mean_rewards"]
+        self.visits[:] = state["visits"]
+        self.mean_rewards[:] = state["mean_rewards"]
         self._replay_tournaments()
 
     def _replay_tournaments(self) -> None:
@@ -126,21 +169,26 @@ def _update(
     terminated: NDArray[np.bool_],
     next_allowed: NDArray[np.bool_],
 ) -> float:
-    size, total_error = winners.shape[2] // 2, 0.0
+    """A `fixed_rate` of 0 stands for a rate that falls with the visits, and an empty `next_allowed` for no mask."""
+    block_size = winners.shape[2] // 2
+    total_error = 0.0
     for index in range(len(rows)):
-        row, following, context = rows[index], next_rows[index], next_contexts[index]
-        block = context // classes  # where the relay really went, which a forbidden action does not say
-        place = actions[index] % size
-        action, reward = block * size + place, rewards[index] + move_costs[contexts[index], block]
+        row = rows[index]
+        next_row = next_rows[index]
+        next_context = next_contexts[index]
+        block = next_context // classes  # where the relay really went, which a forbidden action does not say
+        place = actions[index] % block_size
+        action = block * block_size + place
+        reward = rewards[index] + move_costs[contexts[index], block]
 
         future = 0.0
         if not terminated[index] and len(next_allowed):
-            future = gamma * values[following][next_allowed[index]].max()
+            future = gamma * values[next_row][next_allowed[index]].max()
         elif not terminated[index]:
             for case in range(len(case_probabilities)):
                 best = -np.inf
                 for other in range(best_values.shape[1]):
-                    best = max(best, best_values[following, other] - next_penalties[context, case, other])
+                    best = max(best, best_values[next_row, other] - next_penalties[next_context, case, other])
                 future += gamma * case_probabilities[case] * best
 
         error = reward + future - values[row, action]
@@ -150,11 +198,13 @@ def _update(
             values[row, action] += fixed_rate * error
         else:
             # Rewards are noisy but do not drift, so all count alike. Early futures are too low, and must fade.
-            count, surprise = visits[row, action], reward - mean_rewards[row, action]
+            count = visits[row, action]
+            surprise = reward - mean_rewards[row, action]
             mean_rewards[row, action] += surprise / count
             values[row, action] += surprise / count + (error - surprise) * (MEMORY + 1) / (MEMORY + count)
 
-        node = (size + place) // 2
+        # Replay the action's matches, up to the first that another action wins as before.
+        node = (block_size + place) // 2
         while node:
             old_winner = winners[row, block, node]
             winner = _winner(values, visits, row, winners[row, block, 2 * node], winners[row, block, 2 * node + 1])

@@ -1,4 +1,8 @@
-"""The env runner of the tabular algorithms: many environments at once, and transitions as arrays."""
+"""The env runner of the tabular algorithms: many environments at once, and transitions as arrays.
+
+It steps an environment's own vector form if the evaluator offers that, and otherwise copies in a `SyncVectorEnv`. Each
+copy is inside a `TableEnv`, so that a mask is always found in `info`.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,7 +10,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -50,7 +54,7 @@ class TableEnv(gymnasium.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._asks_for_mask = has_mask_method(self.env)
-        return observation, self._with_mask(observation, info, False)
+        return observation, self._with_mask(observation, info, terminated=False)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -78,55 +82,73 @@ class TableRunner(ArrayEnvRunner):
             self.mask = "info" if MASK_KEY in first_info(env) else None
             if observes_mask(env.observation_space) and not self._has_relay:
                 self.mask = "observation"
-        count, env_id = self.settings.parallel_envs, self.config.env
-        options = evaluator_class(env_id).table_options if isinstance(env_id, str) else None
-        if options is not None and not self.mask:
-            self.env = first = gymnasium.make_vec(env_id, count, **{**self.config.env_config, **options})
-        else:
-            if count > 1 and sharing_of(self.config, self.create_env) is not Sharing.NONE:
-                notify("parallel_envs: one is used, since copies of this environment may disturb one another")
-                count = 1
-            self.env = _joined([self.create_env() for _ in range(count)])
-            first = self.env.envs[0]
-        self.first_env, self.move_rules = first.unwrapped, NO_MOTION
+
+        self.env, first = self._make_vector()
+        self.first_env = first.unwrapped
+        self.move_rules = NO_MOTION
         if self._has_relay:
             if not hasattr(self.first_env, "move_rules"):
                 raise InputError("an environment that shows a situation, relay and move class must have `move_rules`")
-            self.move_rules, self.mask = self.first_env.move_rules, None
+            self.move_rules = self.first_env.move_rules
+            self.mask = None
+
+    def _make_vector(self) -> tuple[VectorEnv, Any]:
+        """The environments, and the one whose attributes stand for all: the vector form itself, or the first copy."""
+        count = self.settings.parallel_envs
+        env_id = self.config.env
+        options = evaluator_class(env_id).table_options if isinstance(env_id, str) else None
+        if options is not None and not self.mask:
+            vector = gymnasium.make_vec(env_id, count, **{**self.config.env_config, **options})
+            return vector, vector
+        if count > 1 and sharing_of(self.config, self.create_env) is not Sharing.NONE:
+            notify("parallel_envs: one is used, since copies of this environment may disturb one another")
+            count = 1
+        copies = _joined([self.create_env() for _ in range(count)])
+        return copies, copies.envs[0]
 
     def wrapper_statistics(self) -> dict[str, Any]:
         """What the first environment's wrappers have gathered."""
-        return read_statistics(getattr(self.env, "envs", [self.env])[0])
+        return read_statistics(self.single_envs()[0])
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
         if self.mask and not isinstance(self.env.envs[0], TableEnv):  # an earlier release read no masks
-            self.env, self.ongoing = _joined(self.env.envs), None
+            self.env = _joined(self.env.envs)
+            self.ongoing = None
 
     def sample(self, actor: Actor | MaskedActor, joint_steps: int = 1, **_: Any) -> Transitions:
         """Step every environment `joint_steps` times."""
         if self.ongoing is None:
             observations, info = self.env.reset(seed=self.draw_seed())
-            places = self.module.shape.indexer.locate(observations)
-            self.ongoing = _Ongoing(places, np.zeros(self.env.num_envs), np.zeros(self.env.num_envs, np.int64))
-            self.ongoing.allowed = self._allowed(info, places[1])
+            rows, contexts = self.module.shape.indexer.locate(observations)
+            self.ongoing = _Ongoing(
+                places=(rows, contexts),
+                returns=np.zeros(self.env.num_envs),
+                lengths=np.zeros(self.env.num_envs, np.int64),
+                allowed=self._allowed(info, contexts),
+            )
         return Transitions.join([self._step(actor, self.ongoing) for _ in range(joint_steps)])
 
     def _step(self, actor: Actor | MaskedActor, ongoing: _Ongoing) -> Transitions:
-        shape, (rows, contexts) = self.module.shape, ongoing.places
+        shape = self.module.shape
+        rows, contexts = ongoing.places
         if isinstance(actor, MaskedActor):
             assert ongoing.allowed is not None
             actions = actor.act(rows, ongoing.allowed, self.rng)
         else:
             actions = actor.act(rows, contexts, self.rng)
         observations, rewards, terminated, truncated, info = self.env.step(actions + shape.first_action)
-        next_rows, next_contexts = ongoing.places = shape.indexer.locate(observations)
+        ongoing.places = shape.indexer.locate(observations)
+        next_rows, next_contexts = ongoing.places
         ongoing.allowed = self._allowed(info, next_contexts)
         batch = Transitions(rows, contexts, actions, rewards, next_rows, next_contexts, terminated, ongoing.allowed)
+
         ongoing.returns += rewards
         ongoing.lengths += 1
-        if (restarted := ongoing.restarting) is not None:
-            ongoing.returns[restarted], ongoing.lengths[restarted] = 0, 0
+        restarted = ongoing.restarting
+        if restarted is not None:
+            ongoing.returns[restarted] = 0
+            ongoing.lengths[restarted] = 0
             batch = batch.part(~restarted)
         ended = terminated | truncated
         count = int(np.count_nonzero(ended))
@@ -136,16 +158,19 @@ class TableRunner(ArrayEnvRunner):
         return batch
 
     def _allowed(self, info: dict[str, Any], contexts: Indices) -> NDArray[np.bool_] | None:
+        """Each environment's flags. With a relay there are none: its mask is only checked against the move rules."""
         if MASK_KEY not in info:
             return np.ones((self.env.num_envs, self.module.shape.actions), bool) if self.mask else None
-        allowed = np.where(info[f"_{MASK_KEY}"][:, None], info[MASK_KEY], True).astype(bool)
+        gave_one = info[f"_{MASK_KEY}"]  # Gymnasium's note of which environments had the key
+        allowed = np.where(gave_one[:, None], info[MASK_KEY], True).astype(bool)
         if self.mask:
             return allowed
         if not self._has_relay:
             raise RunError(LATE_MASK)
         cells = len(self.move_rules.cost)
-        open_blocks = self.move_rules.allowed.reshape(-1, cells)[contexts]
-        if (open_blocks & ~allowed.reshape(len(allowed), cells, -1).all(axis=2)).any():
+        open_by_rules = self.move_rules.allowed.reshape(-1, cells)[contexts]
+        open_by_mask = allowed.reshape(len(allowed), cells, -1).all(axis=2)
+        if (open_by_rules & ~open_by_mask).any():
             raise RunError("a table with a relay obeys `move_rules`, and this environment's action mask forbids more")
         return None
 

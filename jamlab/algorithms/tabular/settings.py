@@ -11,6 +11,8 @@ from jamlab.errors import InputError
 
 
 class TabularSettings(AlgorithmSettings):
+    """What the settings of all tables share."""
+
     share_rows: ClassVar[bool] = True  # whether the relay's cell and move class only mask actions
 
     gamma: float = Field(0.9, ge=0, le=1)
@@ -22,6 +24,8 @@ class TabularSettings(AlgorithmSettings):
 
 
 class QLearningSettings(TabularSettings):
+    """The settings of `q-learning` in an experiment file."""
+
     share_rows = False
 
     gamma: float = Field(0.99, ge=0, le=1)
@@ -30,12 +34,16 @@ class QLearningSettings(TabularSettings):
 
 
 class DGQLSettings(TabularSettings):
+    """The settings of `dgql` in an experiment file. `variant` chooses among the rules in `q_table.py`."""
+
     variant: Literal["corrected", "paper"] = "corrected"
     parallel_envs: int = Field(128, ge=1, le=4096)
     learning_rate: float | None = Field(None, gt=0, le=1)
 
 
 class FactoredQSettings(TabularSettings):
+    """The settings of `factored-q` in an experiment file."""
+
     gamma: float = Field(1.0, ge=0, le=1)
     exploit_probability: float = Field(1.0, ge=0, le=1)
     optimism: float = Field(3.0, ge=0, le=100)  # standard deviations of doubt added to a reward while training
