@@ -1,6 +1,7 @@
 """What is known about an environment: its optimum, its baselines, and how a policy is measured on it.
 
-The scores of an evaluator that knows a policy's worst opponent, and those of a policy that draws its actions.
+`Evaluator` knows nothing of its environment, and measures by playing episodes (`rollout.py`). An environment's own
+subclass replaces that with whatever it can work out exactly. `registry.py` finds the class for an id.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,11 @@ from jamlab.settings import Settings
 
 SCORING_SEED = 2_000_000_011  # far from the seeds that users train on
 FINAL_STEPS = 10_000  # short episodes are cheap, so a final score plays on until it has taken this many steps
+# The episodes that are enough if one had to be cut, since each of those takes long
+_FINAL_IF_CUT = 10
+_QUICK_IF_CUT = 2
+WORST_CASE_SCORES = ("worst_case_return", "exploitability")  # of an evaluator that knows a policy's worst opponent
+# The packages whose environments are known to have independent copies
 _INDEPENDENT = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.")
 
 
@@ -55,7 +61,8 @@ class Evaluator:
             options added.
     """
 
-    quick_episodes, final_episodes = 10, 100
+    quick_episodes = 10
+    final_episodes = 100
     seed = SCORING_SEED
     optimum_is_upper_bound = False
     levels: ClassVar[str | Sequence[float] | None] = None
@@ -67,7 +74,8 @@ class Evaluator:
     table_options: ClassVar[Mapping[str, Any] | None] = None
 
     def __init__(self, env_id: str, options: Mapping[str, Any]) -> None:
-        self.env_id, self.options = env_id, dict(options)
+        self.env_id = env_id
+        self.options = dict(options)
 
     @property
     def independent_copies(self) -> bool:
@@ -120,10 +128,19 @@ class Evaluator:
             greedy: Whether it takes its likeliest action, or draws one.
             final: False for a point of a learning curve, which may be quicker and coarser.
         """
-        episodes, steps, least = (self.final_episodes, FINAL_STEPS, 10) if final else (self.quick_episodes, 0, 2)
+        options = self.options
         phases = self.phases()
-        source = self._source(self.options | phases[1] if len(phases) > 1 else self.options)
-        played, info_means = play(source, policy, self.seed, episodes, greedy, steps=steps, least_if_cut=least)
+        if len(phases) > 1:  # an environment that changes is scored as it is at its first mission
+            options = options | phases[1]
+        played, info_means = play(
+            self._source(options),
+            policy,
+            self.seed,
+            self.final_episodes if final else self.quick_episodes,
+            greedy,
+            steps=FINAL_STEPS if final else 0,
+            least_if_cut=_FINAL_IF_CUT if final else _QUICK_IF_CUT,
+        )
         return played.summary() | info_means
 
     def baseline_policies(self) -> dict[str, Policy]:
@@ -191,9 +208,9 @@ class Evaluator:
         Raises:
             InputError: If the policy would misread these observations or actions.
         """
-        if trained_options != self.options and (
-            space_shapes(self.env_id, trained_options) != space_shapes(self.env_id, self.options)
-        ):
+        if trained_options == self.options:
+            return policy
+        if space_shapes(self.env_id, trained_options) != space_shapes(self.env_id, self.options):
             raise InputError("env: these settings change the observations or actions that the policy was trained on")
         return policy
 
@@ -228,7 +245,8 @@ class Evaluator:
         ]
 
     def _refuse_change(self) -> None:
-        if later := [first for first in self.phases() if first > 1]:
+        later = [first for first in self.phases() if first > 1]
+        if later:
             raise InputError(
                 f"env: changes at mission {min(later)}, and success records are of one condition; "
                 "--set the environment as it is before or after the change, without the change"
@@ -242,7 +260,7 @@ class Evaluator:
             return Source(make, make_vector=vector_maker(self.env_id, options))
 
     def _successes(self, policy: Policy, options: dict[str, Any], count: int, seed: int) -> int:
-        played, _ = play(self._source(options), policy, seed, count, least_if_cut=10)
+        played, _ = play(self._source(options), policy, seed, count, least_if_cut=_FINAL_IF_CUT)
         if played.cut:
             raise InputError(f"an episode did not end within {played.lengths.max():,} steps; set env.max_episode_steps")
         successes = played.successes
@@ -257,10 +275,12 @@ def space_shapes(env_id: str, options: Mapping[str, Any]) -> tuple[Any, ...]:
         return shape_of(env.observation_space), env.action_space
 
 
-WORST_CASE_SCORES = ("worst_case_return", "exploitability")
-
-
 def sampled_scores(evaluator: Evaluator, policy: Policy) -> dict[str, float]:
-    """An opponent can foresee a likeliest action, but not a draw, so the worst case is among them."""
-    scores = evaluator.score(policy, greedy=False) if policy.stochastic else {}
+    """The scores of a policy that draws its actions, as `sampled_NAME`. Empty for one that does not.
+
+    An opponent can foresee a likeliest action, but not a draw, so the worst case is among them.
+    """
+    if not policy.stochastic:
+        return {}
+    scores = evaluator.score(policy, greedy=False)
     return {f"sampled_{name}": scores[name] for name in ("return", *WORST_CASE_SCORES) if name in scores}

@@ -1,4 +1,8 @@
-"""Making an environment with its `mixture` and the wrappers that its `wrappers` option lists."""
+"""Making an environment with its `mixture` and the wrappers that its `wrappers` option lists.
+
+From the inside out: Gymnasium's environment, a `MixtureEnv` if there are cases, a `TurnTaker` if copies may disturb one
+another, and then the wrappers. The whole is registered as `WRAPPED_ID`, so that RLlib can make it by an id.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -52,8 +56,9 @@ def with_wrappers(env: gymnasium.Env, options: Mapping[str, Any]) -> gymnasium.E
     for number, entry in enumerate(options.get("wrappers") or (), 1):
         if entry["id"] == "gymnasium.wrappers:NormalizeReward":
             env = NumberReward(env)
+        arguments = {key: value for key, value in entry.items() if key != "id"}
         try:
-            env = import_object(entry["id"])(env, **{key: value for key, value in entry.items() if key != "id"})
+            env = import_object(entry["id"])(env, **arguments)
         except Exception as error:  # a user's wrapper may raise anything
             raise InputError(f"env.wrappers item {number}: {entry['id']}: {type(error).__name__}: {error}") from None
         if not isinstance(env, gymnasium.Env):
@@ -68,20 +73,22 @@ def vector_maker(env_id: str, options: Mapping[str, Any]) -> Callable[[int], Vec
         return None
     with make_env(env_id, options) as env:
         usual = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)
-        has_more = any(type(each) not in usual for each in wrappers_of(env))
+        has_more = any(type(wrapper) not in usual for wrapper in wrappers_of(env))
         if has_more or MASK_KEY in first_info(env):
             return None
-    own = without_mixture(without_wrappers(options))
+    bare = without_mixture(without_wrappers(options))
 
     def make(count: int) -> VectorEnv:
-        return gymnasium.make_vec(env_id, count, "vector_entry_point", **own)
+        return gymnasium.make_vec(env_id, count, "vector_entry_point", **bare)
 
     try:
         envs = make(1)
     except TypeError:  # it does not take all of these options
         return None
     envs.close()
-    return None if envs.metadata.get("autoreset_mode") in (AutoresetMode.DISABLED, "Disabled") else make
+    if envs.metadata.get("autoreset_mode") in (AutoresetMode.DISABLED, "Disabled"):
+        return None  # rows that have ended could not be stepped on
+    return make
 
 
 def without_wrappers(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,24 +115,28 @@ def gymnasium_arguments(env_id: str, options: Mapping[str, Any]) -> tuple[str, d
 
 def parse_wrappers(given: Any) -> list[dict[str, Any]]:
     """The `wrappers` option in full. An entry may be an id alone, and one of Gymnasium's needs no module."""
-    entries = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    if given is None:
+        return []
+    entries = given if isinstance(given, list | tuple) else [given]
     if len(entries) > MAX_WRAPPERS:
         raise InputError(f"env.wrappers: lists {len(entries):,}; the limit is {MAX_WRAPPERS}")
     return [_parse_entry(entry, f"env.wrappers item {number}") for number, entry in enumerate(entries, 1)]
 
 
 def _parse_entry(entry: Any, place: str) -> dict[str, Any]:
-    entry = entry if isinstance(entry, Mapping) else {"id": entry}
+    if not isinstance(entry, Mapping):
+        entry = {"id": entry}
     ids = [value for key, value in entry.items() if normal_key(key) == "id"]
     if len(ids) != 1 or not isinstance(ids[0], str):
         raise InputError(f'{place}: should be like {{id: "module:Class", argument: value}}, not {str(entry)[:80]}')
     name = ids[0].strip()
     if ":" not in name:
-        known = {each.lower(): each for each in gymnasium.wrappers.__all__}
+        known = {wrapper.lower(): wrapper for wrapper in gymnasium.wrappers.__all__}
         if name.lower() not in known:
             raise InputError(f"{place}: {unknown('Gymnasium wrapper', name, known.values())}")
         name = f"gymnasium.wrappers:{known[name.lower()]}"
-    return {"id": name, **{key: value for key, value in entry.items() if normal_key(key) != "id"}}
+    arguments = {key: value for key, value in entry.items() if normal_key(key) != "id"}
+    return {"id": name, **arguments}
 
 
 gymnasium.register(WRAPPED_ID, entry_point=f"{__name__}:make_env", order_enforce=False, disable_env_checker=True)

@@ -1,4 +1,8 @@
-"""The process-wide random generators, which many environments seed and draw from."""
+"""The process-wide random generators, which many environments seed and draw from.
+
+They are Python's, NumPy's and Torch's. Saving and restoring them keeps training and scoring from changing each other's
+draws. Torch is never imported here: its generators count only once something else has loaded it.
+"""
 
 import random
 import sys

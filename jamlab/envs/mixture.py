@@ -1,4 +1,8 @@
-"""The environment of `env.mixture`: one of several, drawn for each episode."""
+"""The environment of `env.mixture`: one of several, drawn for each episode.
+
+It holds a copy for each case, and passes each call on to the copy that was drawn. Its observation space is the smallest
+that holds those of all cases.
+"""
 
 import copy
 import pickle
@@ -25,30 +29,33 @@ class MixtureEnv(gymnasium.Env):
     """
 
     def __init__(self, base: gymnasium.Env, cases: Sequence[gymnasium.Env]) -> None:
-        self._envs, self._number = [base, *cases], 0
+        self._envs = [base, *cases]
+        self._number = 0  # of the present case among `_envs`
         self._translators: list[Callable[[Any], Any] | None] = [None]
         self._seeded: set[int] = set()
-        seen = []
+        shown_spaces = []
         for number, case in enumerate(cases, 1):
-            if any(
-                hasattr(each, "update_running_mean") or hasattr(each, "get_statistics") for each in wrappers_of(case)
-            ):
+            if any(_gathers_statistics(wrapper) for wrapper in wrappers_of(case)):
                 raise InputError("env.mixture: each case would normalise by itself; list that wrapper in env.wrappers")
             translator = getattr(case.unwrapped, "translator", None)
-            self._translators.append(translator and translator(base.unwrapped))
-            seen.append((base if translator else case).observation_space)
-            if case.action_space != base.action_space or shape_of(seen[-1]) != shape_of(base.observation_space):
+            self._translators.append(translator(base.unwrapped) if translator else None)
+            shown = base.observation_space if translator else case.observation_space
+            if case.action_space != base.action_space or shape_of(shown) != shape_of(base.observation_space):
                 raise InputError(f"env.mixture, case {number}: changes the observations or the actions")
-        self.observation_space, self.action_space = _covering(seen), base.action_space
+            shown_spaces.append(shown)
+        self.observation_space = _covering(shown_spaces)
+        self.action_space = base.action_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if seed is not None:
             self._seeded.clear()
         self._number = int(self.np_random.integers(1, len(self._envs)))
-        own_seed = None if self._number in self._seeded else int(self.np_random.integers(2**31))
-        self._seeded.add(self._number)
-        observation, info = self._envs[self._number].reset(seed=own_seed, options=options)
+        case_seed = None
+        if self._number not in self._seeded:  # each case is seeded once, at its first episode
+            case_seed = int(self.np_random.integers(2**31))
+            self._seeded.add(self._number)
+        observation, info = self._envs[self._number].reset(seed=case_seed, options=options)
         return self._translated(observation), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -84,19 +91,34 @@ def shape_of(space: gymnasium.Space) -> Any:
     return space.shape if isinstance(space, spaces.Box) else space
 
 
+def _gathers_statistics(wrapper: gymnasium.Wrapper) -> bool:
+    return hasattr(wrapper, "update_running_mean") or hasattr(wrapper, "get_statistics")
+
+
 def _covering(parts: Sequence[Any]) -> gymnasium.Space:
-    """A space that holds all the others. A subclass of `Box` keeps what it adds only if they agree on that."""
+    """A space that holds all the others, which have one shape."""
     first = parts[0]
     if isinstance(first, spaces.Dict):
-        return spaces.Dict([(key, _covering([each[key] for each in parts])) for key in first])
+        return spaces.Dict([(key, _covering([part[key] for part in parts])) for key in first])
     if isinstance(first, spaces.Tuple):
         return spaces.Tuple(map(_covering, zip(*parts, strict=True)))
-    if not isinstance(first, spaces.Box):
-        return first
-    low, high = np.min([each.low for each in parts], axis=0), np.max([each.high for each in parts], axis=0)
-    box = spaces.Box(low, high, dtype=low.dtype.type)
-    added = [{name: value for name, value in vars(each).items() if name not in vars(box)} for each in parts]
-    if len({pickle.dumps(pickle.loads(pickle.dumps(each))) for each in added}) > 1:
-        return box
-    vars(same_kind := copy.copy(first)).update(vars(box))
+    if isinstance(first, spaces.Box):
+        return _covering_box(parts)
+    return first
+
+
+def _covering_box(boxes: Sequence[spaces.Box]) -> spaces.Box:
+    """A subclass of `Box` keeps what it adds only if all agree on that."""
+    low = np.min([box.low for box in boxes], axis=0)
+    high = np.max([box.high for box in boxes], axis=0)
+    plain = spaces.Box(low, high, dtype=low.dtype.type)
+    additions = set()
+    for box in boxes:
+        added = {name: value for name, value in vars(box).items() if name not in vars(plain)}
+        # Compared as pickles, since they may hold arrays. The round trip evens out which objects are shared.
+        additions.add(pickle.dumps(pickle.loads(pickle.dumps(added))))
+    if len(additions) > 1:
+        return plain
+    same_kind = copy.copy(boxes[0])
+    vars(same_kind).update(vars(plain))
     return same_kind

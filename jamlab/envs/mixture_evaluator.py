@@ -1,4 +1,8 @@
-"""The evaluator of an environment under `env.mixture`: the mean of what each case's own evaluator finds."""
+"""The evaluator of an environment under `env.mixture`: the mean of what each case's own evaluator finds.
+
+Cases are equally likely, so none is drawn for a score. An exact score stays exact, and a simulated one shares its
+episodes out among the cases.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +19,17 @@ from jamlab.errors import InputError
 LEAST_EPISODES = 16  # of a case, unless its evaluator plays fewer anyway
 
 
+def _shared_keys(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [key for key in mappings[0] if all(key in mapping for mapping in mappings)]
+
+
 class _PerCase(Policy):
     """A policy as each case's evaluator takes it."""
 
     def __init__(self, policies: list[Policy]) -> None:
-        self.policies, self.stochastic, self.learns = policies, policies[0].stochastic, policies[0].learns
+        self.policies = policies
+        self.stochastic = policies[0].stochastic
+        self.learns = policies[0].learns
 
 
 class MixtureEvaluator(Evaluator):
@@ -35,12 +45,14 @@ class MixtureEvaluator(Evaluator):
 
     def __init__(self, env_id: str, options: Mapping[str, Any], case_type: type[Evaluator]) -> None:
         super().__init__(env_id, options)
-        self.cases = [case_type(env_id, each) for each in mixture_cases(options)]
-        self.quick_episodes, self.final_episodes = self.cases[0].quick_episodes, self.cases[0].final_episodes
+        self.cases = [case_type(env_id, case_options) for case_options in mixture_cases(options)]
+        self.quick_episodes = self.cases[0].quick_episodes
+        self.final_episodes = self.cases[0].final_episodes
         if any(len(case.phases()) > 1 for case in self.cases):
             raise InputError("env.mixture: cannot hold an environment that changes at a given mission")
         for case in self.cases:
-            case.quick_episodes, case.final_episodes = map(self._share, (case.quick_episodes, case.final_episodes))
+            case.quick_episodes = self._share(case.quick_episodes)
+            case.final_episodes = self._share(case.final_episodes)
         self._seed_cases()
 
     @property
@@ -52,35 +64,45 @@ class MixtureEvaluator(Evaluator):
         self._seed_cases()
 
     def optimal_return(self) -> float | None:
-        optima = [optimum for case in self.cases if (optimum := case.optimal_return()) is not None]
-        return float(np.mean(optima)) if len(optima) == len(self.cases) else None
+        optima = []
+        for case in self.cases:
+            optimum = case.optimal_return()
+            if optimum is None:
+                return None
+            optima.append(optimum)
+        return float(np.mean(optima))
 
     def yardstick(self) -> tuple[str, float] | None:
-        found = [each for case in self.cases if (each := case.yardstick())]
-        if len(found) < len(self.cases):
-            return None
-        return " or ".join(dict.fromkeys(name for name, _ in found)), float(np.mean([value for _, value in found]))
+        yardsticks = []
+        for case in self.cases:
+            yardstick = case.yardstick()
+            if yardstick is None:
+                return None
+            yardsticks.append(yardstick)
+        names, returns = zip(*yardsticks, strict=True)
+        return " or ".join(dict.fromkeys(names)), float(np.mean(returns))
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
-        scores = [case.score(own, greedy, final) for case, own in self._pairs(policy)]
-        shared = [name for name in scores[0] if all(name in each for each in scores)]
-        means = {name: float(np.mean([each[name] for each in scores])) for name in shared}
-        if any(errors := [each.get("return_standard_error", 0.0) for each in scores]):
+        scores = [case.score(case_policy, greedy, final) for case, case_policy in self._pairs(policy)]
+        means = {name: float(np.mean([score[name] for score in scores])) for name in _shared_keys(scores)}
+        errors = [score.get("return_standard_error", 0.0) for score in scores]
+        if any(errors):  # the cases' episodes are independent, so their variances add
             means["return_standard_error"] = math.hypot(*errors) / len(scores)
-        if cut := sum(each.get("episodes_cut", 0.0) for each in scores):
+        cut = sum(score.get("episodes_cut", 0.0) for score in scores)
+        if cut:
             means["episodes_cut"] = cut / len(scores)
         return means
 
     def baseline_policies(self) -> dict[str, Policy]:
-        own = [case.baseline_policies() for case in self.cases]
-        return {name: _PerCase([each[name] for each in own]) for name in own[0] if all(name in each for each in own)}
+        by_case = [case.baseline_policies() for case in self.cases]
+        return {name: _PerCase([policies[name] for policies in by_case]) for name in _shared_keys(by_case)}
 
     def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
         if policy.learns:
             raise InputError("env.mixture: a policy that learns flies its missions in one environment; --set one")
-        return np.mean(
-            [case.missions(own, count, math.ceil(runs / len(self.cases))) for case, own in self._pairs(policy)], axis=0
-        )
+        runs_per_case = math.ceil(runs / len(self.cases))
+        returns = [case.missions(case_policy, count, runs_per_case) for case, case_policy in self._pairs(policy)]
+        return np.mean(returns, axis=0)
 
     def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
         return _PerCase([case.adapt(policy, without_mixture(trained_options)) for case in self.cases])
@@ -89,16 +111,24 @@ class MixtureEvaluator(Evaluator):
         self, policy: Policy, levels: Sequence[float], count: int, seed: int, threshold: float | None = None
     ) -> list[int]:
         """Each trial draws its case, and the level goes over what the case sets."""
-        rng, pairs, successes = np.random.default_rng(seed), list(self._pairs(policy)), []
+        rng = np.random.default_rng(seed)
+        pairs = list(self._pairs(policy))
+        chances = np.full(len(pairs), 1 / len(pairs))
+        successes = []
         for level in levels:
-            shares = rng.multinomial(count, np.full(len(pairs), 1 / len(pairs))).tolist()
-            drawn = [(case, own, share) for (case, own), share in zip(pairs, shares, strict=True) if share]
-            won = [case.trials(own, [level], share, int(rng.integers(2**31)), threshold) for case, own, share in drawn]
-            successes.append(int(np.sum(won)))
+            shares = rng.multinomial(count, chances).tolist()
+            total = 0
+            for (case, case_policy), share in zip(pairs, shares, strict=True):
+                if share:
+                    [won] = case.trials(case_policy, [level], share, int(rng.integers(2**31)), threshold)
+                    total += int(won)
+            successes.append(total)
         return successes
 
     def _pairs(self, policy: Policy) -> Iterator[tuple[Evaluator, Policy]]:
-        policy = policy if isinstance(policy, _PerCase) else self.adapt(policy, self.options)
+        """Each case, with the policy as it plays there."""
+        if not isinstance(policy, _PerCase):
+            policy = self.adapt(policy, self.options)
         assert isinstance(policy, _PerCase)
         return zip(self.cases, policy.policies, strict=True)
 

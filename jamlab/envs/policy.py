@@ -1,6 +1,6 @@
-"""What scoring needs from a policy, and the simplest ones.
+"""What scoring needs from a policy, and the simplest ones: fixed probabilities, and random allowed actions.
 
-The baseline that every environment has.
+A policy acts on a batch of observations, with one row for each episode, laid out as by a Gymnasium vector environment.
 """
 
 import copy
@@ -56,7 +56,9 @@ class Policy:
     def act(self, observations: Any, rng: np.random.Generator | None = None, greedy: bool = True) -> NDArray[Any]:
         """One action per observation. Without `rng`, the likeliest."""
         probabilities = self.probabilities(observations, greedy)
-        return self.first_action + (probabilities.argmax(axis=1) if rng is None else draw_actions(probabilities, rng))
+        if rng is None:
+            return self.first_action + probabilities.argmax(axis=1)
+        return self.first_action + draw_actions(probabilities, rng)
 
     def respond(
         self,
@@ -95,23 +97,33 @@ class FixedPolicy(Policy):
 
 def batch_size(observations: Any) -> int:
     """The number of observations in a batch."""
-    if isinstance(observations, dict | tuple):
-        return batch_size(next(iter(observations.values() if isinstance(observations, dict) else observations)))
+    if isinstance(observations, dict):
+        return batch_size(next(iter(observations.values())))
+    if isinstance(observations, tuple):
+        return batch_size(observations[0])
     return len(observations)
 
 
 def stack_observations(space: gymnasium.Space, observations: Sequence[Any]) -> Any:
     """Observations as one batch, laid out as a Gymnasium vector environment does, in their own precision."""
+
+    def stacked(key: str | int, part: gymnasium.Space) -> Any:
+        return stack_observations(part, [observation[key] for observation in observations])
+
     if isinstance(space, spaces.Dict):
-        return {key: stack_observations(part, [each[key] for each in observations]) for key, part in space.items()}
+        return {key: stacked(key, part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(stack_observations(part, [each[key] for each in observations]) for key, part in enumerate(space))
-    return tuple(observations) if space.shape is None else np.array(observations)
+        return tuple(stacked(index, part) for index, part in enumerate(space))
+    if space.shape is None:  # such as text, or a sequence
+        return tuple(observations)
+    return np.array(observations)
 
 
 def draw_actions(probabilities: NDArray[np.floating], rng: np.random.Generator) -> NDArray[np.int64]:
+    """A column for each row, drawn in proportion to the row's entries. They need not add up to 1."""
     cumulative = probabilities.cumsum(axis=1)
-    return (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(axis=1)
+    points = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
+    return (cumulative <= points).sum(axis=1)
 
 
 class RandomPolicy(Policy):
@@ -141,23 +153,32 @@ class RandomPolicy(Policy):
         rng: np.random.Generator | None = None,
         greedy: bool = True,
     ) -> NDArray[Any]:
-        rng, masks = rng or np.random.default_rng(), _masks(observations, infos)
+        if rng is None:
+            rng = np.random.default_rng()
+        masks = _masks(observations, infos)
         masked_bits = isinstance(self.actions, spaces.MultiBinary) and any(mask is not None for mask in masks)
         if not masked_bits and not isinstance(self.actions, spaces.Discrete | spaces.MultiDiscrete):
             self.actions.seed(int(rng.integers(2**31)))
             return np.array([self.actions.sample() for _ in masks])
-        branches = zip(*map(self._allowed, masks), strict=True)
-        drawn = np.stack([draw_actions(np.array(rows, float), rng) for rows in branches], axis=1)
-        drawn = drawn.reshape(-1, *self.actions.shape or ()) + np.asarray(getattr(self.actions, "start", 0))
-        return drawn.astype(self.actions.dtype)
+
+        by_row = [self._allowed(mask) for mask in masks]
+        by_part = zip(*by_row, strict=True)
+        drawn = np.stack([draw_actions(np.array(rows, float), rng) for rows in by_part], axis=1)
+        drawn = drawn.reshape(-1, *(self.actions.shape or ()))
+        start = np.asarray(getattr(self.actions, "start", 0))
+        return (drawn + start).astype(self.actions.dtype)
 
     def _allowed(self, mask: Any) -> list[NDArray[Any]]:
         """The flags of each part of the action."""
-        if isinstance(self.actions, spaces.MultiBinary):
-            sizes = np.full(self.actions.shape, 2).ravel()
-        else:
-            sizes = np.ravel(getattr(self.actions, "nvec", getattr(self.actions, "n", 0)))
-        return [np.ones(size) for size in sizes] if mask is None else allowed_choices(mask, sizes)
+        if isinstance(self.actions, spaces.Discrete):
+            sizes = np.ravel(self.actions.n)
+        elif isinstance(self.actions, spaces.MultiDiscrete):
+            sizes = np.ravel(self.actions.nvec)
+        else:  # MultiBinary
+            sizes = np.full(self.actions.shape or (), 2).ravel()
+        if mask is None:
+            return [np.ones(size) for size in sizes]
+        return allowed_choices(mask, sizes)
 
 
 def true_bounds(box: spaces.Box) -> spaces.Box:
@@ -165,12 +186,18 @@ def true_bounds(box: spaces.Box) -> spaces.Box:
     if not np.issubdtype(box.dtype, np.floating):
         return copy.deepcopy(box)
     largest = min(float(np.finfo(box.low.dtype).max), float(np.finfo(np.float32).max))
-    low, high = np.where(box.low <= -largest, -np.inf, box.low), np.where(box.high >= largest, np.inf, box.high)
+    low = np.where(box.low <= -largest, -np.inf, box.low)
+    high = np.where(box.high >= largest, np.inf, box.high)
     return spaces.Box(low, high, dtype=box.low.dtype.type)
 
 
 def _masks(observations: Any, infos: Sequence[dict[str, Any]] | None) -> list[Any]:
     """Each row's action mask, or None."""
-    if isinstance(observations, dict) and (masks := observations.get(MASK_KEY)) is not None:
-        return list(zip(*masks, strict=True) if isinstance(masks, tuple) else masks)
-    return [info.get(MASK_KEY) for info in infos or [{}] * batch_size(observations)]
+    observed = observations.get(MASK_KEY) if isinstance(observations, dict) else None
+    if isinstance(observed, tuple):  # a batch for each part of the action
+        return list(zip(*observed, strict=True))
+    if observed is not None:
+        return list(observed)
+    if infos:
+        return [info.get(MASK_KEY) for info in infos]
+    return [None] * batch_size(observations)

@@ -1,4 +1,8 @@
-"""Which evaluator belongs to which environment."""
+"""Which evaluator belongs to which environment.
+
+An environment's module registers its evaluator under the Gymnasium id. `make_evaluator` looks that up, and puts the
+evaluators of a mixture and of wrappers around it if the options have them.
+"""
 
 import importlib
 import sys
@@ -19,6 +23,8 @@ from jamlab.settings import import_object, merged
 
 
 class Registration(NamedTuple):
+    """What `register_evaluator` was given, and by which module."""
+
     evaluator: type[Evaluator] | str
     module: str  # importing it makes this registration again
 
@@ -35,7 +41,9 @@ def register_evaluator(env_id: str, cls: type[Evaluator] | str) -> None:
     """
     if not isinstance(cls, str):
         _require_evaluator(env_id, cls)
-    REGISTRATIONS[env_id.rpartition(":")[2]] = Registration(cls, sys._getframe(1).f_globals.get("__name__", "__main__"))
+    calling_module = sys._getframe(1).f_globals.get("__name__", "__main__")
+    _, _, name = env_id.rpartition(":")
+    REGISTRATIONS[name] = Registration(cls, calling_module)
 
 
 def registered_id(env_id: str) -> str:
@@ -50,7 +58,9 @@ def registered_id(env_id: str) -> str:
         namespace, stem, version = parse_env_id(name)
     except GymnasiumError:
         return name
-    return get_env_id(namespace, stem, find_highest_version(namespace, stem)) if version is None else name
+    if version is not None:
+        return name
+    return get_env_id(namespace, stem, find_highest_version(namespace, stem))
 
 
 def evaluator_class(env_id: str) -> type[Evaluator]:
@@ -62,11 +72,13 @@ def evaluator_class(env_id: str) -> type[Evaluator]:
     registration = REGISTRATIONS.get(registered_id(env_id))
     if registration is None:
         return Evaluator
-    found: Any = registration.evaluator
+    registered = registration.evaluator
+    if not isinstance(registered, str):
+        return registered
     try:
-        return _require_evaluator(env_id, import_object(found) if isinstance(found, str) else found)
+        return _require_evaluator(env_id, import_object(registered))
     except (ImportError, AttributeError) as error:
-        raise InputError(f"the evaluator of {env_id}: cannot import '{found}': {error}") from None
+        raise InputError(f"the evaluator of {env_id}: cannot import '{registered}': {error}") from None
 
 
 def make_evaluator(env_id: str, options: Mapping[str, Any] | None = None) -> Evaluator:
@@ -76,15 +88,18 @@ def make_evaluator(env_id: str, options: Mapping[str, Any] | None = None) -> Eva
         env_id: A Gymnasium id, with or without `module:` before it.
         options: The keyword arguments of `gymnasium.make`, and perhaps `wrappers` and `mixture`.
     """
-    own, bare = evaluator_class(env_id), without_wrappers(options or {})
-    evaluator = MixtureEvaluator(env_id, bare, own) if bare.get("mixture") else own(env_id, bare)
-    return WrappedEvaluator(env_id, options, evaluator) if options and options.get("wrappers") else evaluator
+    evaluator_type = evaluator_class(env_id)
+    bare = without_wrappers(options or {})
+    evaluator = MixtureEvaluator(env_id, bare, evaluator_type) if bare.get("mixture") else evaluator_type(env_id, bare)
+    if options and options.get("wrappers"):
+        return WrappedEvaluator(env_id, options, evaluator)
+    return evaluator
 
 
 def says_independent(env_id: str, options: Mapping[str, Any]) -> bool:
     """The evaluator's `independent_copies`, for an id and options as `gymnasium_arguments` gives them."""
     if env_id.endswith(WRAPPED_ID):
-        env_id, options = options["env_id"], options["options"]
+        return make_evaluator(options["env_id"], options["options"]).independent_copies
     return make_evaluator(env_id, options).independent_copies
 
 
@@ -96,10 +111,11 @@ def find_sharing(evaluator: Evaluator) -> Sharing:
     """
     if evaluator.independent_copies:
         return Sharing.NONE
-    env_id, options = evaluator.env_id, evaluator.options
+    env_id = evaluator.env_id
+    options = evaluator.options
     if options.get("mixture"):
-        first, *others = (partial(make_env, env_id, case) for case in mixture_cases(options))
-        if observe_sharing(first, others[-1] if others else first) is Sharing.SEEN:
+        makers = [partial(make_env, env_id, case) for case in mixture_cases(options)]
+        if observe_sharing(makers[0], makers[-1]) is Sharing.SEEN:
             raise InputError(f"env.mixture: needs a copy of {env_id} for each case, and copies disturb one another")
     make = partial(make_env, env_id, options)
     return observe_sharing(make, make)
@@ -116,8 +132,9 @@ def with_good_settings(
         algorithm_id: A name from `jamlab list`, or the import path of another algorithm.
         given: The user's settings. A mapping among them changes the recommended mapping key by key.
     """
-    own = without_mixture(without_wrappers(options))
-    return merged(evaluator_class(env_id).algorithm_settings(algorithm_id, own), given)
+    bare = without_mixture(without_wrappers(options))
+    recommended = evaluator_class(env_id).algorithm_settings(algorithm_id, bare)
+    return merged(recommended, given)
 
 
 def _require_evaluator(env_id: str, cls: Any) -> type[Evaluator]:

@@ -1,6 +1,9 @@
-"""Rewards as numbers, and what the task itself pays beneath the wrappers that reshape that for learning."""
+"""Rewards as numbers, and what the task itself pays beneath the wrappers that reshape that for learning.
 
-from typing import Any
+`TaskRewards` sees beneath the wrappers by putting a recorder in place of a layer's `step`, for the time of a score.
+"""
+
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -8,10 +11,12 @@ import numpy as np
 from jamlab.envs.wrapper_statistics import wrappers_of
 from jamlab.errors import RunError
 
+_NUMBER = float | int  # made once, since it is needed at every step
+
 
 def reward_number(reward: Any) -> float:
     """A reward as a float. An array of one is a number, and a longer one is refused."""
-    if isinstance(reward, float | int):
+    if isinstance(reward, _NUMBER):
         return float(reward)
     values = np.asarray(reward)
     if values.size != 1:
@@ -51,11 +56,11 @@ class TaskRewards:
         if len(self._watches) > 1:
             self._narrow()
         steps = self._watches[0].steps
-        own_task = "true_reward" in info and (not steps or info["true_reward"] is not steps[-1][1])
-        if own_task:
+        # A `true_reward` that is not the watched layer's was set by a wrapper, which so defines a task of its own.
+        if "true_reward" in info and (not steps or info["true_reward"] is not steps[-1].true_reward):
             paid = reward_number(info["true_reward"])
         else:
-            paid = sum(reward_number(reward if true_reward is None else true_reward) for reward, true_reward in steps)
+            paid = sum(step.paid() for step in steps)
         self.clear()
         return paid
 
@@ -65,20 +70,31 @@ class TaskRewards:
             self._watches.pop().stop()
 
     def _narrow(self) -> None:
+        """Stop watching the outer layers if the innermost gives one number, and else stop watching the innermost."""
         while len(self._watches) > 1 and self._watches[0].steps:
-            reward, _ = self._watches[0].steps[0]
-            if np.size(reward) == 1:
+            first_step = self._watches[0].steps[0]
+            if np.size(first_step.reward) == 1:
                 self._watches.pop().stop()
             else:
                 self._watches.pop(0).stop()
+
+
+class _Step(NamedTuple):
+    reward: Any
+    true_reward: Any  # None if `info` has none
+
+    def paid(self) -> float:
+        return reward_number(self.reward if self.true_reward is None else self.true_reward)
 
 
 class _Watch:
     """Notes the reward and the `true_reward` of each step of one layer."""
 
     def __init__(self, layer: gymnasium.Env) -> None:
-        self.steps: list[tuple[Any, Any]] = []
-        self._layer, self._step, self._had_its_own = layer, layer.step, "step" in vars(layer)
+        self.steps: list[_Step] = []
+        self._layer = layer
+        self._step = layer.step
+        self._had_its_own = "step" in vars(layer)  # rather than its class's
         vars(layer)["step"] = self._watched
 
     def stop(self) -> None:
@@ -88,6 +104,7 @@ class _Watch:
             del vars(self._layer)["step"]
 
     def _watched(self, action: Any) -> Any:
-        _, reward, _, _, info = result = self._step(action)
-        self.steps.append((reward, info.get("true_reward")))
+        result = self._step(action)
+        _, reward, _, _, info = result
+        self.steps.append(_Step(reward, info.get("true_reward")))
         return result

@@ -3,6 +3,9 @@
 They follow one another in a single environment, which is seeded once, as in Stable-Baselines3's `evaluate_policy`.
 That is right whatever the environment carries from one episode to the next or shares between its copies. Episodes run
 side by side only in copies that are said to be independent, or in the environment's own vector form.
+
+`play` asks one of three players for blocks of episodes: `_InARow`, `_Copies` or `_VectorForm`. The last two pose as a
+vector environment to `run_episodes`.
 """
 
 import math
@@ -29,7 +32,8 @@ from jamlab.progress import counted
 
 MAX_EPISODE_STEPS = 200_000
 UNLIMITED_STEPS = 10_000  # where episodes are cut if the environment has no TimeLimit
-BLOCK, PRECISION = 100, 0.01  # episodes between two looks at the standard error, and its share of the mean
+BLOCK = 100  # episodes between two looks at the standard error
+PRECISION = 0.01  # the standard error that is enough, as a share of the mean
 MAX_INFO_KEYS = 20
 _NOT_CURVES = ("true_reward", "is_success")
 
@@ -51,6 +55,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Episodes:
+    """What came of some episodes, with one entry for each. `successes` is None if `info` never had `is_success`."""
+
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
     successes: NDArray[np.bool_] | None
@@ -58,21 +64,28 @@ class Episodes:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        successes = [np.zeros(len(each.returns), bool) if each.successes is None else each.successes for each in parts]
+        """The parts in a row. An episode that did not say whether it succeeded has not."""
+        successes = None
+        if any(part.successes is not None for part in parts):
+            flags = [np.zeros(len(part.returns), bool) if part.successes is None else part.successes for part in parts]
+            successes = np.concatenate(flags)
         return cls(
-            np.concatenate([each.returns for each in parts]),
-            np.concatenate([each.lengths for each in parts]),
-            None if all(each.successes is None for each in parts) else np.concatenate(successes),
-            sum(each.cut for each in parts),
+            returns=np.concatenate([part.returns for part in parts]),
+            lengths=np.concatenate([part.lengths for part in parts]),
+            successes=successes,
+            cut=sum(part.cut for part in parts),
         )
 
     def summary(self) -> dict[str, float]:
+        """The means, under the names of a score."""
         summary = {"return": float(self.returns.mean()), "episode_length": float(self.lengths.mean())}
         if len(self.returns) > 1:
             summary["return_standard_error"] = float(self.returns.std(ddof=1) / np.sqrt(len(self.returns)))
         if self.successes is not None:
             summary["success"] = float(self.successes.mean())
-        return summary | ({"episodes_cut": self.cut / len(self.returns)} if self.cut else {})
+        if self.cut:
+            summary["episodes_cut"] = self.cut / len(self.returns)
+        return summary
 
 
 def play(
@@ -96,7 +109,8 @@ def play(
         steps: Play on until this many steps are taken, or the standard error is `PRECISION` of the mean return.
         least_if_cut: Stop after this many episodes if one had to be cut, since each of those takes long.
     """
-    rng, parts = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    parts = []
     with own_global_random(seed), closing(_player(source, policy)) as player:
         count = min(BLOCK, episodes)
         if least_if_cut and player.limit == UNLIMITED_STEPS:
@@ -106,11 +120,16 @@ def play(
             played = Episodes.joined(parts)
             if played.cut and least_if_cut:
                 break
-            count = min(BLOCK, max(episodes - len(played.returns), 0))
-            rough = played.returns.std() > PRECISION * abs(played.returns.mean()) * len(played.returns) ** 0.5
-            if rough and played.lengths.sum() < steps:
+            missing = max(episodes - len(played.returns), 0)
+            count = min(BLOCK, missing)
+            if _is_rough(played.returns) and played.lengths.sum() < steps:
                 count = BLOCK
         return played, player.info_means.result()
+
+
+def _is_rough(returns: NDArray[np.float64]) -> bool:
+    """Whether the standard error is over `PRECISION` of the mean."""
+    return bool(returns.std() > PRECISION * abs(returns.mean()) * len(returns) ** 0.5)
 
 
 def play_runs(source: Source, policy: Policy, seed: int, runs: int, count: int) -> NDArray[np.float64]:
@@ -120,7 +139,8 @@ def play_runs(source: Source, policy: Policy, seed: int, runs: int, count: int) 
             with closing(_Copies(source.make, policy)) as copies:
                 return copies.play_runs(runs, count, seed)
         returns = []
-        for run_seed in counted(np.random.default_rng(seed).integers(2**31, size=runs).tolist(), "runs"):
+        run_seeds = np.random.default_rng(seed).integers(2**31, size=runs).tolist()
+        for run_seed in counted(run_seeds, "runs"):
             with closing(_InARow(source.make, policy)) as player:
                 returns.append(player.play(count, run_seed, learning=True).returns)
         return np.array(returns)
@@ -151,11 +171,15 @@ def run_episodes(
         policy.begin_run(seed)
     policy.begin(envs.num_envs)
     shift = _action_shift(envs.single_action_space, policy)
-    returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
-    running, successes = np.ones(envs.num_envs, bool), None
+    returns = np.zeros(envs.num_envs)
+    lengths = np.zeros(envs.num_envs, np.int64)
+    running = np.ones(envs.num_envs, bool)
+    successes = None
     for step in range(1, limit + 1):
         actions = policy.respond(observations, getattr(envs, "infos", None), rng, greedy)
-        observations, rewards, terminated, truncated, info = envs.step(actions + shift if shift else actions)
+        if shift:
+            actions = actions + shift
+        observations, rewards, terminated, truncated, info = envs.step(actions)
         policy.rewarded(rewards)
         if policy.learns:
             policy.ended(terminated, truncated)
@@ -165,7 +189,9 @@ def run_episodes(
         lengths += running
         ended = running & (terminated | truncated)
         if "is_success" in info:
-            successes = np.where(ended, info["is_success"].astype(bool), False if successes is None else successes)
+            if successes is None:
+                successes = np.zeros(envs.num_envs, bool)
+            successes = np.where(ended, info["is_success"].astype(bool), successes)
         running &= ~ended
         if not running.any():
             break
@@ -176,27 +202,30 @@ class _InfoMeans:
     """Each number in `info`, as `info_NAME`: its mean over the steps that gave it."""
 
     def __init__(self) -> None:
-        self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+        self._totals: defaultdict[str, float] = defaultdict(float)
+        self._counts: defaultdict[str, int] = defaultdict(int)
 
     def add(self, info: dict[str, Any]) -> None:
         for name, value in info.items():
-            number = isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value)
-            room = name in self._totals or len(self._totals) < MAX_INFO_KEYS
-            if number and room and name not in _NOT_CURVES:
-                self._totals[name][0] += float(value)
-                self._totals[name][1] += 1
+            is_number = isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value)
+            has_room = name in self._totals or len(self._totals) < MAX_INFO_KEYS
+            if is_number and has_room and name not in _NOT_CURVES:
+                self._totals[name] += float(value)
+                self._counts[name] += 1
 
     def result(self) -> dict[str, float]:
-        return {f"info_{name}": total / count for name, (total, count) in self._totals.items()}
+        return {f"info_{name}": total / self._counts[name] for name, total in self._totals.items()}
 
 
 class _ScoredEnv:
     """One environment, with its wrappers as the policy was trained through them, and with any mask in `info`."""
 
     def __init__(self, env: gymnasium.Env, policy: Policy, info_means: _InfoMeans) -> None:
-        self.env, self._policy, self._info_means = env, policy, info_means
+        self.env = env
+        self._policy = policy
+        self._info_means = info_means
         self._rewards = TaskRewards(env)
-        limited = any(isinstance(each, gymnasium.wrappers.TimeLimit) for each in wrappers_of(env))
+        limited = any(isinstance(wrapper, gymnasium.wrappers.TimeLimit) for wrapper in wrappers_of(env))
         self.limit = MAX_EPISODE_STEPS if limited else UNLIMITED_STEPS
 
     def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
@@ -204,7 +233,9 @@ class _ScoredEnv:
         observation, info = self.env.reset(seed=seed)
         self._rewards.clear()
         self._asks_for_mask = has_mask_method(self.env)
-        return observation, with_method_mask(self.env, info) if self._asks_for_mask else info
+        if self._asks_for_mask:
+            info = with_method_mask(self.env, info)
+        return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, float, bool, bool, dict[str, Any]]:
         """As Gymnasium's, with what the task paid after the reward that the agent sees."""
@@ -223,16 +254,20 @@ class _InARow:
     """Episodes of one environment, one after the other. Only the first is seeded."""
 
     def __init__(self, make: Callable[[], gymnasium.Env], policy: Policy) -> None:
-        self.info_means, self._policy, self._seeded = _InfoMeans(), policy, False
+        self.info_means = _InfoMeans()
+        self._policy = policy
+        self._seeded = False
         self._scored = _ScoredEnv(make(), policy, self.info_means)
         self.limit = self._scored.limit
 
     def play(self, count: int, seed: int, greedy: bool = True, learning: bool = False) -> Episodes:
         """With `learning`, a policy that learns keeps what the earlier episodes have taught it."""
-        rng, parts = np.random.default_rng([seed, 1]), []
+        rng = np.random.default_rng([seed, 1])
+        parts = []
         with own_global_random(seed):  # again, since an environment may seed them when it is made
             for number in range(count):
-                if self._policy.learns and not (learning and number):
+                carries_on = learning and number > 0
+                if self._policy.learns and not carries_on:
                     self._policy.begin_run(seed + number)
                 parts.append(self._episode(None if self._seeded else seed, rng, greedy))
                 self._seeded = True
@@ -242,15 +277,21 @@ class _InARow:
         self._scored.close()
 
     def _episode(self, seed: int | None, rng: np.random.Generator, greedy: bool) -> Episodes:
-        scored, policy = self._scored, self._policy
-        observations, actions = scored.env.observation_space, scored.env.action_space
-        shift = _action_shift(actions, policy)
+        scored = self._scored
+        policy = self._policy
+        observation_space = scored.env.observation_space
+        action_space = scored.env.action_space
+        shift = _action_shift(action_space, policy)
         observation, info = scored.reset(seed)
         policy.begin(1)
-        total, length, ended, tells_success = 0.0, 0, False, False
+
+        total = 0.0
+        length = 0
+        ended = False
+        tells_success = False
         while not ended and length < self.limit:
-            [action] = policy.respond(stack_observations(observations, [observation]), [info], rng, greedy)
-            if not actions.shape:
+            [action] = policy.respond(stack_observations(observation_space, [observation]), [info], rng, greedy)
+            if not action_space.shape:
                 action = np.asarray(action).item() + shift
             observation, reward, paid, terminated, truncated, info = scored.step(action)
             policy.rewarded(np.array([reward]))
@@ -261,20 +302,25 @@ class _InARow:
             if not math.isfinite(total):
                 raise _not_finite(length)
             ended = terminated or truncated
-            tells_success = tells_success or "is_success" in info
+            if "is_success" in info:
+                tells_success = True
         successes = np.array([ended and bool(info.get("is_success"))]) if tells_success else None
-        return Episodes(np.array([total]), np.array([length]), successes, int(not ended))
+        return Episodes(np.array([total]), np.array([length]), successes, cut=0 if ended else 1)
 
 
 class _Copies:
     """Independent copies with an episode each, as a vector environment for `run_episodes`. Ended ones stand still."""
 
     def __init__(self, make: Callable[[], gymnasium.Env], policy: Policy) -> None:
-        self.info_means, self._make, self._policy = _InfoMeans(), make, policy
+        self.info_means = _InfoMeans()
+        self._make = make
+        self._policy = policy
         self._copies: list[_ScoredEnv] = []
         self._resize(1)
-        self.limit, self.single_action_space = self._copies[0].limit, self._copies[0].env.action_space
-        self._observation_space = self._copies[0].env.observation_space
+        first = self._copies[0]
+        self.limit = first.limit
+        self.single_action_space = first.env.action_space
+        self._observation_space = first.env.observation_space
 
     def play(self, count: int, seed: int, greedy: bool = True) -> Episodes:
         self._resize(count)
@@ -283,23 +329,28 @@ class _Copies:
 
     def play_runs(self, runs: int, count: int, seed: int) -> NDArray[np.float64]:
         self._resize(runs)
+        returns = []
         with own_global_random(seed):
-            played = [
-                run_episodes(self, self._policy, seed + number, True, self.limit, carry_on=number > 0)
-                for number in counted(range(count), "missions")
-            ]
-        return np.column_stack([each.returns for each in played])
+            for number in counted(range(count), "missions"):
+                played = run_episodes(self, self._policy, seed + number, limit=self.limit, carry_on=number > 0)
+                returns.append(played.returns)
+        return np.column_stack(returns)
 
     def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
-        seeds = np.random.default_rng(seed).integers(2**31, size=self.num_envs).tolist()
-        starts = [copy.reset(None if seed is None else own) for copy, own in zip(self._copies, seeds, strict=False)]
-        self._observations, self.infos = map(list, zip(*starts, strict=True))
+        seeds: list[int | None] = [None] * self.num_envs
+        if seed is not None:
+            seeds = np.random.default_rng(seed).integers(2**31, size=self.num_envs).tolist()
+        starts = [self._copies[row].reset(row_seed) for row, row_seed in enumerate(seeds)]
+        self._observations = [observation for observation, _ in starts]
+        self.infos = [info for _, info in starts]
         self._running = list(range(self.num_envs))
         return stack_observations(self._observation_space, self._observations), {}
 
     def step(self, actions: NDArray[Any]) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        rewards, paid = np.zeros((2, self.num_envs))
-        terminated, truncated = np.ones(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        rewards = np.zeros(self.num_envs)
+        paid = np.zeros(self.num_envs)
+        terminated = np.ones(self.num_envs, bool)  # stays so for those that ended earlier
+        truncated = np.zeros(self.num_envs, bool)
         chosen: Sequence[Any] = list(actions) if self.single_action_space.shape else actions.tolist()
         for row in self._running:
             outcome = self._copies[row].step(chosen[row])
@@ -323,7 +374,9 @@ class _VectorForm:
     """An environment's own vector form, for `run_episodes`. Only the first episode of each row counts."""
 
     def __init__(self, make: Callable[[int], VectorEnv], policy: Policy, time_limit: int | None) -> None:
-        self.info_means, self._make, self._policy = _InfoMeans(), make, policy
+        self.info_means = _InfoMeans()
+        self._make = make
+        self._policy = policy
         self._time_limit = time_limit  # kept here too, since Gymnasium leaves that to the vector form
         self.limit = UNLIMITED_STEPS if time_limit is None else MAX_EPISODE_STEPS
         self._envs: Any = None
@@ -332,13 +385,15 @@ class _VectorForm:
         if self._envs is None or self._envs.num_envs != count:
             self.close()
             self._envs = DictInfoToList(self._make(count))
-        self.num_envs, self.single_action_space = count, self._envs.single_action_space
+        self.num_envs = count
+        self.single_action_space = self._envs.single_action_space
         with own_global_random(seed):
             return run_episodes(self, self._policy, seed, greedy, self.limit)
 
     def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
         observations, self.infos = self._envs.reset(seed=seed)
-        self._running, self._steps = list(range(self.num_envs)), 0
+        self._running = list(range(self.num_envs))
+        self._steps = 0
         return observations, {}
 
     def step(self, actions: NDArray[Any]) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -381,6 +436,7 @@ def _report(paid: NDArray[np.float64], infos: Sequence[dict[str, Any]], running:
 
 
 def _action_shift(actions: gymnasium.Space, policy: Policy) -> int:
+    """What to add to a policy's `Discrete` actions, if they start elsewhere than the environment's."""
     return int(actions.start) - policy.first_action if isinstance(actions, Discrete) else 0
 
 

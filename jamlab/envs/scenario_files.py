@@ -1,4 +1,8 @@
-"""The forms that an environment's `scenario` argument may take."""
+"""The forms that an environment's `scenario` argument may take.
+
+A key comes from the mapping that was given, else from the file, else from the defaults. A nested mapping changes the
+file's key by key, but replaces a default whole.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,8 +32,12 @@ def load_scenario(model: type[ScenarioT], given: Any, defaults: Mapping[str, Any
     if not isinstance(stored, Mapping):
         raise InputError(f"{file}: should be a mapping of keys to values")
     values = {**(defaults or {}), **_normal_keys(stored, file)}
+    keys_in_file = {normal_key(key) for key in stored}
     for key, change in _normal_keys(changes, "scenario").items():
-        values[key] = _merged(values.get(key), change) if normal_key(key) in map(normal_key, stored) else change
+        if key in keys_in_file:
+            values[key] = _merged(values[key], change)
+        else:
+            values[key] = change
     return model.parse(values, source=str(file or ""))
 
 
@@ -41,6 +49,9 @@ def _normal_keys(values: Mapping[str, Any], source: Any) -> dict[str, Any]:
 
 
 def _merged(base: Any, change: Any) -> Any:
-    if isinstance(base, Mapping) and isinstance(change, Mapping):
-        return {**base, **{key: _merged(base.get(key), value) for key, value in change.items()}}
-    return change
+    if not (isinstance(base, Mapping) and isinstance(change, Mapping)):
+        return change
+    merged = dict(base)
+    for key, value in change.items():
+        merged[key] = _merged(base.get(key), value)
+    return merged

@@ -8,7 +8,7 @@ import enum
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -21,7 +21,8 @@ from jamlab.envs.wrapper_statistics import wrappers_kept
 from jamlab.errors import RunError
 
 # The observed copy plays whole episodes until it has reached either number. That costs about a point of a curve.
-OBSERVED_EPISODES, OBSERVED_STEPS = 10, 200
+OBSERVED_EPISODES = 10
+OBSERVED_STEPS = 200
 
 Maker = Callable[[], gymnasium.Env]
 
@@ -75,6 +76,7 @@ def random_episode(
 
 
 def _record(make: Maker, intrude: Callable[[int], None] | None) -> list[tuple[bytes, bytes]]:
+    """The steps of seeded random episodes. `intrude` is called, with a seed, early in each."""
     shown: list[tuple[bytes, bytes]] = []
 
     def before_step(step: int) -> None:
@@ -85,10 +87,16 @@ def _record(make: Maker, intrude: Callable[[int], None] | None) -> list[tuple[by
     rng = np.random.default_rng(0)
     with own_global_random(0), make() as env:
         for episode in range(OBSERVED_EPISODES):
-            shown += random_episode(env, None if episode else 0, rng, before_step)
+            seed = 0 if episode == 0 else None
+            shown += random_episode(env, seed, rng, before_step)
             if len(shown) >= OBSERVED_STEPS:
                 break
     return shown
+
+
+class _SingleCopy(NamedTuple):
+    description: Any  # what it was made from
+    env: gymnasium.Env
 
 
 class Turns:
@@ -105,7 +113,7 @@ class Turns:
         self._playing: list[TurnTaker] = []  # training's, once they are in an episode
         self._waiting: Callable[[], None] | None = None
         self._scoring = False
-        self._single: tuple[Any, gymnasium.Env] | None = None  # what it was made from, and the copy
+        self._single: _SingleCopy | None = None
 
     @contextmanager
     def taken(self) -> Iterator[None]:
@@ -119,10 +127,12 @@ class Turns:
     def provide(self, description: Any, make: Maker) -> gymnasium.Env:
         """The environment that `make` makes from `description`, or the single copy of it."""
         if self.sharing is Sharing.SEEN and self._single is None:
-            self._single = description, make()
-        if self._single and self._single[0] == description:
-            return TurnTaker(self._single[1], borrowed=True)
-        return make() if self._scoring else TurnTaker(make(), borrowed=False)
+            self._single = _SingleCopy(description, make())
+        if self._single and self._single.description == description:
+            return TurnTaker(self._single.env, borrowed=True)
+        if self._scoring:
+            return make()
+        return TurnTaker(make(), borrowed=False)
 
     def when_free(self, score: Callable[[], None]) -> None:
         """Call `score` now, or else when training next starts an episode. It replaces one that is still waiting."""
@@ -136,7 +146,8 @@ class Turns:
             Turns.present = None
         self._playing.clear()
         if self._single:
-            (_, env), self._single = self._single, None
+            env = self._single.env
+            self._single = None
             env.close()
 
     def begin_episode(self, taker: "TurnTaker") -> bool:
@@ -147,6 +158,7 @@ class Turns:
         return self._score()
 
     def enter(self, taker: "TurnTaker") -> None:
+        """Note that one of training's copies is in an episode."""
         if self._scoring or taker in self._playing:
             return
         if self._playing and self._single:
@@ -157,11 +169,13 @@ class Turns:
         self._playing.append(taker)
 
     def leave(self, taker: "TurnTaker") -> None:
+        """Note that a copy was closed."""
         if taker in self._playing:
             self._playing.remove(taker)
 
     def _score(self) -> bool:
-        score, self._waiting = self._waiting, None
+        score = self._waiting
+        self._waiting = None
         if score is None:
             return False
         self._scoring = True
@@ -184,12 +198,16 @@ class TurnTaker(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, borrowed: bool) -> None:
         super().__init__(env)
-        self._borrowed, self._loan, self._seeds = borrowed, ExitStack(), np.random.default_rng()
+        self._borrowed = borrowed
+        self._loan = ExitStack()
+        self._seeds = np.random.default_rng()
         if borrowed:
             self._loan.enter_context(wrappers_kept(env))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        scored = Turns.present is not None and Turns.present.begin_episode(self)
+        scored = False
+        if Turns.present:
+            scored = Turns.present.begin_episode(self)
         if seed is not None:
             self._seeds = np.random.default_rng(seed)
         elif scored and self._borrowed:  # every score has one seed, so the episodes after it would repeat

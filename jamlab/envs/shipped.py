@@ -6,9 +6,16 @@ from jamlab.envs.registry import register_evaluator
 
 DEFAULT_ENV = "jamlab/ModeDecision-v0"  # where a baseline plays when no environment is named
 
-for _id, _package, _name in (
-    ("jamlab/ModeDecision-v0", "jamlab.envs.mode_decision", "ModeDecision"),
-    ("jamlab/UavNetwork-v0", "jamlab.envs.uav_network", "UavNetwork"),
-):
-    gymnasium.register(_id, f"{_package}.env:{_name}Env", vector_entry_point=f"{_package}.env:{_name}VectorEnv")
-    register_evaluator(_id, f"{_package}.evaluator:{_name}Evaluator")
+gymnasium.register(
+    "jamlab/ModeDecision-v0",
+    entry_point="jamlab.envs.mode_decision.env:ModeDecisionEnv",
+    vector_entry_point="jamlab.envs.mode_decision.env:ModeDecisionVectorEnv",
+)
+register_evaluator("jamlab/ModeDecision-v0", "jamlab.envs.mode_decision.evaluator:ModeDecisionEvaluator")
+
+gymnasium.register(
+    "jamlab/UavNetwork-v0",
+    entry_point="jamlab.envs.uav_network.env:UavNetworkEnv",
+    vector_entry_point="jamlab.envs.uav_network.env:UavNetworkVectorEnv",
+)
+register_evaluator("jamlab/UavNetwork-v0", "jamlab.envs.uav_network.evaluator:UavNetworkEvaluator")

@@ -42,15 +42,22 @@ class WrappedEvaluator(Evaluator):
 
     def __init__(self, env_id: str, options: Mapping[str, Any], inner: Evaluator) -> None:
         super().__init__(env_id, options)
-        self.inner, self.quick_episodes, self.final_episodes = inner, inner.quick_episodes, inner.final_episodes
+        self.inner = inner
+        self.quick_episodes = inner.quick_episodes
+        self.final_episodes = inner.final_episodes
         with own_global_random(0):
             bare = make_bare_env(env_id, options)
             with with_wrappers(bare, options) as env:
-                added = wrappers_of(env)[: len(wrappers_of(env)) - len(wrappers_of(bare))]
+                count = len(wrappers_of(env)) - len(wrappers_of(bare))
+                added = wrappers_of(env)[:count]
                 normaliser = last_normaliser(env)
-        changes = {change for each in added if each is not normaliser for change in changes_of(each)}
-        self._unseen = changes <= {"rewards"}
-        self._share_nothing = all(is_gymnasiums(each) or isinstance(each, NumberReward) for each in added)
+
+        changes: set[str] = set()
+        for wrapper in added:
+            if wrapper is not normaliser:  # a policy does that one's work itself
+                changes |= changes_of(wrapper)
+        self._unseen = changes <= {"rewards"}  # whether a policy acts the same without the wrappers
+        self._share_nothing = all(is_gymnasiums(wrapper) or isinstance(wrapper, NumberReward) for wrapper in added)
         self.keeps_task = "task" not in changes
         self.optimum_is_upper_bound = self.keeps_task and (inner.optimum_is_upper_bound or "observations" in changes)
 
@@ -72,7 +79,9 @@ class WrappedEvaluator(Evaluator):
         return self.inner.phases()
 
     def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
-        return (self.inner.missions if self._plays_inside(policy) else super().missions)(policy, count, runs)
+        if self._plays_inside(policy):
+            return self.inner.missions(policy, count, runs)
+        return super().missions(policy, count, runs)
 
     def facts(self) -> dict[str, float]:
         return self.inner.facts() if self.keeps_task else {}
@@ -83,7 +92,9 @@ class WrappedEvaluator(Evaluator):
         return self._inner_baselines
 
     def score(self, policy: Policy, greedy: bool = True, final: bool = True) -> dict[str, float]:
-        return (self.inner.score if self._plays_inside(policy) else super().score)(policy, greedy, final)
+        if self._plays_inside(policy):
+            return self.inner.score(policy, greedy, final)
+        return super().score(policy, greedy, final)
 
     def describe(self, policy: Policy) -> list[dict[str, Any]]:
         return self.inner.describe(policy) if self._plays_inside(policy) else []
@@ -94,8 +105,10 @@ class WrappedEvaluator(Evaluator):
         self.inner.render(policy, path, seed)
 
     def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
-        inside = self.inner.adapt(policy, without_wrappers(trained_options))
-        return inside if self._plays_inside(policy) else super().adapt(policy, trained_options)
+        inside = self.inner.adapt(policy, without_wrappers(trained_options))  # it may refuse, wherever the policy plays
+        if self._plays_inside(policy):
+            return inside
+        return super().adapt(policy, trained_options)
 
     def options_at(self, level: float) -> dict[str, Any]:
         return self.inner.options_at(level)
@@ -103,8 +116,9 @@ class WrappedEvaluator(Evaluator):
     def trials(
         self, policy: Policy, levels: Sequence[float], count: int, seed: int, threshold: float | None = None
     ) -> list[int]:
-        run = self.inner.trials if self._plays_inside(policy) else super().trials
-        return run(policy, levels, count, seed, threshold)
+        if self._plays_inside(policy):
+            return self.inner.trials(policy, levels, count, seed, threshold)
+        return super().trials(policy, levels, count, seed, threshold)
 
     @cached_property
     def _inner_baselines(self) -> dict[str, Policy]:
@@ -112,7 +126,8 @@ class WrappedEvaluator(Evaluator):
 
     def _plays_inside(self, policy: Policy) -> bool:
         """Whether the policy gets from the bare environment all that it needs."""
-        if any(policy is each for each in vars(self).get("_inner_baselines", {}).values()):
+        baselines = vars(self).get("_inner_baselines", {})  # only if they are made already, which may take long
+        if any(policy is baseline for baseline in baselines.values()):
             return True
         if not self._unseen or policy.reads_rewards or type(self.inner) is Evaluator:
             return False
@@ -130,22 +145,31 @@ def refuse_undeclared_statistics(make: Callable[[], gymnasium.Env]) -> None:
         undeclared = undeclared_wrappers(env)
     if not undeclared:
         return
-    if not any(hasattr(each, "update_running_mean") for each in undeclared):
-        task, shown = _after_other_episodes(make, 1)
-        same_task, shown_otherwise = _after_other_episodes(make, 2)
-        if task != same_task or shown == shown_otherwise or _after_other_episodes(make, 1) != (task, shown):
-            return
-    names = " or ".join(dict.fromkeys(type(each).__name__ for each in undeclared))
+    has_running_mean = any(hasattr(wrapper, "update_running_mean") for wrapper in undeclared)
+    if not has_running_mean and not _depends_on_history(make):
+        return
+    names = " or ".join(dict.fromkeys(type(wrapper).__name__ for wrapper in undeclared))
     raise InputError(
         f"env: what {names} shows depends on earlier episodes. Give it get_statistics() and "
         "set_statistics(statistics), so that the policy is saved with them; to save nothing, return {}"
     )
 
 
+def _depends_on_history(make: Callable[[], gymnasium.Env]) -> bool:
+    """Whether the wrappers show the very same steps of the environment differently after different episodes."""
+    task, shown = _after_other_episodes(make, history=1)
+    other_task, other_shown = _after_other_episodes(make, history=2)
+    if task != other_task or shown == other_shown:
+        return False
+    # A difference that the same history shows too is chance.
+    return _after_other_episodes(make, history=1) == (task, shown)
+
+
 def _after_other_episodes(make: Callable[[], gymnasium.Env], history: int) -> tuple[list[bytes], list[bytes]]:
     """The steps of the innermost environment in one seeded episode, and the observations outside the wrappers."""
     with own_global_random(history), make() as env:
-        declared, rng = copy_statistics(env), np.random.default_rng(history)
+        declared = copy_statistics(env)
+        rng = np.random.default_rng(history)
         for _ in range(OBSERVED_EPISODES):
             # Of one length, so that a wrapper's own generator has moved on equally far after any history
             random_episode(env, int(rng.integers(2**31)), rng, limit=1)
@@ -155,7 +179,7 @@ def _after_other_episodes(make: Callable[[], gymnasium.Env], history: int) -> tu
 
         def watched(action: Any) -> Any:
             result = step(action)
-            task.append(pickle.dumps(result[:4]))
+            task.append(pickle.dumps(result[:4]))  # all but `info`
             return result
 
         vars(env.unwrapped)["step"] = watched

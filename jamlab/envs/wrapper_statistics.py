@@ -21,6 +21,7 @@ from gymnasium import wrappers
 from jamlab.errors import InputError
 
 _RUNNING_MEAN = ("obs_rms/mean", "obs_rms/var", "obs_rms/count")
+_DECLARABLE = ("rewards", "form", "observations")  # in `changes_only`
 _KEEP_OBSERVATIONS = (
     gymnasium.RewardWrapper,
     gymnasium.ActionWrapper,
@@ -59,7 +60,11 @@ _KNOWN_CHANGES: dict[tuple[str, ...], tuple[type, ...]] = {
 
 def wrappers_of(env: gymnasium.Env) -> list[gymnasium.Wrapper]:
     """The wrappers around an environment, outermost first."""
-    return [env, *wrappers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else []
+    layers = []
+    while isinstance(env, gymnasium.Wrapper):
+        layers.append(env)
+        env = env.env
+    return layers
 
 
 def is_gymnasiums(wrapper: gymnasium.Wrapper) -> bool:
@@ -71,19 +76,19 @@ def changes_of(wrapper: gymnasium.Wrapper) -> set[str]:
     """What a wrapper is known or declared to change: `rewards`, `form`, `observations`, or else the `task`."""
     declared = getattr(wrapper, "changes_only", None)
     if declared is None:
-        known = (changes for changes, types in _KNOWN_CHANGES.items() if type(wrapper) in types)
-        return set(next(known, ["task"]))
+        for changes, types in _KNOWN_CHANGES.items():
+            if type(wrapper) in types:
+                return set(changes)
+        return {"task"}
     names = [declared] if isinstance(declared, str) else declared
-    if not isinstance(names, list | tuple | set) or any(
-        name not in ("rewards", "form", "observations") for name in names
-    ):
+    if not isinstance(names, list | tuple | set) or any(name not in _DECLARABLE for name in names):
         raise InputError(
             f"{type(wrapper).__name__}.changes_only: may list rewards, form and observations, not {declared!r}"
         )
     return set(names)
 
 
-def last_normaliser(env: gymnasium.Env) -> Any:
+def last_normaliser(env: gymnasium.Env) -> wrappers.NormalizeObservation | None:
     """The `NormalizeObservation` that has the last word on observations, or None. A policy can do its work."""
     for wrapper in wrappers_of(env):
         if type(wrapper) is wrappers.NormalizeObservation:
@@ -101,7 +106,8 @@ def read_statistics(env: gymnasium.Env, fresh: Mapping[str, Any] | None = None) 
         fresh: From a checkpoint of an earlier release: the first value of each attribute, by its path. Those that
             have changed since are statistics too.
     """
-    named, statistics = _named_wrappers(env), {}
+    named = _named_wrappers(env)
+    statistics = {}
     for path, first in (fresh or {}).items():
         value = _read(named, path)
         if value != first:
@@ -129,8 +135,10 @@ def undeclared_wrappers(env: gymnasium.Env) -> list[gymnasium.Wrapper]:
 
 def lacks_statistics(env: gymnasium.Env, statistics: Mapping[str, Any]) -> bool:
     """Whether a `NormalizeObservation` other than the last would start afresh."""
-    inner = (name for name, each in _named_wrappers(env).items() if type(each) is wrappers.NormalizeObservation)
-    return any(f"{name}/obs_rms/count" not in statistics for name in inner)
+    for name, wrapper in _named_wrappers(env).items():
+        if type(wrapper) is wrappers.NormalizeObservation and f"{name}/obs_rms/count" not in statistics:
+            return True
+    return False
 
 
 def freeze_statistics(env: gymnasium.Env, statistics: Mapping[str, Any]) -> None:
@@ -186,12 +194,14 @@ def wrappers_kept(env: gymnasium.Env) -> Iterator[None]:
 
 def _gathering(env: gymnasium.Env) -> list[Any]:
     known = (wrappers.NormalizeObservation, wrappers.NormalizeReward)
-    return [each for each in wrappers_of(env) if hasattr(each, "get_statistics") or isinstance(each, known)]
+    return [wrapper for wrapper in wrappers_of(env) if hasattr(wrapper, "get_statistics") or isinstance(wrapper, known)]
 
 
 def _named_wrappers(env: gymnasium.Env) -> dict[str, Any]:
     """Of Gymnasium's own wrappers, only `NormalizeObservation` carries anything that a policy sees across episodes."""
-    named, seen, last = {}, Counter[str](), last_normaliser(env)
+    named = {}
+    seen: Counter[str] = Counter()
+    last = last_normaliser(env)
     for wrapper in reversed(wrappers_of(env)):
         gathers_nothing = is_gymnasiums(wrapper) and type(wrapper) is not wrappers.NormalizeObservation
         if not gathers_nothing and not isinstance(wrapper, gymnasium.RewardWrapper) and wrapper is not last:
@@ -261,6 +271,7 @@ def _read(named: Mapping[str, Any], path: str) -> Any:
 
 
 def _like(old: Any, value: Any) -> Any:
+    """A stored value as the same kind of container as the attribute's `old` value."""
     if isinstance(old, list | deque):
         items = [_like(None, item) for item in value]
         return deque(items, old.maxlen) if isinstance(old, deque) else items
