@@ -1,4 +1,7 @@
-"""A simulation bench for radar anti-jamming research."""
+"""A simulation bench for radar anti-jamming research.
+
+Importing the package imports none of its parts. It only sets what Ray, MLflow and numba read when they are imported.
+"""
 
 import os
 import time

@@ -1,4 +1,7 @@
-"""The two failures that users see. The command line prints them without a traceback."""
+"""The failures that users see: `InputError` before any work starts, and `RunError` after.
+
+The command line prints both without a traceback. Any other exception is a fault in jamlab.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -22,12 +25,12 @@ class ChoiceNeeded(InputError):
         return "\n".join([self.question, *lines])
 
 
+class DamagedFile(InputError):
+    """A stored file that is corrupt, and so may be set aside. One of a later format is a plain `InputError`."""
+
+
 class RunError(RuntimeError):
     """Work started and could not finish."""
-
-
-class DamagedFile(InputError):
-    """A stored file that cannot be read, unlike one of a later format."""
 
 
 class TrackingWarning(UserWarning):

@@ -1,4 +1,7 @@
-"""Python's garbage collector, in the processes that jamlab owns."""
+"""Less work for Python's garbage collector, in the processes that jamlab owns.
+
+Importing Ray, Torch and MLflow makes a million lasting objects, which the default collector walks many times.
+"""
 
 import atexit
 import gc
@@ -7,9 +10,9 @@ from contextlib import contextmanager
 
 
 def collect_rarely() -> None:
-    """Importing Ray, Torch and MLflow makes a million lasting objects, which the default collector walks many times."""
+    """Collect less often from now on, and not at exit."""
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)  # and twice more on the way out
+    atexit.register(gc.freeze)  # or the interpreter walks everything twice more on its way out
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The commit that a user's code is at."""
+"""The git commit that a user's code is at, which each trial records."""
 
 import os
 import subprocess
@@ -8,12 +8,14 @@ COMMIT_VARIABLE = "JAMLAB_GIT_COMMIT"  # of a folder that was sent to a cluster,
 
 
 def git_commit(folder: Path) -> str | None:
-    """Of the repository that holds a folder, with `-dirty` if it has uncommitted changes."""
-    if given := os.environ.get(COMMIT_VARIABLE):
-        return given
+    """The commit of the repository that holds a folder, with `-dirty` if it has changes. None if git cannot tell."""
+    sent_along = os.environ.get(COMMIT_VARIABLE)
+    if sent_along:
+        return sent_along
+    # With every tag excluded, `describe` falls back on the commit's hash.
     command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=20)
+        process = subprocess.run(command, cwd=folder, capture_output=True, timeout=20)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return done.stdout.decode().strip() or None
+    return process.stdout.decode().strip() or None

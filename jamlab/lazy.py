@@ -1,4 +1,8 @@
-"""Public names that editors can see, and that are imported only when they are used."""
+"""Public names that editors can see, and that are imported only when they are used.
+
+A package lists its exports as imports under `if TYPE_CHECKING:`, which editors read and Python skips. The module-level
+`__getattr__` (PEP 562) made here reads those statements from the package's source to learn where each name lives.
+"""
 
 import ast
 import functools
@@ -13,14 +17,23 @@ def lazy_exports(package: str) -> tuple[Callable[[str], Any], Callable[[], list[
     """`__getattr__` and `__dir__` for a package whose exports are its imports under `if TYPE_CHECKING:`."""
 
     @functools.cache
-    def homes() -> dict[str, str]:
-        nodes = ast.walk(ast.parse(inspect.getsource(sys.modules[package])))
-        imports = (node for node in nodes if isinstance(node, ast.ImportFrom))
-        return {alias.name: str(node.module) for node in imports for alias in node.names}
+    def modules_by_name() -> dict[str, str]:
+        tree = ast.parse(inspect.getsource(sys.modules[package]))
+        modules = {}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    modules[alias.name] = str(node.module)
+        return modules
 
-    def get(name: str) -> Any:
+    def get_export(name: str) -> Any:
         if name not in sys.modules[package].__all__:
             raise AttributeError(f"module '{package}' has no attribute '{name}'")
-        return getattr(importlib.import_module(homes()[name]), name)
+        module = importlib.import_module(modules_by_name()[name])
+        return getattr(module, name)
 
-    return get, lambda: sorted({*vars(sys.modules[package]), *sys.modules[package].__all__})
+    def list_names() -> list[str]:
+        module = sys.modules[package]
+        return sorted({*vars(module), *module.__all__})
+
+    return get_export, list_names

@@ -1,18 +1,22 @@
-"""Things that the user must hear of, although the work goes on."""
+"""Things that the user must hear of, although the work goes on.
+
+`notify` prints a note. A command that runs under `collecting` also gets its notes as a list, for its result.
+"""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_collectors: dict[int, list[str]] = {}
+_collectors: dict[int, list[str]] = {}  # by `id`, since two lists with the same notes are equal
 
 
 def notify(text: str) -> None:
     """Say it at once, on standard error, and at most once in a command."""
-    if not any(text in notes for notes in _collectors.values()):
-        print(f"note: {text}", file=sys.stderr, flush=True)
-        for notes in _collectors.values():
-            notes.append(text)
+    if any(text in notes for notes in _collectors.values()):
+        return
+    print(f"note: {text}", file=sys.stderr, flush=True)
+    for notes in _collectors.values():
+        notes.append(text)
 
 
 @contextmanager

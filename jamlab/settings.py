@@ -1,4 +1,9 @@
-"""Typed settings whose errors name the key and the cause, and suggest a spelling."""
+"""Typed settings whose errors name the key and the cause, and suggest a spelling.
+
+`Settings` is a pydantic model that matches keys loosely, and turns pydantic's list of errors into one message. The
+functions merge, compare and print plain settings. `canonical` goes into the identities of stored trials, so what it
+returns must stay the same from release to release.
+"""
 
 import difflib
 import importlib
@@ -11,6 +16,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 
 from jamlab.errors import InputError
 
+_Problem = Mapping[str, Any]  # an entry of pydantic's `ValidationError.errors()`
+
 
 class Settings(BaseModel):
     """Base of every settings model: immutable, finite numbers, keys in any letter case, no unknown keys."""
@@ -18,21 +25,19 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, data: Any, source: str = "", prefix: str = "") -> Self:
+    def parse(cls, data: object, source: str = "", prefix: str = "") -> Self:
         """Validate `data`. Errors read `source: prefix.key: cause`."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            # A union reports once per alternative; the deepest one got furthest.
-            first = error.errors()[0]
-            rivals = [entry for entry in error.errors() if entry["loc"][:1] == first["loc"][:1]]
-            problem = max(rivals, key=lambda entry: len(entry["loc"]))
-            key = ".".join(part for part in (prefix, _key_path(problem, data)) if part)
-            raise InputError(": ".join(part for part in (source, key, _cause(problem)) if part)) from None
+            problem = _first_problem(error)
+            key = _join_present(".", prefix, _key_path(problem, data))
+            raise InputError(_join_present(": ", source, key, _cause(problem))) from None
 
     @model_validator(mode="before")
     @classmethod
     def _match_keys(cls, data: Any) -> Any:
+        """Spell each key as its field is spelled, and refuse unknown and repeated ones."""
         if not isinstance(data, Mapping):
             return data
         known = {name.lower(): name for name in cls.model_fields}
@@ -49,30 +54,36 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_yes_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """YAML reads `yes` as True, which pydantic would take as 1."""
         annotation = str(cls.model_fields[info.field_name or ""].annotation)
         if isinstance(value, bool) and not re.search(r"bool|Any", annotation):
             raise ValueError(f"expected a value, not {str(value).lower()}")
         return value
 
 
-def normal_key(key: Any) -> str:
+def normal_key(key: object) -> str:
+    """The spelling by which keys are compared: lower case, with underscores for hyphens and spaces."""
     return re.sub(r"[- ]", "_", str(key).strip().lower())
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `changes`, whose keys may be in any letter case. A mapping changes a mapping key by key."""
-    left = {normal_key(key): (key, value) for key, value in base.items()}
+    unchanged = {normal_key(key): (key, value) for key, value in base.items()}
     changed = {}
-    for key, value in changes.items():
-        _, old = left.pop(normal_key(key), (None, None))
-        changed[key] = merged(old, value) if isinstance(old, Mapping) and isinstance(value, Mapping) else value
-    return dict(left.values()) | changed
+    for key, new in changes.items():
+        _, old = unchanged.pop(normal_key(key), (None, None))
+        if isinstance(old, Mapping) and isinstance(new, Mapping):
+            changed[key] = merged(old, new)
+        else:
+            changed[key] = new
+    return dict(unchanged.values()) | changed
 
 
-def value_text(value: Any) -> str:
+def value_text(value: object) -> str:
     """A value as tables, labels and MLflow spell it."""
     if isinstance(value, float):
-        return short if float(short := f"{value:.6g}") == value else repr(value)
+        short = f"{value:.6g}"
+        return short if float(short) == value else repr(value)
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{key}:{value_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
@@ -80,31 +91,37 @@ def value_text(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
-def canonical(value: Any, ordered: bool = False) -> Any:
+def canonical(value: object, ordered: bool = False) -> object:
     """A form whose JSON is the same for equal values: 1 and 1.0, and unless `ordered`, keys in any order."""
     if isinstance(value, Mapping):
         pairs = [[key, canonical(item, ordered)] for key, item in value.items()]
-        return {"pairs": pairs if ordered else sorted(pairs, key=lambda pair: repr(pair[0]))}
+        if not ordered:
+            pairs.sort(key=lambda pair: repr(pair[0]))
+        return {"pairs": pairs}
     if isinstance(value, list | tuple):
         return [canonical(item, ordered) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
-def same(first: Any, second: Any, ordered: bool = False) -> bool:
+def same(first: object, second: object, ordered: bool = False) -> bool:
     """Whether two settings are equal. True is not 1."""
     return repr(canonical(first, ordered)) == repr(canonical(second, ordered))
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: object) -> bool:
     """Whether JSON holds a value without loss."""
     if isinstance(value, Mapping):
         return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
     if isinstance(value, list | tuple):
         return all(map(is_plain, value))
-    return value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return value is None or isinstance(value, str | int)
 
 
-def unknown(kind: str, name: Any, choices: Iterable[str]) -> str:
+def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     """A message for a name that is not among `choices`, with the nearest of them."""
     choices = list(choices)
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
@@ -118,7 +135,19 @@ def import_object(path: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _key_path(problem: Mapping[str, Any], data: Any) -> str:
+def _join_present(separator: str, *parts: str) -> str:
+    return separator.join(part for part in parts if part)
+
+
+def _first_problem(error: ValidationError) -> _Problem:
+    """That of the first key at fault. A union reports one for each alternative, and the deepest got furthest."""
+    problems = error.errors()
+    first_key = problems[0]["loc"][:1]
+    alternatives = [problem for problem in problems if problem["loc"][:1] == first_key]
+    return max(alternatives, key=lambda problem: len(problem["loc"]))
+
+
+def _key_path(problem: _Problem, data: object) -> str:
     """The error's place as the user wrote it, without the type names that pydantic adds for unions."""
     parts = []
     for part in problem["loc"]:
@@ -135,15 +164,18 @@ def _key_path(problem: Mapping[str, Any], data: Any) -> str:
     return ".".join(parts).replace(".item", " item")
 
 
-def _cause(problem: Mapping[str, Any]) -> str:
+def _cause(problem: _Problem) -> str:
+    """Pydantic's message, reworded to follow the key."""
     if problem["type"] == "missing":
         return "is required"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
-    given = problem["input"]
-    message = problem["msg"].removeprefix("Input ").split(", unable to parse")[0]
     if problem["type"] in ("model_type", "dict_type"):
-        message = "should be a mapping of keys to values"
-    comma = isinstance(given, str) and re.fullmatch(r"-?\d+,\d+", given)
-    hint = "; write numbers with a decimal point and no thousands separator" if comma else ""
-    return f"{message}, not {repr(given)[:60]}{hint}"
+        expected = "should be a mapping of keys to values"
+    else:
+        expected = problem["msg"].removeprefix("Input ").split(", unable to parse")[0]
+    given = problem["input"]
+    cause = f"{expected}, not {repr(given)[:60]}"
+    if isinstance(given, str) and re.fullmatch(r"-?\d+,\d+", given):
+        cause += "; write numbers with a decimal point and no thousands separator"
+    return cause

@@ -1,8 +1,14 @@
-"""Reading YAML as people type it, within fixed limits."""
+"""Reading YAML as people type it, within fixed limits, and writing YAML that reads back the same.
 
+PyYAML first composes a graph of nodes, in which an alias is a second reference to one node, and then constructs values
+from it. Between the two steps `_check` measures what the aliases would expand to, so that a small file cannot fill the
+memory, and refuses repeated keys and decimal commas.
+"""
+
+import itertools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -14,16 +20,27 @@ MAX_VALUES = 1_000_000
 MAX_DEPTH = 32
 MAX_CHARACTERS = 2 * MAX_BYTES  # with every alias written out
 
-_INT, _FLOAT, _NULL = (f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "null"))
+_INT = "tag:yaml.org,2002:int"
+_FLOAT = "tag:yaml.org,2002:float"
+_NULL = "tag:yaml.org,2002:null"
 _DATE = "tag:yaml.org,2002:timestamp"
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
+
+
+class _Size(NamedTuple):
+    """Of a node, with every alias in it written out."""
+
+    values: int
+    characters: int
+    levels: int  # beneath the node itself
 
 
 class _Loader(yaml.SafeLoader):
     """YAML 1.1 reads 1e-3 as text, 010 as 8 and 1:30 as 90. This loader reads numbers as written."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [entry for entry in entries if entry[0] not in (_INT, _FLOAT, _DATE)]
-        for first, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
+        initial: [(tag, pattern) for tag, pattern in resolvers if tag not in (_INT, _FLOAT, _DATE)]
+        for initial, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
     depth = 0
 
@@ -36,10 +53,11 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def _whole_number(loader: _Loader, node: Any) -> int:
+def _whole_number(loader: _Loader, node: yaml.ScalarNode) -> int:
     return int(str(loader.construct_scalar(node)).replace("_", ""))
 
 
+# A resolver has a tag, a pattern, and the characters that a match can start with.
 _Loader.add_implicit_resolver(_INT, re.compile(r"[-+]?\d[\d_]*$"), list("-+0123456789"))
 _Loader.add_implicit_resolver(
     _FLOAT,
@@ -54,11 +72,11 @@ class _Dumper(yaml.SafeDumper):
     """Quotes a text that this loader, or any that follows YAML 1.1, would read as something else."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [*entries, *yaml.SafeDumper.yaml_implicit_resolvers.get(first, ())]
-        for first, entries in _Loader.yaml_implicit_resolvers.items()
+        initial: [*resolvers, *yaml.SafeDumper.yaml_implicit_resolvers.get(initial, ())]
+        for initial, resolvers in _Loader.yaml_implicit_resolvers.items()
     }
 
-    def ignore_aliases(self, data: Any) -> bool:
+    def ignore_aliases(self, data: object) -> bool:
         return True
 
     def analyze_scalar(self, scalar: str) -> Any:
@@ -68,7 +86,7 @@ class _Dumper(yaml.SafeDumper):
         return analysis
 
 
-def dump_yaml(content: Any) -> str:
+def dump_yaml(content: object) -> str:
     """YAML that `parse_yaml` reads back as `content`."""
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
 
@@ -86,6 +104,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(content: bytes | str, source: str) -> Any:
+    """The content of a YAML text. Error messages call it `source`."""
     try:
         loader = _Loader(content)
         root = loader.get_single_node()
@@ -94,13 +113,7 @@ def parse_yaml(content: bytes | str, source: str) -> Any:
         _check(root, {}, 0)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        place = f", line {mark.line + 1}" if mark else ""
-        cause = ", ".join(part for part in (error.context, error.problem) if part)
-        hint = " (indent with spaces, not tabs)" if r"'\t'" in cause else ""
-        if b"\xc2\xa0" in (content.encode() if isinstance(content, str) else content):
-            hint += " (it holds no-break spaces, as pasted text does; replace them with plain ones)"
-        raise InputError(f"{source}{place}: broken YAML: {cause}{hint}") from None
+        raise InputError(_syntax_message(error, content, source)) from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{source}: not readable as text ({error.reason}); save it as UTF-8") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -109,27 +122,53 @@ def parse_yaml(content: bytes | str, source: str) -> Any:
         raise InputError(f"{source}: broken YAML: a value does not fit its tag, such as !!bool or !!float") from None
 
 
-def _check(node: yaml.Node, known: dict[int, tuple[int, int, int]], depth: int) -> tuple[int, int, int]:
-    """The values, characters and levels that aliases would expand to, without expanding. Refuses repeated keys."""
-    if depth + known.get(id(node), (0, 0, 0))[2] > MAX_DEPTH:
+def _syntax_message(error: yaml.MarkedYAMLError, content: bytes | str, source: str) -> str:
+    """The line and the cause, with a hint where the likely culprit cannot be seen in an editor."""
+    mark = error.problem_mark or error.context_mark
+    place = f"{source}, line {mark.line + 1}" if mark else source
+    cause = ", ".join(part for part in (error.context, error.problem) if part)
+    message = f"{place}: broken YAML: {cause}"
+    if r"'\t'" in cause:
+        message += " (indent with spaces, not tabs)"
+    encoded = content.encode() if isinstance(content, str) else content
+    if _NO_BREAK_SPACE in encoded:
+        message += " (it holds no-break spaces, as pasted text does; replace them with plain ones)"
+    return message
+
+
+def _check(node: yaml.Node, sizes: dict[int, _Size], depth: int) -> _Size:
+    """Check a node and all beneath it. `sizes` has those already checked, by `id`, so that no alias is expanded."""
+    known = sizes.get(id(node))
+    levels_beneath = known.levels if known else 0
+    if depth + levels_beneath > MAX_DEPTH:
         raise yaml.YAMLError(f"aliases nest more than {MAX_DEPTH} levels deep")
-    if id(node) in known:
-        return known[id(node)]
+    if known:
+        return known
+
     children: list[yaml.Node] = []
+    characters = 0
     if isinstance(node, yaml.SequenceNode):
         children = node.value
         _refuse_decimal_commas(node)
     elif isinstance(node, yaml.MappingNode):
-        children = [child for pair in node.value for child in pair]
+        children = list(itertools.chain.from_iterable(node.value))  # each key, and its value
         _refuse_repeated_keys(node)
-    own = (1, len(node.value) if isinstance(node, yaml.ScalarNode) else 0, -1)
-    values, characters, levels = zip(own, *(_check(child, known, depth + 1) for child in children), strict=True)
-    known[id(node)] = sum(values), sum(characters), 1 + max(levels)
-    if sum(values) > MAX_VALUES:
+    else:
+        characters = len(node.value)
+
+    values = 1
+    levels = 0
+    for child in children:
+        size = _check(child, sizes, depth + 1)
+        values += size.values
+        characters += size.characters
+        levels = max(levels, size.levels + 1)
+    if values > MAX_VALUES:
         raise yaml.YAMLError(f"it expands to more than {MAX_VALUES:,} values")
-    if sum(characters) > MAX_CHARACTERS:
-        raise yaml.YAMLError(f"its aliases expand to {sum(characters):,} characters; the limit is {MAX_CHARACTERS:,}")
-    return known[id(node)]
+    if characters > MAX_CHARACTERS:
+        raise yaml.YAMLError(f"its aliases expand to {characters:,} characters; the limit is {MAX_CHARACTERS:,}")
+    sizes[id(node)] = _Size(values, characters, levels)
+    return sizes[id(node)]
 
 
 def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
@@ -142,12 +181,17 @@ def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
 
 
 def _refuse_decimal_commas(sequence: yaml.SequenceNode) -> None:
-    """`[0, 0,75, 1,5]` is valid YAML for five integers, but was meant as three numbers."""
-    pairs = list(zip(sequence.value, sequence.value[1:], strict=False))
-    tight = [(a, b) for a, b in pairs if b.start_mark.index - a.end_mark.index == 1 and a.tag == b.tag == _INT]
-    spaced = any(b.start_mark.index - a.end_mark.index > 1 for a, b in pairs)
-    if tight and spaced:
-        whole, fraction = tight[0]
+    """`[0, 0,75, 1,5]` is valid YAML for five integers, but was meant as three numbers. `[1,2,3]` is left alone."""
+    tight_pairs = []  # integers with nothing but a comma between them
+    has_spaces = False
+    for left, right in itertools.pairwise(sequence.value):
+        gap = right.start_mark.index - left.end_mark.index
+        if gap > 1:
+            has_spaces = True
+        elif gap == 1 and left.tag == right.tag == _INT:
+            tight_pairs.append((left, right))
+    if tight_pairs and has_spaces:
+        whole, fraction = tight_pairs[0]
         raise yaml.MarkedYAMLError(
             problem=f"'{whole.value},{fraction.value}' could be one number or two; "
             "write a decimal point, or a space after the comma",
