@@ -1,7 +1,14 @@
-"""Checking the `algorithm` section, filling in its defaults, and building its RLlib config."""
+"""Checking the `algorithm` section, filling in its defaults, and building its RLlib config.
+
+An id names one of three kinds of algorithm:
+
+- A shipped one, such as `sac`. Its settings model checks the section, without importing Ray.
+- `module:Class`, built on one of jamlab's. It has a settings model too, and the attributes that it adds are settings.
+- `module:Class`, any other RLlib algorithm. It has no model, so its section keeps only what the user gave, and is
+  checked by building the config.
+"""
 
 import functools
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,31 +25,41 @@ from jamlab.experiments.spec.imported_algorithm import (
     shipped_ancestor,
 )
 from jamlab.experiments.spec.sections import as_spelled, split_id
-from jamlab.files import to_json
-from jamlab.settings import import_object, is_plain, merged, normal_key, unknown
+from jamlab.files import through_json, to_json
+from jamlab.settings import Settings, import_object, is_plain, merged, normal_key, unknown
 
 
 def resolve_algorithm(section: Any, env: Mapping[str, Any]) -> dict[str, Any]:
     """The section's settings, over those that the evaluator of `env` recommends, over the algorithm's defaults."""
     algorithm_id, settings = split_id(section, "algorithm")
-    good_for = [algorithm_id := algorithm_id if ":" in algorithm_id else _known_id(algorithm_id)]
-    if ":" in algorithm_id and hasattr(config := imported_config(algorithm_id), "settings_model"):
-        settings = merged(own_settings(config), settings)
-        good_for += filter(None, [shipped_ancestor(config)])
-    for each in good_for:
-        settings = with_good_settings(*split_id(env, "env"), each, settings)
+    ancestor = None
+    if ":" in algorithm_id:
+        config = imported_config(algorithm_id)
+        if hasattr(config, "settings_model"):
+            settings = merged(own_settings(config), settings)
+            ancestor = shipped_ancestor(config)
+    else:
+        algorithm_id = _known_id(algorithm_id)
+
+    env_id, options = split_id(env, "env")
+    settings = with_good_settings(env_id, options, algorithm_id, settings)
+    if ancestor:  # what is recommended for a shipped algorithm also suits one that extends it
+        settings = with_good_settings(env_id, options, ancestor, settings)
     return _complete(algorithm_id, settings)
 
 
 def upgrade_algorithm(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A stored section, with the settings that were added since at the values that leave it as it was."""
     algorithm_id, settings = split_id(stored, "algorithm")
-    return _complete(algorithm_id, merged(getattr(_settings_model(algorithm_id), "added_since_release", {}), settings))
+    added = getattr(_settings_model(algorithm_id), "added_since_release", {})
+    return _complete(algorithm_id, merged(added, settings))
 
 
 def algorithm_defaults(algorithm_id: str) -> dict[str, Any]:
-    """Those of an algorithm that has no settings model to fill them in."""
-    return {} if _settings_model(algorithm_id) else _stock_defaults(import_object(algorithm_id), algorithm_id)
+    """The defaults of an algorithm that has no settings model to fill them in. Empty for any other."""
+    if _settings_model(algorithm_id):
+        return {}
+    return _stock_defaults(import_object(algorithm_id), algorithm_id)
 
 
 def recommended_settings_problems(env: Mapping[str, Any]) -> list[str]:
@@ -56,11 +73,12 @@ def recommended_settings_problems(env: Mapping[str, Any]) -> list[str]:
     return problems
 
 
-def algorithm_keys(algorithm_id: Any) -> set[str]:
+def algorithm_keys(algorithm_id: str) -> set[str]:
     """The settings that an algorithm takes, in lower case."""
-    if (model := _settings_model(algorithm_id)) is None:
-        return set(map(normal_key, algorithm_defaults(algorithm_id)))
-    return set(map(normal_key, [*model.model_fields, *_own_attributes(algorithm_id)]))
+    model = _settings_model(algorithm_id)
+    if model is None:
+        return {normal_key(name) for name in algorithm_defaults(algorithm_id)}
+    return {normal_key(name) for name in [*model.model_fields, *_own_attributes(algorithm_id)]}
 
 
 def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
@@ -68,7 +86,8 @@ def check_pairing(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> None:
     observations, actions = spaces_of(to_json(env))
     algorithm_id, settings = split_id(algorithm, "algorithm")
     try:
-        if model := _settings_model(algorithm_id):
+        model = _settings_model(algorithm_id)
+        if model:
             model.parse(_modelled(model, settings)).check_spaces(observations, actions)
         else:
             from jamlab.algorithms.rllib_options import refuse_unread_model_options
@@ -85,7 +104,8 @@ def trial_config(env: Mapping[str, Any], algorithm: Mapping[str, Any]) -> Any:
     """The RLlib config that trains a resolved algorithm on a resolved environment. This imports Ray and Torch."""
     from jamlab.algorithms.config import BenchConfig
 
-    config, (env_id, options) = build_config(algorithm), gymnasium_arguments(*split_id(env, "env"))
+    config = build_config(algorithm)
+    env_id, options = gymnasium_arguments(*split_id(env, "env"))
     if not isinstance(config, BenchConfig):
         from jamlab.algorithms.stock.imported_config import adapt
 
@@ -100,54 +120,79 @@ def build_config(algorithm: Mapping[str, Any]) -> Any:
         config = import_object(ALGORITHMS[algorithm_id].config)()
         return config.with_settings(_settings_model(algorithm_id).parse(settings))
     config = imported_config(algorithm_id)
-    if model := getattr(config, "settings_model", None):
+    model = getattr(config, "settings_model", None)
+    if model:
         for name in settings.keys() - model.model_fields.keys():
             setattr(config, name, settings[name])
         return config.with_settings(model.parse(_modelled(model, settings)))
-    config.num_env_runners, config.num_learners, config.history = 0, 0, getattr(config, "history", 0)
+    return _configure_stock(config, settings)
+
+
+def _configure_stock(config: Any, settings: Mapping[str, Any]) -> Any:
+    """Apply settings to the config of an RLlib algorithm that is not built on jamlab's."""
+    # A trial stays in one process unless its settings ask for more.
+    config.num_env_runners = 0
+    config.num_learners = 0
+    config.history = getattr(config, "history", 0)  # jamlab's own setting, which any algorithm takes
     for key, value in settings.items():
         if key == "model_config":
             config.rl_module(model_config=value)
         elif hasattr(config, key) and not callable(getattr(config, key)):
             config.update_from_dict({key: value})
         else:
-            raise InputError(f"algorithm: {unknown('key', key, [name.lstrip('_') for name in vars(config)])}")
+            choices = [name.lstrip("_") for name in vars(config)]
+            raise InputError(f"algorithm: {unknown('key', key, choices)}")
     return config
 
 
-def _known_id(algorithm_id: Any) -> str:
+def _known_id(algorithm_id: str) -> str:
+    """The id of a shipped algorithm, as the catalog spells it."""
     name = normal_key(algorithm_id).replace("_", "-")
     if name not in ALGORITHMS:
         raise InputError(f"algorithm.id: {unknown('algorithm', algorithm_id, ALGORITHMS)}")
     return name
 
 
-def _settings_model(algorithm_id: Any) -> Any:
+def _settings_model(algorithm_id: str) -> Any:
     """None for an RLlib algorithm that is not built on jamlab's."""
-    if ":" in str(algorithm_id):
+    if ":" in algorithm_id:
         return getattr(imported_config(algorithm_id), "settings_model", None)
     return import_object(ALGORITHMS[_known_id(algorithm_id)].settings)
 
 
 def _complete(algorithm_id: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The checked section, with the defaults of the algorithm's settings model if it has one."""
     model = _settings_model(algorithm_id)
-    attributes = _own_attributes(algorithm_id) if model else algorithm_defaults(algorithm_id)
+    if model is None:
+        settings = as_spelled(settings, algorithm_defaults(algorithm_id), "algorithm")
+        _require_plain(settings)
+        resolved = {"id": algorithm_id, **through_json(settings)}
+        build_config(resolved)  # refuses unknown keys
+        return resolved
+
+    attributes = _own_attributes(algorithm_id)
     settings = as_spelled(settings, attributes, "algorithm")
-    unchecked = {key: settings.pop(key) for key in list(settings) if key in attributes or not model}
-    if odd := next((key for key, value in unchecked.items() if not is_plain(value)), None):
-        raise InputError(f"algorithm.{odd}: must be made of finite numbers, text, lists or mappings")
-    resolved = {"id": algorithm_id, **json.loads(to_json(attributes | unchecked if model else unchecked))}
-    if model:
-        return resolved | model.parse(settings, prefix="algorithm").model_dump(mode="json")
-    build_config(resolved)
-    return resolved
+    given_attributes = {key: value for key, value in settings.items() if key in attributes}
+    _require_plain(given_attributes)
+    for_model = {key: value for key, value in settings.items() if key not in attributes}
+    checked = model.parse(for_model, prefix="algorithm").model_dump(mode="json")
+    return {"id": algorithm_id, **through_json(attributes | given_attributes), **checked}
 
 
-def _own_attributes(algorithm_id: Any) -> dict[str, Any]:
-    return own_attributes(imported_config(algorithm_id)) if ":" in str(algorithm_id) else {}
+def _require_plain(settings: Mapping[str, Any]) -> None:
+    for key, value in settings.items():
+        if not is_plain(value):
+            raise InputError(f"algorithm.{key}: must be made of finite numbers, text, lists or mappings")
 
 
-def _modelled(model: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _own_attributes(algorithm_id: str) -> dict[str, Any]:
+    if ":" not in algorithm_id:
+        return {}
+    return own_attributes(imported_config(algorithm_id))
+
+
+def _modelled(model: type[Settings], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are fields of the model."""
     return {key: value for key, value in settings.items() if key in model.model_fields}
 
 

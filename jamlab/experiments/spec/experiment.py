@@ -1,10 +1,15 @@
-"""The experiment file."""
+"""The experiment file: its keys, their checks, and the grid of settings that it asks for.
+
+`load_experiment` reads the file, applies overrides, and checks all that needs no environment or algorithm.
+`resolver.py` checks the rest. A sweep has axes, and each axis has cases: values for one or more dotted keys. A setting,
+called `params` in the code, is one case of each axis.
+"""
 
 import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -28,6 +33,8 @@ _VARIABLE_KEYS = ("env", "algorithm", "steps")
 
 
 class Range(Settings):
+    """The bounds between which a search draws one key."""
+
     low: float
     high: float
     log: bool = False
@@ -43,6 +50,8 @@ class Range(Settings):
 
 
 class Search(Settings):
+    """The `search` section: draw `samples` settings, then run the best `finalists` on `final_seeds` seeds."""
+
     ranges: dict[str, Any] = Field(min_length=1)  # a `Range`, or a list of choices
     method: Literal["optuna", "random"] = "optuna"
     samples: int = Field(20, ge=1)
@@ -53,10 +62,13 @@ class Search(Settings):
     @field_validator("ranges")
     @classmethod
     def _parse_ranges(cls, ranges: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: values if isinstance(values, list) and values else Range.parse(values, prefix=key)
-            for key, values in _variables(ranges).items()
-        }
+        parsed: dict[str, Any] = {}
+        for key, values in _variables(ranges).items():
+            if isinstance(values, list) and values:
+                parsed[key] = values
+            else:
+                parsed[key] = Range.parse(values, prefix=key)
+        return parsed
 
 
 class Experiment(Settings):
@@ -110,7 +122,8 @@ class Experiment(Settings):
     @field_validator("seeds", mode="before")
     @classmethod
     def _count_or_list(cls, given: Any) -> Any:
-        given = int(given) if isinstance(given, str) and given.isdecimal() else given
+        if isinstance(given, str) and given.isdecimal():
+            given = int(given)
         if isinstance(given, int) and not isinstance(given, bool):
             if not 1 <= given <= MAX_TRIALS:
                 raise ValueError(f"should be between 1 and {MAX_TRIALS:,}, not {given}")
@@ -122,27 +135,35 @@ class Experiment(Settings):
     @field_validator("sweep", mode="before")
     @classmethod
     def _parse_axes(cls, given: Any) -> Any:
+        if given is None:
+            return {}
         if not isinstance(given, Mapping):
-            return {} if given is None else given
+            return given  # for pydantic to refuse
         axes: dict[str, list[Any]] = {}
         for name, values in given.items():
             if not isinstance(values, list | tuple) or not values:
                 raise ValueError(f"{name}: should be a list of values, not {values!r}")
-            cases = _names_cases(name, values)
-            if normal_key(name := name if cases else _variable(name)) in map(normal_key, axes):
+            lists_cases = _names_cases(name, values)
+            if not lists_cases:
+                name = _variable(name)
+            if normal_key(name) in map(normal_key, axes):
                 raise ValueError(f"the axis {name} is given twice")
-            axes[name] = [_variables(case) for case in values] if cases else list(values)
+            axes[name] = [_variables(case) for case in values] if lists_cases else list(values)
         return axes
 
     @field_validator("evaluate_on", mode="before")
     @classmethod
     def _parse_conditions(cls, given: Any) -> Any:
+        if given is None:
+            return {}
         if not isinstance(given, Mapping):
-            return {} if given is None else given
-        for name in map(str, given):
-            if not re.fullmatch(r"\w[\w. -]{0,59}", name):  # what MLflow takes in the name of a metric
+            return given  # for pydantic to refuse
+        conditions = {}
+        for name, changes in given.items():
+            if not re.fullmatch(r"\w[\w. -]{0,59}", str(name)):  # what MLflow takes in the name of a metric
                 raise ValueError(f"the name '{name}' should be up to 60 letters, digits, spaces, dots and hyphens")
-        return {name: _dotted(changes) if isinstance(changes, Mapping) else changes for name, changes in given.items()}
+            conditions[name] = _dotted(changes) if isinstance(changes, Mapping) else changes
+        return conditions
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -150,30 +171,44 @@ class Experiment(Settings):
             raise ValueError("seeds: a seed is listed twice")
         if self.sweep and self.search:
             raise ValueError("give `sweep` or `search`, not both; a list under search.ranges is a set of choices")
-        settings = self.search.samples if self.search else math.prod(map(len, self.sweep.values()))
-        finals = self.search.finalists * self.search.final_seeds if self.search else 0
-        if (count := settings * len(self.seeds) + finals) > MAX_TRIALS:
-            raise ValueError(f"asks for {count:,} trials; the limit is {MAX_TRIALS:,}")
-        swept = sum(max(len(to_json(value)) for value in values) for values in self.sweep.values())
-        if (
-            size := count * (len(to_json([self.env, self.algorithm])) * (1 + len(self.evaluate_on)) + swept)
-        ) > MAX_SETTINGS_BYTES:
-            raise ValueError(
-                f"its {count:,} trials would store {size / 1e6:,.0f} MB of settings; "
-                f"the limit is {MAX_SETTINGS_BYTES / 1e6:,.0f} MB"
-            )
-        keys = [key for cases in self.axes().values() for key in {normal_key(key) for case in cases for key in case}]
-        if twice := next((key for key in keys if keys.count(key) > 1), None):
+        self._check_size()
+        varied: list[str] = []
+        for cases in self.axes().values():
+            varied += {normal_key(key) for key in itertools.chain.from_iterable(cases)}
+        twice = _first_repeat(varied)
+        if twice:
             raise ValueError(f"sweep: {twice} is varied in two places")
         return self
 
+    def _check_size(self) -> None:
+        """Refuse too many trials, or too large ones, without building the grid."""
+        if self.search:
+            trials = self.search.samples * len(self.seeds) + self.search.finalists * self.search.final_seeds
+        else:
+            trials = math.prod(len(values) for values in self.sweep.values()) * len(self.seeds)
+        if trials > MAX_TRIALS:
+            raise ValueError(f"asks for {trials:,} trials; the limit is {MAX_TRIALS:,}")
+
+        bytes_per_trial = len(to_json([self.env, self.algorithm])) * (1 + len(self.evaluate_on))
+        for values in self.sweep.values():
+            bytes_per_trial += max(len(to_json(value)) for value in values)
+        size = trials * bytes_per_trial
+        if size > MAX_SETTINGS_BYTES:
+            raise ValueError(
+                f"its {trials:,} trials would store {size / 1e6:,.0f} MB of settings; "
+                f"the limit is {MAX_SETTINGS_BYTES / 1e6:,.0f} MB"
+            )
+
     def check_labels(self, source: str) -> None:
         """Refuse a label that names nothing which is varied."""
-        ranges = self.search.ranges if self.search else {}
-        choices = [
-            {key: value} for key, each in ranges.items() for value in (each if isinstance(each, list) else [each])
-        ]
-        Labels(self.labels).check(choices or self.grid(), f"{source}: labels")
+        if self.search:
+            settings = []
+            for key, drawn_from in self.search.ranges.items():
+                choices = drawn_from if isinstance(drawn_from, list) else [drawn_from]
+                settings += [{key: choice} for choice in choices]
+        else:
+            settings = self.grid()
+        Labels(self.labels).check(settings, f"{source}: labels")
 
     def run_options(self) -> dict[str, Any]:
         """How trials are run, as opposed to what they compute."""
@@ -184,61 +219,81 @@ class Experiment(Settings):
         outside_in = dict(sorted(params.items(), key=lambda item: item[0].count(".")))
         return apply_overrides(self.model_dump(include={"env", "algorithm", "steps"}), outside_in)
 
-    def varied_algorithms(self) -> list[Any]:
+    def varied_algorithms(self) -> list[str]:
         """The ids that `algorithm.id` takes, if it is varied."""
-        choices = self.search.ranges.get("algorithm.id", []) if self.search else []
-        cases = [case for cases in self.axes().values() for case in cases if "algorithm.id" in case]
-        ids = [*(choices if isinstance(choices, list) else []), *(case["algorithm.id"] for case in cases)]
+        ids = []
+        if self.search and isinstance(self.search.ranges.get("algorithm.id"), list):
+            ids += self.search.ranges["algorithm.id"]
+        for cases in self.axes().values():
+            ids += [case["algorithm.id"] for case in cases if "algorithm.id" in case]
         return list(dict.fromkeys(map(str, ids)))
 
     def axes(self) -> dict[str, list[dict[str, Any]]]:
         """Each axis of the grid as its cases; a case maps dotted keys to values."""
-        return {
-            name: values if _names_cases(name, values) else [{name: value} for value in values]
-            for name, values in self.sweep.items()
-        }
+        axes = {}
+        for name, values in self.sweep.items():
+            if _names_cases(name, values):
+                axes[name] = values
+            else:
+                axes[name] = [{name: value} for value in values]
+        return axes
 
     def grid(self) -> list[dict[str, Any]]:
         """Every combination of cases."""
-        combinations = itertools.product(*self.axes().values())
-        return [{key: value for case in cases for key, value in case.items()} for cases in combinations]
+        settings = []
+        for cases in itertools.product(*self.axes().values()):
+            params: dict[str, Any] = {}
+            for case in cases:
+                params |= case
+            settings.append(params)
+        return settings
 
 
 def _dotted(changes: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """`env: {noise: 3}`, as `--set` leaves it, is `env.noise: 3`."""
     flat: dict[str, Any] = {}
     for key, value in changes.items():
-        if (
-            isinstance(value, Mapping)
-            and value
-            and (prefix or normal_key(key) == "env")
-            and "." not in "".join(map(str, value))
-        ):
+        under_env = bool(prefix) or normal_key(key) == "env"
+        has_keys = isinstance(value, Mapping) and len(value) > 0
+        # A key with a dot in it could not be split off again.
+        if under_env and has_keys and not any("." in str(inner) for inner in value):
             flat |= _dotted(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
     return flat
 
 
-def _names_cases(name: Any, values: Any) -> bool:
-    """An axis under a name of the user's own lists cases whose keys vary together."""
-    return (
-        "." not in str(name) and normal_key(name) not in _VARIABLE_KEYS and all(isinstance(v, Mapping) for v in values)
-    )
+def _names_cases(name: object, values: Iterable[object]) -> bool:
+    """Whether an axis has a name of the user's own, and lists cases whose keys vary together."""
+    if "." in str(name) or normal_key(name) in _VARIABLE_KEYS:
+        return False
+    return all(isinstance(value, Mapping) for value in values)
+
+
+def _first_repeat(keys: Iterable[str]) -> str | None:
+    for key, count in Counter(keys).items():
+        if count > 1:
+            return key
+    return None
 
 
 def _variables(values: Mapping[Any, Any]) -> dict[str, Any]:
-    keys = [normal_key(_variable(key)) for key in values]
-    if twice := next((key for key, count in Counter(keys).items() if count > 1), None):
+    """`values`, under keys that are checked and spelled by `_variable`."""
+    twice = _first_repeat(normal_key(_variable(key)) for key in values)
+    if twice:
         raise ValueError(f"{twice} is given twice")
     return {_variable(key): value for key, value in values.items()}
 
 
-def _variable(key: Any) -> str:
-    first, dot, rest = str(key).strip().partition(".")
-    if normal_key(first) not in _VARIABLE_KEYS:
+def _variable(key: object) -> str:
+    """A key that may be varied, with its section, and an `id`, in lower case."""
+    section, dot, rest = str(key).strip().partition(".")
+    section = normal_key(section)
+    if section not in _VARIABLE_KEYS:
         raise ValueError(f"cannot vary '{key}': keys start with `env.` or `algorithm.`, or are `steps`")
-    return normal_key(first) + dot + ("id" if normal_key(rest) == "id" else rest)
+    if normal_key(rest) == "id":
+        rest = "id"
+    return section + dot + rest
 
 
 ExperimentSource = str | Path | Mapping[str, Any] | Experiment
@@ -251,29 +306,35 @@ def load_experiment(source: ExperimentSource, overrides: Overrides = None) -> Ex
         source: A YAML path, a shipped name or a mapping.
         overrides: Dotted keys and their values, or `KEY=VALUE` texts. An override pins a key that was varied.
     """
-    if isinstance(source, Experiment):
-        values, label, folder = source.model_dump(), source.source, source.folder
-    elif isinstance(source, Mapping):
-        values, label, folder = dict(source), "experiment", Path.cwd()
-    else:
-        path = _find(source)
-        values, label, folder = read_yaml(path), str(source), path.resolve().parent
-        if not isinstance(values, dict):
-            raise InputError(f"{source}: should be a mapping with the keys env, algorithm and steps")
-        if "name" not in map(normal_key, values):
-            values["name"] = path.stem
+    values, label, folder = _read(source)
     look_in([folder, Path.cwd()])
     for key, value in values.items():
         if normal_key(key) in ("env", "algorithm") and isinstance(value, str):
-            values[key] = {"id": value}
+            values[key] = {"id": value}  # so that an override can set its keys
     changes = _with_full_paths(parse_overrides(overrides), values)
-    whole = Experiment.parse(apply_overrides(values, changes), label)
+    experiment = Experiment.parse(apply_overrides(values, changes), label)
     # An override may drop a case that the file has a label for.
-    if whole.labels and not isinstance(source, Experiment) and not any(map(_changes_cases, changes)):
-        whole.check_labels(label)
-    experiment = _unvary(whole, changes)
-    experiment._source, experiment._folder = label, folder
+    if experiment.labels and not isinstance(source, Experiment) and not any(map(_changes_cases, changes)):
+        experiment.check_labels(label)
+    experiment = _pin_overridden(experiment, changes)
+    experiment._source = label
+    experiment._folder = folder
     return experiment
+
+
+def _read(source: ExperimentSource) -> tuple[dict[str, Any], str, Path]:
+    """An experiment's unchecked values, what messages call it, and the folder that its files are found from."""
+    if isinstance(source, Experiment):
+        return source.model_dump(), source.source, source.folder
+    if isinstance(source, Mapping):
+        return dict(source), "experiment", Path.cwd()
+    path = _find(source)
+    values = read_yaml(path)
+    if not isinstance(values, dict):
+        raise InputError(f"{source}: should be a mapping with the keys env, algorithm and steps")
+    if "name" not in map(normal_key, values):
+        values["name"] = path.stem
+    return values, str(source), path.resolve().parent
 
 
 def _changes_cases(key: str) -> bool:
@@ -285,22 +346,23 @@ def _with_full_paths(changes: dict[str, Any], values: Mapping[str, Any]) -> dict
     if not any(isinstance(value, str) and key.startswith("env.") for key, value in changes.items()):
         return changes
     env = next(section for key, section in apply_overrides(values, changes).items() if normal_key(key) == "env")
-    keys = {f"env.{name}{ending}" for name in file_options(env) for ending in ("", ".file")}
-    return {
-        key: str(user_path(value).resolve()) if key in keys and isinstance(value, str) else value
-        for key, value in changes.items()
-    }
+    file_keys = set()
+    for name in file_options(env):
+        file_keys |= {f"env.{name}", f"env.{name}.file"}
+    located = dict(changes)
+    for key, value in changes.items():
+        if key in file_keys and isinstance(value, str):
+            located[key] = str(user_path(value).resolve())
+    return located
 
 
-def _unvary(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
-    pinned, sweep = {normal_key(key): value for key, value in changes.items()}, {}
+def _pin_overridden(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
+    """The experiment without the axes, cases and ranges that would vary a key which an override has set."""
+    pinned = {normal_key(key): value for key, value in changes.items()}
+    sweep = {}
     for name, values in experiment.sweep.items():
         if _names_cases(name, values):
-            for key in {key for case in values for key in case if normal_key(key) in pinned}:
-                value = pinned[normal_key(key)]
-                values = [case for case in values if case.get(key, value) == value]
-                if not values:
-                    raise InputError(f"--set {key}: it varies under sweep.{name}, where no case has this value")
+            values = _cases_that_agree(name, values, pinned)
         if normal_key(name) not in pinned:
             sweep[name] = values
     search = experiment.search
@@ -310,10 +372,24 @@ def _unvary(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
     return experiment.model_copy(update={"sweep": sweep, "search": search})
 
 
+def _cases_that_agree(axis: str, cases: list[dict[str, Any]], pinned: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The cases that have each pinned key at its value, or do not have it."""
+    for key in dict.fromkeys(itertools.chain.from_iterable(cases)):
+        if normal_key(key) not in pinned:
+            continue
+        value = pinned[normal_key(key)]
+        cases = [case for case in cases if case.get(key, value) == value]
+        if not cases:
+            raise InputError(f"--set {key}: it varies under sweep.{axis}, where no case has this value")
+    return cases
+
+
 def _find(source: str | Path) -> Path:
-    path, shipped = user_path(source), shipped_experiments()
+    """The file at this path, or else that of the shipped experiment of this name."""
+    path = user_path(source)
     if path.is_file():
         return path
+    shipped = shipped_experiments()
     if str(source).lower() in shipped:
         return shipped[str(source).lower()]
     if path.suffix or len(path.parts) > 1:

@@ -1,4 +1,8 @@
-"""When two trials are the same trial. Folders, MLflow runs and the rows of a table all follow from this."""
+"""When two trials are the same trial. Folders, MLflow runs and the rows of a table all follow from this.
+
+A setting's identity is the hash of its resolved values in a canonical form. A default that is written out counts as
+left out. A trial's key adds the seed and the hashes of the user's code.
+"""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -12,24 +16,33 @@ from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.files import content_hash
 from jamlab.settings import canonical, same
 
-_NOT_SETTINGS = ("env", "algorithm", "seed", "params", "key", "code", "defaults")
+# Of the fields of `TrialSpec`
+_HASHED_APART = ("env", "algorithm")
+_NOT_SETTINGS = ("seed", "params", "key", "code", "defaults")
 
 
 def setting_identity(spec: TrialSpec) -> str:
     """Equal for two trials if and only if their resolved settings are, whatever their seeds and labels."""
     algorithm_id, settings = split_id(spec.algorithm, "algorithm")
-    algorithm = [algorithm_id, _without(settings, algorithm_defaults(algorithm_id))]
-    others = {each.name: getattr(spec, each.name) for each in fields(spec) if each.name not in _NOT_SETTINGS}
-    others = {name: value for name, value in others.items() if value}  # so a field can be added, empty, later
+    algorithm = [algorithm_id, _without_defaults(settings, algorithm_defaults(algorithm_id))]
+    others = {}
+    for field in fields(spec):
+        value = getattr(spec, field.name)
+        # Empty fields are left out, so that a new one does not change the identities of stored trials.
+        if value and field.name not in _HASHED_APART + _NOT_SETTINGS:
+            others[field.name] = value
     return content_hash([env_identity(spec.env), canonical([algorithm, others])])
 
 
-def env_identity(env: Mapping[str, Any]) -> Any:
-    """A model of the options puts its keys in order. An order that it keeps has a meaning, as of a radar's actions."""
+def env_identity(env: Mapping[str, Any]) -> list[object]:
+    """A resolved `env` section, in a form whose JSON is the same for equal environments."""
     env_id, options = split_id(env, "env")
     model = evaluator_class(env_id).options_model
-    modelled = {name: options.pop(name) for name in model.model_fields if name in options} if model else {}
-    rest = _without(options, env_defaults(env_id))
+    modelled = {}
+    if model:
+        modelled = {name: options.pop(name) for name in model.model_fields if name in options}
+    rest = _without_defaults(options, env_defaults(env_id))
+    # A model puts its keys in order. An order that it keeps has a meaning, as that of a radar's actions does.
     return [registered_id(env_id), canonical(modelled, ordered=True), canonical(rest)]
 
 
@@ -38,5 +51,5 @@ def trial_key(setting: str, seed: int, code: Mapping[str, str]) -> str:
     return content_hash([setting, seed, canonical(code)], 12)
 
 
-def _without(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+def _without_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in defaults or not same(value, defaults[key])}

@@ -1,8 +1,10 @@
 """Settings in few words, for tables, legends and the names of folders and runs.
 
-The user's own names for keys, values and whole settings.
+`label` spells a setting from its keys and values alone. `Labels` puts the user's own names, from the experiment's
+`labels`, in their place. Those are for reports only, so changing them moves no folder.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,8 +15,15 @@ from jamlab.errors import InputError
 from jamlab.settings import normal_key, same, unknown, value_text
 from jamlab.yaml_input import parse_yaml
 
+SWEEP = "sweep"  # the key that tells sweeps apart when several are compared
+# A comma before the next `KEY=`. Any other comma is part of a value.
+_BETWEEN_PAIRS = re.compile(rf",\s*(?=(?:env|algorithm|steps|{SWEEP})\b[^=,]*=)", re.IGNORECASE)
+_MOST_CHOICES = 50  # that a message lists
 
-def label(params: Mapping[str, Any], among: Iterable[str] = ()) -> str:
+Params = Mapping[str, Any]
+
+
+def label(params: Params, among: Iterable[str] = ()) -> str:
     """A setting in few words, such as `noise=0.75 sac-adper`. Keys lose their section unless that would confuse."""
     keys = {*params, *among}
     words = []
@@ -23,14 +32,11 @@ def label(params: Mapping[str, Any], among: Iterable[str] = ()) -> str:
         text = value_text(value)
         if short == "id":
             words.append(text)
+        elif f"env.{short}" in keys and f"algorithm.{short}" in keys:
+            words.append(f"{key}={text}")
         else:
-            words.append(f"{key if {f'env.{short}', f'algorithm.{short}'} <= keys else short}={text}")
+            words.append(f"{short}={text}")
     return " ".join(words)
-
-
-SWEEP = "sweep"  # the key that tells sweeps apart when several are compared
-_BETWEEN = re.compile(rf",\s*(?=(?:env|algorithm|steps|{SWEEP})\b[^=,]*=)", re.IGNORECASE)
-Params = Mapping[str, Any]
 
 
 class Labels:
@@ -40,31 +46,37 @@ class Labels:
         self.given = dict(given or {})
         self._keys = {normal_key(key): text for key, text in self.given.items() if "=" not in key}
         cases = [(_Case(written), text) for written, text in self.given.items() if "=" in written]
-        self._cases = sorted(cases, key=lambda pair: -len(pair[0].values))
+        self._cases = sorted(cases, key=lambda pair: -len(pair[0].values))  # a label of more keys goes first
 
     def check(self, settings: Sequence[Params], source: str) -> None:
         """Refuse a label that is blank, or fits none of the settings."""
-        keys = dict.fromkeys(key for params in settings for key in params)
+        keys = dict.fromkeys(itertools.chain.from_iterable(settings))
         for written, text in self.given.items():
             if not str(text).strip():
                 raise InputError(f"{source}: '{written}' has no text")
             if not keys:
                 raise InputError(f"{source}: '{written}' names nothing, since nothing is varied")
-            if "=" not in written and normal_key(written) not in map(normal_key, keys):
+            if "=" in written:
+                case = _Case(written)
+                if not any(case.keys_in(params) for params in settings):
+                    raise InputError(f"{source}: {unknown('setting', written, _pairs_in(settings)[:_MOST_CHOICES])}")
+            elif normal_key(written) not in map(normal_key, keys):
                 raise InputError(f"{source}: {unknown('varied key', written, keys)}")
-            if "=" in written and not any(map(_Case(written).keys_in, settings)):
-                values = (f"{key}={value_text(value)}" for params in settings for key, value in params.items())
-                choices = [*dict.fromkeys(values)][:50]
-                raise InputError(f"{source}: {unknown('setting', written, choices)}")
 
     def heading(self, key: str, among: Iterable[str]) -> str:
         """A key, as the heading of a column."""
-        plain = key.removesuffix(".id") if _reads_alone(key) else label({key: ""}, among)[:-1]
-        return self._keys.get(normal_key(key), plain)
+        if normal_key(key) in self._keys:
+            return self._keys[normal_key(key)]
+        if _reads_alone(key):
+            return key.removesuffix(".id")
+        return label({key: ""}, among).removesuffix("=")
 
     def value(self, key: str, value: Any) -> str:
         """A value, in the column of its key."""
-        return next((text for case, text in self._cases if case.keys_in({key: value})), value_text(value))
+        for case, text in self._cases:
+            if case.keys_in({key: value}):
+                return text
+        return value_text(value)
 
     def joins_keys(self, params: Params) -> bool:
         """Whether one label stands for several of a setting's keys."""
@@ -72,24 +84,40 @@ class Labels:
 
     def name(self, params: Params, omitted: Iterable[str] = ()) -> str:
         """A setting in few words. Those that tell only of the `omitted` keys are left out."""
-        left, omitted = dict(params), set(omitted)
-        words: dict[str, str] = {}
+        omitted = set(omitted)
+        unnamed = dict(params)
+        words: dict[str, str] = {}  # by the first key that each tells of
         for case, text in self._cases:
-            if keys := case.keys_in(left):
-                left = {key: value for key, value in left.items() if key not in keys}
-                words |= {} if omitted >= set(keys) else {keys[0]: str(text)}
-        labelled = bool(words) or SWEEP in params
-        for key in left.keys() - omitted:
-            own = None if _reads_alone(key) else self._keys.get(normal_key(key))
-            plain = left[key] if key == SWEEP else label({key: left[key]}, params)
-            words[key], labelled = f"{own}={value_text(left[key])}" if own else plain, labelled or bool(own)
-        return (", " if labelled else " ").join(words[key] for key in params if key in words)
+            keys = case.keys_in(unnamed)
+            for key in keys:
+                del unnamed[key]
+            if not omitted.issuperset(keys):
+                words[keys[0]] = str(text)
+
+        has_users_words = bool(words) or SWEEP in params
+        for key, value in unnamed.items():
+            if key in omitted:
+                continue
+            key_label = self._keys.get(normal_key(key))
+            if key == SWEEP:
+                words[key] = value
+            elif key_label and not _reads_alone(key):
+                words[key] = f"{key_label}={value_text(value)}"
+                has_users_words = True
+            else:
+                words[key] = label({key: value}, params)
+        separator = ", " if has_users_words else " "  # those may hold spaces
+        return separator.join(words[key] for key in params if key in words)
 
 
 class _Case:
+    """The values that one label is for, read from `KEY=VALUE, KEY=VALUE`."""
+
     def __init__(self, written: str) -> None:
-        pairs = (part.partition("=") for part in _BETWEEN.split(written))
-        self.values = {normal_key(key): _readings(value.strip()) for key, _, value in pairs}
+        self.values: dict[str, list[Any]] = {}  # by key, each way to read its value
+        for pair in _BETWEEN_PAIRS.split(written):
+            key, _, value = pair.partition("=")
+            self.values[normal_key(key)] = _readings(value.strip())
 
     def keys_in(self, params: Params) -> list[str]:
         """The keys of a setting that has all these values; none if it does not."""
@@ -98,7 +126,15 @@ class _Case:
 
     def _has(self, key: str, value: Any) -> bool:
         readings = self.values.get(normal_key(key), [])
-        return any(same(each, value) or each == value_text(value) for each in readings)
+        return any(same(reading, value) or reading == value_text(value) for reading in readings)
+
+
+def _pairs_in(settings: Sequence[Params]) -> list[str]:
+    """Each `KEY=VALUE` of these settings, once."""
+    pairs = []
+    for params in settings:
+        pairs += [f"{key}={value_text(value)}" for key, value in params.items()]
+    return list(dict.fromkeys(pairs))
 
 
 def _reads_alone(key: str) -> bool:
@@ -115,10 +151,14 @@ def _readings(text: str) -> list[Any]:
 
 def told_apart(names: Sequence[str], settings: Sequence[Params]) -> list[str]:
     """`names`, with the values after any that two settings share, and a number if even those read alike."""
-    counts, seen = Counter(names), Counter[str]()
+    counts = Counter(names)
+    seen: Counter[str] = Counter()
     distinct = []
     for name, params in zip(names, settings, strict=True):
-        name += f" ({label(params)})" * (counts[name] > 1 and name != label(params))
+        if counts[name] > 1 and name != label(params):
+            name += f" ({label(params)})"
         seen[name] += 1
-        distinct.append(name + f" #{seen[name]}" * (seen[name] > 1))
+        if seen[name] > 1:
+            name += f" #{seen[name]}"
+        distinct.append(name)
     return distinct

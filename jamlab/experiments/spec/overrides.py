@@ -1,4 +1,8 @@
-"""Setting dotted keys in nested settings."""
+"""Setting dotted keys, such as `env.noise`, in nested settings.
+
+`--set`, the cases of a sweep and the conditions of an evaluation all come through here. A key matches one that is there
+already in any letter case, and missing sections are made on the way.
+"""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -35,7 +39,7 @@ def apply_overrides(values: Mapping[str, Any], overrides: Overrides) -> dict[str
             name = _as_written(section, name)
             inner = section.get(name)
             if isinstance(inner, str) and section is _env(result) and normal_key(name) in file_options(section):
-                inner = {"file": inner}
+                inner = {"file": inner}  # the long form of `option: FILE`, which can take further keys
             if not isinstance(inner, Mapping | None):
                 raise InputError(f"{key}: cannot be set, because '{name}' is {inner!r} and has no keys")
             section[name] = dict(inner or {})
@@ -53,6 +57,7 @@ def _split(key: str) -> list[str]:
 
 
 def _as_written(section: Mapping[str, Any], name: str) -> str:
+    """The section's own spelling of a key, or `name` if it has none."""
     return next((key for key in section if normal_key(key) == normal_key(name)), name)
 
 

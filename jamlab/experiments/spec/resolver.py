@@ -1,8 +1,13 @@
-"""From an experiment to trials that are fully resolved and checked, before Ray starts."""
+"""From an experiment to trials that are fully resolved and checked, before Ray starts.
 
-import json
+For each setting, `Resolver.setting` applies its values to the experiment, and fills in the environment's and the
+algorithm's defaults. `Resolver.trials` then builds the environment, to see that the algorithm can act in it, and hashes
+the setting with the user's code. Settings share most of that work, so it is cached.
+"""
+
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +29,7 @@ from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.stored_defaults import Precedent, is_given
 from jamlab.experiments.spec.trial import TrialSpec, default_score_every
 from jamlab.experiments.spec.user_modules import look_in
-from jamlab.files import content_hash, to_json
+from jamlab.files import content_hash, through_json, to_json
 from jamlab.settings import normal_key, same
 
 MAX_CURVE_POINTS = 100_000
@@ -41,9 +46,9 @@ class Resolver:
         self.inputs = inputs or Inputs()
         self.code = self.inputs.code
         self.precedents: Sequence[Precedent] = ()  # of the sweep that this one carries on
-        self._envs: dict[str, dict[str, Any]] = {}
-        self._held_out: dict[str, dict[str, Any]] = {}
-        self._checked: set[str] = set()
+        self._envs: dict[str, dict[str, Any]] = {}  # resolved sections, by the `repr` of the given ones
+        self._held_out: dict[str, dict[str, Any]] = {}  # resolved conditions, by the JSON of the training section
+        self._checked: set[str] = set()  # the hash of each pair of an environment and an algorithm that fit
         with self._naming_the_source():
             self.code.add_files(experiment.files, self.import_paths)
             self.code.load(experiment.model_dump(include={"env", "algorithm", "sweep", "search", "evaluate_on"}))
@@ -53,12 +58,15 @@ class Resolver:
         """One setting, checked, for each seed."""
         spec = self.setting(params)
         with self._naming_the_source():
-            if spec.steps <= (warmup := spec.algorithm.get("warmup", 0)):
+            warmup = spec.algorithm.get("warmup", 0)
+            if spec.steps <= warmup:
                 raise InputError(f"steps: {spec.steps} would end within algorithm.warmup ({warmup}), untrained")
-            if (pair := content_hash([spec.env, spec.algorithm])) not in self._checked:
+            pair = content_hash([spec.env, spec.algorithm])
+            if pair not in self._checked:
                 check_pairing(spec.env, spec.algorithm)
                 self._checked.add(pair)
-            identity, code = setting_identity(spec), self.code.hashes(spec.env, spec.algorithm)
+            identity = setting_identity(spec)
+            code = self.code.hashes(spec.env, spec.algorithm)
             for env in spec.evaluate_on.values():
                 code = code | self.code.hashes(env, spec.algorithm)
             defaults = {"env": env_defaults(spec.env["id"]), "algorithm": algorithm_defaults(spec.algorithm["id"])}
@@ -79,28 +87,38 @@ class Resolver:
             score_every = self.experiment.score_every or default_score_every(steps)
             if steps / score_every > MAX_CURVE_POINTS:
                 raise InputError(f"score_every: gives more than {MAX_CURVE_POINTS:,} points on a curve")
-        spec = TrialSpec(env, algorithm, steps, score_every, 0, json.loads(to_json(dict(params))))
-        nearest = max(self.precedents, key=lambda each: _likeness(each.today, spec), default=None)
-        spec = nearest.carry_over(spec, given) if nearest else spec
-        with self._naming_the_source():
-            return replace(spec, evaluate_on=self._conditions(spec.env)) if self.experiment.evaluate_on else spec
+        spec = TrialSpec(env, algorithm, steps, score_every, seed=0, params=through_json(dict(params)))
+        if self.precedents:
+            nearest = max(self.precedents, key=lambda precedent: _likeness(precedent.today, spec))
+            spec = nearest.carry_over(spec, given)
+        if self.experiment.evaluate_on:
+            with self._naming_the_source():
+                spec = replace(spec, evaluate_on=self._conditions(spec.env))
+        return spec
 
     def grid_trials(self) -> list[TrialSpec]:
         """Seed by seed, so that a sweep cut short has tried every setting. Equal settings count once."""
-        equals: dict[str, list[TrialSpec]] = {}
+        by_identity: dict[str, list[TrialSpec]] = {}
         for params in self.experiment.grid():
-            equals.setdefault(setting_identity(spec := self.trials(params, [0])[0]), []).append(spec)
-        settings = [
-            self.trials(self._shared_params(key, specs), self.experiment.seeds) for key, specs in equals.items()
-        ]
-        return [trial for same_seed in zip(*settings, strict=True) for trial in same_seed]
+            [spec] = self.trials(params, [0])
+            by_identity.setdefault(setting_identity(spec), []).append(spec)
+        by_setting = []
+        for identity, equals in by_identity.items():
+            params = self._shared_params(identity, equals)
+            by_setting.append(self.trials(params, self.experiment.seeds))
+        by_seed = zip(*by_setting, strict=True)
+        return list(itertools.chain.from_iterable(by_seed))
 
     def check_ranges(self) -> list[TrialSpec]:
         """Try both ends of every range and every choice, with the other keys at their first."""
         assert self.experiment.search
         options = {key: _extremes(values) for key, values in self.experiment.search.ranges.items()}
         first = {key: values[0] for key, values in options.items()}
-        return [self.trials(first | {key: value}, [0])[0] for key, values in options.items() for value in values]
+        specs = []
+        for key, values in options.items():
+            for value in values:
+                specs += self.trials(first | {key: value}, [0])
+        return specs
 
     def base_params(self) -> dict[str, Any]:
         """For one run of an experiment that varies keys: the first value of each key that has no plain value."""
@@ -111,53 +129,67 @@ class Resolver:
         return {key: value for key, value in first.items() if not is_given(plain, key)}
 
     def env(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The resolved `env` section of one setting."""
         with self._naming_the_source():
             return self._env(self.experiment.given(params)["env"])
 
     @contextmanager
     def _naming_the_source(self) -> Iterator[None]:
+        """Meanwhile imports get the user's code as it was read, and errors start with the experiment's file."""
         try:
             with serving(self.code.modules):
                 yield
         except InputError as error:
             raise InputError(f"{self.experiment.source}: {error}") from None
 
-    def _env(self, given: Any) -> dict[str, Any]:
-        if (key := repr(given)) not in self._envs:
+    def _env(self, given: object) -> dict[str, Any]:
+        key = repr(given)
+        if key not in self._envs:
             self._envs[key] = resolve_section(given, self.experiment.folder)
         return self._envs[key]
 
     def _conditions(self, env: dict[str, Any]) -> dict[str, Any]:
-        if (key := to_json(env)) not in self._held_out:
-            named, folder = self.experiment.evaluate_on.items(), self.experiment.folder
-            self._held_out[key] = {name: held_out(env, name, changes, folder) for name, changes in named}
+        key = to_json(env)
+        if key not in self._held_out:
+            self._held_out[key] = {
+                name: held_out(env, name, changes, self.experiment.folder)
+                for name, changes in self.experiment.evaluate_on.items()
+            }
         return self._held_out[key]
 
-    def _own_keys(self, given: Any) -> Any:
-        """Where the id is varied, a key that only the other algorithms have is theirs."""
+    def _own_keys(self, given: object) -> dict[str, Any]:
+        """The `algorithm` section, less the keys that only other algorithms of the sweep take."""
         algorithm_id, settings = split_id(given, "algorithm")
-        others = {key for other in self.experiment.varied_algorithms() for key in algorithm_keys(other)}
-        others -= algorithm_keys(algorithm_id) if others else set()
-        return {"id": algorithm_id} | {key: value for key, value in settings.items() if normal_key(key) not in others}
+        foreign: set[str] = set()
+        for other in self.experiment.varied_algorithms():
+            foreign |= algorithm_keys(other)
+        if foreign:
+            foreign -= algorithm_keys(algorithm_id)
+        return {"id": algorithm_id} | {key: value for key, value in settings.items() if normal_key(key) not in foreign}
 
     def _shared_params(self, identity: str, equals: Sequence[TrialSpec]) -> dict[str, Any]:
         """The label of settings that resolve alike: the first one's, less the keys that make no difference."""
         params = equals[0].params
-        for key in [key for key in params if not all(same(params[key], each.params.get(key)) for each in equals)]:
-            fewer = {name: value for name, value in params.items() if name != key}
-            try:
-                params = fewer if setting_identity(self.setting(fewer)) == identity else params
-            except InputError:
+        for key, first_value in equals[0].params.items():
+            if all(same(first_value, spec.params.get(key)) for spec in equals):
                 continue
+            fewer = {name: value for name, value in params.items() if name != key}
+            with suppress(InputError):  # the setting cannot do without the key
+                if setting_identity(self.setting(fewer)) == identity:
+                    params = fewer
         return params
 
 
 def _likeness(first: TrialSpec, second: TrialSpec) -> tuple[bool, bool, int]:
+    """Sorts settings by the same algorithm, then the same environment, then the number of shared values."""
     shared = sum(first.params.get(key) == value for key, value in second.params.items())
     return first.algorithm["id"] == second.algorithm["id"], first.env["id"] == second.env["id"], shared
 
 
 def _extremes(values: Range | list[Any]) -> list[Any]:
+    """Every choice, or both ends of a range."""
     if isinstance(values, list):
         return values
-    return [int(end) if values.integer else end for end in (values.low, values.high)]
+    if values.integer:
+        return [int(values.low), int(values.high)]
+    return [values.low, values.high]

@@ -7,16 +7,24 @@ from jamlab.errors import InputError
 from jamlab.settings import normal_key
 
 
-def split_id(section: Any, name: str, required: bool = True) -> tuple[str, dict[str, Any]]:
-    """A section's `id`, and its other keys."""
+def split_id(section: object, name: str, required: bool = True) -> tuple[str, dict[str, Any]]:
+    """A section's `id`, and its other keys. A text is an id alone. Messages call the section `name`."""
     if isinstance(section, str):
         return section, {}
     if not isinstance(section, Mapping):
         raise InputError(f"{name}: should be a mapping with an id, not {section!r}")
-    found = next((value for key, value in section.items() if normal_key(key) == "id"), "")
-    if required and not found:
+    given_id = next((value for key, value in section.items() if normal_key(key) == "id"), "")
+    if required and not given_id:
         raise InputError(f"{name}.id: is required")
-    return str(found).strip(), {key: value for key, value in section.items() if normal_key(key) != "id"}
+    return str(given_id).strip(), {key: value for key, value in section.items() if normal_key(key) != "id"}
+
+
+def pop_key(values: dict[str, Any], name: str, section: str) -> Any:
+    """Take a key out of a section, in whatever letter case it is written. Returns its value, or None."""
+    spellings = [key for key in values if normal_key(key) == name]
+    if len(spellings) > 1:
+        raise InputError(f"{section}: the key '{name}' is given twice")
+    return values.pop(spellings[0]) if spellings else None
 
 
 def as_spelled(values: Mapping[str, Any], known: Mapping[str, Any], section: str) -> dict[str, Any]:
@@ -24,8 +32,11 @@ def as_spelled(values: Mapping[str, Any], known: Mapping[str, Any], section: str
     spellings = {normal_key(name): name for name in known}
     matched = {}
     for key, value in values.items():
-        if (name := key if key in known else spellings.get(normal_key(key), key)) in matched:
+        name = key if key in known else spellings.get(normal_key(key), key)
+        if name in matched:
             raise InputError(f"{section}: the key '{name}' is given twice")
-        whole = isinstance(value, float) and value.is_integer()
-        matched[name] = int(value) if whole and (type(known.get(name)) is int or name == "max_episode_steps") else value
+        takes_integer = type(known.get(name)) is int or name == "max_episode_steps"  # whose default may be None
+        if takes_integer and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        matched[name] = value
     return matched

@@ -5,4 +5,5 @@ from pathlib import Path
 
 def shipped_experiments() -> dict[str, Path]:
     """The file of each experiment that comes with the package, by its name."""
-    return {path.stem: path for path in sorted((Path(__file__).parents[2] / "tune_configs").glob("*.yaml"))}
+    folder = Path(__file__).parents[2] / "tune_configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}

@@ -1,4 +1,10 @@
-"""Carrying on with a sweep that was begun under other defaults."""
+"""Carrying on with a sweep that was begun under other defaults.
+
+A release may add a setting, or change a default. `upgraded` gives a stored trial the settings that were added. For a
+changed default, a `Precedent` holds a stored setting beside what the same experiment resolves to today. Where the two
+differ and the user gave no value, new trials of that sweep take the stored one, so that its table compares like with
+like.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -27,7 +33,9 @@ class StoredIdentities:
         self._known: dict[str, str] = {}
 
     def of(self, spec: TrialSpec) -> str:
-        if (text := spec.settings_text()) not in self._known:
+        """The `setting_identity` of the upgraded trial."""
+        text = spec.settings_text()
+        if text not in self._known:
             self._known[text] = setting_identity(upgraded(spec))
         return self._known[text]
 
@@ -41,41 +49,54 @@ class Precedent:
 
     def differences(self) -> dict[str, tuple[Any, Any]]:
         """The stored value and today's, by dotted key."""
-        found, modelled = {}, evaluator_class(self.today.env["id"]).options_model is not None
+        has_model = evaluator_class(self.today.env["id"]).options_model is not None
+        differences = {}
         for section in SECTIONS:
-            stored, today = getattr(self.stored, section), getattr(self.today, section)
+            stored = getattr(self.stored, section)
+            today = getattr(self.today, section)
+            order_counts = section == "env" and has_model  # as in `identity.env_identity`
             for key in stored | today:
-                if not same(stored.get(key), today.get(key), ordered=section == "env" and modelled):
-                    found[f"{section}.{key}"] = stored.get(key), today.get(key)
-        return found
+                if not same(stored.get(key), today.get(key), ordered=order_counts):
+                    differences[f"{section}.{key}"] = stored.get(key), today.get(key)
+        return differences
 
     def carry_over(self, spec: TrialSpec, given: Mapping[str, Any]) -> TrialSpec:
         """`spec` with the stored value of each default that has changed. What the user has `given` stays."""
-        sections = {}
-        for name in SECTIONS:
-            new, today, stored = (getattr(each, name) for each in (spec, self.today, self.stored))
-            sections[name] = _carried(new, today, stored, given[name]) if new["id"] == stored["id"] else new
-        return replace(spec, env=sections["env"], algorithm=sections["algorithm"])
+        env = spec.env
+        if env["id"] == self.stored.env["id"]:
+            env = _carried(env, self.today.env, self.stored.env, given["env"])
+        algorithm = spec.algorithm
+        if algorithm["id"] == self.stored.algorithm["id"]:
+            algorithm = _carried(algorithm, self.today.algorithm, self.stored.algorithm, given["algorithm"])
+        return replace(spec, env=env, algorithm=algorithm)
 
 
-def given_value(given: Any, key: str) -> Any:
+def given_value(given: object, key: str) -> object:
     """What the user wrote under a dotted key, in whatever letter case; a mark if nothing."""
     for name in key.split("."):
-        entries = given.items() if isinstance(given, Mapping) else ()
-        given = next((value for written, value in entries if normal_key(written) == normal_key(name)), _ABSENT)
+        if not isinstance(given, Mapping):
+            return _ABSENT
+        matches = [value for written, value in given.items() if normal_key(written) == normal_key(name)]
+        given = matches[0] if matches else _ABSENT
     return given
 
 
-def is_given(given: Any, key: str) -> bool:
+def is_given(given: object, key: str) -> bool:
+    """Whether the user wrote anything under a dotted key."""
     return given_value(given, key) is not _ABSENT
 
 
-def _carried(new: Any, today: Any, stored: Any, given: Any) -> Any:
-    if all(isinstance(each, Mapping) for each in (new, today, stored)):
-        keys = [*new, *(key for key in stored if key not in new and key not in today)]
-        parts = {}
-        for key in keys:
-            inner_new, inner_today, inner_stored = (each.get(key, _ABSENT) for each in (new, today, stored))
-            parts[key] = _carried(inner_new, inner_today, inner_stored, given_value(given, key))
-        return {key: value for key, value in parts.items() if value is not _ABSENT}
-    return stored if given is _ABSENT and same(new, today) else new
+def _carried(new: object, today: object, stored: object, given: object) -> Any:
+    """`new`, with `stored` wherever it has today's default and the user gave nothing. Any of them may be absent."""
+    if not (isinstance(new, Mapping) and isinstance(today, Mapping) and isinstance(stored, Mapping)):
+        is_default = given is _ABSENT and same(new, today)
+        return stored if is_default else new
+    dropped_since = [key for key in stored if key not in new and key not in today]
+    carried = {}
+    for key in [*new, *dropped_since]:
+        value = _carried(
+            new.get(key, _ABSENT), today.get(key, _ABSENT), stored.get(key, _ABSENT), given_value(given, key)
+        )
+        if value is not _ABSENT:
+            carried[key] = value
+    return carried

@@ -1,5 +1,6 @@
-"""A trial, fully resolved."""
+"""A trial, fully resolved: what the resolver makes, a worker runs, and a trial's `config.json` holds."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +11,8 @@ CURVE_POINTS = 25
 
 
 def default_score_every(steps: int) -> int:
-    return -(-steps // CURVE_POINTS)
+    """The steps between scores that give a learning curve of about `CURVE_POINTS` points."""
+    return math.ceil(steps / CURVE_POINTS)
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,12 @@ class TrialSpec:
 
     @property
     def name(self) -> str:
+        """What progress lines and MLflow call the trial."""
         return f"{label(self.params) or self.algorithm['id']} seed={self.seed}"
 
     @property
     def folder_name(self) -> str:
+        """The name that a new folder for the trial gets."""
         return f"{slug(label(self.params) or self.algorithm['id'])}-seed{self.seed}-{self.key}"
 
     def settings_text(self) -> str:

@@ -1,4 +1,8 @@
-"""Finding a user's modules again: in a worker, and when a saved policy is opened from another folder."""
+"""Finding a user's modules again: in a worker, and when a saved policy is opened from another folder.
+
+`look_in` puts the user's folders on `sys.path`. A worker gets the driver's Gymnasium registrations as a pickle. A saved
+policy notes the modules behind its environment, and the folders that they were in.
+"""
 
 import importlib
 import sys
@@ -11,19 +15,19 @@ import gymnasium
 from jamlab.envs.registry import REGISTRATIONS, evaluator_class, registered_id
 from jamlab.errors import InputError
 from jamlab.experiments.spec.code.importer import reload_if_edited
-from jamlab.experiments.spec.code.modules import closure
+from jamlab.experiments.spec.code.modules import closure, import_folder
 from jamlab.notices import notify
 
-_added: list[str] = []
+_added: list[str] = []  # the entries of `sys.path` that `look_in` put there
+_NOT_THE_USERS = ("", "__main__", "jamlab", "gymnasium")  # or, for a script, not importable
 
 
 def look_in(folders: Iterable[Path | str]) -> None:
     """Let `module:Name` name a module in these folders: after the installed ones, and before an earlier call's."""
-    order = [
-        folder for folder in dict.fromkeys([*map(str, folders), *_added]) if folder in _added or folder not in sys.path
-    ]
-    sys.path[:] = [folder for folder in sys.path if folder not in _added] + order
-    _added[:] = order
+    usual = [folder for folder in sys.path if folder not in _added]
+    latest_first = dict.fromkeys([*map(str, folders), *_added])
+    _added[:] = [folder for folder in latest_first if folder not in usual]
+    sys.path[:] = usual + _added
     importlib.invalidate_caches()
 
 
@@ -33,10 +37,12 @@ def pack_registrations(env_ids: Iterable[str]) -> bytes:
 
     names = {env_id: registered_id(env_id) for env_id in env_ids}
     specs = {name: gymnasium.registry[name] for env_id, name in names.items() if ":" not in env_id}
-    return cloudpickle.dumps((list(names), specs, {n: REGISTRATIONS[n] for n in names.values() if n in REGISTRATIONS}))
+    registrations = {name: REGISTRATIONS[name] for name in names.values() if name in REGISTRATIONS}
+    return cloudpickle.dumps((list(names), specs, registrations))
 
 
 def unpack_registrations(packed: bytes) -> None:
+    """In a worker: register what `pack_registrations` packed."""
     from ray import cloudpickle
 
     env_ids, specs, registrations = cloudpickle.loads(packed)
@@ -56,11 +62,13 @@ def imports_of(env_id: str, wrappers: Iterable[Mapping[str, Any]] = ()) -> dict[
         REGISTRATIONS[name].module if name in REGISTRATIONS else "",
         *(wrapper["id"].partition(":")[0] for wrapper in wrappers),
     ]
-    folders = {
-        module: folder
-        for module in named
-        if module.partition(".")[0] not in ("", "__main__", "jamlab", "gymnasium") and (folder := _folder_of(module))
-    }
+    folders = {}
+    for module in named:
+        if module.partition(".")[0] in _NOT_THE_USERS:
+            continue
+        folder = _folder_of(module)
+        if folder:
+            folders[module] = folder
     return {"modules": folders, "evaluator": evaluator_class(env_id).__qualname__}
 
 
@@ -68,9 +76,14 @@ def import_again(env_id: str, imports: Mapping[str, Any] | None) -> None:
     """Import what `imports_of` noted: from the working folder if it is there, else from where it was."""
     modules = imports["modules"] if imports else {}
     look_in([Path.cwd(), *(folder for folder in modules.values() if Path(folder).is_dir())])
-    reload_if_edited(found := closure(modules))
-    trained = imports.get("code", {}) if imports else {}
-    if edited := [each.file_name for each in found.values() if trained.get(each.file_name, each.digest) != each.digest]:
+    current = closure(modules)
+    reload_if_edited(current)
+    trained_hashes = imports.get("code", {}) if imports else {}
+    edited = []
+    for source in current.values():
+        if trained_hashes.get(source.file_name, source.digest) != source.digest:
+            edited.append(source.file_name)
+    if edited:
         notify(f"{', '.join(edited)} changed since the policy was trained; it plays the code as it is now.")
     for module, folder in modules.items():
         try:
@@ -90,4 +103,6 @@ def import_again(env_id: str, imports: Mapping[str, Any] | None) -> None:
 def _folder_of(module: str) -> str | None:
     """The entry of `sys.path` that a loaded module came from."""
     file = getattr(sys.modules.get(module), "__file__", None)
-    return str(Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]) if file else None
+    if not file:
+        return None
+    return str(import_folder(module, Path(file)))

@@ -1,4 +1,8 @@
-"""A module and the local modules that it imports, found by reading them. Nothing here runs them."""
+"""A module and the local modules that it imports, found by reading them. Nothing here runs them.
+
+`closure` follows import statements through the syntax tree of each module. `meaning` hashes that tree, so that a new
+comment is no change of code. Stored trials hold these hashes, so `meaning` must stay the same from release to release.
+"""
 
 import ast
 import functools
@@ -17,7 +21,7 @@ from jamlab.errors import InputError
 from jamlab.files import content_hash
 
 MAX_MODULES = 5000
-IMPORT_PATH = re.compile(r"([A-Za-z_]\w*(?:\.\w+)*):[\w./-]+")
+IMPORT_PATH = re.compile(r"([A-Za-z_]\w*(?:\.\w+)*):[\w./-]+")  # `package.module:Name`; the group is the module
 # A trial records these by their versions.
 _LIBRARIES = {"jamlab", "gymnasium", "ray", "torch", "numpy", "scipy", "__main__", *sys.stdlib_module_names}
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
@@ -25,6 +29,8 @@ _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get
 
 @dataclass(frozen=True)
 class Module:
+    """One file of code, with its content as it was read."""
+
     name: str
     path: Path
     source: bytes
@@ -33,70 +39,103 @@ class Module:
 
     @property
     def is_python(self) -> bool:
+        """False for a compiled extension."""
         return self.path.suffix == ".py"
 
     @property
     def file_name(self) -> str:
         """Its path from the folder that it is imported from."""
-        return "/".join(self.path.parts[-1 - self.name.count(".") - self.is_package :])
+        return self.path.relative_to(self.folder).as_posix()
 
     @property
     def folder(self) -> Path:
         """The one that it is imported from."""
-        return self.path.parents[self.name.count(".") + self.is_package]
+        return import_folder(self.name, self.path)
 
     @property
     def digest(self) -> str:
+        """The hash that a trial records for it."""
         return meaning(self.source) if self.is_python else content_hash(self.source, 12)
+
+
+def import_folder(name: str, path: Path) -> Path:
+    """The entry of `sys.path` under which the module `name` has this file."""
+    packages_above = name.count(".")
+    if path.stem == "__init__":
+        packages_above += 1
+    return path.parents[packages_above]
 
 
 def closure(roots: Iterable[str]) -> dict[str, Module]:
     """These modules, and what they import, directly or not. Of installed packages, only the roots' own count."""
-    waiting, seen, found = list(roots), set(), {}
-    own = {name.partition(".")[0] for name in waiting}
+    waiting = list(roots)
+    root_packages = {_top_package(name) for name in waiting}
+    seen = set()
+    modules = {}
     while waiting:
         name = waiting.pop()
-        if name in seen or name.partition(".")[0] in _LIBRARIES:
+        if name in seen or _top_package(name) in _LIBRARIES:
             continue
         seen.add(name)
-        waiting += filter(None, [name.rpartition(".")[0]])
+        parent = name.rpartition(".")[0]
+        if parent:  # importing a module runs its packages first
+            waiting.append(parent)
+
         spec = locate(name)
         if not (spec and spec.has_location and spec.origin and Path(spec.origin).is_file()):
             continue
-        if (installed := is_installed(spec.origin)) and name.partition(".")[0] not in own:
+        installed = is_installed(spec.origin)
+        if installed and _top_package(name) not in root_packages:
             continue
+
         path = Path(spec.origin)
-        module = found[name] = Module(name, path, path.read_bytes(), path.stem == "__init__", installed)
-        if len(found) > MAX_MODULES:
-            raise InputError(f"{min(own)}: imports more than {MAX_MODULES:,} modules of its own, which is the limit")
+        module = Module(name, path, path.read_bytes(), is_package=path.stem == "__init__", installed=installed)
+        modules[name] = module
+        if len(modules) > MAX_MODULES:
+            raise InputError(
+                f"{min(root_packages)}: imports more than {MAX_MODULES:,} modules of its own, which is the limit"
+            )
         if module.is_python:
-            waiting += _imports(module.source, name if module.is_package else name.rpartition(".")[0])
-    return dict(sorted(found.items()))
+            waiting += _imports(module.source, package=name if module.is_package else parent)
+    return dict(sorted(modules.items()))
 
 
 def packages_used(modules: Iterable[Module]) -> list[str]:
     """The installed distributions that these modules import, as far as this process has imported them too."""
-    names = {name.partition(".")[0] for module in modules if module.is_python for name in _imports(module.source, "")}
-    loaded = [
-        name for name in names - _LIBRARIES if is_installed(getattr(sys.modules.get(name), "__file__", None) or "")
-    ]
-    providers = importlib.metadata.packages_distributions() if loaded else {}
-    return sorted({package for name in loaded for package in providers.get(name, ())})
+    names: set[str] = set()
+    for module in modules:
+        if module.is_python:
+            names.update(_top_package(name) for name in _imports(module.source, package=""))
+    loaded = []
+    for name in names - _LIBRARIES:
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and is_installed(file):
+            loaded.append(name)
+    if not loaded:
+        return []  # and spare the look through every distribution
+    providers = importlib.metadata.packages_distributions()
+    distributions: set[str] = set()
+    for name in loaded:
+        distributions.update(providers.get(name, ()))
+    return sorted(distributions)
 
 
 def locate(name: str) -> ModuleSpec | None:
     """Where a fresh import would find a module; for one that it would not, where it was loaded from."""
-    parent = name.rpartition(".")[0]
+    parent, _, child = name.rpartition(".")
     if parent:
-        places = getattr(locate(parent), "submodule_search_locations", None)
+        folders = getattr(locate(parent), "submodule_search_locations", None)
+        if not folders:
+            return None
         try:
-            return PathFinder.find_spec(name, list(places)) if places else None
+            return PathFinder.find_spec(name, list(folders))
         except KeyError:  # a folder without __init__.py asks for its parent, which is not imported yet
-            spec = ModuleSpec(name, None, is_package=True)
-            spec.submodule_search_locations = [str(Path(place, name.rpartition(".")[2])) for place in places or ()]
-            return spec
-    if (found := PathFinder.find_spec(name)) and found.has_location:
-        return found
+            namespace = ModuleSpec(name, None, is_package=True)
+            namespace.submodule_search_locations = [str(Path(folder, child)) for folder in folders]
+            return namespace
+    spec = PathFinder.find_spec(name)
+    if spec and spec.has_location:
+        return spec
     try:
         return importlib.util.find_spec(name)  # editable installs have finders of their own
     except (ImportError, ValueError):
@@ -104,6 +143,7 @@ def locate(name: str) -> ModuleSpec | None:
 
 
 def is_installed(file: str) -> bool:
+    """Whether a file is in the standard library, or among the installed packages."""
     return any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
 
 
@@ -115,12 +155,18 @@ def meaning(source: bytes) -> str:
     except (SyntaxError, ValueError, RecursionError):  # importing it will say where
         return content_hash(source, 12)
     for node in ast.walk(tree):
-        if isinstance(body := getattr(node, "body", None), list):
+        body = getattr(node, "body", None)
+        if isinstance(body, list):
             body[:] = [line for line in body if not _does_nothing(line)] or [ast.Pass()]
     return content_hash(ast.unparse(tree), 12)
 
 
+def _top_package(name: str) -> str:
+    return name.partition(".")[0]
+
+
 def _does_nothing(line: ast.AST) -> bool:
+    """`pass`, or a constant by itself, such as a docstring."""
     return isinstance(line, ast.Pass) or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
 
 
@@ -135,11 +181,24 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
             case ast.Import(names):
                 yield from (alias.name for alias in names)
             case ast.ImportFrom(module, names, level):
-                above = package.split(".")[: len(package.split(".")) - level + 1] if level else []
-                if base := ".".join(filter(None, [*above, module])):
-                    yield from (base, *(f"{base}.{alias.name}" for alias in names))
-            case ast.Call(called, [ast.Constant(str(name)), *_]) if "import" in ast.unparse(called).rpartition(".")[2]:
-                if re.fullmatch(r"\.?\w+(\.\w+)*", name):
+                base = _absolute_name(module, level, package)
+                if base:
+                    yield base
+                    yield from (f"{base}.{alias.name}" for alias in names)  # each may be a submodule
+            case ast.Call(function, [ast.Constant(str(name)), *_]):  # such as `importlib.import_module("name")`
+                function_name = ast.unparse(function).rpartition(".")[2]
+                if "import" in function_name and re.fullmatch(r"\.?\w+(\.\w+)*", name):
                     yield f"{package}{name}" if name.startswith(".") else name
-            case ast.Constant(str(text)) if named := IMPORT_PATH.fullmatch(text):
-                yield named[1]
+            case ast.Constant(str(text)):
+                import_path = IMPORT_PATH.fullmatch(text)
+                if import_path:
+                    yield import_path[1]
+
+
+def _absolute_name(module: str | None, level: int, package: str) -> str:
+    """The module of a `from` import in `package`. `level` is the number of dots before it."""
+    above = []
+    if level:
+        parts = package.split(".")
+        above = parts[: len(parts) - level + 1]
+    return ".".join(part for part in [*above, module] if part)
