@@ -14,50 +14,69 @@ from typing import IO, Any
 
 from jamlab.errors import InputError, RunError
 from jamlab.files import user_path
+from jamlab.runtime import ray_internals
 from jamlab.yaml_input import read_yaml
 
 CONNECT_SECONDS = 10
-SSH_FAILED = 255
+SSH_FAILED = 255  # ssh's status for a failure of its own, as opposed to the command's
 _FILES_VANISHED = 24  # rsync's status when a running sweep has replaced a draft
+_STDERR = 2  # the file descriptor
 
 
-def own_hosts(config: Any) -> list[str]:
+def own_hosts(config: object) -> list[str]:
     """The addresses in a cluster file, the head's first. A cloud's file has none."""
-    provider = config.get("provider") if isinstance(config, dict) else None
-    if not isinstance(provider, dict) or "head_ip" not in provider:
+    provider = _section(config, "provider")
+    if "head_ip" not in provider:
         return []
     workers = provider.get("worker_ips") or []
-    return [str(host) for host in (provider["head_ip"], *(workers if isinstance(workers, list) else [workers]))]
+    if not isinstance(workers, list):
+        workers = [workers]
+    return [str(host) for host in (provider["head_ip"], *workers)]
 
 
 def read_cluster_file(path: Path) -> dict[str, Any]:
+    """The content of the file that `ray up` got, checked as far as connecting needs."""
     if not user_path(path).is_file():
         raise InputError(f"{path}: no such file; name the file that `ray up` got, or set JAMLAB_CLUSTER to it")
     config = read_yaml(path)
     for section, key in (("provider", "type"), ("auth", "ssh_user")):
-        if not (isinstance(config, dict) and isinstance(config.get(section), dict) and config[section].get(key)):
+        if not _section(config, section).get(key):
             raise InputError(f"{path}: is no cluster file: it has no {section}.{key}")
-    if unedited := [host for host in own_hosts(config) if host.endswith("_ADDRESS")]:
-        raise InputError(f"{path}: still says {unedited[0]}; change the lines marked EDIT")
+    for host in own_hosts(config):
+        if host.endswith("_ADDRESS"):
+            raise InputError(f"{path}: still says {host}; change the lines marked EDIT")
     return config
 
 
+def _section(config: object, name: str) -> dict[str, Any]:
+    """Empty if the file, whatever it holds, has no such mapping."""
+    if isinstance(config, dict) and isinstance(config.get(name), dict):
+        return config[name]
+    return {}
+
+
 class Connection:
-    """To one host."""
+    """The way to one host. Each call opens a new ssh connection."""
 
     def __init__(self, config: dict[str, Any], host: str) -> None:
-        from ray.autoscaler._private.command_runner import SSHOptions
-
-        auth, self.host = config["auth"], host
+        self.host = host
+        auth = config["auth"]
         key = auth.get("ssh_private_key")
-        extras = {"ProxyCommand": auth.get("ssh_proxy_command"), "BatchMode": "yes", "LogLevel": "ERROR"}
-        options = SSHOptions(key and str(user_path(key)), **extras).to_ssh_options_list(timeout=CONNECT_SECONDS)
+        options = ray_internals.ssh_options(
+            str(user_path(key)) if key else None,
+            CONNECT_SECONDS,
+            ProxyCommand=auth.get("ssh_proxy_command"),
+            BatchMode="yes",
+            LogLevel="ERROR",
+        )
         self._ssh = ["ssh", *options, "-l", str(auth["ssh_user"])]
 
     @classmethod
     def to_head(cls, cluster_file: Path) -> "Connection":
+        """To the head that the file names, or that its cloud reports."""
         config = read_cluster_file(cluster_file)
-        if hosts := own_hosts(config):
+        hosts = own_hosts(config)
+        if hosts:
             return cls(config, config["provider"].get("external_head_ip") or hosts[0])
         from ray.autoscaler import sdk
 
@@ -68,18 +87,22 @@ class Connection:
             raise RunError(f"{cluster_file}: cannot find the head: {error}") from None
 
     def shell(self, script: str, **options: Any) -> "subprocess.CompletedProcess[str]":
+        """Run a script there, in a login shell. `options` are those of `subprocess.run`."""
         command = shlex.join(["bash", "--login", "-c", script])
         options.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.run([*self._ssh, "--", self.host, command], text=True, errors="replace", **options)
 
     def ask(self, *arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL) -> Any:
         """Call `jamlab.cluster.head` there, and return its answer."""
-        done = self.shell(_on_head(arguments), stdin=stdin, capture_output=True)
-        if done.returncode == SSH_FAILED:
-            raise RunError(f"cannot reach the head: {last_line(done.stderr)}")
-        if done.returncode:
-            raise RunError(f"the head, {self.host}, cannot do that: {last_line(done.stderr)}. Has `ray up` been run?")
-        if "refusal" in (answer := json.loads(last_line(done.stdout))):  # a login script may print, too
+        process = self.shell(_on_head(arguments), stdin=stdin, capture_output=True)
+        if process.returncode == SSH_FAILED:
+            raise RunError(f"cannot reach the head: {last_line(process.stderr)}")
+        if process.returncode:
+            raise RunError(
+                f"the head, {self.host}, cannot do that: {last_line(process.stderr)}. Has `ray up` been run?"
+            )
+        answer = json.loads(last_line(process.stdout))  # a login script may print, too
+        if "refusal" in answer:
             raise InputError(answer["refusal"])
         return answer
 
@@ -89,6 +112,7 @@ class Connection:
 
     def download(self, folder: str, target: Path, options: Sequence[str]) -> None:
         # Releases of rsync disagree on how to quote a remote path, so the path is not one of its arguments.
+        """Copy a folder from there into `target`, with these further options for rsync."""
         reach = ["--rsh", subprocess.list2cmdline(self._ssh), "--rsync-path", f"cd {shlex.quote(folder)} && rsync"]
         host = f"[{self.host}]" if ":" in self.host else self.host
         rsync([*reach, "--compress", *options], f"{host}:./", target)
@@ -97,15 +121,16 @@ class Connection:
 def rsync(options: Sequence[str], source: str, target: Path) -> None:
     """Copy files that differ, but keep any that is newer at the target. Times alone miss a change within a second."""
     command = ["rsync", "--recursive", "--times", "--checksum", "--update", "--prune-empty-dirs", *options]
-    done = subprocess.run(
-        [*command, "--", source, f"{target.absolute()}/"], stdout=2, stderr=subprocess.PIPE, text=True
+    process = subprocess.run(
+        [*command, "--", source, f"{target.absolute()}/"], stdout=_STDERR, stderr=subprocess.PIPE, text=True
     )
-    if done.returncode not in (0, _FILES_VANISHED):
-        cause = done.stderr.strip().partition("\n")[0]
+    if process.returncode not in (0, _FILES_VANISHED):
+        cause = process.stderr.strip().partition("\n")[0]
         raise RunError(f"the copy broke off: {cause}. The same command carries on")
 
 
 def last_line(text: str) -> str:
+    """The last line that is not blank, where a failed command says why."""
     return text.strip().rpartition("\n")[2]
 
 

@@ -25,28 +25,39 @@ def check(out: Path, address: str = "auto", wait: float = 300) -> list[Host]:
     config = HEAD_CONFIG.expanduser()
     expected = own_hosts(read_yaml(config)) if config.exists() else []
     start_ray(address)
-    log, deadline, awaited = Path(scratch_folder()) / "logs/monitor.out", time.monotonic() + wait, None
+    log = Path(scratch_folder()) / "logs/monitor.out"
+    deadline = time.monotonic() + wait
+    announced = None
     while True:
         joined = {node["NodeManagerAddress"] for node in live_nodes().values()}
         missing = [host for host in expected if socket.gethostbyname(host) not in joined]
-        # The autoscaler goes on calling such a host pending, and never tries it again.
-        said = log.read_text(errors="replace") if log.exists() else ""
-        failed = [host for host in missing if re.search(rf"NodeUpdater: {re.escape(host)}: .* failed", said)]
+        failed = _failed_to_set_up(missing, log)
         if missing == failed or time.monotonic() >= deadline:
             break
-        if missing != awaited:
-            notify(f"Waiting for {', '.join(awaited := missing)} to install and join; {log} shows how far it is.")
+        if missing != announced:
+            notify(f"Waiting for {', '.join(missing)} to install and join; {log} shows how far it is.")
+            announced = missing
         time.sleep(1)
+
     problems = dict.fromkeys(missing, "has not joined")
     problems |= dict.fromkeys(failed, f"failed to set up; mend what {log} says, and run `ray up` again")
     absent = [Host(host=host, cpus=0, gpus=0, problem=problem, differences=[]) for host, problem in problems.items()]
     return [*HostCheck().examine(live_nodes()).values(), *absent]
 
 
+def _failed_to_set_up(hosts: list[str], log: Path) -> list[str]:
+    """Only the autoscaler's log tells. It goes on calling such a host pending, and never tries it again."""
+    if not log.exists():
+        return []
+    text = log.read_text(errors="replace")
+    return [host for host in hosts if re.search(rf"NodeUpdater: {re.escape(host)}: .* failed", text)]
+
+
 def tear_down(cluster_file: Path) -> list[str]:
     """`ray down`, and what it leaves undone: it stops only the head, and leaves the ssh key and the token behind."""
     config = read_cluster_file(cluster_file)
-    if not (hosts := own_hosts(config)):
+    hosts = own_hosts(config)
+    if not hosts:
         raise InputError(f"{cluster_file}: names no hosts; for a cloud cluster, fetch the results and use `ray down`")
     head = Connection.to_head(cluster_file)
     try:
@@ -60,10 +71,12 @@ def tear_down(cluster_file: Path) -> list[str]:
         f"rm -f ~/ray_bootstrap_key.pem ~/ray_bootstrap_config.yaml ~/.ray/auth_token {state} "
         "&& if [ -e ~/jamlab/venv/bin/ray ]; then ~/jamlab/venv/bin/ray stop --force; fi"
     )
+    workers = [Connection(config, host) for host in hosts[1:]]
     failures = []
-    for connection in (head, *(Connection(config, host) for host in hosts[1:])):
-        if (done := connection.shell(clean_up, capture_output=True)).returncode:
-            failures.append(f"{connection.host} ({last_line(done.stderr)})")
+    for connection in [head, *workers]:
+        process = connection.shell(clean_up, capture_output=True)
+        if process.returncode:
+            failures.append(f"{connection.host} ({last_line(process.stderr)})")
     if failures:
         raise RunError(f"could not clean up {', '.join(failures)}; run this again when they are back")
     return hosts

@@ -1,4 +1,8 @@
-"""Sending a command, with the working folder, to the head."""
+"""Sending a command, with the working folder, to the head, and following its output.
+
+One ssh call carries both, on the standard input of `head.start`: the request as a line of JSON, then the folder as a
+zip file.
+"""
 
 import getpass
 import shutil
@@ -11,10 +15,11 @@ from typing import Any
 from rich.filesize import decimal
 
 from jamlab.cluster.connection import SSH_FAILED, Connection
-from jamlab.cluster.working_folder import pack
+from jamlab.cluster.working_folder import files_to_send
 from jamlab.errors import InputError, RunError
 from jamlab.files import content_hash, slug, to_json
 from jamlab.git import COMMIT_VARIABLE, git_commit
+from jamlab.packing import pack
 from jamlab.runtime.hosts import source_hashes
 
 COMMANDS = ("sweep", "train", "reproduce", "study", "plan", "fuse")
@@ -28,10 +33,12 @@ def submit(head: Connection, arguments: Sequence[str]) -> dict[str, Any]:
     """Start `jamlab ARGUMENTS` on the head, in its copy of the working folder. Returns the job's summary."""
     if not arguments or arguments[0] not in COMMANDS:
         raise InputError(f"give one of the commands {', '.join(COMMANDS)}, as in `submit sweep study.yaml`")
-    for option in (argument.partition("=")[0] for argument in arguments):
+    for argument in arguments:
+        option = argument.partition("=")[0]
         if option in _SET_BY_THE_HEAD:
             raise InputError(f"{option} cannot be submitted: {_SET_BY_THE_HEAD[option]}")
-    folder, commit = Path.cwd(), git_commit(Path.cwd())
+    folder = Path.cwd()
+    commit = git_commit(folder)
     request = {
         "arguments": arguments,
         # The same for each job, so that a full path in a trial's settings stays, and its sweep is resumed.
@@ -39,9 +46,10 @@ def submit(head: Connection, arguments: Sequence[str]) -> dict[str, Any]:
         "variables": {COMMIT_VARIABLE: commit} if commit else {},
         "source": source_hashes(),
     }
+    sizes = files_to_send(folder)
     with tempfile.TemporaryFile() as archive, tempfile.TemporaryFile() as message:
-        files, size = pack(folder, archive)
-        print(f"Sending {files:,} files, {decimal(size)}, to {head.host}", file=sys.stderr)
+        pack(sizes.keys(), folder, archive)
+        print(f"Sending {len(sizes):,} files, {decimal(sum(sizes.values()))}, to {head.host}", file=sys.stderr)
         message.write(f"{to_json(request)}\n".encode())
         archive.seek(0)
         shutil.copyfileobj(archive, message)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from jamlab import packing
 from jamlab.cluster import working_folder
 from jamlab.cluster.connection import read_cluster_file, rsync
 from jamlab.cluster.jobs import Job
@@ -28,8 +29,9 @@ def test_the_heads_copy_follows_the_working_folder(tmp_path, monkeypatch):
     here, there = tmp_path / "here", tmp_path / "there"
 
     def send():
-        working_folder.pack(here, stream := io.BytesIO())
-        working_folder.unpack(zipfile.ZipFile(stream), there)
+        stream = io.BytesIO()
+        packing.pack(working_folder.files_to_send(here), here, stream)
+        packing.unpack(zipfile.ZipFile(stream), there)
         return contents(there)
 
     wanted = {"study.yaml": "1", "own/my env $(x).py": "2", "gone/module.py": "3"}

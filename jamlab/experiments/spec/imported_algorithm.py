@@ -1,7 +1,7 @@
 """The settings of an algorithm that is named by its import path.
 
 An RLlib config keeps its settings as attributes. So these are read from an untouched config, and what a user's subclass
-adds or changes is cls by comparing it with the config that it extends.
+adds or changes is found by comparing it with the config that it extends.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,9 @@
-"""The user's modules and data files, as they travel to a host that lacks them."""
+"""The user's modules and data files, as they travel from the driver to a worker's host.
+
+A `Bundle` says what a trial needs, by the driver's paths. A host that has those paths uses them. Any other unpacks a
+copy under a root folder, in which each file keeps its full path, so that relative paths between them still hold.
+`run/code_transfer.py` does the sending.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -7,18 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from jamlab.experiments.spec.code.modules import Module, closure
-from jamlab.files import content_hash, write_atomically
+from jamlab.files import content_hash, full_path
+from jamlab.packing import unpack_file
 
 MAX_BYTES = 100_000_000  # of the data files that travel. The others must be on every host already
-_FULL = ("/", "~")
+_FULL_PATH_STARTS = ("/", "~")
 
 
 @dataclass(frozen=True)
 class DataFile:
+    """A file, and the hash that it should have."""
+
     path: Path  # absolute
     digest: str
 
     def is_here(self) -> bool:
+        """Whether this host has it, with that content."""
         return os.access(self.path, os.R_OK) and self.path.is_file() and content_hash(self.path, 12) == self.digest
 
 
@@ -36,40 +45,46 @@ class Bundle:
 
     @property
     def digest(self) -> str:
+        """A hash of all the paths and contents, which names the folder of a copy."""
         sources = [(str(module.path), content_hash(module.source)) for module in self.modules.values()]
         return content_hash([self.working_folder, sources, [vars(file) for file in self.files.values()]], 16)
 
     def is_here(self) -> bool:
-        """On the driver's host, or through shared storage. The modules may have been edited: the bundle's are run."""
+        """Whether this host has the driver's files. Python modules may have been edited, since the bundle's are run."""
         paths = [self.working_folder, *(module.path for module in self.modules.values())]
+        if not all(os.access(path, os.R_OK) for path in paths):
+            return False
         compiled = [DataFile(module.path, module.digest) for module in self.modules.values() if not module.is_python]
-        exact = [*compiled, *self.files.values()]
-        return all(os.access(path, os.R_OK) for path in paths) and all(file.is_here() for file in exact)
+        return all(file.is_here() for file in [*compiled, *self.files.values()])
 
     def needs_copy(self) -> bool:
-        """A trial that is spread must find a full path on every host, so then all use their copies."""
-        return (self.spread and any(text.startswith(_FULL) for text in self.files)) or not self.is_here()
+        """Whether this host must unpack the bundle."""
+        # A trial that is spread must find a full path on every host, so then all use their copies.
+        if self.spread and any(text.startswith(_FULL_PATH_STARTS) for text in self.files):
+            return True
+        return not self.is_here()
 
     def unpack(self, root: Path, content: Callable[[str], bytes]) -> None:
-        """`content` fetches a carried file, given its hash."""
+        """Make the copy under `root`. `content` fetches a carried file, given its hash."""
         moved(self.working_folder, root).mkdir(parents=True, exist_ok=True)
         for module in self.modules.values():
-            write_atomically(moved(module.path, root), module.source)
+            unpack_file(moved(module.path, root), module.source)
         for file in self.files.values():
-            if (copy := DataFile(moved(file.path, root), file.digest)).is_here():
+            copy = DataFile(moved(file.path, root), file.digest)
+            if copy.is_here():
                 continue
             if file.digest in self.carried:
-                write_atomically(copy.path, content(file.digest))
-            elif not copy.path.is_symlink():
+                unpack_file(copy.path, content(file.digest))
+            elif not copy.path.is_symlink():  # too large to travel, so the host has it at the driver's path
                 copy.path.parent.mkdir(parents=True, exist_ok=True)
                 copy.path.symlink_to(file.path)
 
     def problem(self) -> str | None:
         """What this host lacks of the things that do not travel."""
-        found = closure(self.installed)
+        modules_here = closure(self.installed)
         for name, digest in self.installed.items():
-            if name not in found or found[name].digest != digest:
-                fault = "has another version of" if name in found else "lacks"
+            if name not in modules_here or modules_here[name].digest != digest:
+                fault = "has another version of" if name in modules_here else "lacks"
                 return f"{fault} the module {name}. Install its package in the cluster file's setup_commands"
         for file in self.files.values():
             if file.digest not in self.carried and not file.is_here():
@@ -87,10 +102,13 @@ class Bundle:
             return {key: self.relocated(item, root) for key, item in value.items()}
         if isinstance(value, list):
             return [self.relocated(item, root) for item in value]
-        if isinstance(value, str) and value.startswith(_FULL) and value in self.files:
+        if isinstance(value, str) and value.startswith(_FULL_PATH_STARTS) and value in self.files:
             return str(moved(self.files[value].path, root))
         return value
 
 
 def moved(path: Path, root: Path | None) -> Path:
-    return root / os.path.abspath(path).lstrip("/") if root else path  # noqa: PTH100  (it also takes out `..`)
+    """Where one of the driver's paths is in the copy under `root`. Without a root there is no copy."""
+    if root is None:
+        return path
+    return root / full_path(path).lstrip("/")
