@@ -1,4 +1,8 @@
-"""`log_model`: a policy as an MLflow model, and in the registry."""
+"""`log_model`: a policy as an MLflow model, and in the registry.
+
+A model belongs to a run. That is the policy's training run if this store has it, and otherwise a run that is made for
+it.
+"""
 
 from pathlib import Path
 
@@ -32,20 +36,24 @@ def log_model(
     Raises:
         RunError: If MLflow does not take it.
     """
-    if register is not None and (not 0 < len(register.strip()) <= MAX_NAME or set(register) & set("/:@%?#")):
-        raise InputError(f"register: a name has 1 to {MAX_NAME} characters, and none of / : @ % ? #")
+    if register is not None:
+        _check_name(register)
     path = user_path(checkpoint).absolute()
     if is_sweep(path):
-        if (best := models.best_trial(SweepFolder.open(path))) is None:
+        best = models.best_trial(SweepFolder.open(path))
+        if best is None:
             raise InputError(f"{checkpoint}: has no setting whose trials have finished")
         path = best.path
     tested = load_policy_under_test(path, trusted=trusted)
     policy = tested.saved
     assert policy
     try:
-        tracker, own = connection.connect(out), {TRIAL_TAG: tested.training_trial or models.policy_hash(path)}
-        if not (run := next(iter(training_runs(tracker, [*tested.links, ("training_trial", own[TRIAL_TAG])])), None)):
-            run = tracker.start_run(tracker.experiment("policies"), tested.name, own)
+        tracker = connection.connect(out)
+        trial_key = tested.training_trial or models.policy_hash(path)
+        runs = training_runs(tracker, [*tested.links, ("training_trial", trial_key)])
+        run = next(iter(runs), None)
+        if run is None:
+            run = tracker.start_run(tracker.experiment("policies"), tested.name, {TRIAL_TAG: trial_key})
             tracker.set_status(run, "FINISHED")
             tracker.log(run, {"env": tested.env})
         model = models.log(tracker, path, run, lambda: policy)
@@ -61,3 +69,10 @@ def log_model(
         "mlflow_model": model.model_uri,
         "registered": None if register is None else f"models:/{register}/{version}",
     }
+
+
+def _check_name(name: str) -> None:
+    """The name becomes part of a URI, `models:/NAME/VERSION`."""
+    has_reserved_character = any(character in name for character in "/:@%?#")
+    if has_reserved_character or not 0 < len(name.strip()) <= MAX_NAME:
+        raise InputError(f"register: a name has 1 to {MAX_NAME} characters, and none of / : @ % ? #")

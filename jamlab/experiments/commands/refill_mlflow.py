@@ -1,4 +1,8 @@
-"""Bringing MLflow into line with the folders, as after a damaged `mlflow.db` was set aside or a driver was killed."""
+"""Bringing MLflow into line with the folders, as after a damaged `mlflow.db` was set aside or a driver was killed.
+
+The folders hold all that MLflow shows of a sweep, and copying one a second time adds nothing. So mending is copying
+again.
+"""
 
 from pathlib import Path
 
@@ -34,12 +38,13 @@ def republish(sweep: SweepFolder) -> None:
     from jamlab.experiments.reporting.table import closing_table
 
     single = "sweep" not in sweep.manifest["experiment"]
-    with Publisher(sweep, experiment := Experiment.parse(sweep.manifest["experiment"]), single) as publisher:
+    experiment = Experiment.parse(sweep.manifest["experiment"])
+    with Publisher(sweep, experiment, single) as publisher:
         for folder in listed_folders(sweep):
             publisher.submit(folder)
         if not single and sweep.manifest["trials"]:
-            read = Sweeps([sweep])
-            groups = [each.summary for each in best_first(read.settings)]
-            publisher.finish(groups, Results(read).finding, closing_table(groups, experiment.labels), model=False)
+            sweeps = Sweeps([sweep])
+            groups = [setting.summary for setting in best_first(sweeps.settings)]
+            publisher.finish(groups, Results(sweeps).finding, closing_table(groups, experiment.labels), model=False)
         for warning in publisher.deliver():
             notify(f"{sweep.path}: {warning}")

@@ -22,14 +22,18 @@ def solve(experiment: ExperimentSource, overrides: Overrides = None) -> Solution
         What `jamlab solve --json` prints.
     """
     resolver = Resolver(load_experiment(experiment, overrides))
-    settings = [resolver.base_params(), *resolver.experiment.grid()]
-    envs = [resolver.env(params) for params in settings]
-    solved = {key: _solve(env) for key, env in {to_json(env): env for env in envs}.items()}
-    cases = {
-        to_json(env): {"params": {key: params[key] for key in params if key.startswith("env")}, **solved[to_json(env)]}
-        for params, env in zip(settings[1:], envs[1:], strict=True)
-    }
-    return cast(Solution, solved[to_json(envs[0])] | {"cases": list(cases.values())})
+    base = resolver.env(resolver.base_params())
+    grid = resolver.experiment.grid()
+    envs = [resolver.env(params) for params in grid]
+
+    # Settings that differ only in their algorithm share an environment, which is solved and listed once.
+    distinct = {to_json(env): env for env in [base, *envs]}
+    solutions = {key: _solve(env) for key, env in distinct.items()}
+    cases = {}
+    for params, env in zip(grid, envs, strict=True):
+        env_params = {key: value for key, value in params.items() if key.startswith("env")}
+        cases[to_json(env)] = {"params": env_params, **solutions[to_json(env)]}
+    return cast(Solution, solutions[to_json(base)] | {"cases": list(cases.values())})
 
 
 def _solve(env: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,13 @@
-"""What an output folder holds, and deleting a sweep from it."""
+"""`status` and `delete`: what an output folder holds, and deleting a sweep from it.
+
+Both go by the folders alone, and bear with damaged ones, since those are what a user wants to find and remove.
+"""
 
 from collections import Counter
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 from jamlab.errors import DamagedFile, InputError
 from jamlab.experiments.store.own_files import own_files, remove
@@ -26,11 +30,13 @@ def status(folder: Path | str = "runs") -> list[SweepStatus]:
     Returns:
         What `jamlab status --json` prints under `sweeps`.
     """
-    if not (path := user_path(folder)).is_dir():
+    path = user_path(folder)
+    if not path.is_dir():
         raise InputError(f"{folder}: no such folder")
     sweeps = sweeps_in(path)
     end_abandoned_runs(sweeps)
-    return sorted(map(_status, sweeps), key=lambda each: each["last_change"], reverse=True)
+    statuses = [_status(sweep) for sweep in sweeps]
+    return sorted(statuses, key=lambda entry: entry["last_change"], reverse=True)
 
 
 def delete(folder: Path | str) -> None:
@@ -51,44 +57,59 @@ def delete(folder: Path | str) -> None:
         with suppress(OSError):
             emptied.rmdir()
     if sweep.path.exists():
-        left = (path for path in sorted(sweep.path.rglob("*")) if path.is_symlink() or not path.is_dir())
-        example = next(left, None) or next(sweep.path.iterdir(), sweep.path)
-        name = example.relative_to(sweep.path)
+        name = _something_in(sweep.path).relative_to(sweep.path)
         notify(f"{sweep.path} stays, since it holds what jamlab did not write, such as {name}.")
 
 
 def deletable(folder: Path | str) -> SweepFolder:
+    """The sweep that `delete` would remove. Anything else, and a sweep that is running, is refused."""
     sweep = SweepFolder(user_path(folder).resolve())
-    if [each.path for each in sweeps_in(sweep.path)] != [sweep.path]:
+    sweep_paths = [inner.path for inner in sweeps_in(sweep.path)]
+    if sweep_paths != [sweep.path]:
         raise InputError(f"{folder}: is not the folder of one sweep; `jamlab status` lists them")
     if sweep.is_running():
         raise InputError(f"{folder}: is running; stop it first")
     return sweep
 
 
+def _something_in(folder: Path) -> Path:
+    """A file or a link, or failing that an empty folder."""
+    for path in sorted(folder.rglob("*")):
+        if path.is_symlink() or not path.is_dir():
+            return path
+    return next(folder.iterdir(), folder)
+
+
 def _status(sweep: SweepFolder) -> SweepStatus:
-    running, readable = sweep.is_running(), False
-    with suppress(InputError, FileNotFoundError):
+    is_running = sweep.is_running()
+    try:
         sweep.read()
-        readable = True
-    experiment = sweep.manifest.get("experiment", {})
-    trials = [_progress(folder) for stage in STAGES for folder in sweep.folders(stage)]
-    counts, total = Counter(state for state, _ in trials), len(trials)
-    if (search := experiment.get("search")) and not sweep.manifest["finals"]:  # it lists trials as it draws them
-        total = max(total, search["samples"] * len(experiment["seeds"]))
-        total += min(search["finalists"], search["samples"]) * search["final_seeds"]
-    ended = sum(counts[state] for state in ENDED)
+        is_readable = True
+    except (InputError, FileNotFoundError):
+        is_readable = False
+
+    trials = []
+    for stage in STAGES:
+        trials += [_progress(folder) for folder in sweep.folders(stage)]
+    counts = Counter(trial_status for trial_status, _ in trials)
+    total = _planned_trials(sweep, listed=len(trials))
+    ended = sum(counts[trial_status] for trial_status in ENDED)
+
+    state: Literal["running", "finished", "interrupted", "damaged"]
+    if is_running:
+        state = "running"
+    elif not is_readable or counts["damaged"]:
+        state = "damaged"
+    elif total > 0 and ended == total:
+        state = "finished"
+    else:
+        state = "interrupted"
+
     size, changed = _size_and_last_change(sweep.path)
     return {
-        "name": experiment.get("name", sweep.path.name),
+        "name": sweep.manifest.get("experiment", {}).get("name", sweep.path.name),
         "folder": str(sweep.path),
-        "state": "running"
-        if running
-        else "damaged"
-        if not readable or counts["damaged"]
-        else "finished"
-        if 0 < total == ended
-        else "interrupted",
+        "state": state,
         "trials": total,
         "ended": ended,
         "failed": counts[FAILED],
@@ -98,21 +119,39 @@ def _status(sweep: SweepFolder) -> SweepStatus:
     }
 
 
+def _planned_trials(sweep: SweepFolder, listed: int) -> int:
+    """How many trials a sweep will have. A search lists its trials only as it draws them."""
+    experiment = sweep.manifest.get("experiment", {})
+    search = experiment.get("search")
+    if not search or sweep.manifest["finals"]:
+        return listed
+    drawn = max(listed, search["samples"] * len(experiment["seeds"]))
+    finals = min(search["finalists"], search["samples"]) * search["final_seeds"]
+    return drawn + finals
+
+
 def _progress(folder: TrialFolder) -> tuple[str, float]:
     """A trial's status, and the share of its steps that it has behind it."""
     try:
         record = folder.record()
-        if record["status"] in (*ENDED, PENDING):
-            return record["status"], float(record["status"] in ENDED)
+        if record["status"] in ENDED:
+            return record["status"], 1.0
+        if record["status"] == PENDING:
+            return PENDING, 0.0
         return record["status"], min(record["env_steps"] / folder.spec().steps, 1.0)
     except (DamagedFile, FileNotFoundError):
         return "damaged", 0.0
 
 
 def _size_and_last_change(folder: Path) -> tuple[int, float]:
-    size, changed = 0, 0.0
+    size = 0
+    changed = 0.0
     for path in folder.rglob("*"):
         with suppress(FileNotFoundError):  # a running sweep replaces its files
-            if path.is_file() and (found := path.lstat()).st_size:  # not the lock, which any look touches
-                size, changed = size + found.st_size, max(changed, found.st_mtime)
+            if not path.is_file():
+                continue
+            file = path.lstat()
+            if file.st_size:  # not the lock, which any look touches
+                size += file.st_size
+                changed = max(changed, file.st_mtime)
     return size, changed

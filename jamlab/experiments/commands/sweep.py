@@ -1,4 +1,8 @@
-"""`sweep`: every setting and seed of an experiment, on Ray Tune."""
+"""`sweep`: every setting and seed of an experiment, on Ray Tune.
+
+It resolves the trials, finds their folder, runs those that have not ended, and writes the report. So a resumed sweep
+takes the same steps as a new one. Bad input is refused in the first step, before Ray starts.
+"""
 
 from pathlib import Path
 from typing import Any, cast
@@ -53,8 +57,10 @@ def sweep(
         observe_inputs(resolver, specs)
         out = make_output_folder(out)
         folder = find_folder(resolver, specs, out, single=False, same_code=same_code)
-        specs = _specs(resolver) if resolver.precedents else specs
-        cases, settings = len(resolver.experiment.grid()), len(specs) // len(resolver.experiment.seeds)
+        if resolver.precedents:  # the folder was begun under other defaults, which its trials keep
+            specs = _specs(resolver)
+        cases = len(resolver.experiment.grid())
+        settings = len(specs) // len(resolver.experiment.seeds)
         if not resolver.experiment.search and settings < cases:
             notify(f"The {cases} cases of the grid resolve to {settings} different settings; each is run once.")
         with folder.claim():
@@ -83,12 +89,18 @@ def _drive(
             run_search(resolver, specs, folder, monitor)
         else:
             run_stage(resolver, specs, folder, monitor, "trials", address)
-        finding, files = write_report(read := Sweeps([folder]))
-        groups, candidates = ([each.summary for each in best_first(part)] for part in (read.settings, read.candidates))
+        sweeps = Sweeps([folder])
+        finding, files = write_report(sweeps)
+        groups = [setting.summary for setting in best_first(sweeps.settings)]
+        candidates = [setting.summary for setting in best_first(sweeps.candidates)]
         warnings = monitor.deliver(lambda: publisher.finish(groups, finding, closing_table(groups, experiment.labels)))
+
+    trials = []
+    for stage in STAGES:
+        trials += [trial.summary() for trial in folder.folders(stage)]
     result = {
         "name": experiment.name,
-        "trials": [trial.summary() for stage in STAGES for trial in folder.folders(stage)],
+        "trials": trials,
         "groups": groups,
         "finding": finding,
         "labels": experiment.labels,

@@ -1,4 +1,7 @@
-"""`train`: one run, in this process."""
+"""`train`: one run, in this process.
+
+It takes the steps of `sweep`, and has a folder of the same layout, with one trial in it and without Tune.
+"""
 
 from pathlib import Path
 from typing import Any, cast
@@ -55,10 +58,12 @@ def train(
         specs = _specs(resolver)
         observe_inputs(resolver, specs)
         out = make_output_folder(out)
-        home = find_folder(resolver, specs, out, single=True, same_code=same_code)
-        with home.claim():
-            inputs.begin(home.manifest, home.update, same_code)
-            result = _run(resolver, _specs(resolver) if resolver.precedents else specs, home, progress)
+        sweep = find_folder(resolver, specs, out, single=True, same_code=same_code)
+        if resolver.precedents:  # the folder was begun under other defaults, which its trial keeps
+            specs = _specs(resolver)
+        with sweep.claim():
+            inputs.begin(sweep.manifest, sweep.update, same_code)
+            result = _run(resolver, specs, sweep, progress)
         mend_tracking(out)
     if result["status"] == FAILED:
         raise RunError(f"{result['error']} (details in {Path(result['checkpoint']) / ERROR})")
@@ -66,13 +71,16 @@ def train(
 
 
 def _specs(resolver: Resolver) -> list[TrialSpec]:
+    """The one trial, in a list."""
     return resolver.trials(resolver.base_params(), resolver.experiment.seeds[:1])
 
 
-def _run(resolver: Resolver, specs: list[TrialSpec], home: SweepFolder, progress: bool) -> dict[str, Any]:
-    experiment, [folder] = resolver.experiment, home.prepare(specs, resolver.code)
-    home.update(experiment=experiment.model_dump(exclude={"sweep", "search"}), trials=[folder.path.name])
-    with Monitor(Publisher(home, experiment, single=True), 1, progress) as monitor:
+def _run(resolver: Resolver, specs: list[TrialSpec], sweep: SweepFolder, progress: bool) -> dict[str, Any]:
+    """Train the trial unless it has finished, and hand it to MLflow."""
+    experiment = resolver.experiment
+    [folder] = sweep.prepare(specs, resolver.code)
+    sweep.update(experiment=experiment.model_dump(exclude={"sweep", "search"}), trials=[folder.path.name])
+    with Monitor(Publisher(sweep, experiment, single=True), 1, progress) as monitor:
         monitor.watch(folder)
         if folder.record()["status"] != FINISHED:
             start_ray(importing="torch")

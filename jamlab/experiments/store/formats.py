@@ -12,6 +12,7 @@ FORMAT = 1
 
 
 def read_stored(path: Path, required: Iterable[str]) -> dict[str, Any]:
+    """A file's entries. One that is no JSON, or lacks a `required` entry, raises `DamagedFile`."""
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError):
@@ -24,4 +25,5 @@ def read_stored(path: Path, required: Iterable[str]) -> dict[str, Any]:
 
 
 def write_stored(path: Path, content: dict[str, Any], indent: int | None = None) -> None:
+    """Replace a file in one step, stating the format."""
     write_atomically(path, to_json({"format": FORMAT, **content}, indent))

@@ -21,23 +21,27 @@ _SET_ASIDE = re.compile(r"(.+)\.damaged\d*")
 
 
 def own_files(sweep: SweepFolder) -> list[Path]:
-    """Of the sweep and its trials. The manifest comes last, since it shows whose the folder is."""
-    files = [path for trial in sweep.own_trials() for path in trial_files(trial)]
+    """The files of a sweep and its trials. The manifest comes last, since it shows whose the folder is."""
+    files = []
+    for trial in sweep.own_trials():
+        files += trial_files(trial)
     files += report_files(sweep)
     files += _named(sweep.path, [OPEN_RUNS, LOCK, MANIFEST, SPARE])
     return [path for path in files if is_within(path, sweep.path)]
 
 
 def trial_files(trial: TrialFolder) -> list[Path]:
-    """Its config comes last, since that shows whose the folder is."""
-    attachments: Iterable[str] = _UNLISTED_ATTACHMENTS
+    """The files of a trial. Its config comes last, since that shows whose the folder is."""
+    listed: Iterable[str] = _UNLISTED_ATTACHMENTS
     with suppress(InputError, OSError):
         record = trial.record()
-        attachments = record.get("files") or record.get("sizes") or attachments
-    return _named(trial.path, [*(name for name in attachments if name not in TRIAL_FILES), *TRIAL_FILES])
+        listed = record.get("files") or record.get("sizes") or _UNLISTED_ATTACHMENTS
+    attachments = [name for name in listed if name not in TRIAL_FILES]
+    return _named(trial.path, [*attachments, *TRIAL_FILES])
 
 
 def report_files(sweep: SweepFolder) -> list[Path]:
+    """The files of a sweep's report, with its figures and tables."""
     if is_plain_file(sweep.path / _REPORT_LIST):
         listed = (sweep.path / _REPORT_LIST).read_text(errors="replace").split()
     elif all(is_plain_file(sweep.path / name) for name in _EVERY_REPORT):  # release 0.1.0 kept no list
@@ -69,12 +73,19 @@ def remove(files: Iterable[Path], top: Path) -> None:
 
 
 def _named(folder: Path, names: Iterable[str]) -> list[Path]:
-    """The files with these names, in that order, with their drafts and what was set aside of them."""
-    places = {name: place for place, name in enumerate(names)}
-    found = []
-    for path in folder.iterdir() if folder.is_dir() else ():
-        derived = DRAFT.fullmatch(path.name) or _SET_ASIDE.fullmatch(path.name)
-        name = derived[1] if derived else path.name
-        if name in places and is_plain_file(path):
-            found.append((not derived, places[name], path))
-    return [path for *_, path in sorted(found)]
+    """The files with these names, in that order, after their drafts and what was set aside of them."""
+    ranks = {name: rank for rank, name in enumerate(names)}
+    if not folder.is_dir():
+        return []
+    by_products = []
+    originals = []
+    for path in folder.iterdir():
+        by_product = DRAFT.fullmatch(path.name) or _SET_ASIDE.fullmatch(path.name)
+        name = by_product[1] if by_product else path.name
+        if name not in ranks or not is_plain_file(path):
+            continue
+        if by_product:
+            by_products.append((ranks[name], path))
+        else:
+            originals.append((ranks[name], path))
+    return [path for _, path in sorted(by_products) + sorted(originals)]

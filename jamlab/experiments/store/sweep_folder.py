@@ -1,4 +1,9 @@
-"""A sweep on disk: its manifest, its trials and the lock that keeps a second driver out."""
+"""A sweep on disk: its manifest, its trials and the lock that keeps a second driver out.
+
+A driver holds the folder with `claim`, gets a folder for each trial from `prepare`, and lists those in the manifest
+with `update`. Readers use `open` and take no lock, since every file is replaced in one step. A single run has the same
+layout.
+"""
 
 import re
 import uuid
@@ -9,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -29,8 +34,15 @@ UNUSED = "unused"  # in place of a hash: the same code may also do without this 
 SPARE = ".sweep.json"  # nothing else holds the MLflow id and a search's suggestions
 LOCK = ".lock"
 OPEN_RUNS = ".mlflow-open"  # stands while a driver has runs open in MLflow, so it outlives one that is killed
-_TRIAL_NAME = re.compile(r".+-(seed\d+-[0-9a-f]{10,12})")
+_TRIAL_NAME = re.compile(r".+-(?P<ending>seed\d+-[0-9a-f]{10,12})")  # a label, the seed and the key
 _REQUIRED = ("id", "trials", "finals", "suggestions")
+
+
+class LastUse(NamedTuple):
+    """Sorts folders by their latest command, after those in which no trial got anywhere."""
+
+    has_results: bool
+    time: float
 
 
 class SweepFolder:
@@ -41,18 +53,21 @@ class SweepFolder:
     """
 
     def __init__(self, path: Path, shorter: ShorterTrials | None = None) -> None:
-        self.path, self.root = path, path / "trials"
+        self.path = path
+        self.root = path / "trials"
         self.manifest: dict[str, Any] = {"id": uuid.uuid4().hex, "trials": [], "finals": [], "suggestions": []}
         self._identities = StoredIdentities()
         self._shorter = shorter or ShorterTrials()
 
     @classmethod
     def open(cls, path: Path) -> "SweepFolder":
+        """The folder, with its manifest read."""
         folder = cls(path)
         folder.read()
         return folder
 
     def read(self) -> None:
+        """Read the manifest, or its spare copy if that fails."""
         try:
             self.manifest = read_stored(self.path / MANIFEST, _REQUIRED)
         except (DamagedFile, FileNotFoundError):
@@ -66,37 +81,45 @@ class SweepFolder:
             return False
         for name in (MANIFEST, SPARE):
             with suppress(InputError, OSError):
-                if re.fullmatch("[0-9a-f]{32}", str(read_stored(self.path / name, _REQUIRED)["id"])):
+                manifest = read_stored(self.path / name, _REQUIRED)
+                if re.fullmatch("[0-9a-f]{32}", str(manifest["id"])):
                     return True
-        damaged = any((self.path / name).is_file() for name in (MANIFEST, SPARE))
-        return damaged and bool(self.own_trials())
+        has_damaged_manifest = any((self.path / name).is_file() for name in (MANIFEST, SPARE))
+        return has_damaged_manifest and bool(self.own_trials())
 
     def own_trials(self) -> list[TrialFolder]:
         """The folders under `trials` that jamlab made, without the user's own and their copies of a trial."""
-        listed = {name for stage in STAGES for name in self.manifest[stage]}
-        named = {path: _TRIAL_NAME.fullmatch(path.name) for path in sorted(self.root.glob("*")) if path.is_dir()}
-        endings = {path: found[1] for path, found in named.items() if found}
+        listed = set()
+        for stage in STAGES:
+            listed.update(self.manifest[stage])
+        endings = {}
+        for path in sorted(self.root.glob("*")):
+            name = _TRIAL_NAME.fullmatch(path.name)
+            if name and path.is_dir():
+                endings[path] = name["ending"]
         namesakes = Counter(endings.values())
 
-        def is_own(folder: TrialFolder, ending: str) -> bool:
+        def fits_its_config(folder: TrialFolder) -> bool:
             try:
                 spec = folder.spec()
             except (InputError, OSError):
                 return False
-            if namesakes[ending] > 1:
+            ending = endings[folder.path]
+            if namesakes[ending] > 1:  # one of them is a copy
                 return folder.path.name == spec.folder_name
             return spec.folder_name.endswith(ending)  # the label before it may have changed since
 
-        folders = {TrialFolder(path): ending for path, ending in endings.items()}
-        return [folder for folder, ending in folders.items() if folder.path.name in listed or is_own(folder, ending)]
+        folders = map(TrialFolder, endings)
+        return [folder for folder in folders if folder.path.name in listed or fits_its_config(folder)]
 
-    def last_use(self) -> tuple[bool, float]:
-        """Sorts folders by their latest command, after those in which no trial got anywhere."""
-        manifests = self.path / MANIFEST, self.path / SPARE
-        used = max((path.stat().st_mtime for path in manifests if path.exists()), default=0.0)
-        return any(self.root.glob(f"*/{RECORD}")), used
+    def last_use(self) -> LastUse:
+        """When a command last wrote the manifest, and whether any trial has a record."""
+        manifests = (self.path / MANIFEST, self.path / SPARE)
+        written = max((path.stat().st_mtime for path in manifests if path.exists()), default=0.0)
+        return LastUse(has_results=any(self.root.glob(f"*/{RECORD}")), time=written)
 
     def is_running(self) -> bool:
+        """Whether a command holds the folder now."""
         try:
             with FileLock(self.path / LOCK, timeout=0):
                 return False
@@ -146,32 +169,36 @@ class SweepFolder:
 
     def prepare(self, specs: Sequence[TrialSpec], code: Snapshot) -> list[TrialFolder]:
         """For each trial, the folder that holds it already or a new one, ready to run in."""
-        folders, accepted = [], self.manifest.setdefault("code", {})
+        edition = self.manifest.get("edition")
+        self.manifest.setdefault("code", {})
+        folders = []
         for spec in specs:
-            if edition := self.manifest.get("edition"):
+            if edition:
                 spec = replace(spec, key=content_hash([spec.key, edition], len(spec.key)))
-            folder = self._index.setdefault(
-                (self._identities.of(spec), spec.seed), TrialFolder(self.root / spec.folder_name)
-            )
-            if not (folder.path / CONFIG).exists() and not (folder.path / RECORD).exists():
+            identity = (self._identities.of(spec), spec.seed)
+            folder = self._index.setdefault(identity, TrialFolder(self.root / spec.folder_name))
+            is_new = not (folder.path / CONFIG).exists() and not (folder.path / RECORD).exists()
+            if is_new:
                 self._shorter.give_head_start(folder, spec)
             self._write_config(folder, spec)
             make_ready(folder)
             self._write_source(folder, spec, code)
-            for name, digest in (dict.fromkeys(folder.spec().code, UNUSED) | spec.code).items():
-                accepted[name] = list(dict.fromkeys([*accepted.get(name, []), digest]))
+            self._accept_code(folder.spec(), spec)
             folders.append(folder)
         return folders
 
     def update(self, **entries: Any) -> None:
+        """Set entries of the manifest, and write it."""
         self.manifest |= entries
         for name in (MANIFEST, SPARE):
             write_stored(self.path / name, self.manifest)
 
     def folders(self, stage: str) -> list[TrialFolder]:
+        """The trials that the manifest lists for one of the `STAGES`."""
         return [TrialFolder(self.root / name) for name in dict.fromkeys(self.manifest[stage])]
 
     def stored(self) -> Iterator[tuple[TrialFolder, TrialSpec]]:
+        """Each trial whose config can be read, whichever command made it."""
         for folder in self.own_trials():
             with suppress(DamagedFile, FileNotFoundError):
                 yield folder, folder.spec()
@@ -185,16 +212,27 @@ class SweepFolder:
                 index.setdefault((self._identities.of(spec), spec.seed), folder)
         return index
 
+    def _accept_code(self, stored: TrialSpec, today: TrialSpec) -> None:
+        """Note today's hashes as the same code as those that the trial began with."""
+        hashes = dict.fromkeys(stored.code, UNUSED) | today.code
+        for name, digest in hashes.items():
+            accepted = self.manifest["code"].setdefault(name, [])
+            if digest not in accepted:
+                accepted.append(digest)
+
     @staticmethod
     def _write_config(folder: TrialFolder, spec: TrialSpec) -> None:
+        """Of a stored trial, only the label changes."""
         try:
-            if to_json((stored := folder.spec()).params) != to_json(spec.params):
-                folder.write_spec(replace(stored, params=spec.params))  # only the label changes
+            stored = folder.spec()
         except FileNotFoundError:
             folder.write_spec(spec)
         except DamagedFile:
             set_aside(folder.path / CONFIG, "it is rebuilt")
             folder.write_spec(spec)
+        else:
+            if to_json(stored.params) != to_json(spec.params):
+                folder.write_spec(replace(stored, params=spec.params))
 
     @staticmethod
     def _write_source(folder: TrialFolder, spec: TrialSpec, code: Snapshot) -> None:
@@ -204,11 +242,15 @@ class SweepFolder:
             return
         if path.exists():
             set_aside(path, "it is rebuilt if the code is as it was")
-        if folder.spec().code == spec.code and (archive := code.archive(spec.code)):
+        if folder.spec().code != spec.code:
+            return
+        archive = code.archive(spec.code)
+        if archive:
             write_atomically(path, archive)
 
 
 def sweeps_in(folder: Path) -> list[SweepFolder]:
     """Those in an output folder, or else the one that `folder` is. Their manifests are not read yet."""
-    sweeps = [SweepFolder(path) for path in [folder, *sorted(path.parent for path in folder.glob("*/trials"))]]
+    subfolders = sorted(path.parent for path in folder.glob("*/trials"))
+    sweeps = [SweepFolder(path) for path in [folder, *subfolders]]
     return [sweep for sweep in sweeps if sweep.is_ours()]

@@ -1,4 +1,8 @@
-"""A trial on disk. These files, not Tune's or MLflow's, are the truth about it. Only the driver writes them."""
+"""A trial on disk. These files, not Tune's or MLflow's, are the truth about it. Only the driver writes them.
+
+At each checkpoint the state is written first, then the policy's files, then the record. A kill can so leave a state
+that is ahead of the record, but never a record that claims more than is there.
+"""
 
 import pickle
 from dataclasses import asdict, dataclass, field
@@ -11,11 +15,23 @@ from jamlab.experiments.spec.trial import TrialSpec
 from jamlab.experiments.store.formats import FORMAT, read_stored, write_stored
 from jamlab.files import content_hash, replacing, require_format, write_atomically
 
-CONFIG, RECORD, STATE, RUN_ID = "config.json", "record.json", "state.pkl", "mlflow.json"
-SOURCE, OUTPUT, ERROR = "source.zip", "output.log", "error.txt"
+CONFIG = "config.json"
+RECORD = "record.json"
+STATE = "state.pkl"
+RUN_ID = "mlflow.json"
+SOURCE = "source.zip"
+OUTPUT = "output.log"
+ERROR = "error.txt"
 TRIAL_FILES = (POLICY_FILE, STATE, SOURCE, OUTPUT, ERROR, RUN_ID, RECORD, CONFIG)  # beside a policy's attachments
-PENDING, RUNNING, FINISHED, FAILED, STOPPED = "pending", "running", "finished", "failed", "stopped"
+
+# A trial's status
+PENDING = "pending"
+RUNNING = "running"
+FINISHED = "finished"
+FAILED = "failed"
+STOPPED = "stopped"
 ENDED = (FINISHED, FAILED, STOPPED)
+
 MAX_OUTPUT_BYTES = 10_000_000
 
 
@@ -29,11 +45,12 @@ class Update:
 
 
 def new_record() -> dict[str, Any]:
+    """The record of a trial that has not begun. Every record has at least these entries."""
     return {"status": PENDING, "env_steps": 0, "updates": 0, "train_seconds": 0.0, "curve": [], "scores": {}}
 
 
 def dump_state(state: dict[str, Any], stream: BinaryIO) -> None:
-    """Streamed, so that a large buffer is not copied again."""
+    """Write two pickles: the format, then the state. Streamed, so that a large buffer is not copied again."""
     from ray import cloudpickle
 
     pickle.dump(FORMAT, stream)
@@ -41,15 +58,18 @@ def dump_state(state: dict[str, Any], stream: BinaryIO) -> None:
 
 
 def load_state(stream: BinaryIO) -> dict[str, Any]:
+    """Read what `dump_state` wrote. The format is checked first, since a later one's state may not load at all."""
+    require_format(_unpickle(stream), FORMAT, Path(STATE))
+    return _unpickle(stream)
+
+
+def _unpickle(stream: BinaryIO) -> Any:
     try:
-        if (version := pickle.load(stream)) == FORMAT:
-            return pickle.load(stream)
-    except MemoryError:
+        return pickle.load(stream)
+    except MemoryError:  # no fault of the file
         raise
     except Exception as error:  # a pickle can raise anything
         raise DamagedFile(f"{type(error).__name__}: {error}") from None
-    require_format(version, FORMAT, Path(STATE))
-    raise AssertionError
 
 
 class TrialFolder:
@@ -57,9 +77,10 @@ class TrialFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._written: set[str] = set()
+        self._written: set[str] = set()  # the files that the record lists
 
     def spec(self) -> TrialSpec:
+        """The trial as its config has it."""
         deciding = ("env", "algorithm", "steps", "score_every", "seed")
         stored = read_stored(self.path / CONFIG, [*deciding, "params"])
         if "key" not in stored:  # release 0.1.0 worked it out
@@ -67,9 +88,11 @@ class TrialFolder:
         return TrialSpec(**stored)
 
     def write_spec(self, spec: TrialSpec) -> None:
+        """Replace the config."""
         write_stored(self.path / CONFIG, asdict(spec), indent=1)
 
     def record(self) -> dict[str, Any]:
+        """Its status, counts, learning curve and scores. A trial without a record is pending."""
         try:
             record = read_stored(self.path / RECORD, new_record())
         except FileNotFoundError:
@@ -79,20 +102,24 @@ class TrialFolder:
         return record
 
     def write_record(self, record: dict[str, Any]) -> None:
+        """Replace the record."""
         write_stored(self.path / RECORD, record)
 
     def end_early(self, status: str, **details: Any) -> None:
         """Mark a trial that will not finish, unless it has ended already."""
-        if (record := self.record())["status"] not in ENDED:
+        record = self.record()
+        if record["status"] not in ENDED:
             self.write_record(record | {"status": status, **details})
 
     def state(self) -> dict[str, Any] | None:
+        """Its latest checkpoint, if it has one."""
         if not (self.path / STATE).exists():
             return None
         with (self.path / STATE).open("rb") as stream:
             return load_state(stream)
 
     def write_state(self, state: dict[str, Any]) -> None:
+        """Replace the checkpoint."""
         with replacing(self.path / STATE) as stream:
             dump_state(state, stream)
 
@@ -101,18 +128,27 @@ class TrialFolder:
         self.log(update.output)
         for name, content in update.files.items():
             write_atomically(self.path / name, content)
-        self._written = (self._written or set(self.record().get("files", ()))) | update.files.keys()
+        if not self._written:  # an earlier command may have written some
+            self._written = set(self.record().get("files", ()))
+        self._written.update(update.files)
         record = update.record | {"files": sorted(self._written)}
         if record["status"] == FINISHED:
             (self.path / ERROR).unlink(missing_ok=True)
-            record = record | {"sizes": {name: (self.path / name).stat().st_size for name in (STATE, *update.files)}}
+            # By these, `repair` tells a file that was cut short later.
+            record["sizes"] = {name: (self.path / name).stat().st_size for name in (STATE, *update.files)}
         self.write_record(record)
 
     def log(self, output: bytes) -> None:
-        if output:
-            with (self.path / OUTPUT).open("ab") as stream:
-                if (room := MAX_OUTPUT_BYTES - stream.tell()) >= 0:
-                    stream.write(output[:room] + b"\n[The log ends here, at its limit.]\n" * (len(output) > room))
+        """Add what the trial has printed to its log, up to `MAX_OUTPUT_BYTES` in all."""
+        if not output:
+            return
+        with (self.path / OUTPUT).open("ab") as stream:
+            room = MAX_OUTPUT_BYTES - stream.tell()
+            if room < 0:  # it has its closing line already
+                return
+            stream.write(output[:room])
+            if len(output) > room:
+                stream.write(b"\n[The log ends here, at its limit.]\n")
 
     def run_id(self) -> str | None:
         """Of its MLflow run. The file is a copy of what MLflow knows, so a damaged one counts as none."""
@@ -122,12 +158,15 @@ class TrialFolder:
             return None
 
     def write_run_id(self, run_id: str) -> None:
+        """Note the id of its MLflow run."""
         if self.run_id() != run_id:
             write_stored(self.path / RUN_ID, {"run_id": run_id})
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints for a trial."""
-        spec, record = self.spec(), self.record()
+        spec = self.spec()
+        record = self.record()
+        latest_code = made_with(record)[-1]
         return {
             "return": None,
             "optimal_return": None,
@@ -136,7 +175,8 @@ class TrialFolder:
             "params": spec.params,
             **{key: record.get(key) for key in ("status", "error", "env_steps", "updates", "train_seconds", "host")},
             "loss_way": record.get("loss_way"),
-            **{key: made_with(record)[-1].get(key) for key in ("code", "git_commit")},
+            "code": latest_code.get("code"),
+            "git_commit": latest_code.get("git_commit"),
             "algorithm_version": ", ".join(algorithm_versions(record)) or None,
             "checkpoint": str(self.path),
             "mlflow_run_id": self.run_id(),
@@ -145,15 +185,22 @@ class TrialFolder:
 
 def flat_scores(scores: dict[str, Any]) -> dict[str, Any]:
     """With each of the `evaluations` as `NAME.return` and so on: columns of a table, or MLflow's metrics."""
-    named = scores.get("evaluations", {}).items()
-    held_out = {f"{name}.{key}": value for name, each in named for key, value in each.items()}
-    return {key: value for key, value in scores.items() if key != "evaluations"} | held_out
+    flat = {key: value for key, value in scores.items() if key != "evaluations"}
+    for name, evaluation in scores.get("evaluations", {}).items():
+        for key, value in evaluation.items():
+            flat[f"{name}.{key}"] = value
+    return flat
 
 
 def made_with(record: dict[str, Any]) -> list[dict[str, Any]]:
     """The code that trained a trial: one entry, and one more each time that it was resumed with other code."""
-    return record.get("made_with") or [{"algorithm_version": record.get("versions", {}).get("jamlab")}]
+    if record.get("made_with"):
+        return record["made_with"]
+    # An earlier record has at most jamlab's version.
+    return [{"algorithm_version": record.get("versions", {}).get("jamlab")}]
 
 
 def algorithm_versions(record: dict[str, Any]) -> list[str]:
-    return list(dict.fromkeys(filter(None, (each["algorithm_version"] for each in made_with(record)))))
+    """Each version of the algorithm that has trained a trial, in order."""
+    versions = [entry["algorithm_version"] for entry in made_with(record)]
+    return list(dict.fromkeys(version for version in versions if version))

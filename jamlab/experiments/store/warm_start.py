@@ -1,4 +1,8 @@
-"""Starting a trial from the checkpoint of one that differs only in having fewer steps."""
+"""Starting a trial from the checkpoint of one that differs only in having fewer steps.
+
+Raising `steps` makes a new sweep, so that the shorter results stay. Each of its trials gets a copy of the shorter one's
+state, and is then resumed like any other.
+"""
 
 import shutil
 from collections import defaultdict
@@ -16,10 +20,12 @@ from jamlab.notices import notify
 
 
 class Stored(NamedTuple):
+    """A trial of an earlier sweep."""
+
     folder: TrialFolder
     spec: TrialSpec
     accepted: Mapping[str, Sequence[str]] | None  # by file, the hashes that count as its code; None if any code does
-    on_use: Callable[[], None]
+    on_use: Callable[[], None]  # to be called when a trial starts from it
 
 
 class ShorterTrials:
@@ -32,23 +38,29 @@ class ShorterTrials:
 
     def give_head_start(self, folder: TrialFolder, spec: TrialSpec) -> None:
         """Copy the state of the longest such trial, if there is one, into a new trial's folder."""
-        for each in self._unread:
-            self._by_seed[each.spec.seed].append(each)
-        shorter = (each for each in self._by_seed[spec.seed] if each.spec.steps < spec.steps)
-        for source, stored, accepted, on_use in sorted(shorter, key=lambda each: -each.spec.steps):
+        for stored in self._unread:
+            self._by_seed[stored.spec.seed].append(stored)
+        shorter = [stored for stored in self._by_seed[spec.seed] if stored.spec.steps < spec.steps]
+        for stored in sorted(shorter, key=lambda stored: -stored.spec.steps):
             # The state may have been deleted to make room, and a dropped case may name a module that is gone.
             with suppress(FileNotFoundError, InputError):
-                if _has_the_points(stored, spec) and _same_code(stored, accepted, spec) and self._alike(stored, spec):
-                    with (source.path / STATE).open("rb") as state, replacing(folder.path / STATE) as copy:
-                        on_use()
-                        shutil.copyfileobj(state, copy)
-                    home = source.path.parents[1].name
-                    notify(f"Trials carry on from their checkpoints in {home}, whose shorter results stay.")
-                    return
+                if not self._leads_to(stored, spec):
+                    continue
+                with (stored.folder.path / STATE).open("rb") as state, replacing(folder.path / STATE) as copy:
+                    stored.on_use()
+                    shutil.copyfileobj(state, copy)
+                sweep_name = stored.folder.path.parents[1].name
+                notify(f"Trials carry on from their checkpoints in {sweep_name}, whose shorter results stay.")
+                return
 
-    def _alike(self, stored: TrialSpec, spec: TrialSpec) -> bool:
-        first, second = (self._identities.of(replace(each, steps=0, score_every=0)) for each in (stored, spec))
-        return first == second
+    def _leads_to(self, stored: Stored, spec: TrialSpec) -> bool:
+        """Whether training a stored trial for longer gives this one."""
+        if not _has_the_points(stored.spec, spec) or not _same_code(stored.spec, stored.accepted, spec):
+            return False
+        return self._identity_without_length(stored.spec) == self._identity_without_length(spec)
+
+    def _identity_without_length(self, spec: TrialSpec) -> str:
+        return self._identities.of(replace(spec, steps=0, score_every=0))
 
 
 def _has_the_points(stored: TrialSpec, spec: TrialSpec) -> bool:
