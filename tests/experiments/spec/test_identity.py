@@ -54,6 +54,7 @@ def spell(draw, chosen):
 
 @settings(max_examples=100)
 @given(st.data(), values, st.sampled_from([None, *CHOICES]), st.booleans(), st.booleans())
+@pytest.mark.slow
 def test_the_same_folder_if_and_only_if_the_same_settings(data, first, changed, single, same_out):
     second = first | ({changed: data.draw(st.sampled_from(CHOICES[changed]))} if changed else {})
     with tempfile.TemporaryDirectory() as out:
@@ -63,6 +64,7 @@ def test_the_same_folder_if_and_only_if_the_same_settings(data, first, changed, 
         assert (one.path.name == other.path.name) == (one.spec().key == other.spec().key) == (first == second)
 
 
+@pytest.mark.slow
 def test_only_seeds_and_swept_values_extend_a_sweep(tmp_path):
     def folder(*overrides):
         return prepare("quickstart", tmp_path, ["seeds=1", *overrides])[0].path.parents[1]
@@ -140,6 +142,7 @@ def test_different_settings_keep_different_keys_in_mlflow():
 
 
 @pytest.mark.parametrize("given", [{"Lr": 0.0005}, {"gamma": 0.99, "lr": 5e-4}])
+@pytest.mark.slow
 def test_an_rllib_default_may_be_written_or_left_out(given, tmp_path):
     def folder(**algorithm):
         section = {"id": "ray.rllib.algorithms.dqn:DQNConfig", **algorithm}

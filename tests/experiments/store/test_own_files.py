@@ -93,6 +93,7 @@ def live_runs(out):
     st.dictionaries(st.tuples(st.sampled_from(PLACES), st.sampled_from(NAMES)), st.sampled_from(KINDS), min_size=25),
     st.sets(st.sampled_from(["sweep.json", "record.json", "config.json", "state.pkl", "policy.npz"])),
 )
+@pytest.mark.slow
 def test_strange_files_and_links_outlive_the_repairs_and_delete(whole, strangers, damaged):
     with tempfile.TemporaryDirectory() as scratch:
         out = shutil.copytree(whole.path.parent, Path(scratch, "home", "runs"))
