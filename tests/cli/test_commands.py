@@ -21,6 +21,7 @@ def run_watched(folder, *arguments):
     return done
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "sweep"])
 @pytest.mark.parametrize(
     ("arguments", "cause"),
@@ -49,6 +50,7 @@ def test_help_and_list_load_nothing_heavy(tmp_path, argument, shown):
     assert shown in run_watched(tmp_path, argument).stdout
 
 
+@pytest.mark.slow
 def test_solve(jamlab_command):
     result = json.loads(jamlab_command("solve", "quickstart", "--set", "env.noise=0", "--json").stdout)
     assert round(result["optimal_return"], 4) == 17.3391

@@ -19,6 +19,7 @@ def test_time_to_recover(regrets, change_at, expected):
     assert time_to_recover(np.array(regrets, float), change_at) == expected
 
 
+@pytest.mark.slow
 def test_an_environment_without_a_yardstick_has_returns_and_no_regret(tmp_path):
     result = evaluate("random", env_of={"id": "CartPole-v1"}, missions=3, runs=16, out=tmp_path, track=False)
     assert result["missions"] == pytest.approx([22] * 3, abs=10) and len(set(result["missions"])) > 1

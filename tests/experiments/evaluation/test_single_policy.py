@@ -34,6 +34,7 @@ def likeliest(tmp_path):
     return save(tmp_path / "likeliest", env, np.eye(5), np.zeros(5))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_gets_its_exact_score(comb, tmp_path):
     result = evaluate(comb / "policy.npz", render=tmp_path / "mission.png", out=tmp_path / "out", track=False)
     assert (result["return"], result["optimal_return"]) == pytest.approx((-1.0422, 17.3391), abs=1e-4)
@@ -43,6 +44,7 @@ def test_a_checkpoint_gets_its_exact_score(comb, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_each_key_is_varied_alone_and_plotted(likeliest, tmp_path):
     over = ["env.noise=3,0", "env.scenario.noise_degrees_of_freedom=none,3", "env.scenario.perturbation=0.5"]
     result = evaluate(likeliest, over=over, out=tmp_path, track=False)
@@ -67,6 +69,7 @@ def test_another_radar_replaces_the_stored_one(change, comb, tmp_path, monkeypat
     assert evaluate(comb, [change], track=False)["optimal_return"] == expected != pytest.approx(17.3391, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_standard_ranges_of_mode_decision(tmp_path):
     result = evaluate(
         "random", ["env.scenario.horizon=3"], robustness=True, over={"env.noise": [1]}, out=tmp_path, track=False
@@ -87,6 +90,7 @@ def test_a_trained_uav_policy_meets_other_jammers(ray_session, tmp_path):
     assert result["training_run"] == run["mlflow_run_id"]
 
 
+@pytest.mark.slow
 def test_any_gymnasium_environment(tmp_path):
     lean = save(tmp_path, {"id": "CartPole-v1"}, [[0, 0, 0, 0], [0, 0.1, 1, 1]], [0, 0])
     result = evaluate(lean, over={"env.max_episode_steps": [50]}, out=tmp_path, track=False)
@@ -124,6 +128,7 @@ def test_bad_input_is_refused_before_anything_is_written(arguments, message, lik
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_command(comb, jamlab_command, tmp_path):
     done = jamlab_command("evaluate", comb, "--set", "env.scenario.horizon=1", "--over", "env.noise=0,1", "--json")
     assert json.loads(done.stdout)["return"] == pytest.approx(10 + 0.5 * 0.1 - 0.5 * 0.15)

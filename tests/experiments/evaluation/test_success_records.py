@@ -133,6 +133,7 @@ def test_bad_input_is_refused(arguments, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_gain_interval_covers_the_truth_where_a_curve_is_not_logistic():
     levels, rng = np.arange(-12.0, 5), np.random.default_rng(0)
     with_floor, plain = 0.75 + 0.25 * special.expit((levels + 7) / 2), special.expit(levels + 4)
