@@ -12,6 +12,7 @@ from typing import Any, cast
 from jamlab import __version__
 from jamlab.envs import evaluator_class
 from jamlab.envs.evaluator import WORST_CASE_SCORES, sampled_scores
+from jamlab.envs.global_random import own_global_random
 from jamlab.errors import InputError
 from jamlab.experiments.evaluation.missions import Flown, MissionPlan, fly_missions, mission_table, plan_missions
 from jamlab.experiments.evaluation.mlflow_runs import log_evaluation, options_given
@@ -99,7 +100,8 @@ def evaluate(
         evaluator.render(policy, user_path(render), seed)
     result: dict[str, Any] = {"policy": tested.name, "training_run": tested.training_run}
     result |= _measure(tested, env, mission_plan)
-    result |= sampled_scores(evaluator, policy)
+    with own_global_random(evaluator.seed):
+        result |= sampled_scores(evaluator, policy)
     result["behaviour"] = evaluator.describe(policy)
     result["render"] = None if render is None else str(render)
     result["conditions"] = [
@@ -153,7 +155,8 @@ def _measure(tested: PolicyUnderTest, env: Env, mission_plan: MissionPlan | None
     """The policy's scores in one environment, beside the optimum and the baselines."""
     evaluator, policy = tested.bind(env)
     flown = fly_missions(env, evaluator, policy, mission_plan) if mission_plan else {}
-    scores = score_every_phase(env, evaluator, policy, tested.bind)
+    with own_global_random(evaluator.seed):  # as in a trial, for an evaluator that draws from the global generators
+        scores = score_every_phase(env, evaluator, policy, tested.bind)
     scores |= flown
     scores |= optimum_entries(evaluator)
     scores["baselines"] = {name: baseline["return"] for name, baseline in evaluator.baselines().items()}

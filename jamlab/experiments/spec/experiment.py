@@ -358,7 +358,7 @@ def _with_full_paths(changes: dict[str, Any], values: Mapping[str, Any]) -> dict
 
 def _pin_overridden(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
     """The experiment without the axes, cases and ranges that would vary a key which an override has set."""
-    pinned = {normal_key(key): value for key, value in changes.items()}
+    pinned = _keys_set(changes)
     sweep = {}
     for name, values in experiment.sweep.items():
         if _names_cases(name, values):
@@ -370,6 +370,19 @@ def _pin_overridden(experiment: Experiment, changes: Mapping[str, Any]) -> Exper
         ranges = {key: values for key, values in search.ranges.items() if normal_key(key) not in pinned}
         search = search.model_copy(update={"ranges": ranges}) if ranges else None
     return experiment.model_copy(update={"sweep": sweep, "search": search})
+
+
+def _keys_set(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Each dotted key that the overrides give a value, those inside a whole section included."""
+    keys = {}
+    for name, value in changes.items():
+        key = prefix + normal_key(name)
+        keys[key] = value
+        if key in ("env", "algorithm") and isinstance(value, str):
+            keys[f"{key}.id"] = value
+        if isinstance(value, Mapping):
+            keys |= _keys_set(value, f"{key}.")
+    return keys
 
 
 def _cases_that_agree(axis: str, cases: list[dict[str, Any]], pinned: Mapping[str, Any]) -> list[dict[str, Any]]:

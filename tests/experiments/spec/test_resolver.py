@@ -100,3 +100,10 @@ def test_an_absurd_grid_is_refused_without_being_built():
 def test_settings_too_large_to_store_for_every_trial_are_refused_with_the_estimate():
     with pytest.raises(InputError, match="1,000 trials would store 1,000 MB"):
         plan({"env.note": ["x" * 1000] * 996, "seeds": 1000})
+
+
+@pytest.mark.parametrize("section", ["ddqn", "{id: ddqn, gamma: 0.5}"])
+def test_setting_a_whole_section_pins_the_keys_in_it(section):
+    assert "algorithm.id" in load_experiment("quickstart").sweep
+    experiment = load_experiment("quickstart", [f"algorithm={section}"])
+    assert "algorithm.id" not in experiment.sweep and experiment.algorithm["id"] == "ddqn"
