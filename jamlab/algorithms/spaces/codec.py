@@ -57,8 +57,9 @@ class Codec:
     @cached_property
     def features(self) -> int:
         """The number of a network's inputs."""
-        encoded_action = sum(self.branches) if self.branches else self.action_size
-        return self.observation_size + self.history * (self.observation_size + encoded_action)
+        observation = self.observation_size
+        action = sum(self.branches) if self.branches else self.action_size
+        return observation + self.history * (observation + action)
 
     @cached_property
     def mask_size(self) -> int:
