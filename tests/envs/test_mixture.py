@@ -45,6 +45,7 @@ class BySituation(Policy):
         return np.eye(1125)[observations["situation"] * 37 % 1125]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "policy"),
     [

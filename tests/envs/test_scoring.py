@@ -152,6 +152,7 @@ def test_scoring_leaves_the_global_generators_alone_and_repeats():
     assert scores[0] == scores[1] != scores[2]
 
 
+@pytest.mark.slow
 def test_the_luck_of_scoring_episodes_shows_between_seeds():
     class StickAt17(Policy):
         def probabilities(self, observations, greedy=True):
@@ -199,6 +200,7 @@ def test_a_vector_form_plays_where_it_stands_for_the_whole_environment(mode):
     assert score(max_episode_steps=3)["return"] == 0.1  # an option that the vector form does not take
 
 
+@pytest.mark.slow
 def test_endless_episodes_are_cut_and_counted():
     endless = random_score(length=0, final=False)
     assert (endless["return"], endless["episodes_cut"]) == (UNLIMITED_STEPS, 1)

@@ -55,6 +55,7 @@ def explore(steps, memory=10_000, **options):
     return posterior, estimator, starts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "memory"), [(0, 10_000), (1.5, 10_000), (1.5, 2000)])
 def test_tables_start_and_noise_are_recovered_from_noisy_missions(noise, memory):
     posterior, _, _ = explore(15_000, memory, noise=noise, scenario={"start": "track and search"})
