@@ -16,9 +16,9 @@ import numpy as np
 
 from jamlab import experiments
 from jamlab.experiments.run import tuner
-from jamlab.experiments.run.checkpoint_transfer import ChunkWriter
+from jamlab.experiments.run.checkpoint_transfer import ChunkWriter, Parcel
 from jamlab.experiments.run.jobs import Dispatcher
-from jamlab.experiments.run.worker import Assignment, Delivery, TrialWorker
+from jamlab.experiments.run.worker import Assignment, Briefing, Delivery, TrialWorker
 from jamlab.experiments.store.trial_folder import FINISHED, RECORD, RUN_ID, RUNNING, STATE, Update
 from jamlab.runtime.ray_session import environment, start_ray
 
@@ -48,6 +48,10 @@ class SimulatedWorker(TrialWorker):
 
     signal: Path  # appears when all have started
     sources: dict[int, Path]
+
+    def setup(self, config: dict[str, Parcel], briefing: Briefing) -> None:
+        self._briefing = briefing
+        self.reset_config(config)
 
     def _work(self, assignments: list[Assignment]) -> Iterator[tuple[Delivery, dict[str, Any]]]:
         record = json.loads((self.sources[SHORT] / RECORD).read_text())

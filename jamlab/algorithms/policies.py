@@ -143,7 +143,7 @@ def _read_file(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
             arrays = dict(stored)
         description = json.loads(arrays.pop("description").item())
     except FileNotFoundError:
-        raise InputError(f"{path}: no such file; give the checkpoint of a finished trial") from None
+        raise InputError(f"{path}: no such file; give the checkpoint of a finished trial, FOLDER/trials/NAME") from None
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path}: not a jamlab policy, or damaged") from None
     if description["format"] != 1:

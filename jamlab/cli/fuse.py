@@ -4,6 +4,7 @@ Each calls the function of its name in `jamlab.fusion`, which it imports late so
 the answer first, and only then writes the report and logs to MLflow.
 """
 
+import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -159,7 +160,8 @@ def plan(
     _warn(_by_condition(result))
     saved = fusion.save_plan(result, out, track=track)
     for record in _saved_records(saved):
-        say(f"Plan: {Path(record['folder'], 'plan.json')}\nReport: {record['report']}", as_json)
+        judging = ["jamlab", "fuse", *(files or []), "field.csv", "--plan", Path(record["folder"], "plan.json")]
+        say(f"Judge it: {shlex.join(map(str, judging))}\nReport: {record['report']}", as_json)
         say_run(record["mlflow_run_id"], as_json)
     if as_json:
         print_json(saved)

@@ -3,6 +3,8 @@
 Both are known for Gymnasium's own classes, and declared for any other: `changes_only` names what a wrapper changes, and
 `get_statistics()` and `set_statistics(statistics)` hand over what it has gathered.
 
+A policy keeps the statistics of the first training environment.
+
 Statistics are stored as plain JSON. A wrapper is named `Class#count`, counted from the innermost. Declared statistics
 stand under that name. Those of `NormalizeObservation`, and all that earlier releases stored, stand under the path of
 each attribute: `Class#count/attribute/...`.

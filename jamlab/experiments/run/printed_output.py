@@ -1,6 +1,7 @@
 """Catching what a trial prints, for the log in its folder.
 
 A worker has nobody to show it to, so all goes to a file. In the user's own process it is shown, and a copy is kept.
+That copy lacks what compiled code prints, which goes past Python's streams.
 """
 
 import io

@@ -53,7 +53,8 @@ class Assumption:
         if settings.steepness_share is None:
             return stated
         if other is None:
-            raise InputError("--steepness-share takes the steepness from another stage; give a simulation's trials too")
+            asking = "the plan" if settings.plan else "--steepness-share"
+            raise InputError(f"{asking} takes the steepness from another stage; give a simulation's trials too")
         return stated.sharing(other, settings.steepness_share)
 
     def sharing(self, source: Stage, share: float) -> Self:

@@ -55,6 +55,7 @@ def _sentences(judge: Judge, verdict: Verdict, required: Requirement) -> Iterato
         return
     if judge.departure:
         yield f"{judge.departure}."
+        yield "If these trials were fixed before the first was made, judge them with --require and without --plan."
         return
     if judge.settings.plan and judge.settings.plan.stages:
         yield from _by_stages(judge, verdict, required)
@@ -115,6 +116,8 @@ def _tried_levels(judge: Judge, verdict: Verdict) -> str:
         if passes:
             parts += run if len(run) <= 3 else [f"all from {run[0]} to {run[-1]}"]
     demonstrated = f"{100 * verdict['rate']:g}% is demonstrated at"
+    if not parts and judge.shows(judge.placed(Requirement(verdict["sir"], verdict["rate"], verdict["confidence"]))):
+        return "No trial was made there, so this follows from other levels, none of which passes by itself."
     if not parts:
         return f"{demonstrated} none of {which}."
     return f"Of {which}, {demonstrated} {listed(parts)}{judge.axis.suffix}."

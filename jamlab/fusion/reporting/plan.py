@@ -188,11 +188,17 @@ class Plan:
                 "The trials so far count too. Adding trials after a look at them makes a false pass likelier than "
                 "the confidence says; a plan in stages, fixed before the first trial, does not."
             )
-        if not order.days and not order.looks:
-            yield "If the trials will be made on several days, give --days."
+        if not order.days:
+            yield (
+                "If the records will name days, plan with --days. Trials of a single day say nothing of other days, "
+                "and pass only if `fuse` is told to --ignore the day."
+            )
         judging = "After each stage, judge" if order.looks else "Carry out all of it, then judge"
-        options = "--plan plan.json" if order.looks else f"--plan plan.json, or {self._options()}"
-        yield f"{judging} with `jamlab fuse` and {options}."
+        options = "--plan and the path of this plan's plan.json"
+        if not order.looks:
+            options += f", or {self._options()}"
+        files = "the files that this plan was made from, the new trials' file" if self.files else "the trials' file"
+        yield f"{judging} it: give `jamlab fuse` {files}, and {options}."
 
     def table(self, advice: Advice) -> Table:
         """The trials to make, and what passes."""
