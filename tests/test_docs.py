@@ -17,7 +17,9 @@ STARTS_RAY = re.compile(r"jamlab (train|sweep|check|reproduce)|--ray\b|build_alg
 def pages_with_samples():
     for page in PAGES:
         if code := "".join(code for _, code in BLOCK.findall(page.read_text())):
-            yield pytest.param(page, id=page.name, marks=[pytest.mark.ray] if STARTS_RAY.search(code) else [])
+            yield pytest.param(
+                page, id=page.name, marks=pytest.mark.ray if STARTS_RAY.search(code) else pytest.mark.slow
+            )
 
 
 def run(command, folder):
@@ -33,10 +35,36 @@ def test_samples_run(page, tmp_path):
         run(["bash", "-ec", code] if language == "bash" else [sys.executable, "-c", code], tmp_path)
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_and_their_anchors_lead_somewhere(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_every_figure_is_shown():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [path.name for path in (ROOT / "docs" / "figures").iterdir() if f"figures/{path.name}" not in text] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = [path.as_posix() for folder in ("jamlab", "tests") for path in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"[\w/]+\.py", (ROOT / "docs" / "architecture.md").read_text())
+    assert named and [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
 
 
 @pytest.mark.ray
