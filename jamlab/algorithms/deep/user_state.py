@@ -29,7 +29,9 @@ class UserState:
         self._learner = learner
         # A learner that only RLlib has set up shows which attributes are RLlib's.
         bare = object.__new__(type(learner))
-        TorchLearner.__init__(bare, config=learner.config, module=learner.module)
+        config = learner.config.copy(copy_frozen=False)
+        config.seed = None  # or RLlib would seed the global generators again, and import Torch's compiler
+        TorchLearner.__init__(bare, config=config, module=learner.module)
         self._left_out = _NOT_THE_USERS | vars(bare).keys()
         self._at_first = self._pickled_attributes()
 

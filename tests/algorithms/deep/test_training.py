@@ -267,3 +267,9 @@ def test_bad_settings_name_their_cause():
     with pytest.raises(InputError, match=r"target_entropy: 1\.7 cannot be reached.* 1\.609 nats"):
         tiny(target_entropy=1.7).build_algo()
     assert SACADPERConfig().training(critic_lr=0.5).settings.critic_learning_rate == 0.5
+
+
+def test_building_a_seeded_algorithm_leaves_torchs_kernels_as_they_are():
+    torch.use_deterministic_algorithms(False)
+    tiny().build_algo()
+    assert not torch.are_deterministic_algorithms_enabled()
