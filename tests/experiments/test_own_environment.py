@@ -88,6 +88,7 @@ def test_the_users_settings_go_over_the_evaluators_key_by_key():
 
 
 @pytest.mark.parametrize("env", ["jamlab/ModeDecision-v0", "jamlab/UavNetwork-v0", "FrozenLake-v1"])
+@pytest.mark.slow
 def test_the_shipped_evaluators_keep_the_contract(env):
     assert experiments.check_evaluator(env)
 

@@ -241,6 +241,7 @@ def test_generate_replaces_nothing_unasked(command, tmp_path):
     assert (tmp_path / "data.csv").read_text() == EXAMPLE.read_text()
 
 
+@pytest.mark.slow
 def test_a_small_job_loads_nothing_heavy():
     script = "import sys, jamlab.fusion as f; f.fuse(f.EXAMPLE).to_dict(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()

@@ -22,6 +22,7 @@ def mlflow_runs(home, name):
     return client, client.search_runs([client.get_experiment_by_name(name).experiment_id])
 
 
+@pytest.mark.slow
 def test_a_finished_sweep_reports_and_is_not_run_again(home, expected):
     [folder] = (home / "runs").glob("finished-*")
     (folder / "report.html").unlink()

@@ -42,6 +42,7 @@ def statuses(client, experiment):
     return [run.info.status for run in runs]
 
 
+@pytest.mark.slow
 def test_a_finished_sweep_reports_and_is_not_run_again(expected):
     [folder] = Path("finished").resolve().glob("families-*")
     returns = [case["return"] for case in expected["cases"].values()]
@@ -81,6 +82,7 @@ def test_policies_act_and_export_as_they_did(expected, tmp_path):
             np.testing.assert_allclose(actions, case["actions"], atol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_policies_score_as_they_did(expected):
     for name, folder in trial_folders("finished", expected).items():
         scores = evaluate(folder, trusted=True, track=False)

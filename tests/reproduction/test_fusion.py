@@ -1,8 +1,11 @@
 from pathlib import Path
 
+import pytest
+
 from jamlab.reproduction import reproduce
 
 
+@pytest.mark.slow
 def test_the_quick_form_judges_the_paper(tmp_path):
     summary = reproduce("fusion", tmp_path, quick=True)
 

@@ -75,6 +75,7 @@ def test_a_fault_in_the_second_process_or_its_death_is_a_warning(tmp_path):
     assert orphaned[0] is None and "the process that logs has ended" in orphaned[1]
 
 
+@pytest.mark.slow
 def test_the_second_process_ends_when_the_command_is_killed():
     with subprocess.Popen([sys.executable, "-c", WAITING], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as command:
         assert command.stdout.readline() == b"forked\n"

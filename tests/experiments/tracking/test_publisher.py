@@ -122,6 +122,7 @@ def test_an_interrupt_and_a_retry(sweep):
     assert files(client, runs[0]) == files(client, runs[1]) == {"config.json", "policy.npz"}
 
 
+@pytest.mark.slow
 def test_an_upload_that_fails_holds_back_nothing_else(sweep, monkeypatch, capsys):
     monkeypatch.setattr(publisher, "FILES_PATIENCE", 0.5)
     (broken := sweep.folders("trials")[0].path / "gone.txt").symlink_to("nowhere")

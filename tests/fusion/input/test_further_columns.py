@@ -117,6 +117,7 @@ def test_a_verdict_asks_about_a_condition_and_a_curve_lists_it(read, case):
     assert read(WITH_CONDITIONS[case], ignore=name, for_verdict=True).left_out == {name: "as asked"}
 
 
+@pytest.mark.slow
 def test_a_small_file_needs_neither_pandas_nor_scipys_statistics(saved):
     path = saved("crew,sir,successes,trials\na,1,2,9\nb,1,3,9\na,2,7,9\nb,2,6,9\n")
     script = (
