@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from jamlab.algorithms.tabular.settings import QLearningSettings
 from jamlab.experiments import load_experiment
 from jamlab.experiments.reporting.table import closing_table
+from jamlab.experiments.spec.code.modules import is_installed
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.groups import group_trials
 from jamlab.experiments.store.lookup import find_folder
@@ -151,3 +152,8 @@ def test_an_rllib_default_may_be_written_or_left_out(given, tmp_path):
     assert folder().path == folder(**given).path != folder(lr=0.1).path
     defaults = folder().spec().defaults
     assert (defaults["algorithm"]["double_q"], defaults["env"]["max_episode_steps"]) == (True, 500)
+
+
+def test_a_library_borrowed_from_another_environment_is_not_the_users_code(tmp_path):
+    assert is_installed(str(tmp_path / "other/lib/python3.11/site-packages/typer/main.py"))
+    assert not is_installed(str(tmp_path / "project/typer/main.py"))

@@ -24,6 +24,7 @@ MAX_MODULES = 5000
 IMPORT_PATH = re.compile(r"([A-Za-z_]\w*(?:\.\w+)*):[\w./-]+")  # `package.module:Name`; the group is the module
 # A trial records these by their versions.
 _LIBRARIES = {"jamlab", "gymnasium", "ray", "torch", "numpy", "scipy", "__main__", *sys.stdlib_module_names}
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 
 
@@ -144,7 +145,10 @@ def locate(name: str) -> ModuleSpec | None:
 
 def is_installed(file: str) -> bool:
     """Whether a file is in the standard library, or among the installed packages."""
-    return any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
+    path = Path(file)
+    if not _PACKAGE_FOLDERS.isdisjoint(path.parts):  # also those of another environment, which a .pth file adds
+        return True
+    return any(path.is_relative_to(folder) for folder in _INSTALLED)
 
 
 @functools.lru_cache(maxsize=MAX_MODULES)
