@@ -122,7 +122,8 @@ class Host:
         if scorings is None:
             (self.home / "hold").unlink(missing_ok=True)
         else:
-            (self.home / "hold").write_text(str(scorings))
+            (self.home / "next hold").symlink_to(str(scorings))
+            (self.home / "next hold").replace(self.home / "hold")
 
 
 @contextmanager

@@ -9,8 +9,8 @@ _calls = itertools.count(1)
 
 
 def pause():
-    """From a process's Nth call on, wait while the file ~/hold says N."""
+    """From a process's Nth call on, wait while the link ~/hold points to N. A file would count as changing data."""
     call = next(_calls)
     with suppress(FileNotFoundError):
-        while call >= int((Path.home() / "hold").read_text() or 0):
+        while call >= int((Path.home() / "hold").readlink().name):
             time.sleep(0.1)
