@@ -5,11 +5,11 @@ import runpy
 from pathlib import Path
 
 import pytest
-from mlflow import MlflowClient
 
 from jamlab.algorithms import load_policy
 from jamlab.experiments import evaluate, report, sweep
 from jamlab.fusion import fuse
+from jamlab.tracking.connection import connect
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def home(archives):
 
 
 def mlflow_runs(home, name):
-    client = MlflowClient(f"sqlite:///{home / 'runs' / 'mlflow.db'}")
+    client = connect(home / "runs").client  # as `jamlab ui` does, which follows the folder to where it is now
     return client, client.search_runs([client.get_experiment_by_name(name).experiment_id])
 
 
