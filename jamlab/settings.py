@@ -56,8 +56,10 @@ class Settings(BaseModel):
     @classmethod
     def _refuse_yes_as_number(cls, value: Any, info: ValidationInfo) -> Any:
         """YAML reads `yes` as True, which pydantic would take as 1."""
+        if not isinstance(value, bool):
+            return value
         annotation = str(cls.model_fields[info.field_name or ""].annotation)
-        if isinstance(value, bool) and not re.search(r"bool|Any", annotation):
+        if not re.search(r"bool|Any", annotation):
             raise ValueError(f"expected a value, not {str(value).lower()}")
         return value
 

@@ -28,6 +28,11 @@ def reward_number(reward: Any) -> float:
     return float(values.item())
 
 
+def paid_reward(reward: Any, true_reward: Any) -> float:
+    """What a step counts for in a score: the `true_reward` of its `info`, or if that is None, its reward."""
+    return reward_number(reward if true_reward is None else true_reward)
+
+
 class NumberReward(gymnasium.RewardWrapper):
     """Goes beneath those of Gymnasium's wrappers that cannot take an array of one."""
 
@@ -67,7 +72,7 @@ class TaskRewards:
         if "true_reward" in info and (not steps or info["true_reward"] is not steps[-1].true_reward):
             paid = reward_number(info["true_reward"])
         else:
-            paid = sum(step.paid() for step in steps)
+            paid = sum(paid_reward(*step) for step in steps)
         self.clear()
         return paid
 
@@ -89,9 +94,6 @@ class TaskRewards:
 class _Step(NamedTuple):
     reward: Any
     true_reward: Any  # None if `info` has none
-
-    def paid(self) -> float:
-        return reward_number(self.reward if self.true_reward is None else self.true_reward)
 
 
 class _Watch:

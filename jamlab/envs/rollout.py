@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from jamlab.envs.global_random import own_global_random
 from jamlab.envs.masks import has_mask_method, with_method_mask
 from jamlab.envs.policy import Chooser, Policy, stack_observations
-from jamlab.envs.rewards import TaskRewards, is_unwrapped, reward_number
+from jamlab.envs.rewards import TaskRewards, is_unwrapped, paid_reward, reward_number
 from jamlab.envs.wrapper_statistics import wrappers_of
 from jamlab.errors import RunError
 from jamlab.progress import counted
@@ -289,12 +289,7 @@ class _ScoredEnv:
         """As Gymnasium's, with what the task paid after the reward that the agent sees."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         reward = reward_number(reward)
-        if self._rewards:
-            paid = self._rewards.take(info)
-        elif "true_reward" in info and info["true_reward"] is not None:
-            paid = reward_number(info["true_reward"])
-        else:
-            paid = reward
+        paid = self._rewards.take(info) if self._rewards else paid_reward(reward, info.get("true_reward"))
         if info:
             self._info_means.add(self._tally, info)
         if self._asks_for_mask:
@@ -489,7 +484,7 @@ class _VectorForm:
         paid = rewards.copy()
         for row in self._running:
             self.info_means.add(self._tallies[row], infos[row])
-            paid[row] = reward_number(infos[row].get("true_reward", rewards[row]))
+            paid[row] = paid_reward(rewards[row], infos[row].get("true_reward"))
         report = _report(paid, infos, self._running)
         self._running = [row for row in self._running if not (terminated[row] or truncated[row])]
         return observations, rewards, np.asarray(terminated, bool), truncated, report

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.kernels.batches import first_outputs
 from jamlab.algorithms.deep.kernels.dense import ACTIVATIONS
-from jamlab.algorithms.deep.kernels.single_observation import best_output, draw_numbers, outputs_for
+from jamlab.algorithms.deep.kernels.single_observation import outputs_for
 from jamlab.algorithms.deep.module_policy import ModulePolicy
 from jamlab.algorithms.deep.modules import NetworkModule
 from jamlab.algorithms.deep.networks import DenseStack
 from jamlab.algorithms.deep.policy import NetworkPolicy
+from jamlab.algorithms.deep.single_steps import SingleActor, single_actor
 from jamlab.algorithms.spaces.codec import Codec
-from jamlab.algorithms.spaces.policy import LOG_DEVIATION_RANGE, EncodedPolicy
+from jamlab.algorithms.spaces.policy import EncodedPolicy
 
 _ACTING_METHODS = ("_forward", "_forward_inference", "_forward_exploration", "forward_inference", "forward_exploration")
 
@@ -67,25 +68,11 @@ def random_action(codec: Codec, allowed: NDArray[np.bool_] | None, rng: np.rando
     return codec.best_choices(rng.random(allowed.shape), allowed)[0].tolist() + numbers
 
 
-def chosen_action(
-    policy: EncodedPolicy,
-    inputs: NDArray[np.float32],
-    allowed: NDArray[np.bool_] | None,
-    rng: np.random.Generator | None,
-) -> Sequence[Any]:
-    """What `policy.choose` gives for one vector of inputs."""
-    codec = policy.codec
-    if allowed is None and type(policy) is _CompiledPolicy:
-        if codec.is_one_choice:
-            noise = None
-            if rng and policy.stochastic:  # the greatest logit, with Gumbel noise added, is a draw from their softmax
-                noise = rng.gumbel(0, 1, codec.branches[0])
-            return [best_output(*policy.network, inputs, noise)]
-        if rng and policy.stochastic and not codec.branches:
-            numbers = rng.standard_normal(codec.numbers)
-            draw_numbers(*policy.network, inputs, numbers, LOG_DEVIATION_RANGE, policy.squashed)
-            return numbers.tolist()
-    return policy.choose(inputs[None], allowed, rng)[0].tolist()
+def single_actor_of(policy: EncodedPolicy) -> SingleActor | None:
+    """A quicker `choose` for one vector of inputs, if the policy has one."""
+    if type(policy) is not _CompiledPolicy:
+        return None
+    return single_actor(policy, policy.network)
 
 
 class _CompiledPolicy(EncodedPolicy):

@@ -146,9 +146,13 @@ class RepeatedSteps:
             self._possible = False
         self._steps.append((arguments, group))
 
+    def are_outdated(self) -> bool:
+        """Whether an optimizer has been changed since."""
+        return self._watch.has_changed()
+
     def take(self) -> bool:
-        """Take the steps again. False, and no step, if an optimizer has been changed or cannot be repeated."""
-        if not self._possible or self._watch.has_changed():
+        """Take the steps again. False, and no step, if an optimizer's cannot be repeated."""
+        if not self._possible:
             return False
         for arguments, group in self._steps:
             adam_step(*arguments, float(group["lr"]))

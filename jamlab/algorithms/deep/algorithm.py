@@ -47,6 +47,14 @@ class NetworkAlgorithm(BenchAlgorithm):
         """Take steps until `env_steps` has reached `end`, and make the updates that are due."""
         raise NotImplementedError
 
+    def keep_private(self) -> None:
+        """Promise that the caller alone holds this algorithm, and will change none of its tensors.
+
+        Unless a part of it is the user's, they are then no longer watched, which takes a tenth of a small update.
+        """
+        settings = self.settings
+        self.learner.is_private = not any(getattr(settings, name) for name in settings.part_bases)
+
     def _compile_loss(self) -> CompiledLoss | None:
         if self.learner.obstacle:
             return None

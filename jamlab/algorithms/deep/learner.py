@@ -50,6 +50,7 @@ class NetworkLearner(TorchLearner):
     """
 
     compiled: bool | None = None
+    is_private = False  # whether no code but jamlab's can reach it, so that its tensors need no `Watch`
     _needed_outputs: ClassVar[tuple[str, ...]]  # of the module's `forward_train`
     _needed_api: ClassVar[type]  # that the module implements
 
@@ -177,6 +178,8 @@ class NetworkLearner(TorchLearner):
         for last_result, steps in self._repeated:
             # A replay gives the same result object for as long as the parameters are the same tensors.
             if result is last_result:
+                if not self.is_private and steps.are_outdated():
+                    return False
                 return steps.take()
         return False
 
@@ -238,6 +241,7 @@ class NetworkLearner(TorchLearner):
         for name in state.keys() & self._named_optimizers.keys():
             state[name]["state"] = self._fitted_state_dict(name, state[name]["state"])
         super()._set_optimizer_state(state)
+        self._repeated.clear()
 
     def _fitted_state_dict(self, name: str, stored: dict[str, Any]) -> dict[str, Any]:
         """An optimizer's stored `state_dict`, for the parameters that it has now."""
@@ -264,6 +268,7 @@ class ReplayLearner(NetworkLearner):
         if not self._is_built:
             self._huber_threshold = self.config.settings.huber_threshold or torch.finfo(torch.float32).max
             self._target_addresses: dict[int, Addresses] = defaultdict(Addresses)  # by the pair's number
+            self._target_moves: list[tuple[int, ...]] = []  # the kernel's arguments, if it can move them all
             super().build()
 
     def target_parameters(self) -> set[Tensor]:
@@ -308,13 +313,11 @@ class ReplayLearner(NetworkLearner):
 
     def move_targets(self, share: float) -> None:
         """Move each target network this share of the way to the network that it follows."""
-        if not self.obstacle and not self._repeating:  # under a compiled loss, each network is one tensor
-            for number, (network, follower) in enumerate(self.networks.get_target_network_pairs()):
-                self._target_addresses[number].of((follower.weights, network.weights))
-        pairs = [addresses.latest or () for addresses in self._target_addresses.values()]
-        if share < 1 and pairs and all(pairs):
-            for pair in pairs:
-                move_towards(*pair, share)
+        if not self.obstacle and not self._repeating:
+            self._target_moves = self._kernel_moves()
+        if share < 1 and self._target_moves:
+            for arguments in self._target_moves:
+                move_towards(*arguments, share)
             return
         for network, follower in self.networks.get_target_network_pairs():
             for source, target in zip(network.state_dict().values(), follower.state_dict().values(), strict=True):
@@ -322,3 +325,13 @@ class ReplayLearner(NetworkLearner):
                     target.lerp_(source, share)
                 else:
                     target.copy_(source)
+
+    def _kernel_moves(self) -> list[tuple[int, ...]]:
+        """Under a compiled loss, each network is one tensor."""
+        moves = []
+        for number, (network, follower) in enumerate(self.networks.get_target_network_pairs()):
+            arguments = self._target_addresses[number].of((follower.weights, network.weights))
+            if arguments is None:
+                return []
+            moves.append(arguments)
+        return moves

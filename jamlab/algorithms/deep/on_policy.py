@@ -143,7 +143,7 @@ class OnPolicyAlgorithm(NetworkAlgorithm):
         for _ in range(self.settings.updates_per_rollout):
             if len(waiting) < size:
                 shuffled = rows.take(self._rng.permutation(len(rows)), axis=0)
-                waiting = np.concatenate([waiting, shuffled])
+                waiting = np.concatenate([waiting, shuffled]) if len(waiting) else shuffled
             yield waiting[:size]
             waiting = waiting[size:]
 

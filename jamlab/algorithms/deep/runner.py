@@ -18,7 +18,7 @@ from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.metrics import EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, EPISODE_RETURN_MEAN, EPISODE_RETURN_MIN
 
-from jamlab.algorithms.deep.acting import chosen_action, policy_of, random_action
+from jamlab.algorithms.deep.acting import policy_of, random_action, single_actor_of
 from jamlab.algorithms.deep.episodes import EpisodeCallbacks
 from jamlab.algorithms.deep.module_policy import ModulePolicy
 from jamlab.algorithms.rllib_options import callbacks_in_use
@@ -84,6 +84,7 @@ class NetworkRunner(ArrayEnvRunner):
         self._exploration = {"t": 0}
         arguments = self._exploration if self.config.explore else None
         self._policy = policy_of(module, self.codec, self.config, arguments)
+        self._single_actor = single_actor_of(self._policy)
 
     def follow(self, module: Any) -> None:
         """Copy from a module on a GPU what acting needs."""
@@ -166,7 +167,11 @@ class NetworkRunner(ArrayEnvRunner):
             observation = observation[: codec.features]
         if explore_probability and rng.random() < explore_probability:
             return random_action(codec, allowed, rng)
-        action = chosen_action(self._policy, observation, allowed, rng if self.config.explore else None)
+        exploring_rng = rng if self.config.explore else None
+        if self._single_actor:
+            action = self._single_actor(observation, exploring_rng)
+        else:
+            action = self._policy.choose(observation[None], allowed, exploring_rng)[0].tolist()
         if self._action_noise:
             noise = rng.normal(0, self._action_noise, len(action)).tolist()
             return [min(max(number + change, -1.0), 1.0) for number, change in zip(action, noise, strict=True)]

@@ -25,7 +25,7 @@ SOURCE_FILES = (
     "sac.py",
     "td3.py",
 )
-SHIPPED_DIGEST = "27f44cd6cd2c680e"
+SHIPPED_DIGEST = "f38e72bc737e5a00"
 
 Class = TypeVar("Class", bound=type)
 _methods_as_shipped: dict[type, dict[str, object]] = {}

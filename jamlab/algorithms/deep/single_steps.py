@@ -1,87 +1,93 @@
-"""A saved dense policy on one observation at a time, for scoring.
+"""A dense network that acts on one observation at a time, in training and in scoring.
 
-`respond` takes a batch through NumPy, which for one row costs several steps of a small environment. This goes through
-the kernel that acts in training, and does the little that follows with Python's own numbers.
+A policy's `choose` takes a batch through NumPy, which for one row costs several steps of a small environment. These
+make the same choices, from the same random numbers, in one call of a kernel.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jamlab.algorithms.deep.kernels.dense import ACTIVATIONS
-from jamlab.algorithms.deep.kernels.single_observation import best_output, draw_numbers, outputs_for
-from jamlab.algorithms.spaces.codec import MASK_KEY, Codec
+from jamlab.algorithms.deep.kernels.single_observation import best_output, draw_numbers, fill_outputs
+from jamlab.algorithms.spaces.codec import MASK_KEY
 from jamlab.algorithms.spaces.dense import Layer
 from jamlab.algorithms.spaces.encoded_env import require_finite
 from jamlab.algorithms.spaces.policy import LOG_DEVIATION_RANGE, EncodedPolicy
 from jamlab.envs.policy import Chooser
 
-Network = tuple[NDArray[np.float32], NDArray[np.int64], bool, int]  # as the kernels take it
+Floats = NDArray[np.float32]
+Network = tuple[Floats, NDArray[np.int64], bool, int]  # as the kernels take it
+# From `codec.features` inputs to the network's action, which is drawn if there is a generator
+SingleActor = Callable[[Floats, np.random.Generator | None], list[Any]]
+
+
+def single_actor(policy: EncodedPolicy, network: Network) -> SingleActor | None:
+    """That of a policy with this network. None unless its action is one choice without a mask, or only numbers."""
+    codec = policy.codec
+    if codec.is_one_choice and not codec.mask:
+        return partial(_one_choice, policy, network)
+    if not codec.branches:
+        return partial(_numbers, policy, network)
+    return None
+
+
+def _one_choice(policy: EncodedPolicy, network: Network, inputs: Floats, rng: np.random.Generator | None) -> list[int]:
+    noise = None
+    if rng and policy.stochastic:  # the greatest logit, with Gumbel noise added, is a draw from their softmax
+        noise = rng.gumbel(0, 1, policy.codec.branches[0])
+    return [best_output(*network, inputs, noise)]
+
+
+def _numbers(policy: EncodedPolicy, network: Network, inputs: Floats, rng: np.random.Generator | None) -> list[float]:
+    if rng and policy.stochastic:
+        drawn = rng.standard_normal(policy.codec.numbers)
+        draw_numbers(*network, inputs, drawn, LOG_DEVIATION_RANGE, policy.squashed)
+        return drawn.tolist()
+    means = np.empty(policy.codec.numbers, np.float32)
+    fill_outputs(*network, inputs, means)
+    if policy.squashed:
+        means = np.tanh(means)
+    return means.tolist()
 
 
 def dense_chooser(
     policy: EncodedPolicy, layers: Sequence[Layer], activation: str, norms: Sequence[Layer]
 ) -> Chooser | None:
-    """The `chooser` of a policy with this network, or None if it needs more than the kernel has."""
+    """The `chooser` of a saved policy with this network, or None if it needs more than the kernel has."""
     codec = policy.codec
     has_plain_norms = all((gains == 1).all() and not shifts.any() for gains, shifts in norms)
-    if activation not in ACTIVATIONS or not has_plain_norms or codec.mask or codec.history:
+    has_plain_actions = codec.first_action is not None or codec.is_one_box
+    if activation not in ACTIVATIONS or not has_plain_norms or not has_plain_actions or codec.history:
         return None
     weights = np.concatenate([np.column_stack(layer).ravel() for layer in layers]).astype(np.float32)
     sizes = np.array([codec.features, *(len(biases) for _, biases in layers)])
-    network = weights, sizes, bool(norms), ACTIVATIONS[activation]
-    if codec.first_action is not None:
-        return _OneChoice(policy, network).choose
-    if codec.is_one_box:
-        return _Numbers(policy, network).choose
-    return None
+    actor = single_actor(policy, (weights, sizes, bool(norms), ACTIVATIONS[activation]))
+    if actor is None:
+        return None
+    return partial(_choose, policy, actor)
 
 
-def _inputs(codec: Codec, observation: Any) -> NDArray[np.float32]:
+def _choose(
+    policy: EncodedPolicy,
+    actor: SingleActor,
+    observation: Any,
+    info: dict[str, Any],
+    rng: np.random.Generator,
+    greedy: bool,
+) -> Any:
+    codec = policy.codec
+    if codec.branches and MASK_KEY in info:  # it is obeyed although training had none
+        return int(policy.respond(observation, [info], rng, greedy)[0])
     if codec.is_plain:
         inputs = np.array(observation, np.float32).reshape(codec.features)
     else:
         [inputs] = codec.encode(observation)
     require_finite(inputs)
-    return inputs
-
-
-class _OneChoice:
-    """For `Discrete` actions."""
-
-    def __init__(self, policy: EncodedPolicy, network: Network) -> None:
-        self._policy = policy
-        self._network = network
-
-    def choose(self, observation: Any, info: dict[str, Any], rng: np.random.Generator, greedy: bool) -> int:
-        policy = self._policy
-        if MASK_KEY in info:  # it is obeyed although training had none
-            return int(policy.respond(observation, [info], rng, greedy)[0])
-        noise = None
-        if not greedy and policy.stochastic:
-            noise = rng.gumbel(0, 1, policy.codec.branches[0])
-        return policy.first_action + best_output(*self._network, _inputs(policy.codec, observation), noise)
-
-
-class _Numbers:
-    """For `Box` actions."""
-
-    def __init__(self, policy: EncodedPolicy, network: Network) -> None:
-        self._policy = policy
-        self._network = network
-
-    def choose(self, observation: Any, info: dict[str, Any], rng: np.random.Generator, greedy: bool) -> NDArray[Any]:
-        policy = self._policy
-        codec = policy.codec
-        inputs = _inputs(codec, observation)
-        if not greedy and policy.stochastic:
-            drawn = rng.standard_normal(codec.numbers)
-            draw_numbers(*self._network, inputs, drawn, LOG_DEVIATION_RANGE, policy.squashed)
-            return codec.decode_box(drawn.tolist())
-        numbers = outputs_for(*self._network, inputs).tolist()[: codec.numbers]
-        if policy.squashed:
-            numbers = list(map(math.tanh, numbers))
-        return codec.decode_box(numbers)
+    action = actor(inputs, None if greedy else rng)
+    if codec.branches:
+        return policy.first_action + action[0]
+    return codec.decode_box(action)

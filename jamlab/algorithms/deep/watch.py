@@ -1,8 +1,9 @@
 """Noticing that objects which compiled code counts on have been replaced.
 
 Kernels know tensors by their addresses, and a user's callback may swap a network, a parameter or Adam's state at any
-step. So this comparison runs at every update, and is written for speed: its loops are `map`s of built-in functions,
-which run no Python code. Nor does it look anything up by a tensor, whose `__hash__` is Python code.
+step. So unless the algorithm is private (`NetworkAlgorithm.keep_private`), this comparison runs at every update.
+It is written for speed: its loops are `map`s of built-in functions, which run no Python code.
+Nor does it look anything up by a tensor, whose `__hash__` is Python code.
 """
 
 import operator

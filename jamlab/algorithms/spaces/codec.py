@@ -98,6 +98,8 @@ class Codec:
 
     def encode(self, observations: Any) -> NDArray[np.float32]:
         """Observations as rows of `observation_size` numbers."""
+        if self.is_plain:
+            return np.array(observations, np.float32, order="C").reshape(-1, self.features)
         columns = [self._encode_part(part, observations) for part in self.parts]
         if len(columns) == 1:
             return columns[0]
@@ -178,24 +180,34 @@ class Codec:
 
     def decode(self, actions: Any) -> NDArray[Any]:
         """The network's actions as the environment's, one for each row. Dictionaries and tuples are held as objects."""
-        rows = np.reshape(actions, (-1, self.action_size))
+        rows = np.asarray(actions).reshape(-1, self.action_size)
         if not self.numbers:
-            rows = rows + self.actions["starts"]
+            rows = rows + self._starts
         elif not self.branches:
             rows = self._stretched(rows)
         else:
             choices, numbers = np.split(rows, [len(self.branches)], axis=1)
-            rows = np.concatenate([choices + self.actions["starts"], self._stretched(numbers)], axis=1)
+            rows = np.concatenate([choices + self._starts, self._stretched(numbers)], axis=1)
         if "members" in self.actions:
             return np.fromiter((_assembled(self.actions, row) for row in rows), object, len(rows))
-        return rows.astype(self.actions["dtype"]).reshape(-1, *self.actions["shape"])
+        return rows.astype(self._blank.dtype, copy=False).reshape(-1, *self._blank.shape)
 
     def decode_box(self, numbers: list[float]) -> NDArray[Any]:
         """`decode` for one action, if `is_one_box`. There NumPy's calls would take as long as a small step."""
-        action = []
-        for number, (start, span, low, high) in zip(numbers, self._ranges, strict=True):
-            action.append(min(max(start + (number + 1) / 2 * span, low), high))
-        return np.array(action, self.actions["dtype"]).reshape(self.actions["shape"])
+        action = self._blank.copy()
+        flat = action.ravel()
+        for index, (start, span, low, high) in enumerate(self._ranges):
+            flat[index] = min(max(start + (numbers[index] + 1) / 2 * span, low), high)
+        return action
+
+    @cached_property
+    def _starts(self) -> NDArray[np.int64]:
+        return np.array(self.actions["starts"])
+
+    @cached_property
+    def _blank(self) -> NDArray[Any]:
+        """An action of the environment's, if that is a single array."""
+        return np.zeros(self.actions["shape"], self.actions["dtype"])
 
     @cached_property
     def _ranges(self) -> list[list[float]]:

@@ -164,9 +164,15 @@ def _score_held_out(spec: TrialSpec, policy: Policy, name: str) -> dict[str, Any
 
 def _bind_trial(spec: TrialSpec, policy: Policy, env: Env) -> tuple[Evaluator, Policy]:
     evaluator = evaluator_of(env)
-    evaluator.use_seed(spec.seed)
-    evaluator.use_budget(spec.steps or None, spec.score_episodes)
+    _assign(evaluator, spec, final=True)
     return evaluator, adapted(policy, spec.env, evaluator)
+
+
+def _assign(evaluator: Evaluator, spec: TrialSpec, final: bool) -> None:
+    """Have it play the episodes that belong to the trial."""
+    evaluator.use_seed(spec.seed)
+    training_steps = spec.steps if final else spec.score_every
+    evaluator.use_budget(training_steps or None, spec.score_episodes)  # a user's own Tuner sets no `steps`
 
 
 def evaluator_of(env: Env) -> Evaluator:
@@ -252,9 +258,7 @@ def _trial_evaluator(env: Env, spec: TrialSpec, final: bool = True) -> Iterator[
     """Whatever an evaluator or its environment does to the global generators, training does not notice."""
     with own_global_random(0):
         evaluator = _cached_evaluator(to_json(env))
-    evaluator.use_seed(spec.seed)
-    training_steps = spec.steps if final else spec.score_every
-    evaluator.use_budget(training_steps or None, spec.score_episodes)  # a user's own Tuner sets no `steps`
+    _assign(evaluator, spec, final)
     with own_global_random(evaluator.seed):
         yield evaluator
 

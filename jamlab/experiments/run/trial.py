@@ -20,6 +20,7 @@ from typing import Any
 
 import threadpoolctl
 
+from jamlab.algorithms.catalog import ALGORITHMS
 from jamlab.algorithms.policies import POLICY_FILE, StoredPolicy
 from jamlab.envs import Policy
 from jamlab.envs.shared_simulator import Turns
@@ -127,6 +128,9 @@ class Trial:
         spec = self._local.at(step)
         self._trainee: Trainee = build_trainee(spec, self.gpus_per_trial, self.cpus_per_trial)
         self._built_with = spec.algorithm
+        keep_private = getattr(self._trainee, "keep_private", None)  # only the deep algorithms have it
+        if keep_private and spec.algorithm["id"] in ALGORITHMS:  # a user's own config may bring callbacks
+            keep_private()
 
     def _follow_changes(self) -> None:
         """Go on under the settings of the present step."""

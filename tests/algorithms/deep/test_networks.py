@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from jamlab.algorithms.deep.acting import _CompiledPolicy, chosen_action
+from jamlab.algorithms.deep.acting import _CompiledPolicy, single_actor_of
 from jamlab.algorithms.deep.adam import Adam
 from jamlab.algorithms.deep.compiler.recording import Recorder
 from jamlab.algorithms.deep.networks import DenseStack, ensemble
@@ -112,7 +112,7 @@ def test_one_draw_of_numbers_is_the_policys(squashed):
     for seed, scale in enumerate([0.1, 1, 10, 1000]):  # large inputs take the deviations to their limits
         inputs = scale * torch.randn(3).numpy()
         [expected] = policy.choose(inputs[None], None, np.random.default_rng(seed))
-        assert chosen_action(policy, inputs, None, np.random.default_rng(seed)) == pytest.approx(expected, rel=1e-5)
+        assert single_actor_of(policy)(inputs, np.random.default_rng(seed)) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("make", [lambda: DenseStack([3, 8, 2]), lambda: nn.Linear(3, 2)])

@@ -2,7 +2,8 @@
 
 A replay reads float32 tensors where they lie, and holds every other value as it was recorded. So:
 
-- Before each update, the parameters are checked to be the same tensors, and to be trained as they were.
+- Before each update, the parameters are checked to be the same tensors, and to be trained as they were, unless no
+  code but jamlab's can reach them.
 - The first update of an iteration records again, so that whatever was changed in between counts.
 - A user's loss is also recorded after an iteration's last update. A difference shows that replays were out of date.
 
@@ -100,6 +101,8 @@ class CompiledLoss:
         """Raise `RunError` if the iteration's replays may have been out of date."""
         self._require_no_obstacle()
         self.follow_tensors()
+        if self._watch.has_changed():  # those of a private learner were not followed
+            raise self._refusal("code other than a callback, a learner or a module has changed its parameters")
         if not (says_compiled(self._learner) and self._up_to_date and self._recording and self._last_sample):
             return
         try:
@@ -115,7 +118,7 @@ class CompiledLoss:
 
     def follow_tensors(self) -> None:
         """Notice a parameter that has been frozen, released, replaced or given other data."""
-        if self._watch.has_changed():
+        if not self._learner.is_private and self._watch.has_changed():
             self._require_no_obstacle()
             self._watch = _watch_parameters(self._learner)
             self._up_to_date = False

@@ -36,6 +36,16 @@ def outputs_for(weights: Floats, sizes: Units, layer_norm: bool, activation: int
 
 
 @numba.njit(cache=True)
+def fill_outputs(
+    weights: Floats, sizes: Units, layer_norm: bool, activation: int, values: Floats, first: Floats
+) -> None:
+    """Fill `first` with the first outputs. Numba is slow to hand back an array of its own."""
+    outputs = outputs_for(weights, sizes, layer_norm, activation, values)
+    for index in range(len(first)):
+        first[index] = outputs[index]
+
+
+@numba.njit(cache=True)
 def best_output(
     weights: Floats, sizes: Units, layer_norm: bool, activation: int, values: Floats, noise: NDArray[np.float64] | None
 ) -> int:
