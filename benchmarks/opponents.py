@@ -16,7 +16,7 @@ from jamlab.algorithms.belief.posterior import Posterior
 from jamlab.algorithms.belief.settings import BeliefSettings
 from jamlab.envs import DEFAULT_ENV, Evaluator, make_evaluator
 from jamlab.envs.factory import make_env
-from jamlab.experiments.evaluation.missions import Course
+from jamlab.experiments.evaluation.missions import Course, MissionReturns
 from jamlab.experiments.evaluation.plots import mission_figures
 from jamlab.pages.column_figures import contact_sheet
 
@@ -82,7 +82,7 @@ def perturbed(policies: list[AdaptingPolicy], figure: str | None) -> None:
             flown[name].append(np.full(MISSIONS, evaluator.score(fixed)["return"]))
 
     course = Course("known-model", np.full(MISSIONS, np.mean(known)), None)
-    summaries = {name: course.summary(np.mean(runs, axis=0, keepdims=True)) for name, runs in flown.items()}
+    summaries = {name: course.summary(MissionReturns(np.mean(runs, axis=0))) for name, runs in flown.items()}
     last = {name: np.array(runs)[:, -10:].mean(axis=1) for name, runs in flown.items()}
     show("known-model", known)
     for name, summary in summaries.items():

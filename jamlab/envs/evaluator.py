@@ -206,6 +206,8 @@ class Evaluator:
     def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
         """Returns by run and mission, for missions flown one after another. If they are known, one row will do.
 
+        Returns that are simulated need a row for each run, since the spread of the rows gives their scoring error.
+
         Args:
             policy: The policy that flies them. If it learns, each run starts from the saved policy.
             count: Missions in a run.

@@ -111,9 +111,9 @@ class MixtureEvaluator(Evaluator):
     def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
         if policy.learns:
             raise InputError("env.mixture: a policy that learns flies its missions in one environment; --set one")
-        runs_per_case = math.ceil(runs / len(self.cases))
+        runs_per_case = max(2, math.ceil(runs / len(self.cases)))  # one row would pass for exact
         returns = [case.missions(case_policy, count, runs_per_case) for case, case_policy in self._pairs(policy)]
-        return np.mean(returns, axis=0)
+        return np.mean(np.broadcast_arrays(*returns), axis=0)  # an exact case has only one row
 
     def adapt(self, policy: Policy, trained_options: Mapping[str, Any]) -> Policy:
         return _PerCase([case.adapt(policy, without_mixture(trained_options)) for case in self.cases])

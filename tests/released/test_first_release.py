@@ -1,5 +1,6 @@
 """What release 0.1.0 stored still opens. Never write the archive again with later code."""
 
+import csv
 import json
 import runpy
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from jamlab.algorithms import load_policy
-from jamlab.experiments import evaluate, report, sweep
+from jamlab.experiments import evaluate, evaluate_sweep, report, sweep
 from jamlab.fusion import fuse
 from jamlab.tracking.connection import connect
 
@@ -47,6 +48,19 @@ def test_a_policy_acts_scores_and_exports(home, expected):
         assert list(map(act, expected["observations"])) == expected["policy"]["actions"]
     for checkpoint in ("policy.npz", next(Path("runs").glob("finished-*/trials/sac-seed0-*"))):
         assert evaluate(checkpoint, track=False)["return"] == pytest.approx(expected["policy"]["return"], abs=1e-3)
+
+
+def test_over_its_sweeps_missions_only_a_played_baseline_has_an_error(home, expected):
+    [folder] = Path("runs").glob("finished-*")
+    result = evaluate_sweep(folder, ["env.noise=1.5", "env.scenario.horizon=10"], missions=2, runs=8, track=False)
+    rows = {row["name"]: row for row in result["contests"][0]["rows"]}
+    assert rows["best-constant"]["low"] is None
+    assert rows["known-model"]["low"] < rows["known-model"]["iqm"] < rows["known-model"]["high"]
+    with Path(result["folder"], "missions.csv").open() as table:
+        last = {row["policy"]: row for row in csv.DictReader(table)}
+    assert not last["best-constant (baseline)"]["standard_error"]
+    assert float(last["known-model (baseline)"]["standard_error"]) > 0
+    assert float(last["known-model (baseline)"]["return"]) == pytest.approx(rows["known-model"]["iqm"])
 
 
 def test_a_half_finished_sweep_of_every_family_carries_on(home, expected, ray_session):

@@ -6,6 +6,7 @@ steadied by a control variate. Either way a score is the true return, from true 
 """
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -104,13 +105,13 @@ class ModeDecisionEvaluator(Evaluator):
         """The true `return`, the `success` rate and the `episode_length` of a first mission."""
         if self._has_exact_value(policy):
             return self.chain.value(self.action_shares(policy, greedy, final))
-        episodes, recorder = self._simulate(policy, greedy, final)
+        episodes, recorder = self._simulate(policy, greedy, self._mission_count(final))
         return recorder.reduce_variance(episodes).summary()
 
     def action_shares(self, policy: Policy, greedy: bool = True, final: bool = True) -> NDArray[np.float64]:
         """How often the policy takes each action in each state. A state that it never reached has a row of zeros."""
         if not self._has_exact_value(policy):
-            _, recorder = self._simulate(policy, greedy, final)
+            _, recorder = self._simulate(policy, greedy, self._mission_count(final))
             visits = recorder.choices.sum(axis=1, keepdims=True)
             return recorder.choices / np.maximum(visits, 1)
         count = FINAL_PULSES if final else QUICK_PULSES
@@ -152,8 +153,9 @@ class ModeDecisionEvaluator(Evaluator):
         return {first: options.model_dump(mode="json") for first, options in self._phases.items()}
 
     def missions(self, policy: Policy, count: int, runs: int) -> NDArray[np.float64]:
-        """Missions are independent, so a policy that does not learn has one score in each phase."""
-        rows = runs if policy.learns else 1
+        """Missions are independent, so a policy that does not learn has one return in each run and phase."""
+        is_exact = not policy.learns and self._has_exact_value(policy)
+        rows = 1 if is_exact else runs
         returns = np.zeros((rows, count))
         control = np.zeros((rows, count))
         firsts = [first for first in self._phases if first <= count]
@@ -163,7 +165,7 @@ class ModeDecisionEvaluator(Evaluator):
             phase.seed = self.seed
             phase.final_episodes = min(self.final_episodes, runs * count)
             if not policy.learns:
-                returns[0, columns] = phase.score(phase._for_these_conditions(policy))["return"]
+                returns[:, columns] = phase._returns_by_run(phase._for_these_conditions(policy), runs)[:, None]
                 continue
             envs = ControlVariate(phase._make(policy, runs), phase.chain, phase._optimal_values)
             envs.reset(seed=self.seed + first)
@@ -244,6 +246,15 @@ class ModeDecisionEvaluator(Evaluator):
     def _at_level(self, level: float) -> Self:
         return type(self)(self.env_id, dict(self.settings) | self.options_at(level))
 
+    def _returns_by_run(self, policy: Policy, runs: int) -> NDArray[np.float64]:
+        """The exact return alone, or else the mean of each run's equal share of a final score's missions."""
+        if self._has_exact_value(policy):
+            return np.array([self.score(policy)["return"]])
+        per_run = math.ceil(self._mission_count(final=True) / runs)
+        episodes, recorder = self._simulate(policy, greedy=True, count=runs * per_run)
+        returns = recorder.reduce_variance(episodes).returns
+        return returns.reshape(runs, per_run).mean(axis=1)
+
     def _count_successes(self, policy: Policy, count: int, rng: np.random.Generator) -> int:
         if self._has_exact_value(policy):
             return int(rng.binomial(count, self.score(policy)["success"]))
@@ -273,12 +284,15 @@ class ModeDecisionEvaluator(Evaluator):
         options = {**dict(self.settings), "filter": self._sees_beliefs(policy), "threshold": threshold}
         return gymnasium.make_vec(self.env_id, count, **options)
 
-    def _simulate(self, policy: Policy, greedy: bool, final: bool) -> tuple[Episodes, ControlVariate]:
+    def _mission_count(self, final: bool) -> int:
+        """How many a simulated score flies."""
+        if final and self.exact_episodes:
+            return self.exact_episodes
         share = min(1, FULL_COUNT_HORIZON / self.scenario.horizon)
         full_count = self.final_episodes if final else self.quick_episodes
-        count = max(FEWEST_MISSIONS, round(share * full_count))
-        if final and self.exact_episodes:
-            count = self.exact_episodes
+        return max(FEWEST_MISSIONS, round(share * full_count))
+
+    def _simulate(self, policy: Policy, greedy: bool, count: int) -> tuple[Episodes, ControlVariate]:
         envs = self._make(policy, count)
         recorder = ControlVariate(envs, self.chain, self._optimal_values)
         return run_episodes(recorder, policy, self.seed, greedy), recorder

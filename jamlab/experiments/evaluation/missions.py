@@ -5,7 +5,8 @@ may change. Returns are averaged over independent runs. A mission's regret is ho
 the yardstick of the phase that it lies in.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from jamlab.envs import Evaluator, Policy
 from jamlab.errors import InputError
-from jamlab.experiments.run.scores import Env, yardstick_of
+from jamlab.experiments.run.scores import Env, baselines_of, yardstick_of
 from jamlab.notices import notify
 
 DEFAULT_RUNS = 32
@@ -50,6 +51,60 @@ def plan_missions(missions: int | None, runs: int | None) -> MissionPlan | None:
 
 
 @dataclass(frozen=True)
+class MissionReturns:
+    """What one player earned in its missions, and how much of that may be luck.
+
+    Attributes:
+        means: By mission.
+        errors: The standard error of each mean; None if they are exact, or come from one run.
+        score_error: That of the `score`. It does not follow from `errors`, since the missions of a run may go together.
+    """
+
+    means: NDArray[np.float64]
+    errors: NDArray[np.float64] | None = None
+    score_error: float | None = None
+
+    @classmethod
+    def of_runs(cls, returns: NDArray[np.float64]) -> Self:
+        """From returns by run and mission, as `Evaluator.missions` gives them."""
+        runs = len(returns)
+        means = returns.mean(axis=0)
+        if runs == 1:
+            return cls(means)
+        errors = returns.std(axis=0, ddof=1) / np.sqrt(runs)
+        scores = returns[:, -LAST_MISSIONS:].mean(axis=1)
+        return cls(means, errors, float(scores.std(ddof=1) / np.sqrt(runs)))
+
+    @classmethod
+    def over_environments(cls, by_env: Sequence[Self]) -> Self:
+        """The mean. Each environment has its own luck, so their variances add."""
+        means = np.mean([each.means for each in by_env], axis=0)
+        errors = [each.errors for each in by_env if each.errors is not None]
+        if not errors:
+            return cls(means)
+        score_error = math.hypot(*(each.score_error or 0.0 for each in by_env))
+        return cls(means, np.linalg.norm(errors, axis=0) / len(by_env), score_error / len(by_env))
+
+    @classmethod
+    def over_seeds(cls, by_seed: Sequence[Self]) -> Self:
+        """The mean. Each seed has its own luck, so the spread between several holds that too."""
+        if len(by_seed) == 1:
+            return by_seed[0]
+        return cls.of_runs(np.array([each.means for each in by_seed]))
+
+    @property
+    def score(self) -> float:
+        """The mean return of the last missions."""
+        return float(self.means[-LAST_MISSIONS:].mean())
+
+    def scores(self) -> dict[str, float]:
+        """The `score` and any error, under the names that `Evaluator.score` gives them."""
+        if self.score_error is None:
+            return {"return": self.score}
+        return {"return": self.score, "return_standard_error": self.score_error}
+
+
+@dataclass(frozen=True)
 class Course:
     """What a run of missions is held against.
 
@@ -57,11 +112,13 @@ class Course:
         yardstick: Its name; None unless every phase has one.
         returns: The yardstick's, by mission.
         change_at: The first mission after the last change, counted from 1; None if nothing changes.
+        error: The mean standard error of `returns`, which is 0 unless the yardstick is a baseline that is played.
     """
 
     yardstick: str | None
     returns: NDArray[np.float64] | None
     change_at: int | None
+    error: float = 0.0
 
     @classmethod
     def of(cls, env: Env, evaluator: Evaluator, count: int) -> Self:
@@ -75,33 +132,37 @@ class Course:
 
         names = []
         returns = np.empty(count)
+        errors = np.empty(count)
         for first, options in phases.items():
-            yardstick = yardstick_of({**env, **options})
+            phase = {**env, **options}
+            yardstick = yardstick_of(phase)
             if yardstick is None:
                 return cls(None, None, change_at)
             name, value = yardstick
             names.append(name)
             returns[first - 1 :] = value  # until the next phase overwrites it
-        return cls(", then ".join(dict.fromkeys(names)), returns, change_at)
+            scores = baselines_of(phase).get(name, {}) if name in evaluator.baseline_policies() else {}
+            errors[first - 1 :] = scores.get("return_standard_error", 0.0)
+        return cls(", then ".join(dict.fromkeys(names)), returns, change_at, float(errors.mean()))
 
-    def summary(self, returns: NDArray[np.float64]) -> dict[str, Any]:
-        """A result's entries for `returns`, which are by run and mission."""
-        runs = len(returns)
-        means = returns.mean(axis=0)
-        errors = returns.std(axis=0, ddof=1) / np.sqrt(runs) if runs > 1 else None
+    def summary(self, returns: MissionReturns) -> dict[str, Any]:
+        """A result's entries for one player's `returns`."""
+        means = returns.means
+        errors = returns.errors
         regret = None
         rose = None
         recovery = None
         if self.returns is not None:
             regrets = self.returns - means
             regret = float(regrets.sum())
-            mean_error = 0.0 if errors is None else float(errors.mean())
+            own_error = 0.0 if errors is None else float(errors.mean())
+            mean_error = math.hypot(own_error, self.error)
             rose = _rise(regrets, self.change_at or 1, mean_error) is not None
             recovery = time_to_recover(regrets, self.change_at or 1, mean_error)
         return {
             "missions": means.tolist(),
             "missions_standard_error": None if errors is None else errors.tolist(),
-            "last_missions": float(means[-LAST_MISSIONS:].mean()),
+            "last_missions": returns.score,
             "yardstick": self.yardstick,
             "yardstick_missions": None if self.returns is None else self.returns.tolist(),
             "change_at": self.change_at,
@@ -130,7 +191,7 @@ def time_to_recover(regrets: NDArray[np.float64], change_at: int, standard_error
 
 
 def _rise(regrets: NDArray[np.float64], change_at: int, standard_error: float) -> float | None:
-    """In regret, at a change. None if it is within two standard errors of a mission's mean, or negative."""
+    """In regret, at a change. None if it is within two standard errors of a mission's regret, or negative."""
     before = regrets[: change_at - 1]
     usual = before[-RECOVERY_WINDOW:].mean() if len(before) else 0.0
     rise = float(regrets[change_at - 1] - usual)
@@ -142,7 +203,8 @@ def fly_missions(env: Env, evaluator: Evaluator, policy: Policy, plan: MissionPl
     course = Course.of(env, evaluator, plan.missions)
 
     def fly(player: Policy) -> dict[str, Any]:
-        return course.summary(evaluator.missions(player, plan.missions, plan.runs))
+        by_run = evaluator.missions(player, plan.missions, plan.runs)
+        return course.summary(MissionReturns.of_runs(by_run))
 
     baselines = {}
     frozen = policy.frozen()

@@ -19,6 +19,7 @@ from jamlab.experiments.evaluation.missions import (
     Course,
     Flown,
     MissionPlan,
+    MissionReturns,
     mission_table,
     plan_missions,
 )
@@ -234,22 +235,27 @@ class _Flights(_Scorer):
         self._baselines: dict[str, dict[str, SeedScores]] = {}  # by the JSON of their environments
 
     def setting(self, plan: _Plan, envs: Envs) -> SeedScores:
-        by_seed, summary = self._fly(plan.policies, envs)
+        by_seed, summary = self._fly(plan.policies, envs, self._plan.runs)
         scores = replace(plan.setting.group.seed_scores(by_seed), draws=False)
         self._summaries[scores] = summary
         return scores
 
     def baselines(self, plan: _Plan, envs: Envs) -> dict[str, SeedScores]:
-        """One that learns is trained on nothing, and flies once for each seed. A fixed one flies once."""
+        """One that learns is trained on nothing, and flies once for each seed.
+
+        A fixed one has no seeds, and tests take its error as known. So it flies the runs of all seeds together.
+        """
         key = to_json(envs)
         if key not in self._baselines:
+            seeds = len(plan.policies)
+            runs = self._plan.runs
             evaluators = [evaluator_of(env) for env in envs]
             fixed = [evaluator.baseline_policies() for evaluator in evaluators]
-            seeds = {name: 1 for name in fixed[0] if all(name in names for names in fixed)}
-            seeds |= dict.fromkeys(evaluators[0].learning_baselines(), len(plan.policies))
+            sizes = {name: (1, seeds * runs) for name in fixed[0] if all(name in names for names in fixed)}
+            sizes |= dict.fromkeys(evaluators[0].learning_baselines(), (seeds, runs))
             self._baselines[key] = {}
-            for name, count in seeds.items():
-                by_seed, summary = self._fly([PolicyUnderTest(name, envs[0])] * count, envs)
+            for name, (copies, runs_of_each) in sizes.items():
+                by_seed, summary = self._fly([PolicyUnderTest(name, envs[0])] * copies, envs, runs_of_each)
                 scores = SeedScores(by_seed)
                 self._baselines[key][name] = scores
                 self._summaries[scores] = summary
@@ -265,33 +271,24 @@ class _Flights(_Scorer):
             flown[title] = {entry.label: self._summaries[entry.scores] for entry in contest.rows}
         return flown
 
-    def _fly(self, policies: Sequence[PolicyUnderTest], envs: Envs) -> tuple[list[Scores], dict[str, Any]]:
+    def _fly(self, policies: Sequence[PolicyUnderTest], envs: Envs, runs: int) -> tuple[list[Scores], dict[str, Any]]:
         """Each seed's score, and the summary of their missions."""
-        missions, runs = self._plan
-        returns = np.zeros((len(policies), missions))  # by seed and mission
-        variances = np.zeros(len(policies))  # of each seed's score
+        missions = self._plan.missions
+        flown: list[list[MissionReturns]] = [[] for _ in policies]  # by seed and environment
         courses = []
         for number, env in enumerate(counted(envs, "environments")):
             for seed, tested in enumerate(policies):
                 evaluator, policy = tested.bind(env)
                 evaluator.use_seed(seed * len(envs) + number)  # the same for all settings, other in each environment
-                by_run = evaluator.missions(policy, missions, runs) / len(envs)
-                returns[seed] += by_run.mean(axis=0)
-                if len(by_run) > 1:
-                    variances[seed] += by_run[:, -LAST_MISSIONS:].mean(axis=1).var(ddof=1) / len(by_run)
+                by_run = evaluator.missions(policy, missions, runs)
+                flown[seed].append(MissionReturns.of_runs(by_run))
             courses.append(Course.of(env, evaluator, missions))
         course = _mean_course(courses)
-        is_yardstick = policies[0].saved is None and policies[0].name == course.yardstick
-        if is_yardstick:  # with other luck, it would have a regret against itself
-            returns[:] = course.returns
         last_yardstick = None if course.returns is None else float(course.returns[-1])
-        shared = {"yardstick": course.yardstick, "yardstick_return": last_yardstick}
-        last_means = returns[:, -LAST_MISSIONS:].mean(axis=1).tolist()
-        by_seed: list[Scores] = [
-            {"return": mean, "return_standard_error": error, **shared}
-            for mean, error in zip(last_means, np.sqrt(variances).tolist(), strict=True)
-        ]
-        return by_seed, course.summary(returns)
+        shared: dict[str, Any] = {"yardstick": course.yardstick, "yardstick_return": last_yardstick}
+        by_seed = [MissionReturns.over_environments(by_env) for by_env in flown]
+        scores: list[Scores] = [returns.scores() | shared for returns in by_seed]
+        return scores, course.summary(MissionReturns.over_seeds(by_seed))
 
 
 def _outcomes(plan: _Plan, scorer: _Scorer) -> list[Outcome]:
@@ -377,7 +374,8 @@ def _mean_course(courses: Sequence[Course]) -> Course:
     if len(known_returns) < len(courses):
         return Course(None, None, change_at)
     names = dict.fromkeys(str(course.yardstick) for course in courses)
-    return Course(" or ".join(names), np.mean(known_returns, axis=0), change_at)
+    error = float(np.mean([course.error for course in courses]))  # they play the same episodes, as in `_mean`
+    return Course(" or ".join(names), np.mean(known_returns, axis=0), change_at, error)
 
 
 def _save(

@@ -86,6 +86,12 @@ def test_each_condition_is_a_column_everywhere_and_a_whole_sweep_can_be_evaluate
     [pooled] = scores("env.pay=6", over=["env.good=0,1"], pool=True, missions=4, runs=2).values()
     assert (pooled["missions"], pooled["regret"], pooled["yardstick_return"]) == ([3] * 4, 12, 6)
 
+    # However few runs are asked for, and however the mixture shares them out, random play is not taken for exact.
+    flown = experiments.evaluate_sweep(folder, missions=4, runs=1, out=tmp_path, track=False)
+    for contest in flown["contests"]:
+        [random] = (row for row in contest["rows"] if row["name"] == "random")
+        assert random["low"] is not None and random["low"] < random["iqm"] < random["high"]
+
 
 def test_the_terminal_the_page_mlflow_and_evaluate_give_one_finding(file, tmp_path, ray_session):
     def command(*arguments):
