@@ -1,19 +1,21 @@
-"""A look at a game under random play, from which it is decided what a player recalls and how it is held.
+"""What a player of a game recalls, and how it is held.
 
 A player that forgets may have no safe strategy, so by default it recalls all of its own turns in the episode: what it
-saw, and what it did. It gets a table if its views come up again and again, and otherwise a network. The look is seeded,
-so it gives the same answer each time.
+saw, and what it did. Seeded random play shows how many those are, and an episode with more stops the training.
+
+A network suits any game. A table has a row for each view, so `auto` takes one only where a small one has room for every
+view that there can be. That follows from the observation space, or from the game's own `observation_counts`.
 """
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from jamlab.algorithms.self_play.experience import Actor, Views
 from jamlab.algorithms.spaces.codec import Codec
 from jamlab.algorithms.spaces.encoded_env import make_codec
 from jamlab.envs.games.match import Match, PolicySide, Side
@@ -25,7 +27,7 @@ from jamlab.errors import InputError
 
 SURVEY_STEPS = 2000
 MOST_RECALLED = 64  # turns, under `history: all`
-MAX_TABLE_ENTRIES = 16_000_000
+SMALL_TABLE_ENTRIES = 1_000_000  # views × actions
 _FIRST_EPISODES = 4  # which show how many make up `SURVEY_STEPS`
 
 
@@ -83,25 +85,62 @@ def survey(match: Match, player: Player, representation: str, history: int | Lit
     recalled = _all_turns(scout.turns) if history == "all" else history
     codec = make_codec(observations, actions, recalled, scout.info)
 
-    is_table = representation != "network" and _suits_a_table(match, player, codec, asked=representation == "table")
+    is_table = representation != "network" and _takes_a_table(match, player, codec, asked=representation == "table")
     masking_parts = match.metadata.get("only_mask", {}).get(player, ())
     return Design(codec, is_table, history == "all", _inputs_without(codec, masking_parts), episode_steps)
 
 
-def _suits_a_table(match: Match, player: Player, codec: Codec, asked: bool) -> bool:
-    """Whether views come up twice on average, and leave room for more. A table that was `asked` for needs less."""
-    actor = Actor(codec, _uniform, takes_notes=True)
-    _against_random_play(match, player, actor)
-    experience = actor.experience()
-    if experience is None:  # it never had a turn
+def _takes_a_table(match: Match, player: Player, codec: Codec, asked: bool) -> bool:
+    """Whether all views fit in a small table. One that was `asked` for needs only that they are finite in number."""
+    observation_bits, mask_bits = _bits_seen(match, player, codec)
+    if asked:
+        if math.isinf(observation_bits):
+            raise InputError(
+                f"representation: {player} sees real numbers, and a table learns only from views that repeat. Take "
+                "`network`, or give the number of its observations in the game's metadata['observation_counts']"
+            )
         return True
-    inputs = experience.views.inputs
-    views_recur = 2 * len(inputs) <= len(experience.view)
-    if not asked:
-        return views_recur and experience.views.allowed.size <= MAX_TABLE_ENTRIES // 10
-    if not views_recur and (inputs != inputs.round()).any():
-        raise InputError(f"representation: {player} sees real numbers that do not repeat, which no table can learn")
-    return True
+    if math.isinf(observation_bits):
+        return False
+    [actions] = codec.branches
+    action_bits = math.log2(actions)
+    turn_bits = np.logaddexp2(observation_bits + action_bits, 0)  # one more choice, for a turn that is yet to come
+    view_bits = observation_bits + mask_bits + codec.history * turn_bits
+    return bool(view_bits + action_bits <= math.log2(SMALL_TABLE_ENTRIES))
+
+
+def _bits_seen(match: Match, player: Player, codec: Codec) -> tuple[float, int]:
+    """The base-2 logarithms of how many observations a player can have, and of how many masks with each."""
+    count = match.metadata.get("observation_counts", {}).get(player)
+    if count is not None:
+        if not isinstance(count, Integral) or count < 1:
+            raise InputError(f"metadata['observation_counts']: {player} should have a positive integer, not {count!r}")
+        return math.log2(count), 0
+    observations, _ = match.spaces[player]
+    if isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces:
+        others = [part for name, part in observations.spaces.items() if name != MASK_KEY]
+        # A mask that is all there is to see is also what is recalled.
+        if not others:
+            return codec.mask_size, 0
+        observations = spaces.Tuple(others)
+    return _bits(observations), codec.mask_size
+
+
+def _bits(space: spaces.Space[Any]) -> float:
+    """The base-2 logarithm of the number of its values, which is infinite only for real numbers."""
+    if isinstance(space, spaces.Dict):
+        return sum(map(_bits, space.spaces.values()))
+    if isinstance(space, spaces.Tuple):
+        return sum(map(_bits, space.spaces))
+    if isinstance(space, spaces.Discrete):
+        return math.log2(space.n)
+    if isinstance(space, spaces.MultiDiscrete):
+        return float(np.log2(space.nvec, dtype=float).sum())
+    if isinstance(space, spaces.MultiBinary):
+        return math.prod(space.shape)
+    if isinstance(space, spaces.Box) and not np.issubdtype(space.dtype, np.floating):
+        return float(np.log2(space.high.astype(float) - space.low + 1).sum())
+    return math.inf
 
 
 def _against_random_play(match: Match, player: Player, side: Side) -> float:
@@ -129,10 +168,6 @@ def _all_turns(turns: list[int]) -> int:
     if min(turns) == longest:
         return longest - 1
     return min(2 * longest - 1, MOST_RECALLED)
-
-
-def _uniform(views: Views) -> NDArray[np.float64]:
-    return views.allowed / views.allowed.sum(axis=1, keepdims=True)
 
 
 def _inputs_without(codec: Codec, names: list[str]) -> list[int] | None:

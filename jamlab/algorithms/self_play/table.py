@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from jamlab.algorithms.self_play.experience import Experience, Floats, Indices, Scale, Views
 from jamlab.algorithms.self_play.settings import SelfPlaySettings
 from jamlab.algorithms.self_play.strategy import masked_softmax, row_keys
-from jamlab.algorithms.self_play.survey import MAX_TABLE_ENTRIES, Design
+from jamlab.algorithms.self_play.survey import Design
 from jamlab.errors import RunError
 
+MAX_TABLE_ENTRIES = 16_000_000
 STEP = 2.0  # in Exp3's steps
 LONGEST_STEP = 0.5  # of a whole batch, whose draws all come from one strategy
 MAGNET_RATE = 0.2  # how far the magnet follows, for a step of 1

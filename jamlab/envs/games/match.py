@@ -75,7 +75,9 @@ class Match:
         spaces: Each player's observation and action spaces.
         side_by_side: Whether several episodes may run at once.
         metadata: The game's. Under `only_mask` it may list, by player, the parts of a Dict observation that matter
-            only through the action mask. A table then shares one strategy among them, and learns sooner.
+            only through the action mask. A table then shares one strategy among them, and learns sooner. Under
+            `observation_counts` it may give, by player, the most pairs of an observation and a mask that can occur,
+            where that is fewer than the spaces allow. `representation: auto` goes by it.
     """
 
     def __init__(self, evaluator: Evaluator) -> None:

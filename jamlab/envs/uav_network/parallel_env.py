@@ -106,6 +106,9 @@ class UavNetworkGame(ParallelEnv):
         sizes = {"step": arena.steps, "backlog": len(arena.sight.sighting), "relay": cells, "move_class": classes}
         jammers_see = spaces.Dict({name: spaces.Discrete(size) for name, size in sizes.items()})
         radar = UavNetworkEnv(**options)
+        # The radar's mask follows from the relay and the move class, which its space cannot say.
+        situations = self.network.steps * self.network.sightings
+        self.metadata["observation_counts"] = {RADAR: situations * cells * classes}
         self.observation_spaces = {RADAR: radar.observation_space, JAMMERS: jammers_see}
         self.action_spaces = {RADAR: radar.action_space, JAMMERS: spaces.Discrete(arena.per_step)}
 

@@ -3,15 +3,17 @@
 import re
 import runpy
 
-import gymnasium
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from jamlab.algorithms import SelfPlayConfig, load_policy, trained_worst_case
 from jamlab.algorithms.self_play.opponent import opponent_scores
 from jamlab.algorithms.self_play.policy import MixedPolicy
+from jamlab.algorithms.self_play.settings import SelfPlaySettings
 from jamlab.algorithms.spaces.encoded_env import make_codec
-from jamlab.envs import FixedPolicy, Policy, make_evaluator, register_game
+from jamlab.envs import Evaluator, FixedPolicy, Policy, make_evaluator, register_game
+from jamlab.envs.games.match import Match
 from jamlab.errors import InputError
 from jamlab.experiments import check_algorithm, evaluate, train
 from jamlab.experiments.run.scores import final_scores
@@ -110,7 +112,7 @@ def test_a_trained_opponent_bounds_the_exploitability_from_below():
 def test_without_the_games_value_the_bound_is_of_both_players(games):
     register_game("UnvaluedDoors-v0", games.Doors)
     evaluator = make_evaluator("UnvaluedDoors-v0")
-    codec = make_codec(games.Doors.sights, gymnasium.spaces.Discrete(3))
+    codec = make_codec(games.Doors.sights, Discrete(3))
     blank = {"keys": np.zeros(0, np.uint64), "table": np.zeros((0, 3))}
     scores = opponent_scores(evaluator, MixedPolicy(codec, blank, MixedPolicy(codec, blank)), {}, steps=4000)
     # Even play gets 1/4 at worst, and gives away 3/4.
@@ -131,6 +133,61 @@ def test_a_trial_on_a_users_game_is_scored_as_its_evaluator_knows_best(ray_sessi
     assert "exploitability_is_lower_bound" not in run
     with pytest.raises(InputError, match="trained as jammer"):
         evaluate(run["checkpoint"], {"env.player": "radio"}, track=False)
+
+
+def takes_a_table(games, sights, count=None, **settings):
+    """In a game that always shows the same, so that playing it tells nothing of what else it may show."""
+
+    class Unvarying(games.Pennies):
+        def __init__(self):
+            super().__init__()
+            self.sights = sights
+            self.metadata = {"observation_counts": {"first": count}}
+            self.sight = sights.sample()
+            if isinstance(sights, Dict):
+                self.sight["action_mask"] = np.ones(2, np.int8)
+
+        def see(self, agent):
+            return self.sight
+
+    class Offering(Evaluator):
+        independent_copies = True
+
+        def game(self):
+            return Unvarying()
+
+    with Match(Offering("Pennies-v0", {})) as match:
+        return SelfPlaySettings.parse({"history": 0} | settings).design(match, "first").is_table
+
+
+@pytest.mark.parametrize(
+    ("sights", "given", "expected"),
+    [
+        (MultiDiscrete([1000, 499]), {}, True),
+        (MultiDiscrete([1000, 501]), {}, False),
+        (Dict({"bits": MultiBinary(17), "action_mask": MultiBinary(2)}), {}, False),  # too many only with the masks
+        (Box(-1, 1, (3,), np.int8), {"history": 2}, True),
+        (Box(-1, 1, (3,), np.int8), {"history": 3}, False),
+        (Box(-1, 1, (3,), np.int8), {"history": 3, "representation": "table"}, True),
+        (Box(0, 1), {}, False),
+        (Box(0, 1), {"count": 5}, True),
+    ],
+)
+def test_auto_takes_a_table_only_if_every_possible_view_fits(games, sights, given, expected):
+    assert takes_a_table(games, sights, **given) == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [({"representation": "table"}, "`network`, or give"), ({"count": 0}, "positive integer")]
+)
+def test_a_table_of_real_numbers_needs_their_count(games, given, message):
+    with pytest.raises(InputError, match=message):
+        takes_a_table(games, Box(0, 1), **given)
+
+
+def test_the_uav_game_says_that_its_masks_are_few():
+    with Match(make_evaluator("jamlab/UavNetwork-v0")) as match:
+        assert all(SelfPlaySettings(history=0).design(match, player).is_table for player in match.players)
 
 
 @pytest.mark.parametrize(
