@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from jamlab.experiments.reporting.results import Results, load_results, report
     from jamlab.experiments.run.algorithm_contract import check_algorithm
     from jamlab.experiments.run.saved_algorithm import load_algorithm
-    from jamlab.experiments.spec.experiment import Experiment, load_experiment
+    from jamlab.experiments.spec.experiment import Experiment
+    from jamlab.experiments.spec.loading import load_experiment
     from jamlab.experiments.spec.shipped import shipped_experiments
     from jamlab.experiments.types import (
         Comparison,

@@ -12,7 +12,7 @@ import numpy as np
 
 from jamlab.algorithms.policies import load_policy
 from jamlab.experiments.reporting.plots import draw_curves
-from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.loading import load_experiment
 from jamlab.experiments.statistics import iqm
 from jamlab.experiments.store.groups import Group, group_trials
 from jamlab.experiments.store.trial_folder import TrialFolder

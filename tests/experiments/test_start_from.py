@@ -12,7 +12,7 @@ from jamlab.algorithms import SACConfig, load_policy
 from jamlab.errors import InputError
 from jamlab.experiments import evaluate, load_algorithm, train
 from jamlab.experiments.run.scores import score_point
-from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.loading import load_experiment
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.store.trial_folder import TrialFolder
 from jamlab.tracking import connection

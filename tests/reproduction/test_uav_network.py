@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from jamlab.experiments import shipped_experiments
-from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.loading import load_experiment
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.reproduction import reproduce, uav_network
 

@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from jamlab.envs import make_evaluator
-from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
+from jamlab.experiments.spec.loading import ExperimentSource, load_experiment
 from jamlab.experiments.spec.names import is_env_key, joined
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver

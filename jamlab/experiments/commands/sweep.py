@@ -16,7 +16,7 @@ from jamlab.experiments.run.monitor import Monitor
 from jamlab.experiments.run.scores import check_metric
 from jamlab.experiments.run.seeded_episode import observe_inputs
 from jamlab.experiments.spec.code.inputs import Inputs
-from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
+from jamlab.experiments.spec.loading import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec

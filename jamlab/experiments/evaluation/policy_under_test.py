@@ -17,7 +17,7 @@ from jamlab.envs.policy import Policy
 from jamlab.errors import InputError
 from jamlab.experiments.run.scores import Env, adapted, evaluator_of
 from jamlab.experiments.spec.environment import trained_env
-from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.loading import load_experiment
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.sections import split_id
 from jamlab.experiments.spec.user_modules import import_again

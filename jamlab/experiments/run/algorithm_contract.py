@@ -14,7 +14,7 @@ from typing import NamedTuple
 from jamlab.contracts import require, run_checks
 from jamlab.experiments.run.algorithm_factory import Trainee, build_trainee
 from jamlab.experiments.run.scores import score_point
-from jamlab.experiments.spec.experiment import ExperimentSource, load_experiment
+from jamlab.experiments.spec.loading import ExperimentSource, load_experiment
 from jamlab.experiments.spec.overrides import Overrides
 from jamlab.experiments.spec.resolver import Resolver
 from jamlab.experiments.spec.trial import TrialSpec

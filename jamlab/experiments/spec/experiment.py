@@ -1,8 +1,8 @@
 """The experiment file: its keys, their checks, and the grid of settings that it asks for.
 
-`load_experiment` reads the file, applies overrides, and checks all that needs no environment or algorithm.
-`resolver.py` checks the rest. A sweep has axes, and each axis has cases: values for one or more dotted keys. A setting,
-called `params` in the code, is one case of each axis.
+`loading.py` reads the file. The model here checks all that needs no environment or algorithm, and `resolver.py` the
+rest. A sweep has axes, and each axis has cases: values for one or more dotted keys. A setting, called `params` in the
+code, is one case of each axis.
 """
 
 import itertools
@@ -16,16 +16,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from jamlab.errors import InputError
-from jamlab.experiments.spec.environment import file_options
 from jamlab.experiments.spec.labels import Labels
-from jamlab.experiments.spec.metric import Metric, metric_section
+from jamlab.experiments.spec.metric import Metric
 from jamlab.experiments.spec.names import CASE_NAME, Names
-from jamlab.experiments.spec.overrides import Overrides, apply_overrides, parse_overrides
-from jamlab.experiments.spec.shipped import shipped_experiments
-from jamlab.experiments.spec.user_modules import look_in
-from jamlab.files import to_json, user_path
-from jamlab.settings import Settings, normal_key, unknown
-from jamlab.yaml_input import read_yaml
+from jamlab.experiments.spec.overrides import apply_overrides
+from jamlab.files import to_json
+from jamlab.settings import Settings, normal_key
 
 MAX_TRIALS = 20_000
 MAX_SETTINGS_BYTES = 200_000_000
@@ -171,6 +167,11 @@ class Experiment(Settings):
         """Where its scenario files and Python modules are looked for."""
         return self._folder
 
+    def set_origin(self, source: str, folder: Path) -> None:
+        """Give it its `source` and its `folder`."""
+        self._source = source
+        self._folder = folder
+
     @model_validator(mode="before")
     @classmethod
     def _drop_lockstep(cls, given: Any) -> Any:
@@ -229,7 +230,7 @@ class Experiment(Settings):
         for name, values in given.items():
             if not isinstance(values, list | tuple) or not values:
                 raise ValueError(f"{name}: should be a list of values, not {values!r}")
-            lists_cases = _names_cases(name, values)
+            lists_cases = names_cases(name, values)
             if not lists_cases:
                 name = _variable(name)
             if normal_key(name) in map(normal_key, axes):
@@ -341,7 +342,7 @@ class Experiment(Settings):
         """`axes`, in which a case also has its `name` if it was given one. Of a search, the ends of each range."""
         axes = {}
         for name, values in self.sweep.items():
-            if _names_cases(name, values):
+            if names_cases(name, values):
                 axes[name] = values
             else:
                 axes[name] = [{name: value} for value in values]
@@ -389,7 +390,7 @@ def _algorithm_keys(changes: Mapping[Any, Any]) -> dict[str, Any]:
     return _variables(dotted)
 
 
-def _names_cases(name: object, values: Iterable[object]) -> bool:
+def names_cases(name: object, values: Iterable[object]) -> bool:
     """Whether an axis has a name of the user's own, and lists cases whose keys vary together."""
     if "." in str(name) or normal_key(name) in _VARIABLE_KEYS:
         return False
@@ -448,121 +449,3 @@ def _variable(key: object) -> str:
     if normal_key(rest) == "id":
         rest = "id"
     return section + dot + rest
-
-
-ExperimentSource = str | Path | Mapping[str, Any] | Experiment
-
-
-def load_experiment(source: ExperimentSource, overrides: Overrides = None) -> Experiment:
-    """Read and check an experiment, without resolving its trials.
-
-    Args:
-        source: A YAML path, a shipped name or a mapping.
-        overrides: Dotted keys and their values, or `KEY=VALUE` texts. An override pins a key that was varied.
-    """
-    values, label, folder = _read(source)
-    look_in([folder, Path.cwd()])
-    for key, value in values.items():
-        if normal_key(key) in ("env", "algorithm") and isinstance(value, str):
-            values[key] = {"id": value}  # so that an override can set its keys
-        if normal_key(key) == "metric" and isinstance(value, str):
-            values[key] = metric_section(value)
-    changes = _with_full_paths(parse_overrides(overrides), values)
-    if isinstance(changes.get("metric"), str):
-        changes["metric"] = metric_section(changes["metric"])
-    experiment = Experiment.parse(apply_overrides(values, changes), label)
-    # An override may drop a case that the file has a label for.
-    if experiment.labels and not isinstance(source, Experiment) and not any(map(_changes_cases, changes)):
-        experiment.check_labels(label)
-    experiment = _pin_overridden(experiment, changes)
-    experiment._source = label
-    experiment._folder = folder
-    return experiment
-
-
-def _read(source: ExperimentSource) -> tuple[dict[str, Any], str, Path]:
-    """An experiment's unchecked values, what messages call it, and the folder that its files are found from."""
-    if isinstance(source, Experiment):
-        return source.model_dump(), source.source, source.folder
-    if isinstance(source, Mapping):
-        return dict(source), "experiment", Path.cwd()
-    path = _find(source)
-    values = read_yaml(path)
-    if not isinstance(values, dict):
-        raise InputError(f"{source}: should be a mapping with the keys env, algorithm and steps")
-    if "name" not in map(normal_key, values):
-        values["name"] = path.stem
-    return values, str(source), path.resolve().parent
-
-
-def _changes_cases(key: str) -> bool:
-    return normal_key(key.partition(".")[0]) in ("sweep", "search")
-
-
-def _with_full_paths(changes: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """A file that an override names was typed in the working folder, not in the experiment file's."""
-    if not any(isinstance(value, str) and key.startswith("env.") for key, value in changes.items()):
-        return changes
-    env = next(section for key, section in apply_overrides(values, changes).items() if normal_key(key) == "env")
-    file_keys = set()
-    for name in file_options(env):
-        file_keys |= {f"env.{name}", f"env.{name}.file"}
-    located = dict(changes)
-    for key, value in changes.items():
-        if key in file_keys and isinstance(value, str):
-            located[key] = str(user_path(value).resolve())
-    return located
-
-
-def _pin_overridden(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
-    """The experiment without the axes, cases and ranges that would vary a key which an override has set."""
-    pinned = _keys_set(changes)
-    sweep = {}
-    for name, values in experiment.sweep.items():
-        if _names_cases(name, values):
-            values = _cases_that_agree(name, values, pinned)
-        if normal_key(name) not in pinned:
-            sweep[name] = values
-    search = experiment.search
-    if search:
-        ranges = {key: values for key, values in search.ranges.items() if normal_key(key) not in pinned}
-        search = search.model_copy(update={"ranges": ranges}) if ranges else None
-    return experiment.model_copy(update={"sweep": sweep, "search": search})
-
-
-def _keys_set(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Each dotted key that the overrides give a value, those inside a whole section included."""
-    keys = {}
-    for name, value in changes.items():
-        key = prefix + normal_key(name)
-        keys[key] = value
-        if key in ("env", "algorithm") and isinstance(value, str):
-            keys[f"{key}.id"] = value
-        if isinstance(value, Mapping):
-            keys |= _keys_set(value, f"{key}.")
-    return keys
-
-
-def _cases_that_agree(axis: str, cases: list[dict[str, Any]], pinned: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The cases that have each pinned key at its value, or do not have it."""
-    for key in dict.fromkeys(itertools.chain.from_iterable(cases)):
-        if normal_key(key) not in pinned:
-            continue
-        value = pinned[normal_key(key)]
-        cases = [case for case in cases if case.get(key, value) == value]
-        if not cases:
-            raise InputError(f"--set {key}: it varies under sweep.{axis}, where no case has this value")
-    return cases
-
-
-def _find(source: str | Path) -> Path:
-    """The file at this path, or else that of the shipped experiment of this name."""
-    path = user_path(source)
-    if path.is_file():
-        return path
-    shipped = shipped_experiments()
-    if str(source).lower() in shipped:
-        return shipped[str(source).lower()]
-    if path.suffix or len(path.parts) > 1:
-        raise InputError(f"{source}: no such file")
-    raise InputError(f"{source}: no such file, and {unknown('shipped experiment', source, shipped)}")

@@ -17,7 +17,7 @@ from jamlab.envs.games.match import Match
 from jamlab.errors import InputError
 from jamlab.experiments import check_algorithm, evaluate, train
 from jamlab.experiments.run.scores import final_scores
-from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.loading import load_experiment
 from jamlab.experiments.spec.resolver import Resolver
 
 pytestmark = pytest.mark.usefixtures("games")

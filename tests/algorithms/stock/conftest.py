@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from jamlab.experiments.run.algorithm_factory import build_trainee
-from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.loading import load_experiment
 from jamlab.experiments.spec.resolver import Resolver
 
 

@@ -14,7 +14,7 @@ from jamlab.errors import InputError, RunError
 from jamlab.experiments.run.algorithm_factory import build_trainee
 from jamlab.experiments.run.time_limit import TimeLimit
 from jamlab.experiments.run.trial import Trial
-from jamlab.experiments.spec.experiment import load_experiment
+from jamlab.experiments.spec.loading import load_experiment
 from jamlab.experiments.spec.resolver import Resolver
 
 pytestmark = pytest.mark.usefixtures("ray_session")
