@@ -102,7 +102,7 @@ def rejax(name: str, env: str, steps: int, variables: dict[str, str]) -> Round:
 
     def one_round() -> Measures:
         result, seconds = _timed(arguments, variables)
-        _show_returns("Rejax", result["returns"])
+        _show_returns(f"Rejax, {result['diverged']} seeds diverged to NaN", result["returns"])
         return {TRAINING: (SEEDS * steps, result["seconds"]), WHOLE: (SEEDS * steps, seconds)}
 
     _timed([*arguments, "compile"], variables)

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import jax
+import numpy as np
 import rejax
 
 WARMUP = 1000
@@ -26,6 +27,13 @@ def create(name: str, env: str, steps: int) -> Any:
     return rejax.DQN.create(**shared, **decay, polyak=0.0, target_update_freq=100)
 
 
+def diverged(name: str, states: Any) -> int:
+    """How many seeds act by weights that are NaN."""
+    acting = states.q_ts if name == "ddqn" else states.actor_ts
+    weights = np.asarray(jax.tree.leaves(acting.params)[0])  # by device and seed
+    return int(np.isnan(weights).reshape(*weights.shape[:2], -1).any(axis=-1).sum())
+
+
 def main(name: str, env: str, seeds: int, steps: int, devices: int, only_compile: bool) -> dict[str, Any]:
     """Train all seeds at once. Returns the seconds of training, and each seed's return in Rejax's own evaluation."""
     jax.config.update("jax_num_cpu_devices", devices)
@@ -44,7 +52,7 @@ def main(name: str, env: str, seeds: int, steps: int, devices: int, only_compile
     started = time.perf_counter()
     states = jax.block_until_ready(train(keys))
     seconds = time.perf_counter() - started
-    return {"seconds": seconds, "returns": score(states).ravel().tolist()}
+    return {"seconds": seconds, "returns": score(states).ravel().tolist(), "diverged": diverged(name, states)}
 
 
 if __name__ == "__main__":
