@@ -11,6 +11,7 @@ MODULES = (
     "seeds",
     "ppo",
     "scoring",
+    "overhead",
     "gpu",
     "deep",
     "learning",

@@ -78,11 +78,11 @@ def _row(words: str, content: dict[str, Any], peer: Side, rounds: int) -> Row:
 
 _PPO = {"id": "ppo", "rollout": 1024}  # as in seeds_rejax.py
 _SINGLY = experiment(ENV, _PPO, steps=STEPS)
-_AT_ONCE = experiment(ENV, _PPO | {"parallel_envs": PARALLEL_ENVS}, steps=STEPS)
+AT_ONCE = experiment(ENV, _PPO | {"parallel_envs": PARALLEL_ENVS}, steps=STEPS)
 _REJAX = Side("Rejax, vmap on each core", rejax, ("ppo", ENV, STEPS, {}), {TRAINING: 1})
 _RELEASE = Side(f"release {RELEASE}", released, ("sweep", _SINGLY), {TRAINING: 10})
 ROWS = [
-    _row(f"{PARALLEL_ENVS} environments at once", _AT_ONCE, _REJAX, rounds=3),
+    _row(f"{PARALLEL_ENVS} environments at once", AT_ONCE, _REJAX, rounds=3),
     _row("one environment", _SINGLY, _RELEASE, rounds=1),  # the release takes minutes
 ]
 
