@@ -1,5 +1,6 @@
 """The loop of the algorithms that learn from replay: act, store, sample, update, reprioritize."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,7 @@ class OffPolicyAlgorithm(NetworkAlgorithm):
         local_runner = self.env_runner  # a property, which is slow to look up at every step
         while self.env_steps < end:
             buffer.add_rows(self._collect(local_runner, end))
-            learning_steps = self.env_steps - settings.warmup - self._idle_steps
-            due = int(learning_steps * self._updates_per_step + _ROUNDING_MARGIN)
+            due = int(self._learning_steps() * self._updates_per_step + _ROUNDING_MARGIN)
             if self.updates >= due and self.compiled_loss:
                 self.compiled_loss.follow_tensors()  # an update would do it, and acting needs it too
             while self.updates < due and buffer.added:
@@ -89,9 +89,7 @@ class OffPolicyAlgorithm(NetworkAlgorithm):
             steps = min(end, self.settings.warmup) - timestep
             explore_probability = 1.0
         else:
-            steps = 1
-            if config.num_env_runners:
-                steps = min(end - timestep, config.num_env_runners * config.rollout_fragment_length)
+            steps = min(end - timestep, self._steps_in_one_call(local_runner))
             explore_probability = self.explore_probability() if config.explore else 0.0
         arguments: list[Any] = [explore_probability, timestep]
         action_noise = self.action_noise()
@@ -102,6 +100,20 @@ class OffPolicyAlgorithm(NetworkAlgorithm):
             return np.concatenate(self.collect_remotely(steps, *arguments))
         self.update_local_runner()
         return local_runner.collect(steps, *arguments)
+
+    def _steps_in_one_call(self, local_runner: TransitionRunner) -> int:
+        """Until the next update the policy stays as it is, unless a callback changes it."""
+        config = self.config
+        if config.num_env_runners:
+            return config.num_env_runners * config.rollout_fragment_length
+        if self._updates_per_step >= 1 or local_runner.has_callbacks:
+            return 1
+        steps_when_due = math.ceil((self.updates + 1 - _ROUNDING_MARGIN) / self._updates_per_step)
+        return max(steps_when_due - self._learning_steps(), 1)
+
+    def _learning_steps(self) -> int:
+        """Those that count towards updates."""
+        return self.env_steps - self.settings.warmup - self._idle_steps
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {

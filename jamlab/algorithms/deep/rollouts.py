@@ -185,7 +185,7 @@ class RolloutRunner(NetworkRunner):
                 if has_ended:
                     ongoing = self._next_episode(ongoing)
             episodes[turn] = ongoing
-        if self._listening:
+        if self.has_callbacks:
             self.callbacks.end_sample()
         shown = np.array(observations)
         return Rollout(

@@ -55,7 +55,7 @@ class NetworkRunner(ArrayEnvRunner):
         self.env = self._join([self.create_env(index) for index in range(self.config.num_envs_per_env_runner)])
         self.callbacks = EpisodeCallbacks(self)
         # Episode objects cost more than a step of a small environment, so they are built only for a callback.
-        self._listening = bool(set(callbacks_in_use(self.config)) - {"on_environment_created"})
+        self.has_callbacks = bool(set(callbacks_in_use(self.config)) - {"on_environment_created"})
         self.callbacks.call("on_environment_created", env=self.env, env_context=self.env_context())
 
     def _join(self, envs: list[gymnasium.Env]) -> gymnasium.vector.SyncVectorEnv:
@@ -114,7 +114,7 @@ class NetworkRunner(ArrayEnvRunner):
         """
         if not self.config.in_evaluation:
             raise RunError("this runner's episodes are being learned from; call the algorithm's `evaluate`")
-        self._listening = True
+        self.has_callbacks = True
         ongoing = self._reset(0, self.draw_seed())
         steps = 0
         while not self._has_sampled_enough(steps, num_timesteps, num_episodes):
@@ -155,7 +155,7 @@ class NetworkRunner(ArrayEnvRunner):
 
     def _reset(self, index: int, seed: int | None = None) -> Ongoing:
         observation, info = self.env.envs[index].reset(seed=seed)
-        episode = self.callbacks.start(index, observation, info) if self._listening else None
+        episode = self.callbacks.start(index, observation, info) if self.has_callbacks else None
         return Ongoing(index, observation, episode=episode)
 
     def _act(self, observation: NDArray[np.float32], explore_probability: float) -> Sequence[Any]:

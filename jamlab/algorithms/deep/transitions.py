@@ -33,15 +33,15 @@ class TransitionRunner(NetworkRunner):
         Args:
             steps: How many.
             explore_probability: The chance of a uniformly random action. The others are the policy's.
-            timestep: The algorithm's steps so far, which `forward_exploration` gets as `t`.
+            timestep: The algorithm's steps so far, from which `forward_exploration`'s `t` counts on.
             action_noise: The deviation of normal noise on the policy's actions, if those are only numbers.
         """
         self._action_noise = action_noise
-        self._exploration["t"] = timestep
         rows: list[NDArray[np.float32]] = []
-        for _ in range(steps):
+        for step in range(timestep, timestep + steps):
+            self._exploration["t"] = step
             self._take_turn(explore_probability, rows)
-        if self._listening:
+        if self.has_callbacks:
             self.callbacks.end_sample()
         if len(rows) == 1:  # the usual case, without a copy
             return rows[0][None]

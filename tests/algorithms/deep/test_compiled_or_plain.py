@@ -197,6 +197,33 @@ def test_what_a_replay_cannot_follow_is_refused(learner, change, cause):
         run(sac(learner_class=learner), [change], within=True)
 
 
+@pytest.mark.parametrize("updates_per_step", [0.3, 2])
+def test_neither_being_watched_nor_a_callback_changes_a_seeds_course(updates_per_step):
+    private = sac(updates_per_step=updates_per_step).build_algo()
+    private.keep_private()
+    assert private.learner.is_private
+    for step in (33, 47, 60):
+        private.train_until(step)
+    step_by_step = run(sac(updates_per_step=updates_per_step), [], within=True)
+    assert private.updates == step_by_step.updates == 40 * updates_per_step
+    assert_same_weights(private, step_by_step, 0)
+
+
+def test_a_users_part_is_always_watched():
+    algorithm = sac(buffer="jamlab.algorithms:ADPERBuffer").build_algo()
+    algorithm.keep_private()
+    assert not algorithm.learner.is_private
+
+
+def test_a_change_to_a_private_algorithm_is_refused():
+    algorithm = sac().build_algo()
+    algorithm.keep_private()
+    algorithm.train_until(30)
+    algorithm.module.actor.requires_grad_(False)
+    with pytest.raises(RunError, match="has changed its parameters"):
+        algorithm.train_until(40)
+
+
 def test_a_replaced_method_is_not_the_shipped_loss(monkeypatch):
     def replace(learner):
         monkeypatch.setattr(SACLearner, "target_entropy", lambda self, batch: self.updates / 100)
