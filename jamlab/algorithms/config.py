@@ -163,6 +163,9 @@ class BenchConfig(AlgorithmConfig):
     def get_default_learner_class(self) -> type:
         return self.learner_type
 
+    def build_learner_connector(self, *args: Any, **kwargs: Any) -> None:
+        """None, since the learner is given batches and never episodes. RLlib's takes longer to make than the rest."""
+
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
         """A module's `model_config`: the settings, and the seed of its first weights."""
