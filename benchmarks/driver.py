@@ -1,4 +1,4 @@
-"""`python -m benchmarks.driver`: what a sweep's driver spends on 64 workers. It takes 3 minutes and 12 GB of memory.
+"""`python -m benchmarks.driver`: what a sweep's driver spends on 64 workers. It takes 2 minutes and 6 GB of memory.
 
 Ray, Tune, the store and MLflow are real. Each worker is a process of its own that sleeps in place of training, and then
 delivers the checkpoint of a real trial, with one more point on its curve.
@@ -18,7 +18,7 @@ from jamlab import experiments
 from jamlab.experiments.run import tuner
 from jamlab.experiments.run.checkpoint_transfer import ChunkWriter, Parcel
 from jamlab.experiments.run.jobs import Dispatcher
-from jamlab.experiments.run.worker import Assignment, Briefing, Delivery, TrialWorker
+from jamlab.experiments.run.worker import Assignment, Briefing, Delivery, Result, Rung, TrialWorker
 from jamlab.experiments.store.trial_folder import FINISHED, RECORD, RUN_ID, RUNNING, STATE, Update
 from jamlab.runtime.ray_session import environment, start_ray
 
@@ -44,7 +44,7 @@ def sleep_until(moment: float) -> None:
 
 
 class SimulatedWorker(TrialWorker):
-    """It does not import Torch, for which 64 processes would need 20 GB."""
+    """It delivers copies of real checkpoints, by the clock."""
 
     signal: Path  # appears when all have started
     sources: dict[int, Path]
@@ -53,7 +53,7 @@ class SimulatedWorker(TrialWorker):
         self._briefing = briefing
         self.reset_config(config)
 
-    def _work(self, assignments: list[Assignment]) -> Iterator[tuple[Delivery, dict[str, Any]]]:
+    def _work(self, assignments: list[Assignment], rungs: list[Rung]) -> Iterator[tuple[Delivery, Result]]:
         record = json.loads((self.sources[SHORT] / RECORD).read_text())
         del record["format"]
         stagger = assignments[0].spec.seed / WORKERS  # the share of a pause by which this worker starts late
