@@ -50,6 +50,7 @@ class SimulatedWorker(TrialWorker):
     sources: dict[int, Path]
 
     def setup(self, config: dict[str, Parcel], briefing: Briefing) -> None:
+        """It does not import Torch, for which 64 workers that are not forked would need 20 GB."""
         self._briefing = briefing
         self.reset_config(config)
 
